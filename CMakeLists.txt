@@ -1,0 +1,25 @@
+cmake_minimum_required(VERSION 3.26)
+project(tokshard LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+option(TOKSHARD_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module
+             OPTIONAL_COMPONENTS Development.SABIModule)
+find_package(nanobind CONFIG REQUIRED)
+
+if(TOKSHARD_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -g
+                      -D_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+# Each folder of pipeline/kernel is one extension module: engine/ becomes tokshard._engine.
+foreach(name engine columns)
+  file(GLOB sources CONFIGURE_DEPENDS pipeline/kernel/${name}/*.cpp)
+  if(sources)
+    nanobind_add_module(_${name} STABLE_ABI NOMINSIZE ${sources})
+    install(TARGETS _${name} LIBRARY DESTINATION tokshard)
+  endif()
+endforeach()

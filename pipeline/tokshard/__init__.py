@@ -1,0 +1,1 @@
+"""An exact, resumable and fast batch tokenizer."""

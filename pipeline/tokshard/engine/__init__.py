@@ -1,0 +1,1 @@
+"""Turns a tokenizer.json into tables, and runs them on the kernel."""

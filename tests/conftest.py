@@ -1,0 +1,24 @@
+"""Keeps the tests off the network and out of the user's folders."""
+
+import os
+import tempfile
+
+from hypothesis import HealthCheck, settings
+
+os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["TOKENIZERS_PARALLELISM"] = "false"
+
+_scratch = tempfile.TemporaryDirectory(prefix="tokshard-tests-")
+os.environ["TOKSHARD_CACHE"] = os.path.join(_scratch.name, "tokshard")
+os.environ["HF_HOME"] = os.path.join(_scratch.name, "huggingface")
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
