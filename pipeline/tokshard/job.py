@@ -1,0 +1,144 @@
+"""A job's options. Each is declared once, here, and serves as flag, TOML key and field."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from tokshard import options
+from tokshard.errors import UsageError
+from tokshard.options import Option, duration, location, locations, size
+
+Column = Literal[
+    "input_ids",
+    "attention_mask",
+    "offset_mapping",
+    "token_type_ids",
+    "special_tokens_mask",
+    "word_ids",
+    "length",
+    "source_file",
+    "source_row",
+]
+DEFAULT_COLUMNS: tuple[Column, ...] = ("input_ids", "attention_mask", "offset_mapping")
+
+_INT32_MAX = 2**31 - 1
+
+
+class _Checked(msgspec.StructMeta):
+    """Makes `Job(...)` accept what a job file accepts, and refuse the rest in the same words."""
+
+    def __call__(cls, *inputs: Any, **written: Any) -> Any:
+        if inputs:
+            raise UsageError("name each option: Job(inputs=[...], tokenizer=..., output=...).")
+        values = options.convert(written, FIELDS)
+        for field in FIELDS.values():
+            if field.required and field.name not in values:
+                name = "an input" if field.name == "inputs" else field.flag
+                raise UsageError(f"the job lacks {name}: {field.option.help}")
+        return super().__call__(**values)
+
+
+# A table reads better with an option to a line or two.
+# fmt: off
+class Job(msgspec.Struct, frozen=True, kw_only=True, metaclass=_Checked):
+    """What to tokenize, how, and where to put it. The fields are the flags of `tokshard run`."""
+
+    inputs: Annotated[tuple[Any, ...], Option(
+        "Files, folders, globs, URLs or hf://datasets/NAME.", parse=locations)]
+    tokenizer: Annotated[str, Option(
+        "A tokenizer.json, a model folder or a Hub name[@revision].",
+        short="-t", metavar="PATH", parse=location)]
+    output: Annotated[str, Option(
+        "The output folder, or its URL on an object store.",
+        short="-o", metavar="PATH", parse=location)]
+
+    text_column: Annotated[str, Option(
+        "The column that holds the text.", shapes=True, metavar="NAME")] = "text"
+    pair_column: Annotated[str | None, Option(
+        "The column that holds the second text of a pair.", shapes=True, metavar="NAME")] = None
+    keep: Annotated[tuple[str, ...], Option(
+        "Input columns to copy to the output.", shapes=True, metavar="A,B")] = ()
+
+    columns: Annotated[tuple[Column, ...] | None, Option(
+        "The columns to write. Default: input_ids,attention_mask,offset_mapping.",
+        shapes=True, metavar="A,B")] = None
+    offset_unit: Annotated[Literal["char", "byte"], Option(
+        "Whether offsets count code points or UTF-8 bytes.", shapes=True)] = "char"
+    max_length: Annotated[int | None, Option(
+        "The most tokens in a row. Default: what the tokenizer file says.",
+        shapes=True, least=1, most=_INT32_MAX)] = None
+    truncation: Annotated[bool, Option(
+        "Cut rows that are longer than the maximum length.", shapes=True)] = True
+    padding: Annotated[Literal["none", "longest", "max-length"] | None, Option(
+        "How rows are padded. Default: what the tokenizer file says.", shapes=True)] = None
+    batch_size: Annotated[int, Option(
+        "The rows that 'longest' pads together.", shapes=True, least=1)] = 1000
+    overflow: Annotated[bool, Option(
+        "Write a row for each window of a long text, instead of cutting it.", shapes=True)] = False
+    stride: Annotated[int | None, Option(
+        "The tokens that neighbouring windows share. Default: what the tokenizer file says.",
+        shapes=True, least=0, most=_INT32_MAX)] = None
+    special_tokens: Annotated[bool, Option(
+        "Add the special tokens of the tokenizer's template.", shapes=True)] = True
+    special_text: Annotated[Literal["match", "plain"], Option(
+        "Whether a special token that stands in the text is that token or ordinary text.",
+        shapes=True)] = "match"
+    eos: Annotated[str | None, Option(
+        "A token to end each document with; 'auto' takes it from the model's config.",
+        shapes=True, metavar="TOKEN")] = None
+    pack: Annotated[Literal["concat", "best-fit"] | None, Option(
+        "Pack documents into rows of --max-length.", shapes=True)] = None
+    format: Annotated[Literal["parquet", "arrow", "megatron"], Option(
+        "The format of the parts.", shapes=True)] = "parquet"
+    shard_size: Annotated[int | None, Option(
+        "The input text in a shard. Default: a sixteenth of its file, from 8MB to 256MB.",
+        shapes=True, metavar="SIZE", parse=size, least=1)] = None
+
+    on_bad_row: Annotated[Literal["fail", "skip"], Option(
+        "Whether a row that cannot be read or tokenized stops the run.")] = "fail"
+    max_bad_rows: Annotated[int | None, Option(
+        "Fail if more rows than this are skipped.", least=0)] = None
+    max_unknown_rate: Annotated[float | None, Option(
+        "Fail if a larger share of the tokens is unknown or dropped.",
+        metavar="SHARE", least=0, most=1)] = None
+    max_truncated_rate: Annotated[float | None, Option(
+        "Fail if a larger share of the rows is cut.", metavar="SHARE", least=0, most=1)] = None
+
+    restart: Annotated[bool, Option("Discard what the output holds and start over.")] = False
+    prune: Annotated[bool, Option("Drop the parts of inputs that are gone.")] = False
+    time_limit: Annotated[float | None, Option(
+        "Stop cleanly after this long, such as 50m.", metavar="TIME", parse=duration)] = None
+
+    workers: Annotated[int | None, Option(
+        "Worker processes. Default: the CPUs that this process may use.", least=1)] = None
+    rank: Annotated[int | None, Option(
+        "Which share of the shards this run takes, from 0.", least=0)] = None
+    world_size: Annotated[int | None, Option(
+        "How many ranks share the output.", least=1)] = None
+    dask: Annotated[str | None, Option(
+        "Run the shards on the Dask scheduler at this address.", metavar="ADDRESS")] = None
+
+    json: Annotated[bool, Option("Print the summary on stdout, as one JSON object.")] = False
+    quiet: Annotated[bool, Option("Print only warnings and errors.")] = False
+    log_file: Annotated[str | None, Option(
+        "Append a detailed log to this file.", metavar="PATH", parse=location)] = None
+    # fmt: on
+
+    def __post_init__(self) -> None:
+        if (self.rank is None) != (self.world_size is None):
+            raise UsageError("--rank and --world-size go together. Give both or neither.")
+        if self.rank is not None and self.world_size is not None and self.rank >= self.world_size:
+            raise UsageError(
+                f"--rank counts from 0, so with --world-size {self.world_size} "
+                f"it is at most {self.world_size - 1}, not {self.rank}."
+            )
+
+    def shard_bytes(self, input_bytes: int) -> int:
+        """The text to put in each shard of an input that takes `input_bytes` in storage.
+
+        The default looks at that input alone, so that adding another moves no border.
+        """
+        return self.shard_size or min(max(input_bytes // 16, 8_000_000), 256_000_000)
+
+
+FIELDS = options.declared(Job)
