@@ -1,0 +1,204 @@
+"""Finds a tokenizer.json, and undoes what saving or pasting did to it.
+
+A clean file is not parsed here, since a compiled tokenizer is looked up by its digest alone.
+"""
+
+import gzip
+import json
+import logging
+import os
+import re
+import zlib
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import xxhash
+
+from tokshard.engine.hub import HubModel
+from tokshard.errors import TokenizerError
+
+log = logging.getLogger(__name__)
+
+MAX_FILE_BYTES = 512 << 20
+
+_TOKENIZER = "tokenizer.json"
+_CONFIG = "tokenizer_config.json"
+_FILE_SUFFIXES = (".json", ".gz", ".txt", ".model")
+_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(@[\w./-]+)?", re.ASCII)
+_HTML = re.compile(rb"<(!doctype\s+html|html|head|body)\b", re.IGNORECASE)
+_OPENING_LINE = re.compile(rb"^[ \t]*\{", re.MULTILINE)
+_CLOSING_FENCE = re.compile(rb"\n[ \t]*(```|~~~)|```\Z")
+_ESCAPE = re.compile(rb"\\.")
+
+CONVERSION_HINT = "`AutoTokenizer.from_pretrained(MODEL).save_pretrained(FOLDER)` writes one"
+
+
+@dataclass(frozen=True)
+class TokenizerFile:
+    """The content of a tokenizer.json, and where it came from."""
+
+    name: str
+    data: bytes = field(repr=False)
+    """UTF-8 JSON with LF line ends and nothing around it."""
+    digest: str
+    first_line: int = 1
+    """The line of the original file on which `data` starts."""
+    home: Path | HubModel | None = None
+
+    @classmethod
+    def from_bytes(
+        cls, name: str, content: bytes, home: Path | HubModel | None = None
+    ) -> "TokenizerFile":
+        """Takes the uncompressed content of a file, as it was saved."""
+        data, first_line = _find_json(name, _plain_utf8(name, content))
+        return cls(name, data, xxhash.xxh3_128_hexdigest(data), first_line, home)
+
+    @property
+    def config(self) -> bytes | None:
+        """The tokenizer_config.json beside the file, read or downloaded on each use."""
+        if self.home is None:
+            return None
+        path = self.home / _CONFIG if isinstance(self.home, Path) else self.home.fetch(_CONFIG)
+        if path is None or not path.is_file():
+            return None
+        return _plain_utf8(str(path), _read(path))
+
+
+def read_tokenizer(source: str | os.PathLike[str]) -> TokenizerFile:
+    """Reads a file, the tokenizer of a model folder, or that of a Hub name[@revision]."""
+    name = os.fspath(source)
+    if not name:
+        raise TokenizerError("the tokenizer's name is empty. Give a file, a folder or a Hub name.")
+    if is_hub_name(name):
+        return _read_from_hub(name)
+    path = Path(os.path.expanduser(name))
+    if os.path.isdir(path):
+        path = _find_in_folder(path)
+    return TokenizerFile.from_bytes(str(path), _read(path), path.absolute().parent)
+
+
+def is_hub_name(source: str) -> bool:
+    """Whether `source` has the form of a Hub name, and is no path, not even a mistyped one."""
+    if not _HUB_NAME.fullmatch(source) or os.path.lexists(source):
+        return False
+    if "@" in source:
+        return True
+    return not source.lower().endswith(_FILE_SUFFIXES) and not os.path.isdir(source.split("/")[0])
+
+
+def _read_from_hub(name: str) -> TokenizerFile:
+    repository, _, revision = name.partition("@")
+    model = HubModel(repository, revision or None)
+    path = model.fetch(_TOKENIZER)
+    if path is None:
+        raise TokenizerError(f"{name}: this Hub model has no {_TOKENIZER}. {CONVERSION_HINT}.")
+    return TokenizerFile.from_bytes(name, _read(path), model.pinned_to(path))
+
+
+def _find_in_folder(folder: Path) -> Path:
+    for path in (folder / _TOKENIZER, folder / f"{_TOKENIZER}.gz"):
+        if os.path.lexists(path):
+            return path
+    raise TokenizerError(
+        f"{folder}: this folder has no {_TOKENIZER}. Name the file itself; "
+        f"if the model has none, {CONVERSION_HINT}."
+    )
+
+
+def _read(path: Path) -> bytes:
+    """The file's content, decompressed if it is gzip, whatever its name."""
+    try:
+        with path.open("rb") as file:
+            stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+            content = stream.read(MAX_FILE_BYTES + 1)
+    except FileNotFoundError:
+        raise TokenizerError(
+            f"{path}: no such file or folder. Give a tokenizer.json, a model folder or a Hub name."
+        ) from None
+    except EOFError:
+        raise TokenizerError(
+            f"{path}: the gzip file ends early: it was cut off. Copy or download it again."
+        ) from None
+    except (gzip.BadGzipFile, zlib.error) as error:
+        raise TokenizerError(
+            f"{path}: the gzip file is damaged ({error}). Copy or download it again."
+        ) from None
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise TokenizerError(f"{path}: cannot read the tokenizer: {reason}.") from None
+    if len(content) > MAX_FILE_BYTES:
+        raise TokenizerError(
+            f"{path}: the content is larger than {MAX_FILE_BYTES >> 20} MiB, the limit for a "
+            "tokenizer. Check that this is the right file."
+        )
+    return content
+
+
+def _plain_utf8(name: str, content: bytes) -> bytes:
+    """Undoes a BOM, UTF-16 or UTF-32, and CRLF. No JSON string can hold a raw CR."""
+    encoding = json.detect_encoding(content)
+    if encoding != "utf-8":
+        try:
+            content = content.decode(encoding).encode()
+        except UnicodeError:
+            raise TokenizerError(
+                f"{name}: the file starts as {encoding} text, but is cut off, damaged or binary. "
+                "Copy or download the tokenizer.json again."
+            ) from None
+    if b"\r" in content:
+        content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return content
+
+
+def _find_json(name: str, content: bytes) -> tuple[bytes, int]:
+    """The JSON object in `content`, and the line on which it starts."""
+    data = content.strip()
+    if data.startswith(b"{") and data.endswith(b"}"):
+        return data, 1 + content.count(b"\n", 0, content.index(b"{"))
+    _refuse_other_formats(name, data)
+
+    ignored = []
+    if content.startswith(b"|") or b"\n|" in content:
+        content = b"\n".join(map(_without_table_bars, content.split(b"\n")))
+        ignored.append("the table bars on each line")
+    opening = _OPENING_LINE.search(content)
+    if opening is None:
+        raise TokenizerError(
+            f"{name}: this is not a tokenizer.json: no line opens a JSON object. "
+            f"If the model has none, {CONVERSION_HINT}."
+        )
+    above, data = content[: opening.start()], content[opening.start() :].strip()
+    if fence := _CLOSING_FENCE.search(data):
+        data = data[: fence.start()].rstrip()
+        ignored.append("the code fence around the JSON")
+    elif above.strip():
+        ignored.append("the title above the JSON")
+    if ignored:
+        log.warning("%s: ignoring %s", name, " and ".join(ignored))
+    return data, 1 + above.count(b"\n")
+
+
+def _without_table_bars(line: bytes) -> bytes:
+    """No line of JSON starts or ends with a bar, or has the escape that Markdown gives one."""
+    line = line.strip(b"| \t")
+    if not line.strip(b"-:| "):  # the rule under a table's header
+        return b""
+    return _ESCAPE.sub(lambda escape: b"|" if escape[0] == rb"\|" else escape[0], line)
+
+
+def _refuse_other_formats(name: str, data: bytes) -> None:
+    head = data[:1024]
+    if not head:
+        problem = "the file is empty. Copy or download it again"
+    elif head.startswith(b"version https://git-lfs"):
+        problem = "this is a Git LFS pointer, not the tokenizer itself. Run `git lfs pull`"
+    elif head.startswith(b"<") and _HTML.search(head):
+        problem = "this is an HTML page, not a tokenizer.json. Download the raw file"
+    elif b"\0" in head:
+        problem = (
+            "this is a binary file, such as a SentencePiece model, not a tokenizer.json. "
+            f"If the model has none, {CONVERSION_HINT}"
+        )
+    else:
+        return
+    raise TokenizerError(f"{name}: {problem}.")
