@@ -59,6 +59,26 @@ class Job(msgspec.Struct, frozen=True, kw_only=True, metaclass=_Checked):
     keep: Annotated[tuple[str, ...], Option(
         "Input columns to copy to the output.", shapes=True, metavar="A,B")] = ()
 
+    input_format: Annotated[
+        Literal["parquet", "arrow", "json", "csv", "text", "lines"] | None, Option(
+        "How to read the inputs: 'text' is a document a file, 'lines' a document a line. "
+        "Default: by each file's name.", shapes=True)] = None
+    encoding: Annotated[str | None, Option(
+        "The encoding of text files that have no byte order mark. Default: UTF-8.",
+        shapes=True, metavar="NAME")] = None
+    delimiter: Annotated[str | None, Option(
+        "The character between CSV fields, or 'tab'. Default: the one in the header.",
+        shapes=True, metavar="CHAR")] = None
+    quoting: Annotated[Literal["csv", "none"] | None, Option(
+        "Whether quotes enclose CSV and TSV fields, or are ordinary text. Default: detected.",
+        shapes=True)] = None
+    config: Annotated[str | None, Option(
+        "The configuration of a Hub dataset.", metavar="NAME")] = None
+    split: Annotated[tuple[str, ...], Option(
+        "The splits to read of a Hub dataset or a DatasetDict. Default: all.", metavar="A,B")] = ()
+    revision: Annotated[str | None, Option(
+        "The branch, tag or commit of a Hub dataset.", metavar="NAME")] = None
+
     columns: Annotated[tuple[Column, ...] | None, Option(
         "The columns to write. Default: input_ids,attention_mask,offset_mapping.",
         shapes=True, metavar="A,B")] = None

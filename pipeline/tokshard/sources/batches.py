@@ -1,0 +1,170 @@
+"""Turns a format's chunks into what the engine takes: valid rows, in batches of even size."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tokshard.job import Job
+from tokshard.rows import BadRow, OnBadRow, Rows
+from tokshard.sources import columns
+from tokshard.sources.formats import base
+from tokshard.sources.formats.base import BATCH_BYTES, BATCH_ROWS, Chunk
+from tokshard.sources.kept import conform
+
+
+def batches(
+    chunks: Iterable[Chunk], file: str, job: Job, kept: pa.Schema, on_bad_row: OnBadRow
+) -> Iterator[Rows]:
+    texts = columns.text_names(job)
+    for chunk in _joined(_pieces(chunks)):
+        strings = {name: _as_string(chunk.columns[name]) for name in texts}
+        rows = Rows(
+            text=strings[job.text_column],
+            pair=None if job.pair_column is None else strings[job.pair_column],
+            kept={field.name: chunk.columns[field.name] for field in kept},
+            source_file=file,
+            source_row=chunk.rows,
+        )
+        if faults := _faults(rows):
+            for index, reason in faults.items():
+                line = None if chunk.lines is None else int(chunk.lines[index])
+                on_bad_row(BadRow(file, int(chunk.rows[index]), reason, line))
+            rows = _without(rows, faults)
+        if len(rows.text):
+            for field in kept:
+                rows.kept[field.name] = conform(rows.kept[field.name], field, file)
+            yield rows
+
+
+def _pieces(chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, int]]:
+    """Cuts chunks to a batch's size, or to single rows, and gives each with its bytes."""
+    for chunk in chunks:
+        arrays = {name: _flat(array) for name, array in chunk.columns.items()}
+        yield from _cut(Chunk(arrays, chunk.rows, chunk.lines))
+
+
+def _flat(array: pa.Array) -> pa.Array:
+    """Expands dictionaries and views, whose slices do not shrink and do not tell their size."""
+    if pa.types.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    if array.type == pa.string_view():
+        return array.cast(pa.large_string())
+    if array.type == pa.binary_view():
+        return array.cast(pa.large_binary())
+    return array
+
+
+def _cut(chunk: Chunk) -> Iterator[tuple[Chunk, int]]:
+    count = len(chunk.rows)
+    size = sum(array.nbytes for array in chunk.columns.values())
+    if count == 1 or (size <= 2 * BATCH_BYTES and count <= BATCH_ROWS):
+        yield chunk, size
+        return
+    for half in (slice(count // 2), slice(count // 2, count)):
+        arrays = {name: array[half] for name, array in chunk.columns.items()}
+        lines = None if chunk.lines is None else chunk.lines[half]
+        yield from _cut(Chunk(arrays, chunk.rows[half], lines))
+
+
+def _joined(pieces: Iterable[tuple[Chunk, int]]) -> Iterator[Chunk]:
+    waiting: list[Chunk] = []
+    total_bytes = total_rows = 0
+    for piece, size in pieces:
+        full = total_bytes >= BATCH_BYTES or total_bytes + size > 2 * BATCH_BYTES
+        if waiting and (full or total_rows + len(piece.rows) > BATCH_ROWS):
+            yield _join(waiting)
+            waiting, total_bytes, total_rows = [], 0, 0
+        waiting.append(piece)
+        total_bytes += size
+        total_rows += len(piece.rows)
+    if waiting:
+        yield _join(waiting)
+
+
+def _join(chunks: list[Chunk]) -> Chunk:
+    if len(chunks) == 1:
+        return chunks[0]
+    lines = [chunk.lines for chunk in chunks if chunk.lines is not None]
+    return Chunk(
+        {name: pa.concat_arrays([c.columns[name] for c in chunks]) for name in chunks[0].columns},
+        np.concatenate([chunk.rows for chunk in chunks]),
+        np.concatenate(lines) if lines else None,
+    )
+
+
+def _as_string(array: pa.Array) -> pa.Array:
+    """Relabels bytes as text without checking them: `_faults` does that, row by row."""
+    if array.type == pa.null():
+        return pa.nulls(len(array), pa.string())
+    if pa.types.is_fixed_size_binary(array.type):
+        array = array.cast(pa.large_binary())
+    large = array.type in (pa.large_string(), pa.large_binary())
+    return array.view(pa.large_string() if large else pa.string())
+
+
+def _faults(rows: Rows) -> dict[int, str]:
+    """Why each bad row is bad, by its index in the batch, in order."""
+    texts = {"the text": rows.text}
+    if rows.pair is not None:
+        texts["the pair's second text"] = rows.pair
+    # A row near the limit is always alone in its batch.
+    if sum(map(_text_bytes, texts.values())) > base.MAX_ROW_BYTES and len(rows.text) == 1:
+        return {0: base.oversized()}
+
+    faults: dict[int, str] = {}
+    arrays = texts | {f"the column {name!r}": array for name, array in rows.kept.items()}
+    for label, array in arrays.items():
+        for index in _invalid(array):
+            faults.setdefault(index, f"{label} {_why_invalid(array[index : index + 1])}")
+    return dict(sorted(faults.items()))
+
+
+def _text_bytes(array: pa.Array) -> int:
+    width = np.int64 if array.type == pa.large_string() else np.int32
+    offsets: NDArray[Any] = np.frombuffer(array.buffers()[1], width, array.offset + len(array) + 1)
+    return int(offsets[-1] - offsets[array.offset])
+
+
+def _invalid(array: pa.Array, first: int = 0) -> Iterator[int]:
+    """Bisects for the rows that Arrow rejects. Full validation includes UTF-8, at any depth."""
+    try:
+        # A slice is validated with the whole of its children, so nested rows are copied out.
+        (pa.concat_arrays([array]) if array.type.num_fields else array).validate(full=True)
+    except pa.ArrowInvalid:
+        middle = len(array) // 2
+        if middle == 0:
+            yield first
+        else:
+            yield from _invalid(array[:middle], first)
+            yield from _invalid(array[middle:], first + middle)
+
+
+def _why_invalid(row: pa.Array) -> str:
+    try:
+        row.to_pylist()
+    except UnicodeDecodeError as error:
+        found = error.object[error.start : error.start + 3]
+        if len(found) == 3 and found[0] == 0xED and 0xA0 <= found[1] < 0xC0 > found[2] >= 0x80:
+            code = ord(found.decode("utf-8", "surrogatepass"))
+            return f"has a lone surrogate (U+{code:04X}), which is not valid in UTF-8"
+        return f"is not valid UTF-8 (byte 0x{found[0]:02x} at position {error.start:,})"
+    return "is not a valid value of its type"
+
+
+def _without(rows: Rows, bad: Iterable[int]) -> Rows:
+    gaps = list(bad)
+    runs = [slice(a + 1, b) for a, b in zip([-1, *gaps], [*gaps, len(rows.text)], strict=True)]
+
+    def rest(array: pa.Array) -> pa.Array:
+        return pa.concat_arrays([array[run] for run in runs])
+
+    return Rows(
+        text=rest(rows.text),
+        pair=None if rows.pair is None else rest(rows.pair),
+        kept={name: rest(array) for name, array in rows.kept.items()},
+        source_file=rows.source_file,
+        source_row=np.delete(rows.source_row, gaps),
+    )

@@ -1,0 +1,90 @@
+"""Finds the columns that a job names among those that a file has."""
+
+from collections.abc import Iterable, Sequence
+
+import pyarrow as pa
+
+from tokshard.errors import UsageError
+from tokshard.job import Job
+
+_MOST_LISTED = 30
+
+
+def text_names(job: Job) -> list[str]:
+    return list(dict.fromkeys(n for n in (job.text_column, job.pair_column) if n is not None))
+
+
+def wanted_names(job: Job) -> list[str]:
+    return list(dict.fromkeys([*text_names(job), *job.keep]))
+
+
+def matches(wanted: str, present: Iterable[str]) -> list[str]:
+    """The names that equal `wanted`, or else those that differ only in case or outer spaces."""
+    loose = [name for name in present if _fold(name) == _fold(wanted)]
+    return [name for name in loose if name == wanted] or loose
+
+
+def _fold(name: str) -> str:
+    return name.lstrip("\ufeff").strip().casefold()
+
+
+def locate(job: Job, present: Sequence[str], file: str) -> dict[str, str]:
+    """Maps each column that the job names to the file's spelling of it."""
+    located = {}
+    for wanted in wanted_names(job):
+        found = matches(wanted, present)
+        if not found:
+            raise UsageError(no_such_column(wanted, job, present, file))
+        if len(found) > 1:
+            raise UsageError(
+                f"{file} has several columns that {wanted!r} could mean: {_listed(found)}. "
+                f"Give {_flag(wanted, job)} the exact name, or rename one of them."
+            )
+        located[wanted] = found[0]
+    return located
+
+
+def locate_typed(job: Job, schema: pa.Schema, file: str) -> dict[str, str]:
+    """Does what `locate` does, and checks that the text columns hold text."""
+    located = locate(job, schema.names, file)
+    for wanted in text_names(job):
+        kind = schema.field(located[wanted]).type
+        if not is_text(kind) and kind != pa.null():
+            others = [field.name for field in schema if is_text(field.type)]
+            raise UsageError(
+                f"{file}: the column {located[wanted]!r} holds {kind}, not text. "
+                f"Its text columns: {_listed(others)}. Name one with {_flag(wanted, job)}."
+            )
+    return located
+
+
+def is_text(kind: pa.DataType) -> bool:
+    if pa.types.is_dictionary(kind):
+        kind = kind.value_type
+    return pa.types.is_fixed_size_binary(kind) or kind in (
+        pa.string(),
+        pa.large_string(),
+        pa.string_view(),
+        pa.binary(),
+        pa.large_binary(),
+        pa.binary_view(),
+    )
+
+
+def no_such_column(wanted: str, job: Job, present: Sequence[str], file: str) -> str:
+    return (
+        f"{file} has no column {wanted!r}. Its columns: {_listed(present)}. "
+        f"Name one of them with {_flag(wanted, job)}."
+    )
+
+
+def _flag(wanted: str, job: Job) -> str:
+    if wanted == job.text_column:
+        return "--text-column"
+    return "--pair-column" if wanted == job.pair_column else "--keep"
+
+
+def _listed(names: Sequence[str]) -> str:
+    shown = ", ".join(repr(name[:60]) for name in names[:_MOST_LISTED]) or "none"
+    more = len(names) - _MOST_LISTED
+    return f"{shown} and {more:,} more" if more > 0 else shown

@@ -1,0 +1,81 @@
+"""What a format's module provides, and what it is given."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import BinaryIO, Protocol
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tokshard.job import Job
+from tokshard.rows import OnBadRow
+from tokshard.sources.model import Span
+
+BATCH_BYTES = 1 << 20
+BATCH_ROWS = 8192
+MAX_ROW_BYTES = 256 << 20
+
+
+def oversized() -> str:
+    return f"the row is larger than {MAX_ROW_BYTES / 2**20:g} MiB, the limit"
+
+
+@dataclass(frozen=True)
+class Source:
+    """An open input, and the job that reads it."""
+
+    file: BinaryIO
+    name: str
+    size: int
+    job: Job
+
+    @property
+    def shard_bytes(self) -> int:
+        return self.job.shard_bytes(self.size)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a file divides into shards, and the types of its kept columns."""
+
+    spans: list[Span]
+    kept: dict[str, pa.DataType]
+    absent: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Rows as a format stores them: any number, of any type of text, and not yet validated."""
+
+    columns: dict[str, pa.Array]
+    """Under the names that the job gives them."""
+    rows: NDArray[np.int64]
+    lines: NDArray[np.int64] | None = None
+
+
+class Format(Protocol):
+    def survey(self, source: Source) -> Layout:
+        """Checks the job's columns and divides the file."""
+
+    def read(
+        self, source: Source, span: Span, kept: pa.Schema, on_bad_row: OnBadRow
+    ) -> Iterator[Chunk]:
+        """Streams one of the spans that `survey` gave."""
+
+
+def gather(pieces: Iterable[Span], target: int) -> list[Span]:
+    """Joins neighbouring pieces into spans, each as near to `target` bytes as the pieces allow."""
+    spans: list[Span] = []
+    for piece in pieces:
+        if spans and spans[-1].text_bytes + piece.text_bytes // 2 < target:
+            last = spans.pop()
+            text_bytes = last.text_bytes + piece.text_bytes
+            piece = Span(last.start, piece.stop, text_bytes, last.first_row, last.first_line)
+        spans.append(piece)
+    return spans
+
+
+def numbered(batch: pa.RecordBatch, names: dict[str, str], first_row: int) -> Chunk:
+    columns = {wanted: batch.column(name) for wanted, name in names.items()}
+    return Chunk(columns, np.arange(first_row, first_row + batch.num_rows, dtype=np.int64))

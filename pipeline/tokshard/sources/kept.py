@@ -1,0 +1,153 @@
+"""Gives each kept column one type for the whole job, whatever types the files give it.
+
+Types widen without loss: null to anything, a number to a wider one, a struct to one with more
+fields. Where nothing else holds all the values, the column is text, with other values as JSON.
+"""
+
+import json
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from types import NoneType
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+
+from tokshard.errors import DataError, UsageError
+from tokshard.sources.model import Survey
+from tokshard.storage import describe
+
+
+def kept_schema(surveys: Iterable[Survey]) -> pa.Schema:
+    """The one type of each kept column, in the order of `--keep`.
+
+    A new input can widen a type, and parts written with the narrower one must then be redone.
+    """
+    surveys = [survey for survey in surveys if survey.kept]
+    filled = [survey for survey in surveys if survey.shards]
+    for name, message in filled[0].absent.items() if filled else ():
+        if all(name in survey.absent for survey in filled):
+            raise UsageError(message)
+    types: dict[str, pa.DataType] = {}
+    for packed in dict.fromkeys(survey.kept for survey in filled or surveys):
+        for field in pa.ipc.read_schema(pa.py_buffer(packed)):
+            types[field.name] = widen(types.get(field.name, pa.null()), field.type)
+    return pa.schema({name: _storable(kind) for name, kind in types.items()})
+
+
+def pack(types: dict[str, pa.DataType]) -> bytes:
+    """The form in which a `Survey` holds a file's types."""
+    plain = {name: _plain(kind) for name, kind in types.items()}
+    return bytes(pa.schema(plain).serialize()) if types else b""
+
+
+def _plain(kind: pa.DataType) -> pa.DataType:
+    """Drops what is only a way to store the values."""
+    if pa.types.is_dictionary(kind):
+        return _plain(kind.value_type)
+    if isinstance(kind, pa.BaseExtensionType):
+        return _plain(kind.storage_type)
+    if kind in (pa.large_string(), pa.string_view()):
+        return pa.string()
+    if kind in (pa.large_binary(), pa.binary_view()):
+        return pa.binary()
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        return pa.list_(_plain(kind.value_type))
+    if pa.types.is_struct(kind):
+        return pa.struct({field.name: _plain(field.type) for field in kind})
+    return kind
+
+
+def _storable(kind: pa.DataType) -> pa.DataType:
+    """Readers disagree about a column of the null type, and Parquet has no empty struct."""
+    if kind in (pa.null(), pa.struct([])):
+        return pa.string()
+    if pa.types.is_list(kind):
+        return pa.list_(_storable(kind.value_type))
+    if pa.types.is_struct(kind):
+        return pa.struct({field.name: _storable(field.type) for field in kind})
+    return kind
+
+
+def widen(one: pa.DataType, other: pa.DataType) -> pa.DataType:
+    """A type that holds the values of both."""
+    if pa.types.is_list(one) and pa.types.is_list(other):
+        return pa.list_(widen(one.value_type, other.value_type))
+    if pa.types.is_struct(one) and pa.types.is_struct(other):
+        fields: dict[str, pa.DataType] = {}
+        for field in chain(one, other):
+            fields[field.name] = widen(fields.get(field.name, pa.null()), field.type)
+        return pa.struct(fields)
+    if pa.uint64() in (one, other) and any(map(pa.types.is_signed_integer, (one, other))):
+        return pa.string()
+    try:
+        schemas = [pa.schema({"value": kind}) for kind in (one, other)]
+        return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+    except (pa.ArrowInvalid, pa.ArrowTypeError):
+        return pa.string()
+
+
+def infer(values: Sequence[Any]) -> pa.DataType:
+    """The type of some JSON values. Text stays text, even if it looks like a date."""
+    kinds = set(map(type, values)) - {NoneType}
+    present = [value for value in values if value is not None]
+    if not kinds:
+        return pa.null()
+    if kinds == {bool}:
+        return pa.bool_()
+    if kinds <= {int, float}:
+        # A double holds whole numbers exactly only up to 2**53.
+        limit = 2**63 if kinds == {int} else 2**53
+        if all(-limit <= value < limit for value in present if type(value) is int):
+            return pa.int64() if kinds == {int} else pa.float64()
+    if kinds == {list}:
+        return pa.list_(infer(list(chain.from_iterable(present))))
+    if kinds == {dict}:
+        fields: dict[str, list[Any]] = {}
+        for name, value in chain.from_iterable(map(dict.items, present)):
+            fields.setdefault(name, []).append(value)
+        return pa.struct({name: infer(column) for name, column in fields.items()})
+    return pa.string()
+
+
+def from_values(values: Sequence[Any], field: pa.Field, file: str) -> pa.Array:
+    """Builds a kept column from Python values."""
+    try:
+        return pa.array(_fitted(values, field.type), field.type)
+    except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError) as error:
+        raise DataError(
+            f"{file}: the column {field.name!r} must be {field.type} to hold every input's values, "
+            f"but one does not fit ({describe(error)}). "
+            "Give the column one type in all inputs, or leave it out of --keep."
+        ) from None
+
+
+def _fitted(values: Sequence[Any], kind: pa.DataType) -> Sequence[Any]:
+    if kind == pa.string():
+        return [value if value is None else _as_text(value) for value in values]
+    if pa.types.is_list(kind):
+        return [value and _fitted(value, kind.value_type) for value in values]
+    if pa.types.is_struct(kind):
+        names = [field.name for field in kind]
+        fields = [_fitted([(v or {}).get(f.name) for v in values], f.type) for f in kind]
+        rows = zip(values, zip(*fields, strict=True), strict=True)
+        return [None if v is None else dict(zip(names, row, strict=True)) for v, row in rows]
+    return values
+
+
+def _as_text(value: Any) -> str:
+    if not isinstance(value, str):
+        value = msgspec.to_builtins(value, enc_hook=str)
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def conform(array: pa.Array, field: pa.Field, file: str) -> pa.Array:
+    """Converts a file's column to the job's type for it."""
+    if array.type == field.type:
+        return array
+    if isinstance(array, pa.ExtensionArray):
+        return conform(array.storage, field, file)
+    try:
+        return array.cast(field.type)
+    except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError):
+        return from_values(array.to_pylist(), field, file)

@@ -1,0 +1,64 @@
+"""The descriptions of inputs and shards. They are kept in an output's plan, so hold no secret."""
+
+import msgspec
+
+
+class Input(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One file to read."""
+
+    name: str
+    """Its lasting identity: an absolute path, or a URL without credentials or revision."""
+    size: int
+    stamp: str
+    """Differs whenever the file may have changed, and costs no read to get."""
+    checksum: str | None = None
+    """The store's own digest of the content, which spares us a download to compute one."""
+    location: str | None = None
+    """Where the bytes are, if not at `name`. The stamp changes with it."""
+
+
+class Span(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A range of one file."""
+
+    start: int
+    stop: int
+    """With `start`, in the format's own unit: row groups, record batches or bytes."""
+    text_bytes: int
+    """An estimate."""
+    first_row: int = 0
+    first_line: int = 1
+
+
+class Shard(msgspec.Struct, frozen=True):
+    """All that a worker on any machine needs, with the job, to read a range of an input."""
+
+    input: Input
+    fingerprint: str
+    format: str
+    span: Span
+
+    @property
+    def first_row(self) -> int:
+        return self.span.first_row
+
+    @property
+    def text_bytes(self) -> int:
+        return self.span.text_bytes
+
+    @property
+    def key(self) -> str:
+        """With the job's settings, decides the rows that are read, wherever the file lies."""
+        return f"{self.fingerprint}:{self.format}:{self.span.start}:{self.span.stop}"
+
+
+class Survey(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What one input holds."""
+
+    fingerprint: str
+    """Of the content alone, so a touched or copied file keeps it."""
+    shards: list[Shard]
+    """In row order. A file with no rows has none."""
+    kept: bytes = b""
+    """The types of the kept columns that the file has, as an Arrow schema, for `kept_schema`."""
+    absent: dict[str, str] = {}
+    """Kept keys that no JSON row has, each with the error to give if no other file has it."""
