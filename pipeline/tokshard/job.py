@@ -89,8 +89,20 @@ class Job(msgspec.Struct, frozen=True, kw_only=True, metaclass=_Checked):
         shapes=True, least=1, most=_INT32_MAX)] = None
     truncation: Annotated[bool, Option(
         "Cut rows that are longer than the maximum length.", shapes=True)] = True
+    truncation_strategy: Annotated[
+        Literal["longest-first", "only-first", "only-second"] | None, Option(
+        "Which text of a pair is cut. Default: what the tokenizer file says.", shapes=True)] = None
+    truncation_side: Annotated[Literal["right", "left"] | None, Option(
+        "The end that is cut off. Default: what the tokenizer file says.", shapes=True)] = None
     padding: Annotated[Literal["none", "longest", "max-length"] | None, Option(
         "How rows are padded. Default: what the tokenizer file says.", shapes=True)] = None
+    padding_side: Annotated[Literal["right", "left"] | None, Option(
+        "The end that is padded. Default: what the tokenizer file says.", shapes=True)] = None
+    pad_to_multiple_of: Annotated[int | None, Option(
+        "Round the padded length up to a multiple of this.", shapes=True, least=1)] = None
+    pad_token: Annotated[str | None, Option(
+        "The token to pad with. Default: the tokenizer's pad token, else EOS.",
+        shapes=True, metavar="TOKEN")] = None
     batch_size: Annotated[int, Option(
         "The rows that 'longest' pads together.", shapes=True, least=1)] = 1000
     overflow: Annotated[bool, Option(

@@ -1,0 +1,83 @@
+// tokshard._columns: the per-token loops behind shaping and the Parquet sink.
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/vector.h>
+
+#include "best_fit.h"
+#include "delta.h"
+#include "dictionary.h"
+#include "levels.h"
+#include "splice.h"
+
+namespace nb = nanobind;
+
+namespace tokshard {
+namespace {
+
+template <typename T>
+using Array = nb::ndarray<T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+
+template <typename T>
+std::span<T> View(const Array<T>& array) {
+  return {array.data(), array.size()};
+}
+
+template <typename T>
+Stretches<T> View(const std::vector<Array<const T>>& arrays) {
+  Stretches<T> stretches;
+  for (const auto& array : arrays) stretches.push_back(View(array));
+  return stretches;
+}
+
+template <typename T>
+nb::bytes ToBytes(std::span<const T> values) {
+  return nb::bytes(values.data(), values.size_bytes());
+}
+
+template <typename T>
+void DefineSplice(nb::module_& module) {
+  module.def(
+      "splice",
+      [](Array<const T> source, Array<const int64_t> starts, Array<const int64_t> lengths,
+         Array<const T> fills, Array<T> out) {
+        nb::gil_scoped_release released;
+        Splice(View(source), View(starts), View(lengths), View(fills), View(out));
+      },
+      nb::arg("source").noconvert(), nb::arg("starts"), nb::arg("lengths"),
+      nb::arg("fills").noconvert(), nb::arg("out").noconvert());
+}
+
+void Define(nb::module_& module) {
+  DefineSplice<int8_t>(module);
+  DefineSplice<int32_t>(module);
+  DefineSplice<int64_t>(module);
+  module.def(
+      "best_fit",
+      [](Array<const int64_t> sizes, int64_t capacity, Array<int64_t> rows) {
+        BestFit(View(sizes), capacity, View(rows));
+      },
+      nb::arg("sizes"), nb::arg("capacity"), nb::arg("rows").noconvert());
+
+  module.def("encode_levels", [](Array<const int32_t> lengths, bool pairs) {
+    return ToBytes(EncodeLevels(View(lengths), pairs).view());
+  });
+  module.def("encode_deltas", [](const std::vector<Array<const int32_t>>& values) {
+    return ToBytes(EncodeDeltas(View(values)).view());
+  });
+  nb::class_<Dictionary>(module, "Dictionary")
+      .def(nb::init<>())
+      .def("encode_ids",
+           [](Dictionary& self, const std::vector<Array<const int32_t>>& ids) {
+             return ToBytes(self.EncodeIds(View(ids)).view());
+           })
+      .def("encode_runs",
+           [](Dictionary& self, const std::vector<Array<const int8_t>>& values) {
+             return ToBytes(self.EncodeRuns(View(values)).view());
+           })
+      .def("values", [](const Dictionary& self) { return ToBytes(self.values()); });
+}
+
+}  // namespace
+}  // namespace tokshard
+
+NB_MODULE(_columns, module) { tokshard::Define(module); }

@@ -1,0 +1,9 @@
+"""Raw tokens to output rows: templates, truncation, windows, padding and packing.
+
+Everything works on whole batches. `recipe` decides what is to be done, `encoder` turns rows of
+text into blocks of templated rows, and `padding` or `packing` gives the blocks their last shape.
+"""
+
+from tokshard.shaping.shaper import Shaper
+
+__all__ = ["Shaper"]

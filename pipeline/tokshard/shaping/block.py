@@ -1,0 +1,90 @@
+"""The output's columns, and rows of them on their way from one stage to the next."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tokshard.shaping.arrays import Integers, to_arrow, to_lists
+
+TOKEN_COLUMNS = {
+    "input_ids": pa.list_(pa.int32()),
+    "attention_mask": pa.list_(pa.int8()),
+    "offset_mapping": pa.list_(pa.list_(pa.int32(), 2)),
+    "token_type_ids": pa.list_(pa.int8()),
+    "special_tokens_mask": pa.list_(pa.int8()),
+    "word_ids": pa.list_(pa.int32()),
+    "position_ids": pa.list_(pa.int32()),
+}
+ROW_COLUMNS = {
+    "seq_lengths": pa.list_(pa.int32()),
+    "length": pa.int32(),
+    "source_file": pa.string(),
+    "source_row": pa.int64(),
+    "window": pa.int32(),
+}
+
+BLOCK_TOKENS = 1 << 19
+"""Stages that can multiply their input, such as windows and padding, emit this many at a time."""
+
+NO_WORD = -1
+
+# Never written to, so every unpadded block can share it as its mask.
+_ones = pa.py_buffer(b"")
+
+
+@dataclass(frozen=True)
+class Block:
+    """Output rows, back to back: row i has the tokens `starts[i]:starts[i + 1]`."""
+
+    starts: Integers
+    per_token: dict[str, NDArray[Any]]
+    """An offset pair is one int64, and a mask that is all ones is left out."""
+    per_row: dict[str, pa.Array]
+    opens_input: NDArray[np.bool_] | None = None
+    """Which rows are the first window of an input row. None if all are."""
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    @property
+    def lengths(self) -> Integers:
+        return self.starts[1:] - self.starts[:-1]
+
+    def __getitem__(self, rows: slice) -> "Block":
+        start, stop, _ = rows.indices(len(self))
+        first, last = self.starts[start], self.starts[stop]
+        return Block(
+            self.starts[start : stop + 1] - first,
+            {name: values[first:last] for name, values in self.per_token.items()},
+            {name: values[rows] for name, values in self.per_row.items()},
+            None if self.opens_input is None else self.opens_input[rows],
+        )
+
+    def to_batch(self, schema: pa.Schema) -> pa.RecordBatch:
+        columns = [
+            to_lists(self.starts, self._token_values(name))
+            if name in TOKEN_COLUMNS
+            else self.per_row[name]
+            for name in schema.names
+        ]
+        return pa.RecordBatch.from_arrays(columns, schema=schema)
+
+    def _token_values(self, name: str) -> pa.Array:
+        if name == "attention_mask" and name not in self.per_token:
+            return _all_ones(int(self.starts[-1]))
+        values = self.per_token[name]
+        if name == "offset_mapping":
+            pair, numbers = TOKEN_COLUMNS[name].value_type, to_arrow(values.view(np.int32))
+            return pa.Array.from_buffers(pair, len(values), [None], children=[numbers])
+        return to_arrow(values, values != NO_WORD if name == "word_ids" else None)
+
+
+def _all_ones(count: int) -> pa.Array:
+    global _ones
+    ones = _ones
+    if ones.size < count:
+        ones = _ones = pa.py_buffer(b"\1" * (count + count // 4))
+    return pa.Array.from_buffers(pa.int8(), count, [None, ones.slice(0, count)])

@@ -1,0 +1,138 @@
+"""Packs a shard's documents into rows of one length.
+
+Documents are gathered into a pool, the pool is cut into pieces that fit a row, and each piece is
+given a row. The result follows from the documents' lengths alone, however they were batched.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from tokshard import _columns
+from tokshard.rows import Counts
+from tokshard.shaping.arrays import FILL, Integers, repeat, splice, starts_of, to_arrow, to_lists
+from tokshard.shaping.block import BLOCK_TOKENS, Block
+from tokshard.shaping.padding import PadToken
+
+# Best-fit leaves gaps in the last few rows of a pool, so a pool should make many rows.
+_POOL_ROWS = 1000
+_LEAST_POOL_TOKENS = 1 << 22
+_MOST_POOL_TOKENS = 1 << 24
+
+
+@dataclass(frozen=True, kw_only=True)
+class Packing:
+    method: Literal["concat", "best-fit"]
+    length: int
+    token: PadToken
+
+    def apply(self, blocks: Iterable[Block], counts: Counts) -> Iterator[Block]:
+        documents = filter(len, map(_without_empty_rows, blocks))
+        pack = self._concat if self.method == "concat" else self._best_fit
+        return pack(documents, counts)
+
+    def _concat(self, blocks: Iterable[Block], counts: Counts) -> Iterator[Block]:
+        held: list[Block] = []
+        tokens = 0
+        for block in blocks:
+            held.append(block)
+            tokens += int(block.starts[-1])
+            if tokens >= self.length:
+                pool = _join(held)
+                end = tokens - tokens % self.length
+                yield from self._run_on(pool, end, counts)
+                held, tokens = [_after(pool, end)], tokens - end
+        if tokens:
+            yield from self._run_on(_join(held), tokens, counts)
+
+    def _run_on(self, pool: Block, end: int, counts: Counts) -> Iterator[Block]:
+        """Fills rows with the pool's first `end` tokens, in order."""
+        starts = np.union1d(pool.starts[pool.starts < end], np.arange(0, end, self.length))
+        return self._fill(pool, starts, np.diff(starts, append=end), starts // self.length, counts)
+
+    def _best_fit(self, blocks: Iterable[Block], counts: Counts) -> Iterator[Block]:
+        pool_tokens = min(max(_POOL_ROWS * self.length, _LEAST_POOL_TOKENS), _MOST_POOL_TOKENS)
+        for pool in _pools(blocks, pool_tokens):
+            pieces = -(-pool.lengths // self.length)
+            index = np.arange(pieces.sum()) - np.repeat(starts_of(pieces)[:-1], pieces)
+            starts = np.repeat(pool.starts[:-1], pieces) + index * self.length
+            lengths = np.diff(starts, append=pool.starts[-1])
+            rows = _assign_rows(lengths, self.length)
+            order = np.argsort(rows, kind="stable")
+            yield from self._fill(pool, starts[order], lengths[order], rows[order], counts)
+
+    def _fill(
+        self, pool: Block, starts: Integers, lengths: Integers, rows: Integers, counts: Counts
+    ) -> Iterator[Block]:
+        """Copies the pieces, which are sorted by row, into their rows and pads these."""
+        firsts = rows.searchsorted(np.arange(rows[-1] + 2))
+        counts.padding_tokens += (len(firsts) - 1) * self.length - int(lengths.sum())
+        step = max(BLOCK_TOKENS // self.length, 1)
+        for row in range(0, len(firsts) - 1, step):
+            borders = firsts[row : row + step + 1]
+            pieces = slice(borders[0], borders[-1])
+            yield self._rows(pool, starts[pieces], lengths[pieces], borders - borders[0])
+
+    def _rows(self, pool: Block, starts: Integers, lengths: Integers, firsts: Integers) -> Block:
+        used = np.add.reduceat(lengths, firsts[:-1])
+        run_starts = np.insert(starts, firsts[1:], FILL)
+        run_lengths = np.insert(lengths, firsts[1:], self.length - used)
+        per_token = {
+            name: splice(values, run_starts, run_lengths, self.token.value_in(name))
+            for name, values in pool.per_token.items()
+        }
+        positions = np.arange(self.length, dtype=np.int32)
+        per_token["position_ids"] = splice(positions, np.minimum(run_starts, 0), run_lengths, 0)
+        per_token["attention_mask"] = repeat(run_starts != FILL, run_lengths, np.int8)
+        per_row = {
+            "seq_lengths": to_lists(firsts, to_arrow(lengths.astype(np.int32))),
+            "length": to_arrow(used.astype(np.int32)),
+        }
+        return Block(np.arange(len(firsts)) * self.length, per_token, per_row)
+
+
+def _assign_rows(lengths: Integers, capacity: int) -> Integers:
+    """Best-fit decreasing. Rows go by their last piece, so a split document stays in order."""
+    order = np.argsort(-lengths, kind="stable")
+    placed, rows = np.empty_like(lengths), np.empty_like(lengths)
+    _columns.best_fit(lengths[order], capacity, placed)
+    rows[order] = placed
+    last_piece = np.zeros(placed.max() + 1, np.int64)
+    np.maximum.at(last_piece, rows, np.arange(len(rows)))
+    return last_piece.argsort().argsort()[rows]
+
+
+def _pools(blocks: Iterable[Block], size: int) -> Iterator[Block]:
+    """Each pool ends with the document that brings it to `size` tokens."""
+    held: list[Block] = []
+    room = size
+    for block in blocks:
+        while block.starts[-1] >= room:
+            count = int(block.starts.searchsorted(room))
+            pool, block = _join([*held, block[:count]]), block[count:]
+            held, room = [], size
+            yield pool
+        held.append(block)
+        room -= int(block.starts[-1])
+    if room < size:
+        yield _join(held)
+
+
+def _without_empty_rows(block: Block) -> Block:
+    return Block(starts_of(block.lengths[block.lengths > 0]), block.per_token, {})
+
+
+def _join(blocks: list[Block]) -> Block:
+    per_token = {
+        name: np.concatenate([block.per_token[name] for block in blocks])
+        for name in blocks[0].per_token
+    }
+    return Block(starts_of(np.concatenate([block.lengths for block in blocks])), per_token, {})
+
+
+def _after(block: Block, token: int) -> Block:
+    """What is left from this token on. The document that it falls in loses its beginning."""
+    starts = np.concatenate([[0], block.starts[block.starts > token] - token])
+    return Block(starts, {name: values[token:] for name, values in block.per_token.items()}, {})

@@ -1,0 +1,261 @@
+"""Settles what a job's options and the tokenizer file's defaults ask for, or refuses them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from tokshard.engine import spec
+from tokshard.engine.tokenizer import Tokenizer
+from tokshard.errors import TokenizerError, UsageError
+from tokshard.job import DEFAULT_COLUMNS, Job
+from tokshard.shaping.block import TOKEN_COLUMNS
+from tokshard.shaping.packing import Packing
+from tokshard.shaping.padding import Padding, PadToken
+from tokshard.shaping.special import find_eos, find_pad
+from tokshard.shaping.template import Template, TemplateError, build_template
+from tokshard.shaping.truncation import Strategy, Truncation
+
+MAX_PADDED_LENGTH = 1 << 24
+
+_INT32_MAX = 2**31 - 1
+_INT8_MAX = 127
+_STRATEGIES: dict[str, Strategy] = {
+    "LongestFirst": "longest-first",
+    "OnlyFirst": "only-first",
+    "OnlySecond": "only-second",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    columns: tuple[str, ...]
+    """All but the kept columns."""
+    offset_unit: Literal["char", "byte"]
+    plain_special: bool
+    pair: bool
+    template: Template
+    truncation: Truncation | None
+    finish: Padding | Packing | None
+    token_ids: dict[str, int]
+    """`eos_id` and `pad_id`, where in use. They may come from outside the tokenizer file."""
+
+    @property
+    def overflow(self) -> bool:
+        return self.truncation is not None and self.truncation.overflow
+
+
+def resolve(tokenizer: Tokenizer, job: Job, token_ids: Mapping[str, int] | None = None) -> Recipe:
+    """`token_ids` are an earlier recipe's, for where the model's config is out of reach."""
+    _refuse_conflicts(job)
+    columns = _columns(job)
+    pads = _pads(tokenizer, job)
+    ids = _find_tokens(tokenizer, job, pads) if token_ids is None else dict(token_ids)
+    template = _template(tokenizer, job, ids.get("eos_id"))
+    truncation = _truncation(tokenizer, job, template)
+
+    finish: Padding | Packing | None = None
+    if job.pack and job.max_length:
+        finish = Packing(method=job.pack, length=job.max_length, token=PadToken(id=ids["pad_id"]))
+    elif pads:
+        finish = _padding(tokenizer, job, ids["pad_id"], template, truncation)
+    recipe = Recipe(
+        columns=columns,
+        offset_unit=job.offset_unit,
+        plain_special=job.special_text == "plain",
+        pair=job.pair_column is not None,
+        template=template,
+        truncation=truncation,
+        finish=finish,
+        token_ids=ids,
+    )
+    _check_ranges(recipe, tokenizer.file.name)
+    return recipe
+
+
+def _refuse_conflicts(job: Job) -> None:
+    pads = job.padding not in (None, "none")
+    per_input = [name for name in job.columns or () if name.startswith("source_")]
+    if job.pack:
+        _refuse(job.max_length is None, "--pack needs --max-length, the length of a row. Give it.")
+        _refuse_with(
+            "--pack",
+            "a packed row holds several documents, none of them cut, and pads itself",
+            {
+                "--overflow": job.overflow,
+                "--keep": bool(job.keep),
+                f"--columns {','.join(per_input)}": bool(per_input),
+                "--padding longest": job.padding == "longest",
+                "--padding-side left": job.padding_side == "left",
+                "--pad-to-multiple-of": job.pad_to_multiple_of is not None,
+            },
+        )
+    if job.format == "megatron":
+        _refuse_with(
+            "--format megatron",
+            "that format stores ids alone, with no mask, and Megatron packs them as it reads",
+            {"--pack": bool(job.pack), "--keep": bool(job.keep), f"--padding {job.padding}": pads},
+        )
+    if job.overflow:
+        why = "windows are made by cutting"
+        _refuse_with("--overflow", why, {"--no-truncation": not job.truncation})
+    _refuse(
+        bool(job.stride) and not job.overflow,
+        "--stride is the overlap of windows. Add --overflow, or drop --stride.",
+    )
+    _refuse(
+        job.truncation_strategy == "only-second" and job.pair_column is None,
+        "--truncation-strategy only-second cuts the second text of a pair. Add --pair-column.",
+    )
+
+
+def _refuse(condition: bool, message: str) -> None:
+    if condition:
+        raise UsageError(message)
+
+
+def _refuse_with(flag: str, why: str, others: dict[str, bool]) -> None:
+    for other, given in others.items():
+        _refuse(given, f"{flag} cannot go with {other}: {why}. Drop one of them.")
+
+
+def _columns(job: Job) -> tuple[str, ...]:
+    if job.format == "megatron":
+        return ("input_ids",)
+    _refuse(job.columns == (), "--columns names no column. Give at least one, such as input_ids.")
+    columns: list[str] = list(job.columns or DEFAULT_COLUMNS)
+    if job.pack:
+        # Packed rows do not say which text an offset points into, so offsets are on request only.
+        columns = [*(job.columns or ("input_ids", "attention_mask")), "position_ids", "seq_lengths"]
+    if job.overflow:
+        columns += ["source_row", "window"]
+    return tuple(dict.fromkeys(columns))
+
+
+def _inherits(job: Job) -> bool:
+    """Whether the tokenizer file's truncation and padding apply."""
+    return job.pack is None and job.format != "megatron"
+
+
+def _pads(tokenizer: Tokenizer, job: Job) -> bool:
+    if job.padding is not None:
+        pads = job.padding != "none"
+    else:
+        pads = tokenizer.padding is not None and _inherits(job)
+    _refuse(
+        not pads and job.pad_to_multiple_of is not None,
+        "--pad-to-multiple-of rounds the padded length. Add --padding longest or max-length.",
+    )
+    return pads
+
+
+def _find_tokens(tokenizer: Tokenizer, job: Job, pads: bool) -> dict[str, int]:
+    ids = {} if job.eos is None else {"eos_id": find_eos(tokenizer, job.eos)}
+    if pads or job.pack:
+        ids["pad_id"] = find_pad(tokenizer, job.pad_token, ids.get("eos_id"))
+    return ids
+
+
+def _template(tokenizer: Tokenizer, job: Job, eos: int | None) -> Template:
+    try:
+        template = build_template(
+            tokenizer.post_processor,
+            pair=job.pair_column is not None,
+            special_tokens=job.special_tokens,
+        )
+    except TemplateError as error:
+        raise TokenizerError(
+            f"{tokenizer.file.name}: at post_processor: {error}. Correct the file."
+        ) from None
+    return template if eos is None else template.ending_in(eos)
+
+
+def _truncation(tokenizer: Tokenizer, job: Job, template: Template) -> Truncation | None:
+    if job.pack or not job.truncation:
+        return None
+    saved = tokenizer.truncation if _inherits(job) else None
+    if saved is None:
+        if job.max_length is None:
+            _refuse(job.overflow, "--overflow needs --max-length, the length of a window. Give it.")
+            return None
+        saved = spec.Truncation(max_length=job.max_length, strategy="LongestFirst", stride=0)
+
+    length = job.max_length or saved.max_length
+    room = length - template.reserved
+    stride = saved.stride if job.stride is None else job.stride
+    if job.max_length and not job.overflow:
+        stride = 0  # The file's stride was chosen for another length, and is of no use here.
+    if job.max_length or job.overflow:
+        _refuse(
+            room < 0,
+            f"a length of {length} is less than the {template.reserved} special tokens of each "
+            "row. Raise --max-length, or pass --no-special-tokens.",
+        )
+        _refuse(
+            stride > 0 and stride >= room,
+            f"a stride of {stride:,} is not less than the {room:,} tokens of text in a window of "
+            f"{length:,}, so windows would never advance. Lower --stride, or raise --max-length.",
+        )
+    if room < 0:
+        return None  # The reference's subtraction wraps around, and it cuts nothing.
+    return Truncation(
+        room=min(room, 2 * _INT32_MAX),
+        strategy=job.truncation_strategy or _STRATEGIES[saved.strategy],
+        left=(job.truncation_side or saved.direction.lower()) == "left",
+        stride=min(stride, 2 * _INT32_MAX),
+        overflow=job.overflow,
+    )
+
+
+def _padding(
+    tokenizer: Tokenizer, job: Job, pad_id: int, template: Template, truncation: Truncation | None
+) -> Padding:
+    saved = tokenizer.padding or spec.Padding("BatchLongest", "Right", 0, 0, "")
+    length = saved.strategy.length if isinstance(saved.strategy, spec.Fixed) else None
+    if job.padding == "longest":
+        length = None
+    elif job.padding == "max-length":
+        length = job.max_length or length
+        if length is None and tokenizer.truncation:
+            length = tokenizer.truncation.max_length
+        _refuse(length is None, "--padding max-length needs a length. Give --max-length.")
+    ceiling = None
+    if truncation and len(set(template.texts)) == len(template.texts):
+        ceiling = truncation.room + len(template.ids)
+    return Padding(
+        token=PadToken(id=pad_id, type_id=saved.pad_type_id),
+        length=length,
+        group_size=job.batch_size,
+        multiple=job.pad_to_multiple_of or saved.pad_to_multiple_of or 1,
+        left=(job.padding_side or saved.direction.lower()) == "left",
+        ceiling=ceiling,
+    )
+
+
+def _check_ranges(recipe: Recipe, name: str) -> None:
+    """Refuses numbers that the columns' types, or any machine's memory, cannot hold."""
+    ids = [*recipe.template.ids, *recipe.token_ids.values()]
+    type_ids = [piece.type_id for piece in recipe.template.pieces]
+    if finish := recipe.finish:
+        type_ids.append(finish.token.type_id)
+        length = max(finish.length or 0, finish.multiple if isinstance(finish, Padding) else 0)
+        _refuse(
+            length > MAX_PADDED_LENGTH,
+            f"rows would be padded to {length:,} tokens, and the limit is {MAX_PADDED_LENGTH:,}. "
+            "Lower --max-length, or pass --padding none.",
+        )
+    if max(ids, default=0) > _INT32_MAX:
+        raise TokenizerError(f"{name}: the token id {max(ids):,} does not fit int32. Correct it.")
+    if "token_type_ids" in recipe.columns and max(type_ids, default=0) > _INT8_MAX:
+        raise TokenizerError(
+            f"{name}: the type id {max(type_ids):,} does not fit token_type_ids, which is int8. "
+            "Correct the file, or leave that column out."
+        )
+
+
+def check_kept(recipe: Recipe, names: list[str]) -> None:
+    for name in names:
+        _refuse(
+            name in recipe.columns or name in TOKEN_COLUMNS,
+            f"--keep {name}: tokshard uses that name for a column of its own. "
+            "Rename the input column, or do not keep it.",
+        )

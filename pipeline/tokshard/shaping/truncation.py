@@ -1,0 +1,83 @@
+"""How much of each text a row keeps, and the windows that cover the rest."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from tokshard.shaping.arrays import Integers
+
+Strategy = Literal["longest-first", "only-first", "only-second"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Truncation:
+    room: int
+    """The tokens left for the texts, once the template has its share."""
+    strategy: Strategy
+    left: bool
+    """Cut from the start, so that windows run from the end of the text backwards."""
+    stride: int
+    overflow: bool
+
+    def keep(self, lengths: Integers) -> tuple[Integers, dict[int, str]]:
+        """The window size for each text, and the rows that cannot be cut, with the reason.
+
+        `lengths` and the sizes have a line for each text of a row, and a column for each row.
+        """
+        excess = np.maximum(lengths.sum(axis=0) - self.room, 0)
+        sizes, failures = lengths.copy(), {}
+        if self.room == 0 or self.strategy == "longest-first":
+            sizes = _longest_first(lengths, self.room)
+        elif (target := int(self.strategy == "only-second")) >= len(lengths):
+            reason = "the row is too long, and only-second truncation has no second text to cut"
+            failures = dict.fromkeys(np.flatnonzero(excess).tolist(), reason)
+        else:
+            sizes[target] -= excess
+            reason = f"the row is too long, and {self.strategy} truncation would empty its text"
+            emptied = (excess > 0) & (sizes[target] <= 0)
+            failures = dict.fromkeys(np.flatnonzero(emptied).tolist(), reason)
+
+        stuck = ((sizes < lengths) & (sizes > 0) & (sizes <= self.stride)).any(axis=0)
+        reason = f"a text's window would be no longer than the stride of {self.stride:,} tokens"
+        failures |= dict.fromkeys(np.flatnonzero(stuck).tolist(), reason)
+        return sizes, failures
+
+    def count_windows(self, lengths: Integers, sizes: Integers) -> Integers:
+        """With no room at all, a text has an empty first window and is whole in the second."""
+        further = -((sizes - lengths) // np.maximum(sizes - self.stride, 1))
+        return 1 + np.where(sizes == 0, lengths > 0, further)
+
+    def window(
+        self, lengths: Integers, sizes: Integers, index: Integers
+    ) -> tuple[Integers, Integers]:
+        """Where each text's window of this index starts, and how long it is."""
+        skipped = index * np.maximum(sizes - self.stride, 0)
+        size = np.where((sizes == 0) & (index > 0), lengths, np.minimum(sizes, lengths - skipped))
+        return (lengths - skipped - size if self.left else skipped), size
+
+
+def _longest_first(lengths: Integers, room: int) -> Integers:
+    if len(lengths) == 1:
+        return np.minimum(lengths, room)
+    # The shorter text, or the first of two equal ones, gets half the room at most.
+    first_is_shorter = lengths[0] <= lengths[1]
+    shorter = np.minimum(lengths.min(axis=0), room // 2)
+    longer = np.minimum(lengths.max(axis=0), room - shorter)
+    return np.where(first_is_shorter, [shorter, longer], [longer, shorter])
+
+
+def pair_windows(counts: list[Integers], rank: Integers) -> list[Integers]:
+    """Which window of each text stands in the output row of this rank among its input row's.
+
+    The reference joins the texts one by one. Each time it lists the two first windows, then every
+    later window so far with each window of the new text, then the first with the new later ones.
+    """
+    indices = []
+    for position in reversed(range(1, len(counts))):
+        count = counts[position]
+        crossed = (np.prod(counts[:position], axis=0) - 1) * count
+        is_crossed = (rank > 0) & (rank <= crossed)
+        indices.append(np.where(is_crossed, (rank - 1) % count, np.maximum(rank - crossed, 0)))
+        rank = np.where(is_crossed, (rank - 1) // count + 1, 0)
+    return [rank, *reversed(indices)]
