@@ -1,0 +1,45 @@
+"""Arrow IPC streams, uncompressed: the layout that `datasets` keeps on disk and memory-maps."""
+
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+
+from tokshard.sinks.base import Sink
+from tokshard.sinks.regroup import regroup
+
+_BATCH_BYTES = 4 << 20
+
+
+class ArrowSink(Sink):
+    suffixes = (".arrow",)
+
+    def write(
+        self, batches: Iterable[pa.RecordBatch], schema: pa.Schema, files: Sequence[BinaryIO]
+    ) -> None:
+        writer = pa.ipc.new_stream(_Stream(files[0]), schema)
+        for group in regroup(batches, _BATCH_BYTES):
+            writer.write_batch(pa.concat_batches(group.slices))
+        writer.close()
+
+    def read(
+        self, files: Sequence[BinaryIO], columns: Sequence[str] | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        for batch in pa.ipc.open_stream(files[0]):
+            batch.validate(full=True)
+            yield batch if columns is None else batch.select(columns)
+
+
+class _Stream(io.RawIOBase):
+    """Gives anything with a `write` the rest of what pyarrow expects of a file."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        self._file.write(data)
+        return len(data)

@@ -1,0 +1,37 @@
+"""What every format provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from typing import BinaryIO
+
+import pyarrow as pa
+
+
+class Sink(ABC):
+    suffixes: tuple[str, ...]
+    """A part is one file for each of these. `files` below are in the same order."""
+
+    @abstractmethod
+    def write(
+        self, batches: Iterable[pa.RecordBatch], schema: pa.Schema, files: Sequence[BinaryIO]
+    ) -> None:
+        """Writes a part, calling nothing on the files but `write`.
+
+        The bytes depend on the rows alone, not on how they are cut into batches.
+        """
+
+    @abstractmethod
+    def read(
+        self, files: Sequence[BinaryIO], columns: Sequence[str] | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        """Streams a part from seekable files. Damage raises OSError or ValueError, if it shows."""
+
+    def check(self, schema: pa.Schema) -> None:  # noqa: B027 - most formats store any column
+        """Raises UsageError for a column that the format cannot store."""
+
+    def listings(self, prefixes: Sequence[str]) -> dict[str, bytes]:
+        """Files to put beside the manifest, by name.
+
+        `prefixes` are the full paths, without suffix, of the parts that hold any tokens.
+        """
+        return {}

@@ -1,0 +1,125 @@
+"""Encodes the pages of a token column. The per-token loops are in pipeline/kernel/columns."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from tokshard import _columns
+from tokshard.errors import DataError
+from tokshard.shaping.arrays import flat_values, offsets_of
+from tokshard.sinks.parquet import thrift
+from tokshard.sinks.parquet.layout import (
+    INT32,
+    Codec,
+    ColumnMetaData,
+    Encoding,
+    PageContent,
+    PageHeader,
+    PageType,
+)
+from tokshard.sinks.parquet.thrift import I32
+
+ENCODINGS = {
+    "input_ids": Encoding.RLE_DICTIONARY,
+    "attention_mask": Encoding.RLE_DICTIONARY,
+    "token_type_ids": Encoding.RLE_DICTIONARY,
+    "special_tokens_mask": Encoding.RLE_DICTIONARY,
+    "offset_mapping": Encoding.DELTA_BINARY_PACKED,
+    "position_ids": Encoding.DELTA_BINARY_PACKED,
+}
+"""The columns that are encoded here. None of them has nulls."""
+
+_INT32_MAX = 2**31 - 1
+_COMPRESSORS = {Codec.SNAPPY: pa.Codec("snappy"), Codec.ZSTD: pa.Codec("zstd", 1)}
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """One leaf column of one row group."""
+
+    data: Sequence[bytes | pa.Buffer]
+    metadata: thrift.Struct
+    """Its ColumnMetaData, with the pages' offsets counted from the start of `data`."""
+
+
+class ChunkEncoder:
+    """Takes a token column page by page, and gives its chunk."""
+
+    def __init__(self, field: pa.Field, codec: I32) -> None:
+        self._name: str = field.name
+        self._has_pairs = pa.types.is_fixed_size_list(field.type.value_type)
+        self._encoding = ENCODINGS[field.name]
+        self._codec = codec
+        self._dictionary = _columns.Dictionary()
+        self._pages: list[bytes | pa.Buffer] = []
+        self._levels = 0
+        self._uncompressed_size = 0
+
+    def add_page(self, slices: list[pa.Array]) -> None:
+        lengths = np.concatenate([np.diff(offsets_of(rows)) for rows in slices])
+        values = [flat_values(rows) for rows in slices]
+        if self._encoding == Encoding.DELTA_BINARY_PACKED:
+            encoded = _columns.encode_deltas(values)
+        elif values[0].dtype == np.int8:
+            encoded = self._dictionary.encode_runs(values)
+        else:
+            encoded = self._dictionary.encode_ids(values)
+        levels = sum(map(len, values)) + len(lengths) - int(np.count_nonzero(lengths))
+        self._levels += levels
+        content = {
+            PageContent.NUM_VALUES: I32(levels),
+            PageContent.ENCODING: self._encoding,
+            PageContent.DEFINITION_ENCODING: Encoding.RLE,
+            PageContent.REPETITION_ENCODING: Encoding.RLE,
+        }
+        body = _columns.encode_levels(lengths, self._has_pairs) + encoded
+        if max(levels, len(body)) > _INT32_MAX // 2:
+            raise DataError(
+                f"a row of {lengths.max():,} tokens is too long for a Parquet page. "
+                "Split it with --max-length and --overflow, or pass --format arrow."
+            )
+        header = {PageHeader.TYPE: PageType.DATA, PageHeader.DATA_HEADER: content}
+        self._pages += self._page(header, body)
+
+    def finish(self) -> Chunk:
+        uses_dictionary = self._encoding == Encoding.RLE_DICTIONARY
+        dictionary = self._dictionary_page() if uses_dictionary else []
+        data = [*dictionary, *self._pages]
+        metadata = {
+            ColumnMetaData.TYPE: INT32,
+            ColumnMetaData.ENCODINGS: [Encoding.RLE, self._encoding],
+            ColumnMetaData.PATH: [self._name.encode()]
+            + [b"list", b"element"] * (1 + self._has_pairs),
+            ColumnMetaData.CODEC: self._codec,
+            ColumnMetaData.NUM_VALUES: self._levels,
+            ColumnMetaData.UNCOMPRESSED_SIZE: self._uncompressed_size,
+            ColumnMetaData.COMPRESSED_SIZE: sum(map(len, data)),
+            ColumnMetaData.DATA_PAGE_OFFSET: sum(map(len, dictionary)),
+        }
+        if uses_dictionary:
+            metadata[ColumnMetaData.ENCODINGS] = [Encoding.PLAIN, Encoding.RLE, self._encoding]
+            metadata[ColumnMetaData.DICTIONARY_PAGE_OFFSET] = 0
+        return Chunk(data, metadata)
+
+    def _dictionary_page(self) -> list[bytes | pa.Buffer]:
+        values = self._dictionary.values()
+        content = {
+            PageContent.NUM_VALUES: I32(len(values) // 4),
+            PageContent.ENCODING: Encoding.PLAIN,
+        }
+        header = {PageHeader.TYPE: PageType.DICTIONARY, PageHeader.DICTIONARY_HEADER: content}
+        return self._page(header, values)
+
+    def _page(self, header: thrift.Struct, body: bytes) -> list[bytes | pa.Buffer]:
+        compressor = _COMPRESSORS.get(self._codec)
+        stored = compressor.compress(body, asbytes=True) if compressor else body
+        checksum = zlib.crc32(stored)
+        header[PageHeader.UNCOMPRESSED_SIZE] = I32(len(body))
+        header[PageHeader.COMPRESSED_SIZE] = I32(len(stored))
+        header[PageHeader.CRC] = I32(checksum - (checksum >> 31 << 32))  # the field is signed
+        encoded = thrift.encode(header)
+        self._uncompressed_size += len(encoded) + len(body)
+        return [encoded, stored]

@@ -1,0 +1,115 @@
+"""Thrift's compact protocol, as far as Parquet's page headers and footer use it.
+
+A struct is a dict from field number to value. A plain int is an i64.
+"""
+
+import io
+import struct
+from typing import Any
+
+Struct = dict[int, Any]
+
+
+class I8(int): ...
+
+
+class I16(int): ...
+
+
+class I32(int): ...
+
+
+_TRUE, _FALSE = 1, 2
+_CODES: dict[type, int] = {I8: 3, I16: 4, I32: 5, int: 6, float: 7, bytes: 8, list: 9, dict: 12}
+_TYPES = {code: kind for kind, code in _CODES.items()}
+_LONG_LIST = 15
+
+
+def encode(fields: Struct) -> bytes:
+    out = bytearray()
+    _write(out, fields)
+    return bytes(out)
+
+
+def decode(data: bytes) -> Struct:
+    """Reads what pyarrow has just written. It is not meant for files from outside."""
+    fields: Struct = _read(io.BytesIO(data), dict)
+    return fields
+
+
+def _write(out: bytearray, value: Any) -> None:
+    if isinstance(value, I8):
+        out += struct.pack("b", value)
+    elif isinstance(value, int):
+        _write_varint(out, value << 1 ^ value >> 63)
+    elif isinstance(value, dict):
+        _write_struct(out, value)
+    elif isinstance(value, float):
+        out += struct.pack("<d", value)
+    elif isinstance(value, bytes):
+        _write_varint(out, len(value))
+        out += value
+    else:
+        out.append(min(len(value), _LONG_LIST) << 4 | _CODES[type(value[0]) if value else dict])
+        if len(value) >= _LONG_LIST:
+            _write_varint(out, len(value))
+        for item in value:
+            _write(out, item)
+
+
+def _write_struct(out: bytearray, fields: Struct) -> None:
+    previous = 0
+    for number, value in sorted(fields.items()):
+        is_bool = isinstance(value, bool)
+        code = (_TRUE if value else _FALSE) if is_bool else _CODES[type(value)]
+        if number - previous < 16:
+            out.append(number - previous << 4 | code)
+        else:
+            out.append(code)
+            _write(out, number)
+        if not is_bool:
+            _write(out, value)
+        previous = number
+    out.append(0)
+
+
+def _write_varint(out: bytearray, value: int) -> None:
+    while value >= 0x80:
+        out.append(value & 0x7F | 0x80)
+        value >>= 7
+    out.append(value)
+
+
+def _read(data: io.BytesIO, kind: type) -> Any:
+    if kind is I8:
+        return I8(*struct.unpack("b", data.read(1)))
+    if issubclass(kind, int):
+        zigzag = _read_varint(data)
+        return kind(zigzag >> 1 ^ -(zigzag & 1))
+    if kind is dict:
+        return _read_struct(data)
+    if kind is float:
+        return struct.unpack("<d", data.read(8))[0]
+    if kind is bytes:
+        return data.read(_read_varint(data))
+    count, code = divmod(data.read(1)[0], 16)
+    if count == _LONG_LIST:
+        count = _read_varint(data)
+    return [_read(data, _TYPES[code]) for _ in range(count)]
+
+
+def _read_struct(data: io.BytesIO) -> Struct:
+    fields, number = {}, 0
+    while header := data.read(1)[0]:
+        step, code = divmod(header, 16)
+        number = number + step if step else _read(data, int)
+        fields[number] = code == _TRUE if code in (_TRUE, _FALSE) else _read(data, _TYPES[code])
+    return fields
+
+
+def _read_varint(data: io.BytesIO) -> int:
+    value = shift = 0
+    while (byte := data.read(1)[0]) >= 0x80:
+        value |= (byte & 0x7F) << shift
+        shift += 7
+    return value | byte << shift

@@ -1,0 +1,122 @@
+"""Joins our column chunks and pyarrow's into row groups, and writes the footer."""
+
+from collections.abc import Iterable, Iterator
+from typing import BinaryIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tokshard.sinks.parquet import thrift
+from tokshard.sinks.parquet.layout import (
+    MAGIC,
+    Codec,
+    ColumnChunk,
+    ColumnMetaData,
+    FileMetaData,
+    RowGroup,
+)
+from tokshard.sinks.parquet.pages import ENCODINGS, Chunk, ChunkEncoder
+from tokshard.sinks.regroup import Group, regroup
+
+# Both are in bytes of Arrow data, of which a token with the default columns takes 13.
+PAGE_BYTES = 2 << 20
+ROW_GROUP_BYTES = 64 << 20
+
+_PAGE_OFFSETS = (ColumnMetaData.DATA_PAGE_OFFSET, ColumnMetaData.DICTIONARY_PAGE_OFFSET)
+
+
+def write_parquet(batches: Iterable[pa.RecordBatch], schema: pa.Schema, file: BinaryIO) -> None:
+    file.write(MAGIC)
+    position, row_groups = len(MAGIC), []
+    pages = regroup(batches, PAGE_BYTES)
+    while group := _encode_row_group(pages, schema):
+        row_groups.append(_write_row_group(*group, file, position))
+        position += row_groups[-1][RowGroup.COMPRESSED_SIZE]
+
+    # An empty file from pyarrow supplies the schema, in Parquet's terms and in Arrow's.
+    footer = _footer_of(write_with_pyarrow(schema, []))
+    footer[FileMetaData.NUM_ROWS] = sum(group[RowGroup.NUM_ROWS] for group in row_groups)
+    footer[FileMetaData.ROW_GROUPS] = row_groups
+    footer[FileMetaData.CREATED_BY] = b"tokshard version 1"
+    encoded = thrift.encode(footer)
+    file.write(encoded + len(encoded).to_bytes(4, "little") + MAGIC)
+
+
+def write_with_pyarrow(schema: pa.Schema, slices: list[pa.RecordBatch]) -> pa.Buffer:
+    """A whole Parquet file in memory, with these rows as its one row group."""
+    out = pa.BufferOutputStream()
+    with pq.ParquetWriter(out, schema, compression="zstd", write_page_checksum=True) as writer:
+        if slices:
+            rows = pa.concat_batches(slices)
+            writer.write_batch(rows, row_group_size=len(rows))
+    return out.getvalue()
+
+
+def _encode_row_group(pages: Iterator[Group], schema: pa.Schema) -> tuple[list[Chunk], int] | None:
+    """Takes the pages of one row group. Gives its chunks and its rows, or None after the last."""
+    ours = {f.name: ChunkEncoder(f, _codec(f.name, schema)) for f in schema if f.name in ENCODINGS}
+    others = [name for name in schema.names if name not in ours]
+    other_slices: list[pa.RecordBatch] = []
+    size = rows = 0
+    for page in pages:
+        for name, encoder in ours.items():
+            encoder.add_page([batch.column(name) for batch in page.slices])
+        if others:
+            other_slices += [batch.select(others) for batch in page.slices]
+        rows += sum(map(len, page.slices))
+        size += page.size
+        if size >= ROW_GROUP_BYTES:
+            break
+    if not rows:
+        return None
+    chunks = [encoder.finish() for encoder in ours.values()]
+    if others:
+        chunks += _chunks_of(write_with_pyarrow(other_slices[0].schema, other_slices))
+    chunks.sort(key=lambda c: schema.names.index(c.metadata[ColumnMetaData.PATH][0].decode()))
+    return chunks, rows
+
+
+def _codec(name: str, schema: pa.Schema) -> thrift.I32:
+    return Codec.UNCOMPRESSED if name == "input_ids" else Codec.SNAPPY
+
+
+def _write_row_group(
+    chunks: list[Chunk], rows: int, file: BinaryIO, position: int
+) -> thrift.Struct:
+    start, columns = position, []
+    for chunk in chunks:
+        for data in chunk.data:
+            file.write(data)
+        columns.append(
+            {ColumnChunk.FILE_OFFSET: 0, ColumnChunk.META_DATA: _moved(chunk.metadata, position)}
+        )
+        position += chunk.metadata[ColumnMetaData.COMPRESSED_SIZE]
+    uncompressed_size = sum(chunk.metadata[ColumnMetaData.UNCOMPRESSED_SIZE] for chunk in chunks)
+    return {
+        RowGroup.COLUMNS: columns,
+        RowGroup.UNCOMPRESSED_SIZE: uncompressed_size,
+        RowGroup.NUM_ROWS: rows,
+        RowGroup.FILE_OFFSET: start,
+        RowGroup.COMPRESSED_SIZE: position - start,
+    }
+
+
+def _chunks_of(file: pa.Buffer) -> Iterator[Chunk]:
+    """Lifts the chunks out of a file with one row group. Pages hold no offsets, so they can move."""
+    (group,) = _footer_of(file)[FileMetaData.ROW_GROUPS]
+    for column in group[RowGroup.COLUMNS]:
+        # The fields after the statistics are optional, and some point into the file.
+        fields = column[ColumnChunk.META_DATA].items()
+        metadata = {key: value for key, value in fields if key <= ColumnMetaData.STATISTICS}
+        start = min(metadata[key] for key in _PAGE_OFFSETS if key in metadata)
+        data = file.slice(start, metadata[ColumnMetaData.COMPRESSED_SIZE])
+        yield Chunk([data], _moved(metadata, -start))
+
+
+def _moved(metadata: thrift.Struct, distance: int) -> thrift.Struct:
+    return metadata | {key: metadata[key] + distance for key in _PAGE_OFFSETS if key in metadata}
+
+
+def _footer_of(file: pa.Buffer) -> thrift.Struct:
+    size = int.from_bytes(file[-8:-4].to_pybytes(), "little")
+    return thrift.decode(file[-8 - size : -8].to_pybytes())
