@@ -62,15 +62,17 @@ class Encoder:
             suffix=template.ids[before:] if self._engine_wraps else (),
         )
 
-    def encode(self, rows: Rows, counts: Counts, on_bad_row: OnBadRow) -> Iterator[Block]:
+    def encode(self, rows: Rows, counts: Counts | None, on_bad_row: OnBadRow) -> Iterator[Block]:
+        if not len(rows.text):
+            return
         columns = [rows.text] if rows.pair is None else [rows.text, rows.pair]
         tokenized = [self._tokenizer.tokenize(column, self._request) for column in columns]
         texts, failures = self._measure(tokenized)
         windows = self._count_windows(texts, failures)
         for row in sorted(failures):
             on_bad_row(BadRow(rows.source_file, int(rows.source_row[row]), failures[row]))
-        good = windows > 0
-        self._count_input(columns, tokenized, texts, good, counts)
+        if counts is not None:
+            self._count_input(columns, tokenized, texts, windows > 0, counts)
 
         per_row = self._input_columns(rows)
         if self._engine_wraps and not failures and texts.sizes is texts.lengths:
@@ -78,7 +80,8 @@ class Encoder:
         else:
             blocks = self._spliced(texts, windows, per_row)
         for block in blocks:
-            self._count_output(block, counts)
+            if counts is not None:
+                self._count_output(block, counts)
             yield block
 
     def _measure(self, tokenized: list[Tokens]) -> tuple[_Texts, dict[int, str]]:
