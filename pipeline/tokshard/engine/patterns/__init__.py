@@ -1,0 +1,58 @@
+"""Compiles the patterns of Split and Replace, which mean what they mean in Oniguruma.
+
+parser -> tree -> nfa -> dfa -> minimize -> automaton, which the kernel runs
+               -> backtracker, for what no automaton can express
+"""
+
+from functools import lru_cache
+
+from tokshard.engine.patterns.automaton import Automaton, build_automaton
+from tokshard.engine.patterns.backtracker import Backtracker
+from tokshard.engine.patterns.nfa import Inexpressible
+from tokshard.engine.patterns.parser import parse_regex
+from tokshard.engine.patterns.tree import Chars, PatternError, Repeat, char, choice, concat
+from tokshard.engine.unicode import CharSet
+
+__all__ = [
+    "Automaton",
+    "Backtracker",
+    "PatternError",
+    "backtracker",
+    "compile_regex",
+    "literal",
+    "one_of",
+    "runs_of",
+]
+
+
+@lru_cache(maxsize=32)
+def compile_regex(pattern: str) -> Automaton | Backtracker:
+    """An automaton if one within the limits can match the pattern. Raises PatternError."""
+    try:
+        return build_automaton(parse_regex(pattern))
+    except (Inexpressible, RecursionError):
+        return backtracker(pattern)
+
+
+@lru_cache(maxsize=32)
+def backtracker(pattern: str) -> Backtracker:
+    """A matcher that runs in Python, for any pattern. Raises PatternError."""
+    return Backtracker(pattern)
+
+
+def literal(text: str) -> Automaton:
+    """Matches `text`. Raises PatternError if that takes too many states."""
+    try:
+        return build_automaton(concat(*map(char, text)))
+    except Inexpressible:
+        raise PatternError(f"a literal pattern of {len(text):,} characters is too long") from None
+
+
+def one_of(chars: CharSet) -> Automaton:
+    """Matches one character out of `chars`."""
+    return build_automaton(Chars(chars))
+
+
+def runs_of(*sets: CharSet) -> Automaton:
+    """Matches as `[a]+|[b]+` does."""
+    return build_automaton(choice(*(Repeat(Chars(chars), 1, None) for chars in sets)))

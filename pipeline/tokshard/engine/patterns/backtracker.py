@@ -1,0 +1,103 @@
+"""Matches what no automaton can, by translating the tree for the `regex` package.
+
+Every set is written out from our own tables, so that package's Unicode version plays no part.
+It tests a set's ranges one by one, and \\p{L} has hundreds. So unless a back-reference needs the
+characters themselves, the pattern is written over class numbers, and the text translated to them.
+"""
+
+import time
+
+import numpy as np
+
+from tokshard.engine.patterns import tree
+from tokshard.engine.patterns.alphabet import Alphabet, bits
+from tokshard.engine.patterns.parser import parse_regex
+from tokshard.engine.patterns.tree import Node, PatternError
+from tokshard.engine.unicode import CODE_POINTS, CharSet
+
+BASE_SECONDS = 2.0
+SECONDS_PER_CHARACTER = 1e-5
+_MAX_CLASSED_SETS = 1000
+
+
+class Backtracker:
+    def __init__(self, pattern: str) -> None:
+        import regex
+
+        self.pattern = pattern
+        root = parse_regex(pattern)
+        sets = {members: members for members in tree.sets_in(root)}
+        self._classes: str | None = None
+        refers_back = any(isinstance(node, tree.Backreference) for node in tree.walk(root))
+        if not refers_back and len(sets) <= _MAX_CLASSED_SETS:
+            alphabet = Alphabet(list(sets))
+            sets = {members: CharSet.of(bits(alphabet.mask(members))) for members in sets}
+            ids = np.repeat(alphabet.ids, np.diff(alphabet.starts, append=CODE_POINTS))
+            self._classes = ids.astype("<u4").tobytes().decode("utf-32-le", "surrogatepass")
+        try:
+            source = _source(root, {members: _set_source(sets[members]) for members in sets})
+            self._regex = regex.compile(source, regex.V0, cache_pattern=False)
+        except (regex.error, RecursionError) as error:
+            reason = getattr(error, "msg", "it is nested too deeply")
+            raise PatternError(f"this pattern is not supported: {reason}") from None
+
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        """Every match, in code points. An empty one right after another match does not count.
+
+        Raises TimeoutError if the search takes far more time than the text's length warrants.
+        """
+        limit = BASE_SECONDS + SECONDS_PER_CHARACTER * len(text)
+        deadline = time.thread_time() + limit
+        if self._classes is not None:
+            text = text.translate(self._classes)
+        spans: list[tuple[int, int]] = []
+        at, last_end = 0, -1
+        try:
+            while at <= len(text):
+                if (left := deadline - time.thread_time()) <= 0:
+                    raise TimeoutError
+                if (found := self._regex.search(text, at, timeout=left)) is None:
+                    break
+                start, end = found.span()
+                if start == end == last_end:
+                    at += 1
+                else:
+                    spans.append((start, end))
+                    at = last_end = end
+        except (TimeoutError, MemoryError):
+            raise TimeoutError(
+                f"the tokenizer's regex backtracks too much on this text (limit: {limit:.0f} s)"
+            ) from None
+        return spans
+
+
+def _set_source(members: CharSet) -> str:
+    ranges = "".join(f"\\U{start:08x}-\\U{stop - 1:08x}" for start, stop in members.ranges())
+    return f"[{ranges}]" if ranges else "(?!)"
+
+
+def _source(node: Node, sets: dict[CharSet, str]) -> str:
+    parts = [_source(child, sets) for child in tree.children(node)]
+    body = "".join(parts)
+    match node:
+        case tree.Chars(members):
+            return sets[members]
+        case tree.Choice():
+            return f"(?:{'|'.join(parts)})"
+        case tree.Repeat(_, least, most, greedy):
+            return f"(?:{body}){{{least},{'' if most is None else most}}}{'' if greedy else '?'}"
+        case tree.Atomic():
+            return f"(?>{body})"
+        case tree.Look(_, behind, negated):
+            return f"(?{'<' if behind else ''}{'!' if negated else '='}{body})"
+        case tree.Group(_, int()):
+            return f"({body})"
+        case tree.Backreference(group):
+            return f"\\g<{group}>"
+        case tree.Call(group):
+            return f"(?{group})"
+        case tree.IfGroup(group):
+            return f"(?({group}){'|'.join(parts)})"
+        case tree.Marker(letter):
+            return f"\\{letter}"
+    return body

@@ -1,0 +1,84 @@
+"""Refuses well-formed patterns that would never end, or that we could not match exactly."""
+
+from graphlib import CycleError, TopologicalSorter
+
+from tokshard.engine.patterns.tree import (
+    Atomic,
+    Backreference,
+    Call,
+    Choice,
+    Concat,
+    Group,
+    IfGroup,
+    Look,
+    Marker,
+    Node,
+    PatternError,
+    Repeat,
+    children,
+    may_be_empty,
+    unrolled_size,
+    walk,
+)
+
+MAX_UNROLLED = 300_000
+
+
+def check(tree: Node) -> None:
+    if unrolled_size(tree) > MAX_UNROLLED:
+        raise PatternError(f"with its repeats written out, it has over {MAX_UNROLLED:,} parts")
+    nodes = list(walk(tree))
+    for node in nodes:
+        if isinstance(node, Repeat):
+            _check_repeat(node)
+        elif isinstance(node, Look) and Marker("K") in walk(node):
+            raise PatternError(r"\K inside a look-around is not supported")
+    if any(isinstance(node, Call) for node in nodes):
+        if any(isinstance(node, Backreference | IfGroup) for node in nodes):
+            raise PatternError("calls together with back-references are not supported")
+        _check_recursion(
+            {0: tree} | {n.number: n for n in nodes if isinstance(n, Group) and n.number}
+        )
+
+
+def _check_repeat(repeat: Repeat) -> None:
+    """Oniguruma ends a counted repeat at an empty round only if the compiled body is large."""
+    counted = max(repeat.least, repeat.most or 0) > 1
+    if counted and not _empty_comes_last(repeat.body):
+        raise PatternError("a counted repeat of a part that prefers to be empty is not supported")
+
+
+def _empty_comes_last(node: Node) -> bool:
+    """Whether an empty match, if there can be one, is the last resort and always possible."""
+    if not may_be_empty(node):
+        return True
+    match node:
+        case Repeat(body, greedy=True) | Group(body):
+            return _empty_comes_last(body)
+        case Concat(items):
+            return all(map(_empty_comes_last, items))
+        case Choice(items):
+            return not any(map(may_be_empty, items[:-1])) and _empty_comes_last(items[-1])
+    # A back-reference or a possessive repeat has one match only, so the rounds have no choice.
+    return isinstance(node, Atomic | Backreference)
+
+
+def _check_recursion(groups: dict[int, Node]) -> None:
+    try:
+        TopologicalSorter({n: _first_calls(group) for n, group in groups.items()}).prepare()
+    except CycleError:
+        raise PatternError("a group calls itself before it has matched anything") from None
+
+
+def _first_calls(node: Node) -> set[int | str]:
+    """The groups that the node may call before it takes a character."""
+    if isinstance(node, Call):
+        return {node.group}
+    if isinstance(node, Look) and node.behind and any(isinstance(n, Call) for n in walk(node)):
+        raise PatternError("a call inside a look-behind is not supported")
+    calls: set[int | str] = set()
+    for child in children(node):
+        calls |= _first_calls(child)
+        if isinstance(node, Concat) and not may_be_empty(child):
+            break
+    return calls

@@ -1,0 +1,60 @@
+"""Finds the states of a DFA that behave alike, by Hopcroft's refinement."""
+
+from collections import defaultdict
+
+from tokshard.engine.patterns.dfa import Dfa
+
+_Sources = list[list[tuple[int, int]]]
+
+
+def merge_states(dfa: Dfa) -> list[int]:
+    """Each state's number in the minimal DFA. Those that can never accept again get 0."""
+    sources: _Sources = [[] for _ in dfa.moves]
+    for state, moves in enumerate(dfa.moves):
+        for target, mask in moves.items():
+            sources[target].append((state, mask))
+
+    by_accepts = defaultdict(set)
+    for state in _live_states(dfa, sources):
+        by_accepts[dfa.accepts[state]].add(state)
+    blocks = list(by_accepts.values())
+    block_of = {state: index for index, block in enumerate(blocks) for state in block}
+
+    splitters = list(range(len(blocks)))
+    while splitters:
+        for index, parts in _parts(blocks[splitters.pop()], sources, block_of).items():
+            for part in parts:
+                blocks[index] -= part
+            # The largest part keeps the block's place, which is what bounds the work.
+            *smaller, blocks[index] = sorted(filter(None, [*parts, blocks[index]]), key=len)
+            for part in smaller:
+                block_of.update(dict.fromkeys(part, len(blocks)))
+                splitters.append(len(blocks))
+                blocks.append(part)
+
+    numbers: dict[int | None, int] = {None: 0}
+    return [numbers.setdefault(block_of.get(state), len(numbers)) for state in range(len(sources))]
+
+
+def _live_states(dfa: Dfa, sources: _Sources) -> set[int]:
+    pending = [state for state, mask in enumerate(dfa.accepts) if mask]
+    live = set(pending)
+    while pending:
+        found = {source for source, _ in sources[pending.pop()]} - live
+        live |= found
+        pending += found
+    return live
+
+
+def _parts(
+    splitter: set[int], sources: _Sources, block_of: dict[int, int]
+) -> dict[int, list[set[int]]]:
+    """For each block, its states that lead into the splitter, grouped by the classes that do."""
+    masks: defaultdict[int, int] = defaultdict(int)
+    for target in splitter:
+        for source, mask in sources[target]:
+            masks[source] |= mask
+    groups: defaultdict[int, defaultdict[int, set[int]]] = defaultdict(lambda: defaultdict(set))
+    for source, mask in masks.items():
+        groups[block_of[source]][mask].add(source)
+    return {index: list(by_mask.values()) for index, by_mask in groups.items()}

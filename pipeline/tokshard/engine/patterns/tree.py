@@ -1,0 +1,177 @@
+"""What a regex means, with the dialect's shorthands, options and case folding spelled out."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import TypeAlias
+
+from tokshard.engine.unicode import CharSet
+from tokshard.errors import TokenizerError
+
+
+class PatternError(TokenizerError):
+    """A regex that is wrong, too large, or one that we cannot match as Oniguruma does."""
+
+
+@dataclass(frozen=True)
+class Chars:
+    """One character out of a set."""
+
+    members: CharSet
+
+
+@dataclass(frozen=True)
+class Text:
+    """Literal text. Only the parser sees it, since case folding needs a literal whole."""
+
+    text: str
+    ignore_case: bool
+
+
+@dataclass(frozen=True)
+class Concat:
+    items: "tuple[Node, ...]"
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The first item with which the whole pattern matches."""
+
+    items: "tuple[Node, ...]"
+
+
+@dataclass(frozen=True)
+class Repeat:
+    body: "Node"
+    least: int
+    most: int | None
+    greedy: bool = True
+
+
+@dataclass(frozen=True)
+class Atomic:
+    """The body's first match, which is never given back."""
+
+    body: "Node"
+
+
+@dataclass(frozen=True)
+class Look:
+    """A look-ahead or look-behind. Anchors such as ^ and \\b are made of these."""
+
+    body: "Node"
+    behind: bool = False
+    negated: bool = False
+
+
+@dataclass(frozen=True)
+class Group:
+    body: "Node"
+    number: int | None = None
+    """None for a group that only sets options."""
+
+
+@dataclass(frozen=True)
+class Backreference:
+    group: int
+
+
+@dataclass(frozen=True)
+class Call:
+    """A group's pattern, used again. Group 0 is the whole; a name lasts until parsing ends."""
+
+    group: int | str
+
+
+@dataclass(frozen=True)
+class IfGroup:
+    """The first item if the group has matched, else the second."""
+
+    group: int
+    items: "tuple[Node, ...]"
+
+
+@dataclass(frozen=True)
+class Marker:
+    r"""\G, where the search began, or \K, where the reported match is to start."""
+
+    letter: str
+
+
+Node: TypeAlias = (
+    Chars
+    | Text
+    | Concat
+    | Choice
+    | Repeat
+    | Atomic
+    | Look
+    | Group
+    | Backreference
+    | Call
+    | IfGroup
+    | Marker
+)
+
+ANY = Chars(~CharSet())
+EMPTY = Concat(())
+
+
+@lru_cache(maxsize=4096)
+def char(character: str) -> Chars:
+    return Chars(CharSet.of(character))
+
+
+def concat(*items: Node) -> Node:
+    return items[0] if len(items) == 1 else Concat(items)
+
+
+def choice(*items: Node) -> Node:
+    return items[0] if len(items) == 1 else Choice(items)
+
+
+def children(node: Node) -> tuple[Node, ...]:
+    if isinstance(node, Concat | Choice | IfGroup):
+        return node.items
+    return (node.body,) if isinstance(node, Repeat | Atomic | Look | Group) else ()
+
+
+def map_children(node: Node, change: Callable[[Node], Node]) -> Node:
+    if isinstance(node, Concat | Choice | IfGroup):
+        return replace(node, items=tuple(map(change, node.items)))
+    if isinstance(node, Repeat | Atomic | Look | Group):
+        return replace(node, body=change(node.body))
+    return node
+
+
+def walk(node: Node) -> Iterator[Node]:
+    """The node and everything in it."""
+    pending = [node]
+    while pending:
+        yield (node := pending.pop())
+        pending += reversed(children(node))
+
+
+def sets_in(node: Node) -> list[CharSet]:
+    return list(dict.fromkeys(inner.members for inner in walk(node) if isinstance(inner, Chars)))
+
+
+def may_be_empty(node: Node) -> bool:
+    match node:
+        case Chars() | Text():
+            return False
+        case Concat(items):
+            return all(map(may_be_empty, items))
+        case Choice(items) | IfGroup(_, items):
+            return any(map(may_be_empty, items))
+        case Repeat(body, least):
+            return least == 0 or may_be_empty(body)
+        case Atomic(body) | Group(body):
+            return may_be_empty(body)
+    return True
+
+
+def unrolled_size(node: Node) -> int:
+    """The number of nodes once every repeat's required copies are written out."""
+    copies = node.least + 1 if isinstance(node, Repeat) and node.least > 1 else 1
+    return 1 + copies * sum(map(unrolled_size, children(node)))
