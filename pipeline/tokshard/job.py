@@ -159,6 +159,11 @@ class Job(msgspec.Struct, frozen=True, kw_only=True, metaclass=_Checked):
     def __post_init__(self) -> None:
         if (self.rank is None) != (self.world_size is None):
             raise UsageError("--rank and --world-size go together. Give both or neither.")
+        if self.rank is not None and self.restart:
+            raise UsageError(
+                "--restart cannot go with --rank, since each rank would discard the others' work. "
+                "Run once with --restart --time-limit 0 and no rank, then start the ranks."
+            )
         if self.rank is not None and self.world_size is not None and self.rank >= self.world_size:
             raise UsageError(
                 f"--rank counts from 0, so with --world-size {self.world_size} "

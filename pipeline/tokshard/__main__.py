@@ -1,0 +1,5 @@
+import sys
+
+from tokshard.cli import main
+
+sys.exit(main())

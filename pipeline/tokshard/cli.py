@@ -1,0 +1,199 @@
+"""The `tokshard` command. Each subcommand imports what it needs only when it is chosen."""
+
+import contextlib
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import click
+import msgspec
+
+from tokshard import __version__, logs
+from tokshard.errors import TokshardError, TryAgainError, UsageError
+from tokshard.flags import job_flags, job_from
+
+if TYPE_CHECKING:
+    from tokshard.job import Job
+    from tokshard.runners.run import Run
+    from tokshard.summary import Status
+
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+
+
+@dataclass
+class _Session:
+    """What `main` needs to report a failure in the form that the command was asked for."""
+
+    json: bool
+    is_run: bool
+    run: "Run | None" = None
+    signal: int | None = None
+    cleanup: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
+
+
+class _Stopped(BaseException):
+    """A signal came. click would turn a KeyboardInterrupt into a message of its own."""
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, "-V", "--version", message="tokshard %(version)s")
+def commands() -> None:
+    """Turns a text corpus into token columns: exactly, resumably and fast."""
+
+
+@commands.command()
+@job_flags
+@click.pass_context
+def run(context: click.Context, /, **_: Any) -> None:
+    """Tokenize a corpus, or finish an earlier run of the same job.
+
+    An INPUT is a file, a folder, a glob, a URL or hf://datasets/NAME. Flags override the job file.
+    """
+    session: _Session = context.obj
+    job = _job(context)
+    session.cleanup.enter_context(logs.to_file(job.log_file))
+    from tokshard.runners.run import Run
+
+    session.run = Run(job)
+    summary = session.run.execute()
+    if job.json:
+        _print_json(summary.to_dict())
+
+
+@commands.command()
+@job_flags
+@click.pass_context
+def plan(context: click.Context, /, **_: Any) -> None:
+    """Show what `run` would do with the same arguments. Writes nothing."""
+    job = _job(context)
+    from tokshard.reports.plan import plan_report
+
+    _print(plan_report(job), job.json)
+
+
+@commands.command()
+@click.argument("output")
+@json_flag
+def status(output: str, as_json: bool) -> None:
+    """Show how far an output is, and whether a run is at work on it."""
+    from tokshard.reports.status import status_report
+
+    _print(status_report(output), as_json)
+
+
+@commands.command()
+@click.argument("output")
+@click.option(
+    "--sample",
+    type=click.IntRange(min=0),
+    default=0,
+    metavar="N",
+    help="Also compare N input rows with the tokenizers library, if it is installed.",
+)
+@json_flag
+def verify(output: str, sample: int, as_json: bool) -> int:
+    """Check that an output is complete, and that its parts match their checksums and counts."""
+    from tokshard.reports.verify import verify_report
+
+    report = verify_report(output, sample)
+    _print(report, as_json)
+    return 1 if report.problems else 0
+
+
+def _job(context: click.Context) -> "Job":
+    job = job_from(context)
+    context.obj.json = job.json
+    if job.quiet:
+        logs.hush()
+    return job
+
+
+def _print(report: msgspec.Struct, as_json: bool) -> None:
+    if as_json:
+        _print_json(report)
+    else:
+        click.echo(logs.safe(str(report)))
+
+
+def _print_json(value: object) -> None:
+    import json  # It escapes all but ASCII, which is safe in any locale and on any terminal.
+
+    click.echo(json.dumps(msgspec.to_builtins(value)))
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs a command line, and returns its exit code."""
+    if arguments is None:
+        arguments = sys.argv[1:]
+        # NumPy would start a thread for each CPU as it loads, and we multiply no matrices.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    session = _Session(json="--json" in arguments, is_run=list(arguments[:1]) == ["run"])
+    with logs.to_console(quiet=False), session.cleanup:
+        try:
+            with _stopping_on_signals(session):
+                code = commands.main(arguments, "tokshard", standalone_mode=False, obj=session)
+            return int(code or 0)
+        except SystemExit:  # click's answer to a closed stdout
+            raise
+        except BaseException as error:
+            return _report(session, error)
+
+
+@contextlib.contextmanager
+def _stopping_on_signals(session: _Session) -> Iterator[None]:
+    def stop(number: int, _frame: object) -> None:
+        session.signal = session.signal or number
+        raise _Stopped
+
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+    before = {number: signal.signal(number, stop) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            # Once we are stopping, another signal must not cut the report short.
+            signal.signal(number, signal.SIG_IGN if session.signal else handler)
+
+
+def _report(session: _Session, error: BaseException) -> int:
+    code, status, message = _explain(session, error)
+    if session.run:
+        message += session.run.kept_note()
+    if isinstance(error, click.ClickException):
+        error.show()
+    else:
+        logs.log.error(message)
+    if session.json:
+        message = logs.safe(message)
+        if session.run:
+            _print_json(session.run.summary(status, message).to_dict())
+        elif session.is_run:
+            from tokshard.summary import Summary
+
+            _print_json(Summary(status=status, error=message).to_dict())
+        else:
+            _print_json({"status": status, "error": message})
+    if not (session.signal or isinstance(error, TokshardError | click.ClickException)):
+        raise error  # a bug, so its traceback is wanted
+    return code
+
+
+def _explain(session: _Session, error: BaseException) -> tuple[int, "Status", str]:
+    # A library may have caught `_Stopped` and raised something else, so the signal decides.
+    if session.signal:
+        name = signal.Signals(session.signal).name
+        return 128 + session.signal, "interrupted", f"interrupted by {name}."
+    if isinstance(error, click.ClickException):
+        return UsageError.exit_code, "refused", error.format_message()
+    if isinstance(error, UsageError):
+        return error.exit_code, "refused", str(error)
+    if isinstance(error, TryAgainError):
+        return error.exit_code, "try_again", str(error)
+    if isinstance(error, TokshardError):
+        return error.exit_code, "failed", str(error)
+    return 1, "failed", f"{type(error).__name__}: {error}."

@@ -1,0 +1,1 @@
+"""The commands that look at a job or an output, and change nothing."""

@@ -1,0 +1,121 @@
+"""Runs shards on a dask.distributed cluster, whose scheduler retries those of a lost worker."""
+
+import logging
+import os
+import pickle
+import queue
+import threading
+from typing import Any
+
+from tokshard.errors import DataError, TokshardError, UsageError
+from tokshard.runners.schedule import Schedule
+from tokshard.runners.shard import Work, run_shard
+from tokshard.state.ledger import PLAN
+from tokshard.state.plan import Receipt, Task
+from tokshard.state.store import STATE
+from tokshard.storage import describe
+
+log = logging.getLogger(__name__)
+
+CONNECT_SECONDS = 15
+_LOOK_SECONDS = 1.0
+
+# The engine of the latest run, on a worker. Its threads share it.
+_warm: dict[str, Work] = {}
+_warming = threading.Lock()
+
+
+def require_dask() -> Any:
+    try:
+        import distributed
+    except ImportError:
+        raise UsageError(
+            "--dask needs an extra. Install it: pip install 'tokshard[dask]'"
+        ) from None
+    return distributed
+
+
+def run_on_dask(work: Work, schedule: Schedule, address: str) -> None:
+    distributed = require_dask()
+    try:
+        client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except ValueError as error:
+        raise UsageError(f"--dask {address} is no address: {describe(error)}.") from None
+    except OSError as error:
+        raise DataError(
+            f"cannot reach the Dask scheduler at {address}: {describe(error)}. "
+            "Check the address, and that the scheduler is running."
+        ) from None
+    with client:  # Closing it cancels whatever has not started.
+        _submit_all(client, work, schedule)
+
+
+def _submit_all(client: Any, work: Work, schedule: Schedule) -> None:
+    run = os.urandom(8).hex()
+    # As a task's result, and not scattered data, it survives the loss of every worker.
+    shipped = client.submit(bytes, pickle.dumps(work), key=f"tokshard-work-{run}")
+    running: dict[Any, Task] = {}
+    ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    if not _threads(client):
+        log.warning("the Dask cluster has no workers; waiting for some")
+    while not schedule.over:
+        # Enough to keep every thread busy, yet little to abandon at the time limit.
+        while len(running) < 2 * max(_threads(client), 4) and schedule.peek():
+            task = schedule.take()
+            future = client.submit(_run, run, shipped, task, key=f"tokshard-{task.part}-{run}")
+            running[future] = task
+            future.add_done_callback(ended.put)
+        try:
+            future = ended.get(timeout=_LOOK_SECONDS)
+        except queue.Empty:
+            if client.status == "closed":
+                raise DataError("lost the Dask scheduler. Start it, then run again.") from None
+            continue
+        task = running.pop(future)
+        schedule.report(task, _outcome(future, task))
+
+
+def _threads(client: Any) -> int:
+    """By the client's last look at the cluster, which costs no round trip."""
+    cluster = client.scheduler_info()
+    counted = sum(worker["nthreads"] for worker in cluster.get("workers", {}).values())
+    return int(cluster.get("total_threads", counted))
+
+
+def _outcome(future: Any, task: Task) -> Receipt | TokshardError:
+    try:
+        outcome: Receipt | TokshardError = future.result()
+    except require_dask().KilledWorker:
+        return DataError(
+            f"the shard {task} killed its workers until Dask gave up. "
+            "Check the workers' memory limit and their logs."
+        )
+    except Exception as error:
+        return DataError(
+            f"Dask could not run the shard {task}: {type(error).__name__}: {describe(error)}. "
+            "Check that the cluster is up, and has this release of tokshard on every worker."
+        )
+    return outcome
+
+
+def _run(run: str, shipped: bytes, task: Task) -> Receipt | TokshardError:
+    """Our errors go back as values, so that Dask does not log them as crashes."""
+    try:
+        with _warming:
+            if run not in _warm:
+                _warm.clear()
+                _warm[run] = _arrive(shipped)
+            work = _warm[run]
+        return run_shard(work, task)
+    except TokshardError as error:
+        return error
+
+
+def _arrive(shipped: bytes) -> Work:
+    work: Work = pickle.loads(shipped)
+    if os.path.basename(PLAN) not in work.store.listing(STATE):
+        raise UsageError(
+            f"a Dask worker cannot see the output {work.store.location}. "
+            "Write to a file system that all machines share, or to an object store."
+        )
+    return work

@@ -1,0 +1,116 @@
+"""The inside of a worker process."""
+
+import logging
+import os
+import queue
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from logging.handlers import QueueHandler
+from multiprocessing.connection import Connection
+from typing import Any, NoReturn
+
+import pyarrow as pa
+
+from tokshard.errors import TokshardError
+from tokshard.runners import shard
+from tokshard.runners.shard import Work, Written
+from tokshard.state.plan import Task
+
+STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
+"""Blocked while a worker starts, so that it never runs its parent's handlers."""
+
+
+class LogPipe:
+    """One worker's log records on their way to the parent, in the shape of a queue.
+
+    A multiprocessing.Queue stays locked if its writer is killed, and never shows that the writer
+    is gone. A pipe with one writer needs no lock, and ends when the writer does.
+    """
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def put_nowait(self, record: logging.LogRecord) -> None:
+        self._connection.send(record)
+
+    def get(self, timeout: float | None = None) -> Any:
+        return self._connection.recv()
+
+    def qsize(self) -> int:
+        """Never 0, so that the reader goes on to the end of the pipe."""
+        return 1
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def join_thread(self) -> None:
+        """There is no feeder thread."""
+
+
+def serve(channel: Connection, logs: Connection, level: int, work: Work | None) -> NoReturn:
+    """Runs the tasks that arrive on `channel`. Without `work`, that is the first to arrive.
+
+    The worker sends None when it can start another task, and (part, outcome) when one has ended.
+    It publishes each part on a second thread, so the CPU does not wait for the disk.
+    """
+    try:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the parent too
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+        _log_to(LogPipe(logs), level)
+        pa.set_cpu_count(1)
+        pa.set_io_thread_count(1)
+        _Server(channel, work or channel.recv()).run()
+    except (EOFError, ConnectionError):
+        pass  # the parent is gone
+    except BaseException:
+        logging.getLogger(__name__).exception("a worker failed")
+    finally:
+        os._exit(1)
+
+
+class _Server:
+    def __init__(self, channel: Connection, work: Work) -> None:
+        self._channel = channel
+        self._work = work
+        self._sending = threading.Lock()
+        self._tasks: queue.SimpleQueue[Task] = queue.SimpleQueue()
+
+    def run(self) -> NoReturn:
+        threading.Thread(target=self._listen, daemon=True).start()
+        publisher = ThreadPoolExecutor(1)
+        while True:
+            task = self._tasks.get()
+            try:
+                publisher.submit(self._publish, shard.write(self._work, task))
+            except TokshardError as error:
+                self._send((task.part, error))
+            self._send(None)
+
+    def _listen(self) -> NoReturn:
+        """Ends the process as soon as the parent is gone, even in the middle of a shard."""
+        try:
+            while True:
+                self._tasks.put(self._channel.recv())
+        finally:
+            os._exit(0)
+
+    def _publish(self, written: Written) -> None:
+        try:
+            self._send((written.task.part, shard.publish(self._work, written)))
+        except TokshardError as error:
+            self._send((written.task.part, error))
+        except BaseException:
+            os._exit(1)  # The parent would wait for this task for ever.
+
+    def _send(self, message: object) -> None:
+        with self._sending:
+            self._channel.send(message)
+
+
+def _log_to(pipe: LogPipe, level: int) -> None:
+    log = logging.getLogger("tokshard")
+    log.handlers = [QueueHandler(pipe)]  # type: ignore[arg-type]
+    log.propagate = False
+    log.setLevel(level)

@@ -1,0 +1,142 @@
+"""Compares what an output's plan and receipts claim with the files that it holds."""
+
+import logging
+import re
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+
+import msgspec
+import xxhash
+
+from tokshard.engine.files import TokenizerFile
+from tokshard.errors import DataError
+from tokshard.sinks import sink_for
+from tokshard.state.plan import Plan, Receipt, Task, decode
+from tokshard.state.store import STATE, Store
+
+log = logging.getLogger(__name__)
+
+DATA = "data"
+PLAN = f"{STATE}/plan.json"
+TOKENIZER = f"{STATE}/tokenizer.json"
+RECEIPTS = f"{STATE}/receipts"
+
+# Left by a file manager, or by NFS for a file that was replaced while someone read it.
+_HARMLESS = re.compile(r"\.DS_Store|\.nfs[0-9a-f]+")
+_PART = re.compile(r"part-\d{6,}-\d{6,}")
+
+
+def write_receipt(store: Store, part: str, receipt: Receipt) -> None:
+    """Leaves a receipt for the next `Ledger.save` to move into the plan.
+
+    It needs no sync: a receipt that a power cut loses or tears only has its shard redone.
+    """
+    store.write(f"{RECEIPTS}/{part}.json", msgspec.json.encode(receipt), sync=False)
+
+
+def read_tokenizer_copy(store: Store, digest: str) -> TokenizerFile | None:
+    """The output's copy of its tokenizer, unless that is missing or damaged."""
+    content = store.read(TOKENIZER)
+    if content is None or xxhash.xxh3_128_hexdigest(content) != digest:
+        return None
+    return TokenizerFile(store.url(TOKENIZER), content, digest)
+
+
+class Ledger:
+    """An output's state as it was at one moment. Reading it needs no lock."""
+
+    def __init__(self, store: Store, *, forgive_damage: bool = False) -> None:
+        """With `forgive_damage`, an unreadable plan counts as none."""
+        self.store = store
+        # Other runs write a part, then its receipt, then move that into the plan. Reading the
+        # receipts first and the parts last, we miss no receipt's part and no moved receipt.
+        self._loose_names = [
+            f"{RECEIPTS}/{name}" for name in store.listing(RECEIPTS) if _is_receipt(name)
+        ]
+        loose = store.read_many(self._loose_names)
+        content = store.read(PLAN)
+        self.has_plan_file = content is not None
+        self.plan: Plan | None = None
+        try:
+            if content is not None:
+                self.plan = decode(content, Plan, store.url(PLAN), "Pass --restart to start over.")
+        except DataError:
+            if not forgive_damage:
+                raise
+        self.tasks = self.plan.tasks() if self.plan else []
+        self.receipts = self._merge(loose)
+        self.files = {
+            f"{DATA}/{name}": stat
+            for name, stat in store.listing(DATA).items()
+            if not _HARMLESS.fullmatch(name)
+        }
+
+    def _merge(self, loose: list[bytes | None]) -> dict[str, Receipt]:
+        receipts = dict(self.plan.receipts) if self.plan else {}
+        keys = {task.part: task.key for task in self.tasks} if loose else {}
+        for name, content in zip(self._loose_names, loose, strict=True):
+            try:
+                receipt = msgspec.json.decode(content or b"", type=Receipt)
+            except (msgspec.DecodeError, UnicodeError):
+                continue
+            if receipt.key == keys.get(part_of(name)):
+                receipts[part_of(name)] = receipt
+        return receipts
+
+    def finished(self, tasks: Iterable[Task], *, reread: bool = True) -> dict[str, Receipt]:
+        """The receipts, by part, of those tasks whose work is done and still in place.
+
+        A file that has been touched since is read again, or without `reread` judged by its size.
+        """
+        finished, touched = {}, []
+        for task in tasks:
+            receipt = self.receipts.get(task.part)
+            if receipt is None or receipt.key != task.key:
+                continue
+            stats = [self.files.get(file.path) for file in receipt.files]
+            if [stat and stat.size for stat in stats] != [file.bytes for file in receipt.files]:
+                continue
+            stamps = [stat.stamp for stat in stats if stat]
+            if reread and stamps != receipt.stamps:
+                receipt = msgspec.structs.replace(receipt, stamps=stamps)
+                touched.append(task.part)
+            finished[task.part] = receipt
+        if touched:
+            log.info("checking %s parts that were copied or touched", f"{len(touched):,}")
+            with ThreadPoolExecutor(4) as threads:
+                intact = list(threads.map(self._is_intact, map(finished.get, touched)))
+            for part, is_intact in zip(touched, intact, strict=True):
+                if not is_intact:
+                    del finished[part]
+        return finished
+
+    def _is_intact(self, receipt: Receipt | None) -> bool:
+        files = receipt.files if receipt else ()
+        return all(self.store.checksum(file.path) == file.xxh3_128 for file in files)
+
+    def foreign_files(self) -> list[str]:
+        """The files among the parts that the plan does not name.
+
+        Without a plan, those whose names tokshard would not have chosen.
+        """
+        if self.plan is None:
+            return [path for path in self.files if not _PART.fullmatch(part_of(path))]
+        suffixes = sink_for(self.plan.settings.format).suffixes
+        ours = {f"{DATA}/{task.part}{suffix}" for task in self.tasks for suffix in suffixes}
+        return sorted(self.files.keys() - ours)
+
+    def save(self, plan: Plan) -> None:
+        """Makes `plan`, which must hold every receipt worth keeping, the output's plan."""
+        if plan != self.plan:
+            self.store.write(PLAN, msgspec.json.encode(plan))
+            self.store.sync(STATE)
+        self.store.delete(self._loose_names)
+
+
+def part_of(path: str) -> str:
+    """The part that a file of the data or receipts folder belongs to."""
+    return path.rpartition("/")[2].rpartition(".")[0]
+
+
+def _is_receipt(name: str) -> bool:
+    return name.endswith(".json") and _PART.fullmatch(part_of(name)) is not None

@@ -1,0 +1,128 @@
+"""Tells which of a run's inputs an output knows already, even if they have moved or changed."""
+
+import os
+import re
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from tokshard import sources
+from tokshard.errors import UsageError
+from tokshard.job import Job
+from tokshard.sources import Input, Survey
+from tokshard.state.plan import Entry
+from tokshard.storage import is_url, redact
+
+_SURVEYS_AT_ONCE = 8
+
+
+@dataclass(frozen=True)
+class Matching:
+    present: list[Entry]
+    """The run's inputs, each under its old number or a new one."""
+    gone: list[Entry]
+    """The known inputs that the run does not have."""
+    added: list[Entry]
+    """Those of `present` that are new."""
+
+
+def match(known: list[Entry], inputs: list[Input], job: Job) -> Matching:
+    """Pairs inputs with entries by place, then by content, then by moving with their neighbours."""
+    unmatched = {entry.input.name: entry for entry in known}
+    surveys = _survey(inputs, unmatched, job)
+    before = {each.name: unmatched.pop(each.name) for each in inputs if each.name in unmatched}
+
+    by_content: dict[str, dict[str, Entry]] = defaultdict(dict)
+    for name, entry in unmatched.items():
+        by_content[entry.survey.fingerprint][name] = entry
+    moves = set()
+    for each in inputs:
+        survey = surveys[each.name]
+        # A gone input's content can also turn up in the place of another, which it has replaced.
+        old = before.get(each.name)
+        is_news = old is None or old.survey.fingerprint != survey.fingerprint
+        if is_news and (twins := by_content.get(survey.fingerprint)):
+            old_name = next(iter(twins))
+            before[each.name] = twins.pop(old_name)
+            del unmatched[old_name]
+            if survey.shards:  # Empty files are all alike, and prove nothing.
+                moves.update(_folder_moves(old_name, each.name))
+    for each in inputs if moves else ():
+        if each.name not in before and (origin := _origin(each.name, moves, unmatched)):
+            before[each.name] = unmatched.pop(origin)
+
+    present, added = [], []
+    next_number = known[-1].number + 1 if known else 0
+    for each in inputs:
+        old = before.get(each.name)
+        entry = Entry(old.number if old else next_number + len(added), each, surveys[each.name])
+        present.append(entry)
+        if old is None:
+            added.append(entry)
+    return Matching(present, list(unmatched.values()), added)
+
+
+def _survey(inputs: list[Input], known: dict[str, Entry], job: Job) -> dict[str, Survey]:
+    """Opens only the inputs that are new or have another stamp."""
+    surveys = {
+        each.name: entry.survey
+        for each in inputs
+        if (entry := known.get(each.name)) and entry.input == each
+    }
+    unseen = [each for each in inputs if each.name not in surveys]
+    # Threads pay where the time goes into waiting or hashing; on small files they only contend.
+    slow = [each for each in unseen if each.size > 1 << 20 or is_url(each.name)]
+    threads = ThreadPoolExecutor(_SURVEYS_AT_ONCE)
+    try:
+        started = {each.name: threads.submit(sources.survey, each, job) for each in slow}
+        for each in unseen:
+            future = started.get(each.name)
+            surveys[each.name] = future.result() if future else sources.survey(each, job)
+    except BaseException:
+        threads.shutdown(wait=False, cancel_futures=True)
+        raise
+    threads.shutdown()
+    return surveys
+
+
+def _folder_moves(old: str, new: str) -> list[tuple[str, str]]:
+    """The moves of a folder, as (from, to), that would have taken the file `old` to `new`."""
+    moves = []
+    while True:
+        old, _, old_last = old.rpartition("/")
+        new, _, new_last = new.rpartition("/")
+        if old_last != new_last or not old_last:
+            return moves
+        moves.append((old, new))
+
+
+def _origin(name: str, moves: set[tuple[str, str]], unmatched: dict[str, Entry]) -> str | None:
+    origins = (old + name[len(new) :] for old, new in moves if name.startswith(new + "/"))
+    return min((origin for origin in origins if origin in unmatched), default=None)
+
+
+def refuse_doubt(gone: list[Entry], added: list[Entry], job: Job) -> None:
+    """Refuses a new input that may be a gone one, moved and changed: both would double its rows."""
+    namesakes = {os.path.basename(entry.input.name): entry.input.name for entry in added}
+    if not namesakes or not gone:
+        return
+    searched = tuple(_folder_searched(item) for item in job.inputs if isinstance(item, str))
+    for entry in gone:
+        old = entry.input.name
+        new = namesakes.get(os.path.basename(old))
+        # A file that is still in its place, or went from where the job looks, has not moved away.
+        if new and not os.path.exists(old) and not old.startswith(searched):
+            raise UsageError(
+                f"the output holds the rows of {old}, which is gone, and {new} has the same name "
+                "but other content. If it is the same file, moved and changed, pass --prune to "
+                "replace the old rows. To keep both, give as input a folder or glob that covers "
+                "both places, or rename the new file."
+            )
+
+
+def _folder_searched(location: str) -> str:
+    if not is_url(location):
+        location = os.path.abspath(location)
+    if not os.path.exists(location):
+        location = re.sub(r"/[^/]*[*?[].*", "", redact(location))
+    return location.rstrip("/") + "/"

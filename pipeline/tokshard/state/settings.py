@@ -1,0 +1,93 @@
+"""What every part of an output was made with. A run with other settings is refused."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+import xxhash
+
+from tokshard.engine.files import TokenizerFile, is_hub_name
+from tokshard.errors import TokenizerError
+from tokshard.job import DEFAULT_COLUMNS, FIELDS, Job
+
+
+class Settings(msgspec.Struct, frozen=True):
+    tokenizer: str
+    """Where it was when the output was begun. Only its content matters."""
+    tokenizer_digest: str
+    options: dict[str, Any]
+    """The job's options that shape the bytes."""
+    token_ids: dict[str, int]
+    """The EOS and pad ids in use, which may have come from a tokenizer_config.json."""
+
+    @classmethod
+    def of(cls, job: Job, file: TokenizerFile, token_ids: dict[str, int]) -> "Settings":
+        name = file.name if is_hub_name(file.name) else os.path.abspath(file.name)
+        return cls(name.encode(errors="replace").decode(), file.digest, _options(job), token_ids)
+
+    @property
+    def format(self) -> str:
+        return str(self.options["format"])
+
+    def digest(self) -> str:
+        content = [self.tokenizer_digest, self.options, self.token_ids]
+        return xxhash.xxh3_128_hexdigest(msgspec.json.encode(content, order="sorted"))
+
+    def job(self, output: str) -> Job:
+        """A job with these settings, for reading what was made with them."""
+        known = {name: value for name, value in self.options.items() if name in FIELDS}
+        return Job(inputs=(output,), tokenizer=self.tokenizer, output=output, **known)
+
+    def changed_options(self, job: Job) -> Iterator[str]:
+        """Describes each option that `job` sets otherwise."""
+        wanted = _options(job)
+        for name in self.options.keys() - wanted.keys():
+            if self.options[name] is not None:
+                yield f"the output sets {name!r}, an option of a later release of tokshard"
+        for name, value in wanted.items():
+            # An option that is younger than the output had its default then.
+            recorded = self.options.get(name, _plain(FIELDS[name].default))
+            if recorded != value:
+                yield changed(FIELDS[name].flag, _shown(recorded), _shown(value))
+
+
+def changed(what: str, recorded: object, wanted: object) -> str:
+    return f"{what}: the output has {recorded}, this run has {wanted}"
+
+
+def same_tokenizer(one: TokenizerFile, other: TokenizerFile) -> bool:
+    """Whether two files differ only as saving a tokenizer again makes them differ."""
+    from tokshard.engine import spec
+
+    def canonical(file: TokenizerFile) -> bytes:
+        return msgspec.msgpack.encode(
+            spec.parse(file), enc_hook=lambda array: array.tobytes(), order="deterministic"
+        )
+
+    wanted = canonical(other)
+    try:
+        return canonical(one) == wanted
+    except TokenizerError:
+        return False
+
+
+def _options(job: Job) -> dict[str, Any]:
+    shaping = (name for name, field in FIELDS.items() if field.option.shapes)
+    options = {name: _plain(getattr(job, name)) for name in shaping}
+    if job.columns == DEFAULT_COLUMNS and not job.pack:
+        options["columns"] = None
+    return options
+
+
+def _plain(value: Any) -> Any:
+    """The value as it comes back from JSON."""
+    return list(value) if isinstance(value, tuple) else value
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, list):
+        return ",".join(value) or "none"
+    if isinstance(value, bool):
+        return "it on" if value else "it off"
+    return "the default" if value is None else repr(value)
