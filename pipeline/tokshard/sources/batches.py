@@ -11,7 +11,13 @@ from tokshard.job import Job
 from tokshard.rows import BadRow, OnBadRow, Rows
 from tokshard.sources import columns
 from tokshard.sources.formats import base
-from tokshard.sources.formats.base import BATCH_BYTES, BATCH_ROWS, Chunk
+from tokshard.sources.formats.base import (
+    BATCH_BYTES,
+    BATCH_ROWS,
+    CAUTIOUS_ROWS,
+    Chunk,
+    why_not_utf8,
+)
 from tokshard.sources.kept import conform
 
 
@@ -42,12 +48,21 @@ def batches(
 def _pieces(chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, int]]:
     """Cuts chunks to a batch's size, or to single rows, and gives each with its bytes."""
     for chunk in chunks:
-        arrays = {name: _flat(array) for name, array in chunk.columns.items()}
-        yield from _cut(Chunk(arrays, chunk.rows, chunk.lines))
+        if not any(_is_indirect(array.type) for array in chunk.columns.values()):
+            yield from _cut(chunk)
+            continue
+        for start in range(0, len(chunk.rows), CAUTIOUS_ROWS):
+            piece = chunk[start : start + CAUTIOUS_ROWS]
+            arrays = {name: _direct(array) for name, array in piece.columns.items()}
+            yield from _cut(Chunk(arrays, piece.rows, piece.lines))
 
 
-def _flat(array: pa.Array) -> pa.Array:
-    """Expands dictionaries and views, whose slices do not shrink and do not tell their size."""
+def _is_indirect(kind: pa.DataType) -> bool:
+    """Dictionaries and views share their bytes, so a slice of one does not tell its size."""
+    return pa.types.is_dictionary(kind) or kind in (pa.string_view(), pa.binary_view())
+
+
+def _direct(array: pa.Array) -> pa.Array:
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
     if array.type == pa.string_view():
@@ -62,11 +77,9 @@ def _cut(chunk: Chunk) -> Iterator[tuple[Chunk, int]]:
     size = sum(array.nbytes for array in chunk.columns.values())
     if count == 1 or (size <= 2 * BATCH_BYTES and count <= BATCH_ROWS):
         yield chunk, size
-        return
-    for half in (slice(count // 2), slice(count // 2, count)):
-        arrays = {name: array[half] for name, array in chunk.columns.items()}
-        lines = None if chunk.lines is None else chunk.lines[half]
-        yield from _cut(Chunk(arrays, chunk.rows[half], lines))
+    else:
+        yield from _cut(chunk[: count // 2])
+        yield from _cut(chunk[count // 2 :])
 
 
 def _joined(pieces: Iterable[tuple[Chunk, int]]) -> Iterator[Chunk]:
@@ -146,11 +159,7 @@ def _why_invalid(row: pa.Array) -> str:
     try:
         row.to_pylist()
     except UnicodeDecodeError as error:
-        found = error.object[error.start : error.start + 3]
-        if len(found) == 3 and found[0] == 0xED and 0xA0 <= found[1] < 0xC0 > found[2] >= 0x80:
-            code = ord(found.decode("utf-8", "surrogatepass"))
-            return f"has a lone surrogate (U+{code:04X}), which is not valid in UTF-8"
-        return f"is not valid UTF-8 (byte 0x{found[0]:02x} at position {error.start:,})"
+        return why_not_utf8(error)
     return "is not a valid value of its type"
 
 

@@ -58,6 +58,12 @@ def locate_typed(job: Job, schema: pa.Schema, file: str) -> dict[str, str]:
     return located
 
 
+def of_plain_text(job: Job, file: str) -> dict[str, pa.DataType]:
+    """Checks a job against a file that is nothing but text, and gives the kept types."""
+    locate(job, [job.text_column], file)
+    return dict.fromkeys(job.keep, pa.string())
+
+
 def is_text(kind: pa.DataType) -> bool:
     if pa.types.is_dictionary(kind):
         kind = kind.value_type

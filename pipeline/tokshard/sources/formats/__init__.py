@@ -1,14 +1,76 @@
-"""The input formats, and how a file's format is told."""
+"""The input formats, each a module that fits `base.Format`, and how a file's format is told."""
 
+import os
+import re
 from importlib import import_module
 from typing import cast
 
+from tokshard.errors import DataError, UsageError
 from tokshard.sources.formats.base import Format, Source
+from tokshard.sources.formats.streams import TextStream
+
+BY_EXTENSION = {
+    **dict.fromkeys((".parquet", ".parq", ".pq"), "parquet"),
+    **dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), "arrow"),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json", ".jsonlines", ".jl"), "json"),
+    **dict.fromkeys((".csv", ".tsv", ".tab"), "csv"),
+    **dict.fromkeys((".txt", ".text"), "text"),
+}
+_COMPRESSED = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz", ".lz4", ".snappy")
+
+_SIGNATURES = {
+    # After "PAR1" comes binary Thrift, which tells it from a text that begins with those letters.
+    "parquet": rb"PAR1[\x00-\x08\x15\x19]",
+    "arrow": rb"ARROW1\0\0|\xff\xff\xff\xff",
+}
+_IMPOSTORS = {
+    rb"version https://git-lfs": "a Git LFS pointer, not the data. Run 'git lfs pull'",
+    rb"PK\x03\x04": "a zip archive or a workbook. Unpack it, or save the sheet as CSV",
+    rb"\xd0\xcf\x11\xe0": "an Office document. Save it as CSV or text",
+    rb"(?s).{257}ustar(\x0000|  \x00)": "a tar archive. Unpack it",
+}
+_WEB_PAGE = rb"(?i)\s*<(!doctype html|html|\?xml)"
 
 
 def load(name: str) -> Format:
     return cast(Format, import_module(f"{__name__}.{name}"))
 
 
+def extension(name: str) -> str:
+    """The part of a name that tells the format: ".jsonl" for "A.JSONL.gz"."""
+    stem, suffix = os.path.splitext(name.lower())
+    return os.path.splitext(stem)[1] if suffix in _COMPRESSED else suffix
+
+
 def detect(source: Source) -> str:
-    return "parquet"
+    """A binary format goes by its signature; a text format by the job, else by the file's name."""
+    source.file.seek(0)
+    if binary := _by_signature(source.file.read(8)):
+        return binary
+    name, text = source.name, TextStream(source)
+    if binary := _by_signature(text.head):
+        raise UsageError(f"{name} is compressed as a whole, unlike usual {binary}. Decompress it.")
+    for signature, what in _IMPOSTORS.items():
+        if re.match(signature, text.head):
+            raise DataError(f"{name} is {what}.")
+
+    named = source.job.input_format or BY_EXTENSION.get(extension(name))
+    if named not in ("text", "lines") and re.match(_WEB_PAGE, text.head):
+        raise DataError(f"{name} is HTML or XML, perhaps from a failed download. Fetch it again.")
+    if named in _SIGNATURES or (source.size == 0 and name.lower().endswith(_COMPRESSED)):
+        found = f"not {named}: it begins with {text.head[:20]!r}" if source.size else "empty"
+        raise DataError(f"{name} is {found}. Replace it with a good copy, or rename it.")
+    if named:
+        return named
+    if source.size == 0 or re.match(rb'\s*(\[\s*)?\{\s*"', text.head):
+        return "json"
+    raise UsageError(
+        f"{name}: neither its name nor its first bytes tell its format. "
+        "Pass --input-format with parquet, arrow, json, csv, text or lines."
+    )
+
+
+def _by_signature(head: bytes) -> str | None:
+    return next(
+        (name for name, signature in _SIGNATURES.items() if re.match(signature, head)), None
+    )

@@ -1,5 +1,6 @@
 """What a format's module provides, and what it is given."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import BinaryIO, Protocol
@@ -14,11 +15,26 @@ from tokshard.sources.model import Span
 
 BATCH_BYTES = 1 << 20
 BATCH_ROWS = 8192
+CAUTIOUS_ROWS = 256
+"""The most rows to unpack at once when their size is not known beforehand."""
 MAX_ROW_BYTES = 256 << 20
 
 
 def oversized() -> str:
     return f"the row is larger than {MAX_ROW_BYTES / 2**20:g} MiB, the limit"
+
+
+def why_not_utf8(error: UnicodeError) -> str:
+    """Completes a sentence such as "the text ..."."""
+    if isinstance(error, UnicodeDecodeError):
+        found = error.object[error.start : error.start + 3]
+        if not re.fullmatch(rb"\xed[\xa0-\xbf][\x80-\xbf]", found):
+            return f"is not valid UTF-8 (byte 0x{found[0]:02x} at position {error.start:,})"
+        surrogate = found.decode("utf-8", "surrogatepass")
+    else:
+        assert isinstance(error, UnicodeEncodeError)
+        surrogate = error.object[error.start]
+    return f"has a lone surrogate (U+{ord(surrogate):04X}), which is not valid in UTF-8"
 
 
 @dataclass(frozen=True)
@@ -29,6 +45,10 @@ class Source:
     name: str
     size: int
     job: Job
+
+    def ends_with(self, tail: bytes) -> bool:
+        self.file.seek(max(self.size - len(tail), 0))
+        return self.file.read(len(tail)) == tail
 
     @property
     def shard_bytes(self) -> int:
@@ -52,6 +72,10 @@ class Chunk:
     """Under the names that the job gives them."""
     rows: NDArray[np.int64]
     lines: NDArray[np.int64] | None = None
+
+    def __getitem__(self, rows: slice) -> "Chunk":
+        columns = {name: array[rows] for name, array in self.columns.items()}
+        return Chunk(columns, self.rows[rows], None if self.lines is None else self.lines[rows])
 
 
 class Format(Protocol):

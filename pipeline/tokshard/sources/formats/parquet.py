@@ -1,5 +1,6 @@
 """Parquet. A shard is a run of row groups."""
 
+import statistics
 from collections.abc import Iterator
 
 import pyarrow as pa
@@ -8,11 +9,19 @@ import pyarrow.parquet as pq
 from tokshard.errors import DataError
 from tokshard.rows import OnBadRow
 from tokshard.sources import columns
-from tokshard.sources.formats.base import BATCH_BYTES, Chunk, Layout, Source, gather, numbered
+from tokshard.sources.formats.base import (
+    BATCH_BYTES,
+    BATCH_ROWS,
+    CAUTIOUS_ROWS,
+    Chunk,
+    Layout,
+    Source,
+    gather,
+    numbered,
+)
 from tokshard.sources.model import Span
 
-_MOST_ROWS_A_READ = 256
-"""Bounds the memory taken when long rows follow short ones without warning."""
+_ROWS_SAMPLED = 32
 
 
 def survey(source: Source) -> Layout:
@@ -21,16 +30,39 @@ def survey(source: Source) -> Layout:
     names = columns.locate_typed(source.job, schema, source.name)
     paths = [file.schema.column(index).path for index in range(len(file.schema))]
     leaves = [paths.index(names[wanted]) for wanted in columns.text_names(source.job)]
+    least_a_row = sum(_repeated_row_bytes(file, leaf) for leaf in leaves)
 
     pieces, first_row = [], 0
     for index in range(file.num_row_groups):
         group = file.metadata.row_group(index)
         if group.num_rows:
             stored = sum(group.column(leaf).total_uncompressed_size for leaf in leaves)
-            pieces.append(Span(index, index + 1, stored, first_row))
+            text_bytes = max(stored, least_a_row * group.num_rows)
+            pieces.append(Span(index, index + 1, text_bytes, first_row))
         first_row += group.num_rows
     kept = {wanted: schema.field(names[wanted]).type for wanted in source.job.keep}
     return Layout(gather(pieces, source.shard_bytes), kept)
+
+
+def _repeated_row_bytes(file: pq.ParquetFile, leaf: int) -> int:
+    """The size of a usual row if the column is all in a dictionary, and else 0.
+
+    The footer counts a repeated text once, so it can be far too low for such a column.
+    """
+    if file.num_row_groups < 2 or file.metadata.row_group(0).num_rows == 0:
+        return 0
+    stored = file.metadata.row_group(0).column(leaf)
+    if not stored.has_dictionary_page:
+        return 0
+    dictionary_bytes = stored.data_page_offset - stored.dictionary_page_offset
+    statistics_bytes = 2 * 4096
+    if stored.total_compressed_size - dictionary_bytes > 4 * stored.num_values + statistics_bytes:
+        return 0
+    sample = next(file.iter_batches(_ROWS_SAMPLED, [0], [stored.path_in_schema], False)).column(0)
+    values = [each.value if hasattr(each, "index") and each.is_valid else each for each in sample]
+    usual = statistics.median_low(each.as_buffer().size if each.is_valid else 0 for each in values)
+    # A sample is rougher than the footer, so it overrules only one that is clearly too low.
+    return int(usual) if usual * stored.num_values > 2 * stored.total_uncompressed_size else 0
 
 
 def read(source: Source, span: Span, kept: pa.Schema, on_bad_row: OnBadRow) -> Iterator[Chunk]:
@@ -41,9 +73,7 @@ def read(source: Source, span: Span, kept: pa.Schema, on_bad_row: OnBadRow) -> I
     for batch in file.iter_batches(rows_a_read, groups, [*set(names.values())], use_threads=False):
         yield numbered(batch, names, row)
         row += batch.num_rows
-        # The footer cannot tell how long rows are, so each read is sized by the one before.
-        fitting = batch.num_rows * BATCH_BYTES // max(batch.get_total_buffer_size(), 1)
-        rows_a_read = max(min(fitting, 4 * rows_a_read, _MOST_ROWS_A_READ), 1)
+        rows_a_read = min(_rows_that_fit(batch), 4 * rows_a_read)
         file.reader.set_batch_size(rows_a_read)
 
     promised = sum(file.metadata.row_group(index).num_rows for index in groups)
@@ -52,6 +82,15 @@ def read(source: Source, span: Span, kept: pa.Schema, on_bad_row: OnBadRow) -> I
             f"{source.name} is damaged: it gave {row - span.first_row:,} rows where its footer "
             f"lists {promised:,}. Replace it with a good copy."
         )
+
+
+def _rows_that_fit(last: pa.RecordBatch) -> int:
+    """The footer cannot tell how long the next rows are, so a read is sized by the one before."""
+    plain = [array for array in last.columns if not pa.types.is_dictionary(array.type)]
+    size = sum(array.get_total_buffer_size() for array in plain)
+    # Each read of a dictionary column copies the dictionary, so those must be few.
+    most = CAUTIOUS_ROWS if len(plain) == last.num_columns else BATCH_ROWS
+    return int(min(max(last.num_rows * BATCH_BYTES // max(size, 1), 1), most))
 
 
 def _open(source: Source) -> pq.ParquetFile:

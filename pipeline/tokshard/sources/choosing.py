@@ -1,0 +1,66 @@
+"""Which of the files in a folder are data. What might be data and is left out gets a warning."""
+
+import logging
+import re
+from collections.abc import Container
+
+from tokshard.errors import UsageError
+from tokshard.job import Job
+from tokshard.sources import formats
+from tokshard.sources.stores.base import Entry
+
+log = logging.getLogger(__name__)
+
+_COMPANION = re.compile(
+    r"(?i)(readme|licen[cs]e|copying|notice|changelog|sha\d*sums|md5sums)(\.(md|txt|rst))?"
+    r"|dataset_infos?\.json|_success|_(common_)?metadata|_(started|committed)_\d+"
+    r"|thumbs\.db|desktop\.ini|.*\.(crc|md5|sha\d+|toml)"
+)
+"""Files that travel with data and are surely none."""
+_METADATA = re.compile(r"(?i)_.*|(manifest|meta|metadata|stats|config|schema|tokenizer.*)\.json")
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith((".", "~$")) or name == "__MACOSX"
+
+
+def is_private(name: str) -> bool:
+    """Spark and Hive keep unfinished work and logs under such names."""
+    return name.startswith("_") and "=" not in name
+
+
+def choose(found: list[Entry], named: Container[str], job: Job, where: str) -> list[Entry]:
+    """The data among the files found at `where`. Those in `named` were asked for by name."""
+    kinds: dict[str, str | None] = {}
+    for entry in found:
+        name = entry.path.rpartition("/")[2]
+        if entry.path not in named and not _COMPANION.fullmatch(name):
+            kind = formats.BY_EXTENSION.get(formats.extension(name))
+            kinds[entry.path] = "metadata" if _METADATA.fullmatch(name) else kind
+
+    wanted: set[str | None]
+    if job.input_format:
+        wanted = {None, "text" if job.input_format == "lines" else job.input_format}
+    else:
+        # Beside tables, a text file is more likely a note than a document.
+        wanted = set(kinds.values()) - {None, "metadata", "text"} or {"text"}
+    unread = [path for path, kind in kinds.items() if kind not in wanted]
+    chosen = [e for e in found if e.path in named or kinds.get(e.path, "companion") in wanted]
+    if not chosen:
+        holds = f"only {_some(unread)}" if unread else "no data"
+        raise UsageError(
+            f"{where} holds {holds}. tokshard looks for Parquet, Arrow, JSON, CSV and .txt files. "
+            "For other names, give a pattern such as 'corpus/*.md', and --input-format."
+        )
+    mention_unread(unread, "not data, going by the name; to read a file, name it as an input")
+    return chosen
+
+
+def mention_unread(paths: list[str], why: str) -> None:
+    if paths:
+        log.warning("left out %s (%s).", _some(list(dict.fromkeys(paths))), why)
+
+
+def _some(paths: list[str]) -> str:
+    shown = ", ".join(paths[:3])
+    return f"{shown} and {len(paths) - 3:,} more" if len(paths) > 3 else shown

@@ -1,0 +1,192 @@
+"""The bytes of a text format: decompressed, as UTF-8, with no byte order mark, maybe in lines."""
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+
+from tokshard.errors import UsageError
+from tokshard.sources.formats import base
+from tokshard.sources.formats.base import Source
+from tokshard.sources.model import Span
+
+_HEAD_BYTES = 1 << 16
+_BLOCK_BYTES = 4 << 20
+_USUAL_COMPRESSION = 3
+
+_DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
+    rb"\x1f\x8b\x08": gzip.open,
+    rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.open,
+    rb"\xfd7zXZ\x00": lzma.open,
+    # The second form is a skippable frame, with which parallel compressors begin.
+    rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": lambda f: pa.CompressedInputStream(f, "zstd"),
+    rb"\x04\x22\x4d\x18": lambda f: pa.CompressedInputStream(f, "lz4"),
+}
+# UTF-32 comes first because its little-endian mark begins with that of UTF-16.
+_MARKED_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")
+
+
+@dataclass(frozen=True)
+class LongLine:
+    """Stands for a line that is over the limit, and so was not kept."""
+
+    size: int
+
+    def __len__(self) -> int:
+        return self.size
+
+
+Line = bytes | LongLine
+
+
+class TextStream:
+    """A text file, however it was compressed and encoded. Invalid text stays invalid."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        source.file.seek(0)
+        head = source.file.read(_HEAD_BYTES)
+        found = [opener for magic, opener in _DECOMPRESSORS.items() if re.match(magic, head)]
+        self._decompress = found[0] if found else None
+        if self._decompress:
+            head = self._open().read(_HEAD_BYTES)
+        self._encoding, self._mark = _encoding(head, source.job.encoding)
+        self.head = self._transcoder()(head[self._mark :], False)
+        """The first few pages, for telling formats and dialects apart."""
+
+    @property
+    def compressed(self) -> bool:
+        return self._decompress is not None
+
+    @property
+    def divisible(self) -> bool:
+        """Whether a position in the text is a position in the file."""
+        return not self.compressed and self._encoding == "utf-8"
+
+    def whole(self) -> Span:
+        size = self._source.size
+        return Span(0, size, size * (_USUAL_COMPRESSION if self.compressed else 1))
+
+    @property
+    def start(self) -> int:
+        return self._mark
+
+    def blocks(self, span: Span | None = None) -> Iterator[bytes]:
+        """The text of `span`, or all of it, in blocks that are not empty."""
+        if span and self.divisible:
+            file, start = self._source.file, max(span.start, self._mark)
+            file.seek(start)
+            left: float = span.stop - start
+        else:
+            file, left = self._open(), float("inf")
+            file.read(self._mark)
+        transcode = self._transcoder()
+        size = _HEAD_BYTES  # Small at first: a survey often needs only the first row.
+        while block := file.read(int(min(size, left))):
+            left -= len(block)
+            size = min(4 * size, _BLOCK_BYTES)
+            if text := transcode(block, False):
+                yield text
+        if text := transcode(b"", True):
+            yield text
+
+    def lines(self, span: Span | None = None, *, any_ending: bool = False) -> Iterator[Line]:
+        """The lines, with their endings. A lone CR ends one only in a file that is written so."""
+        at_cr = any_ending or self.head.count(b"\r") > 2 * self.head.count(b"\n")
+        unfinished = _Unfinished()
+        for block in _whole_endings(self.blocks(span)):
+            lines = block.splitlines(keepends=True) if at_cr else io.BytesIO(block).readlines()
+            rest = b"" if block.endswith((b"\n", b"\r") if at_cr else b"\n") else lines.pop()
+            if lines:
+                unfinished.add(lines[0])
+                yield unfinished.finish()
+                yield from lines[1:]
+            unfinished.add(rest)
+        if last := unfinished.finish():
+            yield last
+
+    def _open(self) -> BinaryIO:
+        self._source.file.seek(0)
+        if not self._decompress:
+            return self._source.file
+        stream: BinaryIO = self._decompress(io.BufferedReader(_Lent(self._source.file), 1 << 20))
+        return stream
+
+    def _transcoder(self) -> Callable[[bytes, bool], bytes]:
+        if self._encoding == "utf-8":
+            return lambda block, final: block
+        errors = "surrogatepass" if self._encoding.startswith("utf-") else "surrogateescape"
+        decoder = codecs.getincrementaldecoder(self._encoding)(errors)
+        return lambda block, final: decoder.decode(block, final).encode("utf-8", "surrogatepass")
+
+
+def _encoding(head: bytes, asked: str | None) -> tuple[str, int]:
+    """The file's encoding, and the length of its byte order mark."""
+    for name in _MARKED_ENCODINGS:
+        if head.startswith(mark := "\ufeff".encode(name)):
+            return name, len(mark)
+    if asked:
+        try:
+            "".encode(asked)
+        except LookupError:
+            raise UsageError(f"--encoding {asked!r} is unknown. Try cp1252 or latin-1.") from None
+        name = codecs.lookup(asked).name
+        return {"utf-8-sig": "utf-8", "utf-16": "utf-16-le"}.get(name, name), 0
+    # Unmarked UTF-16 would pass for UTF-8. Its ASCII has a zero in every other byte.
+    even, odd = head[0::2].count(0), head[1::2].count(0)
+    if max(even, odd) > max(len(head) // 20, 2) and min(even, odd) * 10 < max(even, odd):
+        return ("utf-16-be" if even > odd else "utf-16-le"), 0
+    return "utf-8", 0
+
+
+def _whole_endings(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """Moves the borders of blocks so that none falls between a CR and its LF."""
+    held = b""
+    for block in blocks:
+        block = held + block
+        block, held = (block[:-1], b"\r") if block.endswith(b"\r") else (block, b"")
+        if block:
+            yield block
+    if held:
+        yield held
+
+
+class _Unfinished:
+    """A line that runs across blocks. Past the limit, only its length is kept."""
+
+    def __init__(self) -> None:
+        self._pieces: list[bytes] = []
+        self._size = 0
+
+    def add(self, piece: bytes) -> None:
+        self._size += len(piece)
+        self._pieces.append(piece)
+        if self._size > base.MAX_ROW_BYTES:
+            self._pieces.clear()
+
+    def finish(self) -> Line:
+        line = LongLine(self._size) if self._size > base.MAX_ROW_BYTES else b"".join(self._pieces)
+        self._pieces, self._size = [], 0
+        return line
+
+
+class _Lent(io.RawIOBase):
+    """A file for a decompressor, which would close the real one when it is done."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        block = self._file.read(len(buffer))
+        buffer[: len(block)] = block
+        return len(block)

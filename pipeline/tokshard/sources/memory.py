@@ -1,0 +1,90 @@
+"""Objects of `datasets`. Their rows are copied to a file, which is then an input like any other.
+
+Only iterating one honours its filters, shuffles and transforms. And since the copy is
+fingerprinted, a rerun reuses shards exactly when the rows come out the same.
+"""
+
+import json
+import logging
+import os
+import tempfile
+from collections.abc import Iterator
+from typing import IO, Any
+
+import datasets
+import pyarrow as pa
+import xxhash
+
+from tokshard.errors import DataError, UsageError
+from tokshard.job import Job
+from tokshard.sources import columns
+from tokshard.sources.formats.base import CAUTIOUS_ROWS
+from tokshard.sources.model import Input
+from tokshard.sources.splits import choose_splits
+from tokshard.storage import describe
+
+log = logging.getLogger(__name__)
+
+
+def spool(dataset: Any, name: str, job: Job, scratch: str) -> Iterator[Input]:
+    if isinstance(dataset, datasets.DatasetDict | datasets.IterableDatasetDict):
+        splits = {str(split): each for split, each in dataset.items()}
+        for split in choose_splits([*splits], job, name):
+            yield from spool(splits[split], f"{name}/{split}", job, scratch)
+        return
+    if isinstance(dataset, datasets.IterableDataset):
+        log.warning(
+            "%s is an IterableDataset, which cannot be resumed part-way: every run first copies "
+            "all of it, and reuses finished shards only if the rows and their order are the same.",
+            name,
+        )
+    elif not isinstance(dataset, datasets.Dataset):
+        raise UsageError(f"a {type(dataset).__name__} cannot be an input. Pass the dataset itself.")
+    try:
+        yield _copy(dataset, name, job, scratch)
+    except (OSError, pa.ArrowException) as error:
+        raise DataError(f"cannot copy {name} to {scratch}: {describe(error)}.") from error
+
+
+def _copy(dataset: Any, name: str, job: Job, scratch: str) -> Input:
+    # With a transform, or no features, only the rows themselves tell what the columns are.
+    transformed = isinstance(dataset, datasets.Dataset) and dataset.format["type"] == "custom"
+    typed = dataset.features is not None and not transformed
+    os.makedirs(scratch, exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=scratch, delete=False) as file:
+        (_write_arrow if typed else _write_json)(dataset, name, job, file)
+        file.seek(0)
+        digest = xxhash.xxh3_128()
+        while block := file.read(1 << 20):
+            digest.update(block)
+        size = file.tell()
+    # Named by content, so that ranks that share `scratch` agree on what each file holds.
+    path = os.path.join(os.path.abspath(scratch), digest.hexdigest())
+    os.replace(file.name, path)
+    return Input(name, size, path, checksum=digest.hexdigest(), location=path)
+
+
+def _write_arrow(dataset: Any, name: str, job: Job, file: IO[bytes]) -> None:
+    whole = dataset.features.arrow_schema
+    names = list(dict.fromkeys(columns.locate_typed(job, whole, name).values()))
+    schema = pa.schema([whole.field(each) for each in names])
+    # Small batches, since shards are cut only between them.
+    most_bytes = job.shard_bytes(0) // 4 + 1
+    with pa.ipc.new_stream(file, schema) as writer:
+        for table in dataset.select_columns(names).with_format("arrow").iter(CAUTIOUS_ROWS):
+            table = table.select(names).cast(schema).combine_chunks()
+            writer.write_table(table, max(len(table) * most_bytes // max(table.nbytes, 1), 1))
+
+
+def _write_json(dataset: Any, name: str, job: Job, file: IO[bytes]) -> None:
+    def plain(value: Any) -> Any:
+        if isinstance(value, bytes):
+            return value.decode("utf-8", "surrogateescape")
+        return value.tolist() if hasattr(value, "tolist") else str(value)
+
+    wanted = columns.wanted_names(job)
+    for index, row in enumerate(dataset):
+        # The first row lists the other keys too, for the message about a wrong column.
+        copy = dict.fromkeys(row) if index == 0 else {}
+        copy |= {key: row[key] for each in wanted for key in columns.matches(each, row)}
+        file.write(json.dumps(copy, default=plain).encode() + b"\n")
