@@ -5,29 +5,37 @@
 namespace tokshard {
 namespace {
 
-constexpr size_t kMiniblock = 64;
-constexpr size_t kMiniblocks = 4;
-constexpr size_t kBlock = kMiniblock * kMiniblocks;
+constexpr size_t kMiniblocks = 2;  // Each is one group of the bit-packing.
+constexpr size_t kBlock = kMiniblocks * kGroup;
 
 // Differences wrap around, as the format prescribes, so they are kept unsigned.
 using Block = std::array<uint32_t, kBlock>;
 
-// Writes the first `count` differences: their minimum, then what each exceeds it by.
-void WriteBlock(Block& deltas, size_t count, PageBytes& out) {
-  std::fill(deltas.begin() + count, deltas.end(), deltas[0]);
-  int32_t least = INT32_MAX;
-  for (const uint32_t delta : deltas) least = std::min(least, static_cast<int32_t>(delta));
-  out.SignedVarint(least);
-
-  const size_t widths_at = out.size();
-  out.Extend(kMiniblocks);
-  for (size_t i = 0; i * kMiniblock < count; ++i) {
-    const std::span<uint32_t, kMiniblock> miniblock(&deltas[i * kMiniblock], kMiniblock);
+std::array<uint8_t, kMiniblocks> WidthsOf(const Block& deltas) {
+  std::array<uint8_t, kMiniblocks> widths;
+  for (size_t miniblock = 0; miniblock < kMiniblocks; ++miniblock) {
     uint32_t bits = 0;
-    for (uint32_t& delta : miniblock) bits |= delta -= static_cast<uint32_t>(least);
-    const int width = std::bit_width(bits);
-    out[widths_at + i] = static_cast<uint8_t>(width);
-    out.Pack(miniblock, width);
+    for (size_t i = 0; i < kGroup; ++i) bits |= deltas[miniblock * kGroup + i];
+    widths[miniblock] = static_cast<uint8_t>(std::bit_width(bits));
+  }
+  return widths;
+}
+
+// Writes the first `count` differences: a base, then what each exceeds it by. Readers only add the
+// base back, so 0 serves when no difference is negative, and saves looking for the least.
+void WriteBlock(Block& deltas, size_t count, PageBytes& out) {
+  std::fill(deltas.begin() + count, deltas.end(), 0);
+  auto widths = WidthsOf(deltas);
+  int32_t base = 0;
+  if (std::ranges::max(widths) == 32) {
+    for (const uint32_t delta : deltas) base = std::min(base, static_cast<int32_t>(delta));
+    for (size_t i = 0; i < count; ++i) deltas[i] -= static_cast<uint32_t>(base);
+    widths = WidthsOf(deltas);
+  }
+  out.SignedVarint(base);
+  std::ranges::copy(widths, out.Extend(kMiniblocks));
+  for (size_t miniblock = 0; miniblock * kGroup < count; ++miniblock) {
+    out.Pack(std::span(deltas).subspan(miniblock * kGroup, kGroup), widths[miniblock]);
   }
 }
 
@@ -35,6 +43,7 @@ void WriteBlock(Block& deltas, size_t count, PageBytes& out) {
 
 PageBytes EncodeDeltas(const Stretches<int32_t>& values) {
   PageBytes out;
+  out.Reserve(TotalSize(values));
   out.Varint(kBlock);
   out.Varint(kMiniblocks);
   out.Varint(TotalSize(values));

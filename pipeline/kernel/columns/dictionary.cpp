@@ -40,7 +40,9 @@ uint32_t Dictionary::IndexOf(int32_t value) {
 }
 
 int Dictionary::IndexWidth() const {
-  return std::bit_width(std::max<size_t>(values_.size(), 2) - 1);
+  const int width = std::bit_width(std::max<size_t>(values_.size(), 2) - 1);
+  // Whole bytes are quicker to pack, and let a codec find repeats: that is worth a few bits.
+  return width > 12 ? std::max(width, 16) : width;
 }
 
 PageBytes Dictionary::EncodeIds(const Stretches<int32_t>& ids) {
@@ -50,6 +52,7 @@ PageBytes Dictionary::EncodeIds(const Stretches<int32_t>& ids) {
   uint32_t* next = indices_.data();
   std::span<const uint32_t> table = table_;
   for (const auto& stretch : ids) {
+#pragma GCC unroll 4
     for (const int32_t id : stretch) {
       const auto slot = static_cast<uint32_t>(id);
       uint32_t index = slot < table.size() ? table[slot] : kAbsent;
@@ -64,6 +67,7 @@ PageBytes Dictionary::EncodeIds(const Stretches<int32_t>& ids) {
 
   PageBytes out;
   const int width = IndexWidth();
+  out.Reserve(padded / 8 * (width + 1));
   out.Byte(static_cast<uint8_t>(width));
   for (size_t start = 0, end = 0; start < padded; start = end) {
     while (end < padded && IsAll(&indices_[end], indices_[start])) end += kGroup;

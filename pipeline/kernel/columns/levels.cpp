@@ -25,6 +25,7 @@ void PairRepetitions(std::span<const int32_t> lengths, PageBytes& out) {
   const size_t eights = (total + 7) / 8;
   out.PackedRunHeader(eights);
   uint8_t* bytes = out.Extend(2 * eights);
+  std::fill_n(bytes, 2 * eights, 0);
   size_t level = 0;
   for (const int32_t length : lengths) {
     const size_t end = level + levels_of(length);

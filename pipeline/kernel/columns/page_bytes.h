@@ -1,18 +1,19 @@
-// The primitives of Parquet's encodings: varints, runs and bit-packing.
+// The primitives of Parquet's encodings: varints, runs and bit-packed groups.
 // The format is described in Encodings.md of apache/parquet-format.
 #pragma once
 
-#include <array>
+#include <algorithm>
 #include <bit>
 #include <cstdint>
 #include <cstring>
+#include <memory>
 #include <span>
 #include <utility>
 #include <vector>
 
-namespace tokshard {
+#include "bit_packing.h"
 
-static_assert(std::endian::native == std::endian::little, "Parquet's words are little-endian");
+namespace tokshard {
 
 // A page's values, in the stretches in which they arrived. The bytes never depend on the cuts.
 template <typename T>
@@ -25,41 +26,29 @@ size_t TotalSize(const Stretches<T>& stretches) {
   return total;
 }
 
-// Values are bit-packed this many at a time, which makes a whole number of words at any width.
-inline constexpr size_t kGroup = 32;
-
-// With the width fixed and the loop unrolled, every shift is a constant and no branch is left.
-template <size_t Width>
-void PackGroup(const uint32_t* __restrict values, uint8_t* __restrict out) {
-  uint64_t word = 0;
-#pragma GCC unroll 32
-  for (size_t i = 0; i < kGroup; ++i) {
-    const size_t shift = i * Width % 32;
-    word |= uint64_t{values[i]} << shift;
-    if (shift + Width >= 32) {
-      std::memcpy(out + i * Width / 32 * 4, &word, 4);
-      word >>= 32;
-    }
-  }
-}
-
-inline constexpr auto kPackers = []<size_t... Width>(std::index_sequence<Width...>) {
-  return std::array{&PackGroup<Width>...};
-}(std::make_index_sequence<33>());
-
-// A growing string of encoded bytes.
+// A growing string of encoded bytes. Unlike a vector, it does not clear what it adds.
 class PageBytes {
  public:
-  std::span<const uint8_t> view() const { return {bytes_.data(), size_}; }
+  std::span<const uint8_t> view() const { return {bytes_.get(), size_}; }
   size_t size() const { return size_; }
   uint8_t& operator[](size_t at) { return bytes_[at]; }
 
-  // Appends `count` zero bytes for the caller to fill.
-  uint8_t* Extend(size_t count) {
-    if (size_ + count > bytes_.size()) bytes_.resize(size_ + count + kSlack);
-    size_ += count;
-    return bytes_.data() + size_ - count;
+  void Reserve(size_t count) {
+    if (size_ + count + kPackingSpill <= capacity_) return;
+    capacity_ = std::max(size_ + count + kPackingSpill, 2 * capacity_);
+    auto larger = std::make_unique_for_overwrite<uint8_t[]>(capacity_);
+    std::copy_n(bytes_.get(), size_, larger.get());
+    bytes_ = std::move(larger);
   }
+
+  // Appends `count` bytes, all of which the caller must set.
+  uint8_t* Extend(size_t count) {
+    Reserve(count);
+    size_ += count;
+    return &bytes_[size_ - count];
+  }
+
+  void Trim(size_t count) { size_ -= count; }
 
   void Byte(uint8_t value) { *Extend(1) = value; }
 
@@ -75,8 +64,8 @@ class PageBytes {
   // `values` is whole groups, each value below 2^width.
   void Pack(std::span<const uint32_t> values, int width) {
     uint8_t* out = Extend(values.size() / 8 * width);
-    for (size_t i = 0; i < values.size(); i += kGroup, out += kGroup / 8 * width) {
-      kPackers[width](&values[i], out);
+    for (size_t i = 0; i < values.size(); i += kGroup) {
+      PackGroup(&values[i], width, out + i / 8 * width);
     }
   }
 
@@ -88,13 +77,10 @@ class PageBytes {
   }
   void PackedRunHeader(size_t eights) { Varint(eights << 1 | 1); }
 
-  // Drops the last bytes for good: nothing may be appended afterwards.
-  void Trim(size_t count) { size_ -= count; }
-
  private:
-  static constexpr size_t kSlack = 4096;  // So that most appends skip `resize`.
-  std::vector<uint8_t> bytes_;
+  std::unique_ptr<uint8_t[]> bytes_;
   size_t size_ = 0;
+  size_t capacity_ = 0;
 };
 
 }  // namespace tokshard

@@ -15,7 +15,6 @@ class Encoding:
 
 class Codec:
     UNCOMPRESSED = I32(0)
-    SNAPPY = I32(1)
     ZSTD = I32(6)
 
 

@@ -1,16 +1,17 @@
 """Encodes the pages of a token column. The per-token loops are in pipeline/kernel/columns."""
 
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+from zlib_ng.zlib_ng import crc32
 
 from tokshard import _columns
 from tokshard.errors import DataError
 from tokshard.shaping.arrays import flat_values, offsets_of
 from tokshard.sinks.parquet import thrift
+from tokshard.sinks.parquet.compression import ZSTD
 from tokshard.sinks.parquet.layout import (
     INT32,
     Codec,
@@ -33,7 +34,6 @@ ENCODINGS = {
 """The columns that are encoded here. None of them has nulls."""
 
 _INT32_MAX = 2**31 - 1
-_COMPRESSORS = {Codec.SNAPPY: pa.Codec("snappy"), Codec.ZSTD: pa.Codec("zstd", 1)}
 
 
 @dataclass(frozen=True)
@@ -48,11 +48,11 @@ class Chunk:
 class ChunkEncoder:
     """Takes a token column page by page, and gives its chunk."""
 
-    def __init__(self, field: pa.Field, codec: I32) -> None:
+    def __init__(self, field: pa.Field, *, compress: bool) -> None:
         self._name: str = field.name
         self._has_pairs = pa.types.is_fixed_size_list(field.type.value_type)
         self._encoding = ENCODINGS[field.name]
-        self._codec = codec
+        self._compress = compress
         self._dictionary = _columns.Dictionary()
         self._pages: list[bytes | pa.Buffer] = []
         self._levels = 0
@@ -93,7 +93,7 @@ class ChunkEncoder:
             ColumnMetaData.ENCODINGS: [Encoding.RLE, self._encoding],
             ColumnMetaData.PATH: [self._name.encode()]
             + [b"list", b"element"] * (1 + self._has_pairs),
-            ColumnMetaData.CODEC: self._codec,
+            ColumnMetaData.CODEC: Codec.ZSTD if self._compress else Codec.UNCOMPRESSED,
             ColumnMetaData.NUM_VALUES: self._levels,
             ColumnMetaData.UNCOMPRESSED_SIZE: self._uncompressed_size,
             ColumnMetaData.COMPRESSED_SIZE: sum(map(len, data)),
@@ -114,9 +114,8 @@ class ChunkEncoder:
         return self._page(header, values)
 
     def _page(self, header: thrift.Struct, body: bytes) -> list[bytes | pa.Buffer]:
-        compressor = _COMPRESSORS.get(self._codec)
-        stored = compressor.compress(body, asbytes=True) if compressor else body
-        checksum = zlib.crc32(stored)
+        stored = ZSTD.compress(body, asbytes=True) if self._compress else body
+        checksum = crc32(stored)
         header[PageHeader.UNCOMPRESSED_SIZE] = I32(len(body))
         header[PageHeader.COMPRESSED_SIZE] = I32(len(stored))
         header[PageHeader.CRC] = I32(checksum - (checksum >> 31 << 32))  # the field is signed

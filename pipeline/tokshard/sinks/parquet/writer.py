@@ -1,15 +1,16 @@
 """Joins our column chunks and pyarrow's into row groups, and writes the footer."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokshard.sinks.parquet import thrift
+from tokshard.sinks.parquet.compression import left_uncompressed
 from tokshard.sinks.parquet.layout import (
     MAGIC,
-    Codec,
     ColumnChunk,
     ColumnMetaData,
     FileMetaData,
@@ -29,8 +30,10 @@ def write_parquet(batches: Iterable[pa.RecordBatch], schema: pa.Schema, file: Bi
     file.write(MAGIC)
     position, row_groups = len(MAGIC), []
     pages = regroup(batches, PAGE_BYTES)
-    while group := _encode_row_group(pages, schema):
-        row_groups.append(_write_row_group(*group, file, position))
+    for first in pages:
+        row_groups.append(
+            _write_row_group(*_encode_row_group(first, pages, schema), file, position)
+        )
         position += row_groups[-1][RowGroup.COMPRESSED_SIZE]
 
     # An empty file from pyarrow supplies the schema, in Parquet's terms and in Arrow's.
@@ -52,13 +55,20 @@ def write_with_pyarrow(schema: pa.Schema, slices: list[pa.RecordBatch]) -> pa.Bu
     return out.getvalue()
 
 
-def _encode_row_group(pages: Iterator[Group], schema: pa.Schema) -> tuple[list[Chunk], int] | None:
-    """Takes the pages of one row group. Gives its chunks and its rows, or None after the last."""
-    ours = {f.name: ChunkEncoder(f, _codec(f.name, schema)) for f in schema if f.name in ENCODINGS}
+def _encode_row_group(
+    first: Group, following: Iterator[Group], schema: pa.Schema
+) -> tuple[list[Chunk], int]:
+    """Takes pages until the row group is full. Gives its chunks and its number of rows."""
+    plain = left_uncompressed(first.slices)
+    ours = {
+        field.name: ChunkEncoder(field, compress=field.name not in plain)
+        for field in schema
+        if field.name in ENCODINGS
+    }
     others = [name for name in schema.names if name not in ours]
     other_slices: list[pa.RecordBatch] = []
     size = rows = 0
-    for page in pages:
+    for page in chain([first], following):
         for name, encoder in ours.items():
             encoder.add_page([batch.column(name) for batch in page.slices])
         if others:
@@ -67,17 +77,11 @@ def _encode_row_group(pages: Iterator[Group], schema: pa.Schema) -> tuple[list[C
         size += page.size
         if size >= ROW_GROUP_BYTES:
             break
-    if not rows:
-        return None
     chunks = [encoder.finish() for encoder in ours.values()]
     if others:
         chunks += _chunks_of(write_with_pyarrow(other_slices[0].schema, other_slices))
     chunks.sort(key=lambda c: schema.names.index(c.metadata[ColumnMetaData.PATH][0].decode()))
     return chunks, rows
-
-
-def _codec(name: str, schema: pa.Schema) -> thrift.I32:
-    return Codec.UNCOMPRESSED if name == "input_ids" else Codec.SNAPPY
 
 
 def _write_row_group(
