@@ -40,8 +40,9 @@ class Work:
         tokenizer: Tokenizer | None = None,
     ) -> None:
         output = job.output if is_url(job.output) else os.path.abspath(job.output)
-        # Tasks say what to read. The job's own inputs may be whole datasets, or hold credentials.
-        self.job = msgspec.structs.replace(job, inputs=(output,), output=output)
+        # A URL may hold the credentials to read it. Datasets have become files, and can stay here.
+        inputs = tuple(item for item in job.inputs if isinstance(item, str)) or (output,)
+        self.job = msgspec.structs.replace(job, inputs=inputs, output=output)
         self.kept = kept
         tokenizer = tokenizer or Tokenizer(file)
         self.shaper = Shaper(tokenizer, job, token_ids)

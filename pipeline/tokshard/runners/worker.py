@@ -111,6 +111,6 @@ class _Server:
 
 def _log_to(pipe: LogPipe, level: int) -> None:
     log = logging.getLogger("tokshard")
-    log.handlers = [QueueHandler(pipe)]  # type: ignore[arg-type]
+    log.handlers = [QueueHandler(pipe)]
     log.propagate = False
     log.setLevel(level)

@@ -11,7 +11,7 @@ import xxhash
 from tokshard.engine.files import TokenizerFile
 from tokshard.errors import DataError
 from tokshard.sinks import sink_for
-from tokshard.state.plan import Plan, Receipt, Task, decode
+from tokshard.state.plan import PartFile, Plan, Receipt, Task, decode
 from tokshard.state.store import STATE, Store
 
 log = logging.getLogger(__name__)
@@ -91,12 +91,9 @@ class Ledger:
         finished, touched = {}, []
         for task in tasks:
             receipt = self.receipts.get(task.part)
-            if receipt is None or receipt.key != task.key:
+            if receipt is None or receipt.key != task.key or not self.has_sizes(receipt.files):
                 continue
-            stats = [self.files.get(file.path) for file in receipt.files]
-            if [stat and stat.size for stat in stats] != [file.bytes for file in receipt.files]:
-                continue
-            stamps = [stat.stamp for stat in stats if stat]
+            stamps = [self.files[file.path].stamp for file in receipt.files]
             if reread and stamps != receipt.stamps:
                 receipt = msgspec.structs.replace(receipt, stamps=stamps)
                 touched.append(task.part)
@@ -104,15 +101,18 @@ class Ledger:
         if touched:
             log.info("checking %s parts that were copied or touched", f"{len(touched):,}")
             with ThreadPoolExecutor(4) as threads:
-                intact = list(threads.map(self._is_intact, map(finished.get, touched)))
+                intact = list(threads.map(self._is_intact, (finished[part] for part in touched)))
             for part, is_intact in zip(touched, intact, strict=True):
                 if not is_intact:
                     del finished[part]
         return finished
 
-    def _is_intact(self, receipt: Receipt | None) -> bool:
-        files = receipt.files if receipt else ()
-        return all(self.store.checksum(file.path) == file.xxh3_128 for file in files)
+    def has_sizes(self, files: list[PartFile]) -> bool:
+        """Whether all the files are there, with the sizes that they should have."""
+        return all((stat := self.files.get(f.path)) and stat.size == f.bytes for f in files)
+
+    def _is_intact(self, receipt: Receipt) -> bool:
+        return all(self.store.checksum(file.path) == file.xxh3_128 for file in receipt.files)
 
     def foreign_files(self) -> list[str]:
         """The files among the parts that the plan does not name.

@@ -51,7 +51,8 @@ def match(known: list[Entry], inputs: list[Input], job: Job) -> Matching:
         if each.name not in before and (origin := _origin(each.name, moves, unmatched)):
             before[each.name] = unmatched.pop(origin)
 
-    present, added = [], []
+    present: list[Entry] = []
+    added: list[Entry] = []
     next_number = known[-1].number + 1 if known else 0
     for each in inputs:
         old = before.get(each.name)
@@ -87,7 +88,7 @@ def _survey(inputs: list[Input], known: dict[str, Entry], job: Job) -> dict[str,
 
 def _folder_moves(old: str, new: str) -> list[tuple[str, str]]:
     """The moves of a folder, as (from, to), that would have taken the file `old` to `new`."""
-    moves = []
+    moves: list[tuple[str, str]] = []
     while True:
         old, _, old_last = old.rpartition("/")
         new, _, new_last = new.rpartition("/")
@@ -103,20 +104,23 @@ def _origin(name: str, moves: set[tuple[str, str]], unmatched: dict[str, Entry])
 
 def refuse_doubt(gone: list[Entry], added: list[Entry], job: Job) -> None:
     """Refuses a new input that may be a gone one, moved and changed: both would double its rows."""
-    namesakes = {os.path.basename(entry.input.name): entry.input.name for entry in added}
+    namesakes = {os.path.basename(entry.input.name): entry.input for entry in added}
     if not namesakes or not gone:
         return
     searched = tuple(_folder_searched(item) for item in job.inputs if isinstance(item, str))
     for entry in gone:
-        old = entry.input.name
-        new = namesakes.get(os.path.basename(old))
-        # A file that is still in its place, or went from where the job looks, has not moved away.
-        if new and not os.path.exists(old) and not old.startswith(searched):
+        old = entry.input
+        new = namesakes.get(os.path.basename(old.name))
+        if new is None or old.name.startswith(searched):  # It went from where the job looks.
+            continue
+        # Fingerprints that rest on stores' own checksums can differ for equal content.
+        may_be_copy = (old.checksum or new.checksum) and old.size == new.size
+        if may_be_copy or not os.path.exists(old.name):
             raise UsageError(
-                f"the output holds the rows of {old}, which is gone, and {new} has the same name "
-                "but other content. If it is the same file, moved and changed, pass --prune to "
-                "replace the old rows. To keep both, give as input a folder or glob that covers "
-                "both places, or rename the new file."
+                f"the output holds the rows of {old.name}, which is gone from the inputs, and "
+                f"{new.name} has the same name. If that is the same file, moved and perhaps "
+                "changed, pass --prune to replace the old rows. To keep both, give as input a "
+                "folder or glob that covers both places, or rename the new file."
             )
 
 

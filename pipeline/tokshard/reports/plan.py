@@ -1,0 +1,123 @@
+"""`tokshard plan`: what a run would do, and how much it would write."""
+
+import logging
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from typing import BinaryIO, cast
+
+import msgspec
+
+from tokshard import sources
+from tokshard.engine.files import read_tokenizer
+from tokshard.job import Job
+from tokshard.rows import Counts, Rows
+from tokshard.runners.planner import Planner, share
+from tokshard.sinks import sink_for
+from tokshard.state.ledger import Ledger
+from tokshard.state.plan import Plan, Task, total
+from tokshard.state.store import open_store
+from tokshard.text import byte_size, plural
+
+log = logging.getLogger(__name__)
+
+_SAMPLED_SHARDS = 5
+_SAMPLE_BYTES = 500_000
+
+
+class PlanReport(msgspec.Struct):
+    inputs: int
+    inputs_gone: int
+    shards_total: int
+    shards_reused: int
+    shards_to_run: int
+    files_to_remove: int
+    estimated_text_bytes: int
+    estimated_tokens: int
+    estimated_output_bytes: int
+
+    def __str__(self) -> str:
+        gone = f", and {self.inputs_gone:,} gone whose parts stay" if self.inputs_gone else ""
+        lines = [
+            f"inputs  {plural(self.inputs, 'file')}{gone}",
+            f"text    about {byte_size(self.estimated_text_bytes)}",
+            f"shards  {self.shards_total:,}: {self.shards_to_run:,} to run, "
+            f"{self.shards_reused:,} to reuse",
+            f"output  about {self.estimated_tokens:,} tokens "
+            f"in {byte_size(self.estimated_output_bytes)}",
+        ]
+        if self.files_to_remove:
+            lines.append(f"remove  {plural(self.files_to_remove, 'outdated or damaged file')}")
+        return "\n".join(lines)
+
+
+def plan_report(job: Job) -> PlanReport:
+    """With `--rank`, the shards to run and to reuse are that rank's. The rest covers the job."""
+    file = read_tokenizer(job.tokenizer)
+    with tempfile.TemporaryDirectory(prefix="tokshard-") as scratch:
+        inputs = sources.discover(job, os.path.join(scratch, "inputs"))
+        planner = Planner(job, file, Ledger(open_store(job.output), forgive_damage=job.restart))
+        proposal = planner.propose(inputs)
+        plan = proposal.plan
+        waiting = [task for task in proposal.tasks if task.part not in plan.receipts]
+        sample, sample_size = _try_out(planner, plan, waiting, job)
+    for warning in proposal.warnings:
+        log.warning(warning)
+
+    done = total(plan.receipts.values())
+    done_size = sum(file.bytes for receipt in plan.receipts.values() for file in receipt.files)
+    waiting_bytes = sum(task.shard.text_bytes for task in waiting)
+    scale = waiting_bytes / max(sample.text_bytes, 1)
+    mine = share(proposal.tasks, job)
+    reused = sum(task.part in plan.receipts for task in mine)
+    return PlanReport(
+        inputs=len(inputs),
+        inputs_gone=len(proposal.gone),
+        shards_total=len(proposal.tasks),
+        shards_reused=reused,
+        shards_to_run=len(mine) - reused,
+        files_to_remove=len(proposal.stale),
+        estimated_text_bytes=done.text_bytes + waiting_bytes,
+        estimated_tokens=done.tokens + round(sample.tokens * scale),
+        estimated_output_bytes=done_size + round(sample_size * scale),
+    )
+
+
+class _Scale:
+    """A file that only weighs what is written to it."""
+
+    closed = False
+    size = 0
+
+    def write(self, data: bytes | memoryview) -> int:
+        self.size += (size := memoryview(data).nbytes)
+        return size
+
+
+def _try_out(planner: Planner, plan: Plan, tasks: Sequence[Task], job: Job) -> tuple[Counts, int]:
+    """Tokenizes the start of a few shards, spread over the text. Returns the counts and size."""
+    counts, scale, kept = Counts(), _Scale(), plan.kept_schema()
+    for task in _spread(tasks):
+        sink = sink_for(job.format, planner.tokenizer.id_limit)
+        batches = planner.shaper.shape(_start_of(task, plan, job), kept, counts, lambda _: None)
+        files = [cast(BinaryIO, scale)] * len(sink.suffixes)
+        sink.write(batches, planner.shaper.schema(kept), files)
+    return counts, scale.size
+
+
+def _spread(tasks: Sequence[Task]) -> Iterator[Task]:
+    step = sum(task.shard.text_bytes for task in tasks) / _SAMPLED_SHARDS
+    position, mark = 0, step / 2
+    for task in tasks if step else ():
+        position += task.shard.text_bytes
+        if position > mark:
+            mark += step * ((position - mark) // step + 1)
+            yield task
+
+
+def _start_of(task: Task, plan: Plan, job: Job) -> Iterator[Rows]:
+    size = 0
+    for rows in sources.read(task.shard, job, plan.kept_schema(), lambda _: None):
+        yield rows
+        if (size := size + rows.text.nbytes) >= _SAMPLE_BYTES:
+            return

@@ -1,0 +1,66 @@
+"""`tokshard status`: how far an output is. It lists the parts, and reads none."""
+
+from typing import Literal
+
+import msgspec
+
+from tokshard.rows import Counts
+from tokshard.state.claims import running
+from tokshard.state.ledger import Ledger
+from tokshard.state.manifest import MANIFEST, Manifest
+from tokshard.state.output import not_an_output
+from tokshard.state.plan import add_up
+from tokshard.state.store import open_store
+from tokshard.text import byte_size, plural, some
+
+
+class StatusReport(Counts, kw_only=True):
+    """The counts are those of the finished shards."""
+
+    status: Literal["complete", "running", "incomplete"]
+    running: list[str]
+    inputs: int
+    shards_total: int
+    shards_finished: int
+    output_bytes: int
+
+    def __str__(self) -> str:
+        ranks = [name.replace("-", " ") for name in self.running if name.startswith("rank")]
+        remark = f": {some(ranks)}" if ranks else ""
+        if self.status == "incomplete":
+            remark = ": run the job again to finish it"
+        return (
+            f"{self.status}{remark}\n"
+            f"{self.shards_finished:,} of {plural(self.shards_total, 'shard')} finished, "
+            f"from {plural(self.inputs, 'input')}\n"
+            f"{plural(self.rows_out, 'row')}, {plural(self.tokens, 'token')}, "
+            f"{byte_size(self.output_bytes)}"
+        )
+
+
+def status_report(location: str) -> StatusReport:
+    store = open_store(location)
+    runs = running(store)
+    ledger = Ledger(store)
+    has_manifest = MANIFEST in store.listing("")
+    if ledger.plan:
+        inputs, shards = len(ledger.plan.entries), len(ledger.tasks)
+        receipts = ledger.finished(ledger.tasks, reread=False).values()
+        finished = [(receipt.files, receipt.counts) for receipt in receipts]
+    elif manifest := Manifest.read(store):  # a copy made without the .state folder
+        inputs, shards = len(manifest.inputs), len(manifest.parts)
+        finished = [(p.files, p.counts) for p in manifest.parts if ledger.has_sizes(p.files)]
+    elif runs:  # a first run that is still planning
+        inputs, shards, finished = 0, 0, []
+    else:
+        raise not_an_output(store)
+    complete = has_manifest and len(finished) == shards
+    return StatusReport(
+        **msgspec.structs.asdict(add_up(counts for _, counts in finished)),
+        status="running" if runs else "complete" if complete else "incomplete",
+        running=runs,
+        inputs=inputs,
+        shards_total=shards,
+        shards_finished=len(finished),
+        output_bytes=sum(file.bytes for files, _ in finished for file in files),
+    )

@@ -1,0 +1,131 @@
+"""`tokshard verify`: reads every part, and compares it with what was recorded of it."""
+
+import logging
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Literal
+
+import msgspec
+
+from tokshard.errors import DataError
+from tokshard.runners.cpus import usable_cpus
+from tokshard.state.ledger import Ledger, part_of
+from tokshard.state.manifest import MANIFEST, Manifest, Part
+from tokshard.state.output import Output, not_an_output
+from tokshard.state.plan import add_up
+from tokshard.state.store import open_store
+from tokshard.text import plural
+
+log = logging.getLogger(__name__)
+
+_PROBLEMS_SHOWN = 20
+
+
+class VerifyReport(msgspec.Struct):
+    status: Literal["ok", "damaged", "incomplete"]
+    parts: int
+    rows_out: int
+    tokens: int
+    rows_compared: int
+    """With the tokenizers library."""
+    problems: list[str]
+
+    def __str__(self) -> str:
+        if not self.problems:
+            compared = self.rows_compared
+            return (
+                f"ok: {plural(self.parts, 'part')}, {plural(self.rows_out, 'row')} and "
+                f"{plural(self.tokens, 'token')} match their checksums and counts"
+                + (f"; {plural(compared, 'row')} equal the reference" if compared else "")
+            )
+        lines = self.problems[:_PROBLEMS_SHOWN]
+        if more := len(self.problems) - len(lines):
+            lines.append(f"and {more:,} more; --json lists them all")
+        return "\n".join(
+            [*lines, f"{self.status}: remove any part named above, then run the job again."]
+        )
+
+
+def verify_report(location: str, sample: int = 0) -> VerifyReport:
+    store = open_store(location)
+    ledger = Ledger(store)
+    written = Manifest.read(store)
+    planned = ledger.plan and Manifest.of(ledger.plan, ledger.receipts)
+    manifest = written or planned
+    if not manifest:
+        raise not_an_output(store)
+    output = Output(store, manifest, complete=written is not None)
+
+    problems = list(_check_lists(output, ledger, planned))
+    threads = ThreadPoolExecutor(usable_cpus())
+    try:
+        found = threads.map(lambda part: _check_part(output, ledger, part), output.parts())
+        problems += filter(None, found)
+    finally:
+        threads.shutdown(cancel_futures=True)
+    compared = 0
+    if sample and not problems:
+        from tokshard.reports.reference import compare_sample
+
+        compared, problems = compare_sample(output, ledger, sample)
+
+    status: Literal["ok", "damaged", "incomplete"] = "damaged" if problems else "ok"
+    if not output.complete:
+        status = "damaged" if problems else "incomplete"
+        finished = f"{len(manifest.parts):,} of {plural(len(ledger.tasks), 'shard')} finished"
+        problems.append(f"{store.url(MANIFEST)} is missing, with {finished}")
+    counts = manifest.counts
+    return VerifyReport(
+        status, len(output.parts()), counts.rows_out, counts.tokens, compared, problems
+    )
+
+
+def _check_lists(output: Output, ledger: Ledger, planned: Manifest | None) -> Iterator[str]:
+    manifest, url = output.manifest, output.store.url
+    if manifest.counts != add_up(part.counts for part in manifest.parts):
+        yield f"{url(MANIFEST)}: its totals are not those of its parts"
+    elif planned and planned != manifest:
+        yield f"{url(MANIFEST)} does not agree with the output's plan"
+    listed = {file.path for part in manifest.parts for file in part.files}
+    # A run that was killed may have published a part without its receipt.
+    pending = set() if output.complete else {task.part for task in ledger.tasks}
+    for path in sorted(ledger.files.keys() - listed):
+        if part_of(path) not in pending:
+            yield f"{url(path)} is no part of this output, but readers would load it"
+
+
+def _check_part(output: Output, ledger: Ledger, part: Part) -> str | None:
+    store = output.store
+    try:
+        for file in part.files:
+            stat, url = ledger.files.get(file.path), store.url(file.path)
+            if stat is None:
+                return f"{url} is missing"
+            if stat.size != file.bytes:
+                return f"{url} has {stat.size:,} bytes, and should have {file.bytes:,}"
+            if store.checksum(file.path) != file.xxh3_128:
+                return f"{url} does not match its checksum"
+        rows, ids = _count(output, part)
+    except DataError as error:
+        return str(error)
+    counts, url = part.counts, store.url(part.files[0].path)
+    if rows != counts.rows_out:
+        return f"{url} has {plural(rows, 'row')}, and should have {counts.rows_out:,}"
+    if ids is not None and ids != (expected := counts.tokens + counts.padding_tokens):
+        return f"{url} has {plural(ids, 'id')}, and should have {expected:,}"
+    return None
+
+
+def _count(output: Output, part: Part) -> tuple[int, int | None]:
+    """The part's rows and, if it has that column, its ids."""
+    options = output.manifest.settings.options
+    has_ids = options["format"] == "megatron" or "input_ids" in (
+        options["columns"] or ["input_ids"]
+    )
+    rows = ids = 0
+    for batch in output.read(part, ["input_ids"] if has_ids else None):
+        rows += batch.num_rows
+        if has_ids:
+            borders = batch.column(0).offsets
+            ids += borders[-1].as_py() - borders[0].as_py()
+    return rows, ids if has_ids else None
