@@ -15,11 +15,17 @@ if(TOKSHARD_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
+# A wheel uses nanobind's split mode, whose stable ABI reaches down to Python 3.11. A plain CMake
+# build links nanobind in, so that the sanitizers see it too.
+if(SKBUILD_SABI_VERSION)
+  set(linkage BACKEND_MODULE nanobind_backend)
+endif()
+
 # Each folder of pipeline/kernel is one extension module: engine/ becomes tokshard._engine.
 foreach(name engine columns)
   file(GLOB sources CONFIGURE_DEPENDS pipeline/kernel/${name}/*.cpp)
   if(sources)
-    nanobind_add_module(_${name} STABLE_ABI NOMINSIZE ${sources})
+    nanobind_add_module(_${name} ${sources} NOMINSIZE ${linkage})
     install(TARGETS _${name} LIBRARY DESTINATION tokshard)
   endif()
 endforeach()
