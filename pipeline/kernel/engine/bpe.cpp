@@ -1,0 +1,93 @@
+#include "bpe.h"
+
+namespace tokshard {
+
+Bpe::Bpe(Alphabet alphabet, Merges merges, Vocabulary whole_words)
+    : alphabet_(std::move(alphabet)),
+      merges_(std::move(merges)),
+      whole_words_(std::move(whole_words)) {
+  Require(alphabet_.ids.size() == 4, "an alphabet has four tables");
+  const bool plain = alphabet_.prefix.empty() && alphabet_.suffix.empty();
+  for (int byte = 0; byte < 256; ++byte) {
+    const uint32_t c = ByteLevelChar(static_cast<uint8_t>(byte));
+    byte_ids_[byte] = plain ? static_cast<int32_t>(alphabet_.ids[0][c] - 1) : kNoId;
+    Append(byte_spellings_[byte], c);
+  }
+}
+
+// Offsets are running sums of lengths, as in the reference. So they slip after a dropped character,
+// and overshoot where byte fallback spells the prefix or the suffix too.
+void Bpe::Spell(Text text, Encoded& out) const {
+  uint32_t position = 0;
+  auto add = [&](int32_t id, size_t size) {
+    out.tokens.push_back({id, position, position + static_cast<uint32_t>(size)});
+    position += static_cast<uint32_t>(size);
+  };
+  size_t unknown_size = 0;  // An unknown token waits for the next known character.
+  auto add_unknown = [&] {
+    if (unknown_size > 0) add(UnknownId(*alphabet_.unknown), unknown_size);
+    unknown_size = 0;
+  };
+  for (const char* p = text.data(); p < End(text);) {
+    const char* const start = p;
+    const uint32_t c = Decode(p);
+    const bool first = start == text.data(), last = p == End(text);
+    if (const uint32_t known = alphabet_.ids[!first + 2 * last][c]) {
+      add_unknown();
+      add(static_cast<int32_t>(known - 1), p - start);
+      continue;
+    }
+    const std::array<Text, 3> spelling = {first ? Text() : alphabet_.prefix, Between(start, p),
+                                          last ? alphabet_.suffix : Text()};
+    if (std::all_of(spelling.begin(), spelling.end(),
+                    [&](Text part) { return alphabet_.byte_tokens.Spells(part); })) {
+      for (Text part : spelling) {
+        for (char byte : part) add(alphabet_.byte_tokens[byte], 1);
+      }
+      if (position > 64 * text.size() + 1024) throw RowFailure("the model's affixes are too long");
+    } else if (alphabet_.unknown) {
+      if (!alphabet_.fuse_unknown) add_unknown();
+      unknown_size += p - start;
+    } else {
+      out.dropped.push_back(static_cast<uint32_t>(start - text.data()));
+    }
+  }
+  add_unknown();
+}
+
+void Bpe::Encode(Text text, Encoded& out) {
+  if (const int32_t id = whole_words_.Find(text); id != kNoId) {
+    out.tokens.push_back({id, 0, static_cast<uint32_t>(text.size())});
+    return;
+  }
+  Spell(text, out);
+  merges_.Apply(out.tokens);
+}
+
+bool Bpe::EncodeBytes(Text text, Encoded& out) {
+  const auto size = static_cast<uint32_t>(text.size());
+  if (!whole_words_.empty()) {
+    Trie::Node node = whole_words_.trie().root();
+    auto step = [&](char c) { return whole_words_.trie().Step(node, c); };
+    const bool walked = std::all_of(text.begin(), text.end(), [&](char byte) {
+      const std::string& spelling = byte_spellings_[Byte(byte)];
+      return std::all_of(spelling.begin(), spelling.end(), step);
+    });
+    if (walked && node.key != Trie::kNoKey) {
+      out.tokens.push_back({whole_words_.IdOf(node.key), 0, size});
+      return true;
+    }
+  }
+  for (uint32_t i = 0; i < size; ++i) {
+    const int32_t id = byte_ids_[Byte(text[i])];
+    if (id == kNoId) {
+      out.tokens.clear();
+      return false;
+    }
+    out.tokens.push_back({id, i, i + 1});
+  }
+  merges_.Apply(out.tokens);
+  return true;
+}
+
+}  // namespace tokshard

@@ -1,0 +1,104 @@
+#include "encoder.h"
+
+namespace tokshard {
+
+void Encoder::Encode(std::span<const Text> rows, Text data, const Request& request, Batch& batch) {
+  out_ = std::move(batch.tokens);
+  out_.with_words = request.word_ids;
+  out_.trims = request.offsets != Request::kNone && !trimming_.keeps_first_space.empty();
+  Buffer<Span>& opening = batch.opening_offsets;
+  auto add_fixed = [&](std::span<const int32_t> ids) {
+    AddFixed(ids);
+    if (!request.opening_offsets) return;
+    opening.Reserve(out_.size + 1, out_.size - ids.size());
+    std::fill_n(&opening[out_.size - ids.size()], ids.size(), Span{0, 0});
+  };
+  batch.starts.assign(1, 0);
+  for (size_t i = 0; i < rows.size(); ++i) {
+    if (request.offsets == Request::kNone) out_.offsets_from = out_.size;
+    add_fixed(request.prefix);
+    const size_t from = out_.size;
+    out_.word = 0;
+    out_.dropped = 0;
+    out_.verbatim.clear();
+    try {
+      if (!rows[i].empty()) EncodeRow(rows[i], data, request, opening);
+    } catch (const RowFailure& failure) {
+      batch.failures.emplace_back(i, failure.what());
+      out_.size = from;
+      out_.dropped = 0;
+    }
+    add_fixed(request.suffix);
+    batch.starts.push_back(static_cast<int64_t>(out_.size));
+    batch.dropped.push_back(static_cast<int32_t>(out_.dropped));
+  }
+  batch.tokens = std::move(out_);
+}
+
+void Encoder::AddFixed(std::span<const int32_t> ids) {
+  out_.Reserve(ids.size());
+  for (int32_t id : ids) out_.Add(id, {0, 0});
+  out_.SetWords(out_.size - ids.size(), -1);
+}
+
+void Encoder::EncodeRow(Text row, Text data, const Request& request, Buffer<Span>& opening) {
+  if (row.size() > kLongestRow) throw RowFailure("the text is longer than 256 MiB, the limit");
+  if (const size_t valid = ValidPrefix(row); valid < row.size()) {
+    throw RowFailure("the text is not valid UTF-8 (at byte " + std::to_string(valid) + ")");
+  }
+  if (static_cast<size_t>(End(data) - End(row)) < kPadding) {
+    padded_.assign(row).append(kPadding, '\0');
+    row = {padded_.data(), row.size()};
+  }
+  const size_t from = out_.size;
+  pipeline_.Encode(row, request.plain_special);
+
+  const size_t count = out_.size - from;
+  if (request.opening_offsets) {
+    opening.Reserve(out_.size + 1, from);
+    std::copy_n(out_.offset(from), count, &opening[from]);
+  }
+  if (out_.trims) Trim(from, request.opening_offsets ? opening.data() : nullptr);
+  if (request.offsets == Request::kBytes && CountChars(row) != row.size()) {
+    byte_of_char_.clear();
+    for (const char* p = row.data(); p < End(row); p += CharSize(*p)) {
+      byte_of_char_.push_back(static_cast<int32_t>(p - row.data()));
+    }
+    ToBytes(row, {out_.offset(from), count});
+    if (request.opening_offsets) ToBytes(row, {&opening[from], count});
+  }
+}
+
+inline Span Encoder::Trimmed(Span span, Margins margins, bool opens) const {
+  for (bool keeps_first_space : trimming_.keeps_first_space) {
+    const bool kept = keeps_first_space && (opens || span.start == 0) && margins.leading == 1;
+    span.start = std::min(span.start + (kept ? 0 : margins.leading), span.end);
+    if (span.end >= margins.trailing) span.end = std::max(span.end - margins.trailing, span.start);
+  }
+  return span;
+}
+
+void Encoder::Trim(size_t from, Span* opening) {
+  auto verbatim = out_.verbatim.begin();
+  for (size_t i = from; i < out_.size; ++i) {
+    Margins margins;
+    if (verbatim != out_.verbatim.end() && verbatim->first == i) {
+      margins = verbatim++->second;
+    } else if (const auto id = static_cast<size_t>(out_.ids[i]); id < trimming_.margins.size()) {
+      margins = trimming_.margins[id];
+    }
+    if (opening) opening[i] = Trimmed(opening[i], margins, true);
+    *out_.offset(i) = Trimmed(*out_.offset(i), margins, i == from);
+  }
+}
+
+// An offset past the row's end, which the reference can give, stays as far past it.
+void Encoder::ToBytes(Text row, std::span<Span> spans) {
+  const auto chars = static_cast<int32_t>(byte_of_char_.size());
+  auto convert = [&](int32_t index) {
+    return index < chars ? byte_of_char_[index] : static_cast<int32_t>(row.size()) + index - chars;
+  };
+  for (Span& span : spans) span = {convert(span.start), convert(span.end)};
+}
+
+}  // namespace tokshard

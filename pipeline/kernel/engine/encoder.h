@@ -1,0 +1,55 @@
+// Encodes a batch: checks each row, runs the pipeline on it, and finishes its offsets.
+#pragma once
+
+#include "pipeline.h"
+
+namespace tokshard {
+
+inline constexpr size_t kLongestRow = size_t{256} << 20;
+
+// The post-processors' offset trimming.
+struct Trimming {
+  std::vector<bool> keeps_first_space;  // One for each post-processor that trims.
+  std::vector<Margins> margins;         // By id.
+};
+
+struct Request {
+  enum Unit { kNone, kChars, kBytes } offsets;
+  bool word_ids;
+  bool opening_offsets;
+  bool plain_special;
+  std::vector<int32_t> prefix;
+  std::vector<int32_t> suffix;
+};
+
+struct Batch {
+  Output tokens;  // Its buffers may come in with room in them.
+  Buffer<Span> opening_offsets;
+  std::vector<int64_t> starts;
+  std::vector<int32_t> dropped;
+  std::vector<std::pair<size_t, std::string>> failures;
+};
+
+class Encoder {
+ public:
+  Encoder(Components components, Trimming trimming, Switches switches)
+      : pipeline_(std::move(components), switches, out_), trimming_(std::move(trimming)) {}
+
+  // The rows lie in `data`.
+  void Encode(std::span<const Text> rows, Text data, const Request& request, Batch& batch);
+
+ private:
+  void EncodeRow(Text row, Text data, const Request& request, Buffer<Span>& opening);
+  void AddFixed(std::span<const int32_t> ids);
+  void Trim(size_t from, Span* opening);
+  Span Trimmed(Span span, Margins margins, bool opens) const;
+  void ToBytes(Text row, std::span<Span> spans);
+
+  Output out_;
+  Pipeline pipeline_;
+  Trimming trimming_;
+  std::string padded_;
+  std::vector<int32_t> byte_of_char_;
+};
+
+}  // namespace tokshard

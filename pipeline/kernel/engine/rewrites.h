@@ -1,0 +1,82 @@
+// The simple rewrites. Unicode normal forms and SentencePiece's maps have files of their own.
+#pragma once
+
+#include "pattern.h"
+#include "stage.h"
+
+namespace tokshard {
+
+// Replaces single characters, each by any number of others.
+class CharMap final : public Rewrite {
+ public:
+  // A character with value v in `table` becomes replacements[v - 1]; with 0 it stays.
+  CharMap(CharTable table, Strings replacements, Rewriter::Kind kind, bool vector);
+
+  Piece Apply(const Piece& piece, Rewriter& out) override;
+
+ private:
+  struct Swap {
+    std::array<char, 4> bytes;
+    uint32_t size;  // 0 unless exactly one character comes out.
+  };
+
+  const char* FindChange(const char* p, const char* end) const;
+  const char* SwapStretch(const char* p, const char* end, Rewriter& out) const;
+
+  CharTable table_;
+  Strings replacements_;
+  Rewriter::Kind kind_;
+  ByteSet first_bytes_;
+  std::vector<Swap> swaps_;  // By table value.
+  std::array<Swap, 128> ascii_swaps_;
+};
+
+// Spells each byte as its byte-level character.
+class ByteMap final : public Rewrite {
+ public:
+  Piece Apply(const Piece& piece, Rewriter& out) override;
+
+ private:
+  std::string spelled_;
+};
+
+class Replace final : public Rewrite {
+ public:
+  Replace(std::unique_ptr<Pattern> pattern, std::string content)
+      : pattern_(std::move(pattern)), content_(std::move(content)) {}
+
+  Piece Apply(const Piece& piece, Rewriter& out) override;
+
+ private:
+  std::unique_ptr<Pattern> pattern_;
+  std::string content_;
+  std::vector<Text> matches_;
+};
+
+class Prepend final : public Rewrite {
+ public:
+  Prepend(std::string prefix, bool unless_present, bool row_start_only)
+      : prefix_(std::move(prefix)),
+        unless_present_(unless_present),
+        row_start_only_(row_start_only) {}
+
+  Piece Apply(const Piece& piece, Rewriter& out) override;
+
+ private:
+  std::string prefix_;
+  bool unless_present_;
+  bool row_start_only_;
+};
+
+class Strip final : public Rewrite {
+ public:
+  Strip(bool left, bool right) : left_(left), right_(right) {}
+
+  Piece Apply(const Piece& piece, Rewriter& out) override;
+
+ private:
+  bool left_;
+  bool right_;
+};
+
+}  // namespace tokshard

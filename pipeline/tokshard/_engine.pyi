@@ -1,0 +1,39 @@
+"""The tokenizing kernel, built from pipeline/kernel/engine."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from typing_extensions import Buffer
+
+from tokshard.engine.program import Program, Rewrite
+
+class RowFailure(Exception): ...
+
+class Encoder:
+    def __init__(self, program: Program, *, cache: bool, cuts: bool, vector: bool) -> None: ...
+    def encode(
+        self,
+        data: Buffer,
+        starts: NDArray[np.int64],
+        ends: NDArray[np.int64],
+        *,
+        offsets: str | None,
+        word_ids: bool,
+        opening_offsets: bool,
+        plain_special: bool,
+        prefix: Sequence[int],
+        suffix: Sequence[int],
+    ) -> tuple[
+        NDArray[np.int64],
+        NDArray[np.int32],
+        NDArray[np.int32] | None,
+        NDArray[np.int32] | None,
+        NDArray[np.int32] | None,
+        NDArray[np.int32],
+        list[tuple[int, str]],
+    ]:
+        """Encodes the rows `data[start:end]` into the fields of `Tokens`, with offsets flat."""
+
+def normalize(stages: Sequence[Rewrite], texts: Sequence[str]) -> list[str]:
+    """Raises RowFailure."""

@@ -1,0 +1,80 @@
+"""Numbers the added tokens as the reference does, whatever ids the file claims for them."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from tokshard import _engine
+from tokshard.engine import program, spec
+from tokshard.engine.compiler.tables import char_table, packed, strings
+from tokshard.engine.spec.values import Invalid, quote
+from tokshard.engine.unicode import charset
+
+
+class Added(NamedTuple):
+    raw: program.AddedTokens
+    normalized: program.AddedTokens
+    names: program.AddedNames
+
+
+def lower_added_tokens(
+    tokens: list[spec.AddedToken],
+    model_ids: Mapping[str, int],
+    model_size: int,
+    normalizer: list[program.Rewrite],
+) -> Added:
+    tokens = [token for token in tokens if token.content]
+    normal_forms = _normalize([token.content for token in tokens if token.normalized], normalizer)
+    ids: dict[str, int] = {}
+    by_id: dict[int, spec.AddedToken] = {}  # Gaps in the vocabulary make ids collide: last wins.
+    rewritten: dict[int, str] = {}
+    next_id = model_size
+    for token in tokens:
+        id = ids.get(token.content, model_ids.get(token.content))
+        if id is None:
+            id, next_id = next_id, next_id + 1
+        ids[token.content], by_id[id] = id, token
+        if token.normalized and normal_forms[token.content] != token.content:
+            rewritten[id] = normal_forms[token.content]
+
+    names = program.AddedNames(
+        ids,
+        tokens={id: rewritten.get(id, token.content) for id, token in by_id.items()},
+        special=frozenset(token.content for token in tokens if token.special),
+    )
+    raw = {token.content: id for id, token in by_id.items() if not token.normalized}
+    normalized: dict[str, int] = {}
+    for id, token in by_id.items():
+        if token.normalized and (rival := normalized.setdefault(names.tokens[id], id)) != id:
+            raise Invalid(
+                "added_tokens",
+                f"{quote(by_id[rival].content)} and {quote(token.content)} are the same once "
+                "normalized, so tokenizers picks one of their ids at random",
+                'Remove one, or set its "normalized" to false',
+            )
+    return Added(_matcher(raw, by_id, names), _matcher(normalized, by_id, names), names)
+
+
+def _normalize(texts: list[str], normalizer: list[program.Rewrite]) -> dict[str, str]:
+    try:
+        return dict(zip(texts, _engine.normalize(normalizer, texts) if texts else [], strict=True))
+    except _engine.RowFailure as failure:
+        raise Invalid("added_tokens", f"a token cannot be normalized: {failure}") from None
+
+
+def _matcher(
+    ids: dict[str, int], by_id: dict[int, spec.AddedToken], names: program.AddedNames
+) -> program.AddedTokens:
+    tokens = [by_id[id] for id in ids.values()]
+    flags = [
+        t.single_word | t.lstrip << 1 | t.rstrip << 2 | (t.content in names.special) << 3
+        for t in tokens
+    ]
+    words = [(charset("rust_word"), 1)] if any(token.single_word for token in tokens) else []
+    return program.AddedTokens(
+        strings(ids),
+        packed(list(ids.values()), np.int32),
+        packed(flags, np.uint8),
+        char_table(words),
+    )

@@ -1,0 +1,240 @@
+"""Proves where normalized text can be cut without changing its tokens.
+
+The kernel caches the tokens of the chunks between cuts, so a cut must leave each side to be
+tokenized alone just as it would be in place. Nothing here knows any particular pattern: the proof
+is read off each Split's automaton, and off BPE's merges.
+
+A place between characters `a` and `b` is *sealed* for a Split if every state that the automaton
+can be in after `a` dies on `b`, and accepts before `b` exactly when it would at the end of the
+text. No search then sees across the place, so both sides have the matches that they have alone.
+The Split either ends a piece there, and the cut is safe; or it may join the two pieces that touch
+the place, and the cut is safe if the following stage says so.
+
+Indentation needs a look at one more character, since `\\s+(?!\\S)` leaves its last space to the next
+word. Such a rule is *guarded*: it holds only if the character after `b` is one of the *followers*.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokshard.engine import program
+from tokshard.engine.compiler.tables import boundaries, char_table, packed, values_at
+from tokshard.engine.unicode import CharSet
+
+Flags = NDArray[np.bool_]
+Seam = tuple[CharSet, CharSet]
+"""The model never joins a character of the first set to a following one of the second."""
+
+_MOST_RULES = 8
+_MOST_ATOMS = 256
+_MOST_STATES = 2_000
+_MOST_STAGES = 12
+_INDENTS = " \t\n"
+_SPACE_MARKS = " ▁Ġ"
+_VISIBLE_ASCII = CharSet((0x21, 0x7F))
+
+
+def plan_shortcut(
+    stages: Sequence[program.Stage], seams: Sequence[Seam], *, cacheable: bool
+) -> program.Shortcut:
+    """Puts the cache at the first stage from which text can be cut into words."""
+    # What a stage does at the row's start does not follow from a chunk's text.
+    first = _level_after([isinstance(s, program.Prepend) and s.row_start_only for s in stages])
+    splits_end = _level_after([isinstance(stage, program.Splitter) for stage in stages])
+    word_level = max(first, splits_end)
+    # Words are cached as they are, rather than spelled in bytes first.
+    last = word_level if splits_end and stages[-1] == program.ByteMap() else len(stages)
+    for level in range(max(first, len(stages) - _MOST_STAGES), last + 1):
+        proof = _Proof(stages[level:], seams)
+        if proof.cuts_words():
+            return program.Shortcut(cacheable, word_level, level, *proof.rules())
+    return program.Shortcut(cacheable, word_level, word_level, char_table())
+
+
+def _level_after(flags: list[bool]) -> int:
+    return max((level for level, flag in enumerate(flags, start=1) if flag), default=0)
+
+
+@dataclass
+class _Rule:
+    """Cuts between any atom of `left` and any of `right`."""
+
+    left: Flags
+    right: Flags
+    guarded: bool = False
+
+
+class _Proof:
+    """Works on *atoms*: the sets of characters that no stage tells apart."""
+
+    def __init__(self, stages: Sequence[program.Stage], seams: Sequence[Seam]) -> None:
+        automata: list[tuple[program.Split, program.Automaton]] = []
+        for stage in stages:
+            if not isinstance(stage, program.Split) or not _is_plain(stage.pattern):
+                seams = ()  # The proof stops short of the model.
+                break
+            assert isinstance(stage.pattern, program.Automaton)
+            automata.append((stage, stage.pattern))
+
+        sets = [_VISIBLE_ASCII, *map(CharSet.of, _INDENTS), *(s for seam in seams for s in seam)]
+        tables = [automaton.classes for _, automaton in automata]
+        tables.append(char_table((chars, 1 << bit) for bit, chars in enumerate(sets)))
+        self.starts = boundaries(np.frombuffer(table.starts, np.uint32) for table in tables)
+        atoms = np.zeros(len(self.starts), np.int64)
+        for table in tables:
+            pairs = atoms << 32 | values_at(table, self.starts)
+            _, firsts, atoms = np.unique(pairs, return_index=True, return_inverse=True)
+        self.atoms, self.samples = atoms, self.starts[firsts]
+
+        count = len(self.samples)
+        self.splits: list[_SplitFacts] = []
+        self.safe: Flags = np.zeros((count, count) if count <= _MOST_ATOMS else 0, np.bool_)
+        """By the atoms on the left and on the right."""
+        if count > _MOST_ATOMS:
+            return
+        self.splits = [_SplitFacts(*pair, self.samples) for pair in automata]
+        for left, right in seams:
+            self.safe |= np.outer(
+                left.contains_each(self.samples), right.contains_each(self.samples)
+            )
+        for split in reversed(self.splits):
+            self.safe = split.sealed() & (split.ends_piece | self.safe)
+
+    def atom(self, char: str) -> int:
+        return int(self.atoms[self.starts.searchsorted(ord(char), side="right") - 1])
+
+    def cuts_words(self) -> bool:
+        letter, spaces = self.atom("a"), list(map(self.atom, _SPACE_MARKS))
+        return self.safe.size > 0 and bool(self.safe[letter, spaces].any())
+
+    def safe_before(self, right: int) -> Flags:
+        """Like `safe` for one atom on the right, by the atom on the left and the follower."""
+        safe = np.zeros_like(self.safe)
+        for split in reversed(self.splits):
+            # A later stage sees the follower only if this one surely leaves it in the same piece.
+            safe &= split.never_matches[right] & split.never_matches
+            safe = split.sealed_before(right) & (split.ends_piece[:, [right]] | safe)
+        return safe
+
+    def rules(self) -> tuple[program.CharTable, int, str]:
+        """The table, mask and followers of `program.Shortcut`."""
+        each = np.eye(len(self.samples), dtype=np.bool_)
+        space = self.atom(" ")
+        # A space stays with what follows it: a chunk of its own would be a lookup for nothing.
+        rules = [_Rule(self.safe[:, atom] & ~each[space], right) for atom, right in enumerate(each)]
+        followers = _VISIBLE_ASCII.contains_each(self.samples) & self.safe_before(space)[space]
+        for atom in map(self.atom, _INDENTS if followers.any() else ""):
+            left = self.safe_before(atom)[:, followers].all(axis=1) & ~self.safe[:, atom]
+            rules.append(_Rule(left, each[atom], guarded=True))
+
+        # An atom counts for more the more ASCII it holds.
+        ascii_atoms = [self.atom(chr(code)) for code in range(128)]
+        weights = 1 + np.bincount(ascii_atoms, minlength=len(each))
+        weights[list(map(self.atom, _SPACE_MARKS))] += 100
+        rules = _fewest(rules, weights)
+        values = np.zeros(len(each), np.uint32)
+        for bit, rule in enumerate(rules):
+            values[rule.left] |= 1 << bit
+            values[rule.right] |= 0x100 << bit
+        return (
+            program.CharTable(
+                packed(self.starts, np.uint32), packed(values[self.atoms], np.uint32)
+            ),
+            sum(rule.guarded << bit for bit, rule in enumerate(rules)),
+            "".join(chr(code) for code, atom in enumerate(ascii_atoms) if followers[atom]),
+        )
+
+
+def _is_plain(pattern: program.Pattern) -> bool:
+    """Whether it is a small automaton that neither looks behind nor matches the empty string."""
+    if not isinstance(pattern, program.Automaton):
+        return False
+    starts = np.frombuffer(pattern.starts, np.uint16)
+    accepts = np.frombuffer(pattern.accepts, np.bool_).reshape(-1, len(starts))
+    return (
+        len(accepts) <= _MOST_STATES
+        and not (starts != starts[0]).any()
+        and not accepts[starts[0]].any()
+    )
+
+
+class _SplitFacts:
+    """What one Split can do at a place, by the atoms around it."""
+
+    def __init__(
+        self, split: program.Split, automaton: program.Automaton, samples: NDArray[np.uint32]
+    ) -> None:
+        starts = np.frombuffer(automaton.starts, np.uint16)
+        columns = values_at(automaton.classes, samples)
+        accepts = np.frombuffer(automaton.accepts, np.bool_).reshape(-1, len(starts))
+        self.next = np.frombuffer(automaton.next, np.uint16).reshape(accepts.shape)[:, columns]
+        self.accepts = accepts[:, columns]
+        self.unlike_the_end = self.accepts != accepts[:, -1:]
+
+        self.states_after = np.zeros((len(samples), len(accepts)), np.bool_)
+        self.states_after[np.arange(len(samples)), self.next] = True
+        self.states_after[:, 0] = False
+        self.never_matches: Flags = ~self.states_after.any(axis=1)
+
+        opened = self.next[starts[0]]
+        in_gap = ~accepts[opened].all(axis=1)
+        lefts = ((True, ~self.never_matches), (False, in_gap))
+        rights = ((True, opened != 0), (False, in_gap))
+        self.ends_piece = np.ones((len(samples), len(samples)), np.bool_)
+        for left_is_match, left in lefts:
+            for right_is_match, right in rights:
+                if _joins(split, left_is_match, right_is_match):
+                    self.ends_piece &= ~np.outer(left, right)
+
+    def sealed(self) -> Flags:
+        return self._in_no_state((self.next != 0) | self.unlike_the_end)
+
+    def sealed_before(self, right: int) -> Flags:
+        """A search may read `right`, if it then dies on the follower with no further match."""
+        after = self.next[:, right]
+        goes_on = (self.next[after] != 0) | self.accepts[after]
+        return self._in_no_state(goes_on | self.unlike_the_end[:, [right]])
+
+    def _in_no_state(self, faults: Flags) -> Flags:
+        clear: Flags = ~(self.states_after @ faults)
+        return clear
+
+
+def _joins(split: program.Split, left_is_match: bool, right_is_match: bool) -> bool:
+    """Whether the Split keeps a match or gap in one piece with the next."""
+    left, right = left_is_match != split.invert, right_is_match != split.invert
+    if not left_is_match and not right_is_match:  # They are one gap.
+        return not (split.behavior == "Removed" and left)
+    return {
+        "Contiguous": left == right,
+        "MergedWithPrevious": right and not left,
+        "MergedWithNext": left and not right,
+    }.get(split.behavior, False)
+
+
+def _fewest(rules: list[_Rule], weights: NDArray[np.int64]) -> list[_Rule]:
+    """Unites rules until the kernel has room for them. That can only give up cuts."""
+
+    def worth(rule: _Rule) -> int:
+        return int(weights[rule.left].sum() * weights[rule.right].sum())
+
+    def united(a: _Rule, b: _Rule) -> _Rule:
+        return _Rule(a.left & b.left, a.right | b.right, a.guarded or b.guarded)
+
+    def loss(pair: tuple[int, int]) -> int:
+        a, b = rules[pair[0]], rules[pair[1]]
+        return worth(a) + worth(b) - (worth(united(a, b)) if a.guarded == b.guarded else 0)
+
+    alike: dict[tuple[bytes, bool], _Rule] = {}
+    for rule in filter(worth, rules):
+        key = (rule.left.tobytes(), rule.guarded)
+        alike[key] = united(alike.get(key, rule), rule)
+    rules = sorted(alike.values(), key=worth, reverse=True)[: 3 * _MOST_RULES]
+    while len(rules) > _MOST_RULES:
+        kept, gone = min(combinations(range(len(rules)), 2), key=loss)
+        rules[kept] = united(rules[kept], rules.pop(gone))
+    return rules

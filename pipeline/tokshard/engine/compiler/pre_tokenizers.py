@@ -1,0 +1,63 @@
+"""Lowers pre-tokenizers to the kernel's splits and rewrites."""
+
+from collections.abc import Iterator
+from typing import assert_never
+
+from tokshard.engine import patterns, program, spec, unicode
+from tokshard.engine.compiler.matching import automaton, compile_pattern
+from tokshard.engine.compiler.normalizers import replace
+from tokshard.engine.compiler.tables import char_table
+from tokshard.engine.unicode import CharSet, charset
+
+_GPT2_WORDS = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
+_LONGER_THAN_ANY_TEXT = 1 << 32
+
+
+def lower_pre_tokenizer(pre_tokenizer: spec.PreTokenizer) -> Iterator[program.Stage]:
+    match pre_tokenizer:
+        case spec.PreTokenizerSequence(members):
+            for member in members:
+                yield from lower_pre_tokenizer(member)
+        case spec.ByteLevel(add_prefix_space, _, use_regex):
+            if add_prefix_space:
+                yield program.Prepend(" ", unless_present=True)
+            if use_regex:
+                yield program.Split(compile_pattern(spec.Pattern(regex=_GPT2_WORDS)), "Isolated")
+            yield program.ByteMap()
+        case spec.Metaspace(mark, scheme, split):
+            yield replace(spec.Pattern(string=" "), mark)
+            if scheme != "never":
+                yield program.Prepend(mark, unless_present=True, row_start_only=scheme == "first")
+            if split:
+                yield _at_each(CharSet.of(mark), "MergedWithNext")
+        case spec.Split(pattern, "Isolated", _) if not (pattern.regex or pattern.string):
+            # The same pieces, from a pattern that the text can be cut by.
+            yield _at_each(~CharSet(), "Isolated")
+        case spec.Split(pattern, behavior, invert):
+            yield program.Split(compile_pattern(pattern), behavior, invert)
+        case spec.Whitespace():
+            word, space = charset("rust_word"), charset("rust_space")
+            runs = automaton(patterns.runs_of(word, ~(word | space)))
+            yield program.Split(runs, "Removed", invert=True)
+        case spec.WhitespaceSplit():
+            yield _at_each(charset("whitespace"), "Removed")
+        case spec.BertPreTokenizer():
+            yield _at_each(charset("whitespace"), "Removed")
+            yield _at_each(charset("punctuation"), "Isolated")
+        case spec.Punctuation(behavior):
+            yield _at_each(charset("punctuation"), behavior)
+        case spec.Digits(individual):
+            yield _at_each(charset("numeric"), "Isolated" if individual else "Contiguous")
+        case spec.CharDelimiterSplit(delimiter):
+            yield _at_each(CharSet.of(delimiter), "Removed")
+        case spec.FixedLength(length):
+            yield program.FixedLength(min(length, _LONGER_THAN_ANY_TEXT))
+        case spec.UnicodeScripts():
+            numbered = enumerate(unicode.scripts(), start=1)
+            yield program.ScriptSplit(char_table((chars, number) for number, chars in numbered))
+        case _:
+            assert_never(pre_tokenizer)
+
+
+def _at_each(chars: CharSet, behavior: spec.Behavior) -> program.Split:
+    return program.Split(automaton(patterns.one_of(chars)), behavior)

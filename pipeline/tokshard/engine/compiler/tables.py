@@ -1,0 +1,50 @@
+"""Packs Python values into the kernel's table shapes."""
+
+from collections.abc import Collection, Iterable, Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from tokshard.engine.program import CharTable, Strings, Vocabulary
+from tokshard.engine.unicode import CharSet
+
+
+def packed(values: ArrayLike, dtype: DTypeLike) -> memoryview:
+    return memoryview(np.asarray(values, dtype).tobytes())
+
+
+def strings(texts: Collection[str]) -> Strings:
+    encoded = list(map(str.encode, texts))
+    sizes = np.fromiter(map(len, encoded), np.int64, len(encoded))
+    return Strings(memoryview(b"".join(encoded)), packed(np.append(0, sizes.cumsum()), np.uint32))
+
+
+def vocabulary(ids: Mapping[str, int]) -> Vocabulary:
+    return Vocabulary(strings(ids), packed(list(ids.values()), np.int32))
+
+
+def char_table(
+    sets: Iterable[tuple[CharSet, int]] = (), points: Mapping[int, int] | None = None
+) -> CharTable:
+    """Each code point's value is the OR of those of the sets that hold it, and of its own."""
+    sets = list(sets)
+    points = points or {}
+    codes = np.fromiter(points, np.uint32, len(points))
+    starts = boundaries([codes, codes + 1, *(chars.bounds for chars, _ in sets)])
+    values = np.zeros(len(starts), np.uint32)
+    values[starts.searchsorted(codes)] = list(points.values())
+    for chars, value in sets:
+        values[chars.contains_each(starts)] |= value
+    return CharTable(packed(starts, np.uint32), packed(values, np.uint32))
+
+
+def boundaries(arrays: Iterable[NDArray[np.uint32]]) -> NDArray[np.uint32]:
+    """0 and every value of the arrays, sorted, each once."""
+    values = np.sort(np.concatenate([np.zeros(1, np.uint32), *arrays]))
+    distinct: NDArray[np.uint32] = values[np.append(True, values[1:] != values[:-1])]
+    return distinct
+
+
+def values_at(table: CharTable, codes: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    ranges = np.frombuffer(table.starts, np.uint32).searchsorted(codes, side="right") - 1
+    return np.frombuffer(table.values, np.uint32)[ranges]

@@ -1,0 +1,193 @@
+"""A compiled tokenizer: plain tables, which the kernel reads by these names.
+
+Each class mirrors one in pipeline/kernel/engine, whose header says what the tables mean. A
+`memoryview` holds an array of the little-endian type that is noted beside it.
+"""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from msgspec import Struct
+
+from tokshard.engine import spec
+
+NO_ID = -1
+
+
+class _Part(Struct, frozen=True, tag=True): ...
+
+
+class CharTable(Struct, frozen=True):
+    """Code points from `starts[i]` up to the next start have `values[i]`."""
+
+    starts: memoryview  # uint32
+    values: memoryview  # uint32
+
+
+class Strings(Struct, frozen=True):
+    data: memoryview  # UTF-8
+    bounds: memoryview  # uint32, one more than there are strings
+
+
+class Vocabulary(Struct, frozen=True):
+    tokens: Strings
+    ids: memoryview  # int32
+
+
+# Patterns
+
+
+class Automaton(_Part, frozen=True):
+    classes: CharTable
+    next: memoryview  # uint16
+    accepts: memoryview  # uint8
+    starts: memoryview  # uint16
+
+
+class Backtracking(_Part, frozen=True):
+    regex: str
+
+    def matcher(self) -> Callable[[str], list[tuple[int, int]]]:
+        from tokshard.engine.patterns import backtracker
+
+        return backtracker(self.regex).spans
+
+
+Pattern: TypeAlias = Automaton | Backtracking
+
+
+# Stages
+
+
+class CharMap(_Part, frozen=True):
+    table: CharTable
+    replacements: Strings
+    transform: bool
+
+
+class NormalForm(_Part, frozen=True):
+    table: CharTable
+    decompositions: Strings
+    compositions: memoryview  # uint32
+
+
+class Precompiled(_Part, frozen=True):
+    units: memoryview  # uint32
+    replacements: memoryview  # UTF-8
+    graphemes: CharTable
+
+
+class Replace(_Part, frozen=True):
+    pattern: Pattern
+    content: str
+
+
+class Prepend(_Part, frozen=True):
+    prefix: str
+    unless_present: bool = False
+    row_start_only: bool = False
+
+
+class Strip(_Part, frozen=True):
+    left: bool
+    right: bool
+
+
+class ByteMap(_Part, frozen=True): ...
+
+
+class Split(_Part, frozen=True):
+    pattern: Pattern
+    behavior: spec.Behavior
+    invert: bool = False
+
+
+class FixedLength(_Part, frozen=True):
+    chars: int
+
+
+class ScriptSplit(_Part, frozen=True):
+    scripts: CharTable
+
+
+Rewrite: TypeAlias = CharMap | NormalForm | Precompiled | Replace | Prepend | Strip | ByteMap
+Splitter: TypeAlias = Split | FixedLength | ScriptSplit
+Stage: TypeAlias = Rewrite | Splitter
+
+
+# Models. `unknown` is NO_ID where the model needs an unknown token and the vocabulary lacks it.
+
+
+class Bpe(_Part, frozen=True):
+    alphabet: list[CharTable]
+    prefix: str
+    suffix: str
+    byte_ids: memoryview  # int32
+    unknown: int | None
+    fuse_unknown: bool
+    merges: memoryview  # int32
+    shared_ids: bool
+    whole_words: Vocabulary
+
+
+class Unigram(_Part, frozen=True):
+    scores: memoryview  # float64
+    byte_ids: memoryview  # int32
+    unknown: int
+
+
+class WordPiece(_Part, frozen=True):
+    prefix: str
+    most_chars: int
+    unknown: int
+
+
+class WordLevel(_Part, frozen=True):
+    unknown: int
+
+
+Model: TypeAlias = Bpe | Unigram | WordPiece | WordLevel
+
+
+class AddedTokens(Struct, frozen=True):
+    contents: Strings
+    ids: memoryview  # int32
+    flags: memoryview  # uint8
+    word_chars: CharTable
+
+
+class Shortcut(Struct, frozen=True):
+    """Where the piece cache takes over, and how text may be cut for it."""
+
+    cacheable: bool
+    word_level: int
+    cut_level: int
+    rules: CharTable
+    guarded: int = 0
+    followers: str = ""
+
+
+class AddedNames(Struct, frozen=True):
+    """What added tokens are called. The kernel has no use for it."""
+
+    ids: dict[str, int]
+    tokens: dict[int, str]
+    special: frozenset[str]
+
+
+class Program(Struct, frozen=True, kw_only=True):
+    raw_tokens: AddedTokens
+    normalizer: list[Rewrite]
+    normalized_tokens: AddedTokens
+    pre_tokenizer: list[Stage]
+    vocabulary: Vocabulary
+    model: Model
+    shortcut: Shortcut
+    trims: list[bool]
+    """For each post-processor that trims offsets, its `add_prefix_space`."""
+
+    added_names: AddedNames
+    post_processor: spec.PostProcessor | None = None
+    decoder: spec.Decoder | None = None
+    truncation: spec.Truncation | None = None
+    padding: spec.Padding | None = None

@@ -1,0 +1,90 @@
+"""A loaded tokenizer: Arrow strings in, raw tokens out."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tokshard import _engine
+from tokshard.engine.files import TokenizerFile
+from tokshard.engine.program import NO_ID
+from tokshard.engine.store import load_program
+from tokshard.engine.tokens import Request, Tokens
+from tokshard.engine.vocabulary import Vocabulary
+from tokshard.errors import TokenizerError
+
+
+class Tokenizer:
+    """Everything up to the post-processor's offset trimming. Threads may share one, in turn.
+
+    `cache`, `cuts` and `vector` switch the fast layers off, for tests. They change no result.
+    """
+
+    def __init__(
+        self, file: TokenizerFile, *, cache: bool = True, cuts: bool = True, vector: bool = True
+    ) -> None:
+        program = load_program(file)
+        try:
+            self._encoder = _engine.Encoder(program, cache=cache, cuts=cuts, vector=vector)
+        except ValueError as error:
+            raise TokenizerError(f"{file.name}: the tokenizer cannot be run: {error}.") from None
+        self._vocabulary = Vocabulary(program)
+        self._decoder = program.decoder
+        self.file = file
+        self.post_processor = program.post_processor
+        self.truncation = program.truncation
+        self.padding = program.padding
+        self.unk_id = None if program.model.unknown == NO_ID else program.model.unknown
+        self.id_limit = self._vocabulary.id_limit
+        """One more than the largest id of the vocabulary and the added tokens."""
+        self._opening_matters = any(program.trims)
+
+    def tokenize(self, texts: pa.Array, request: Request) -> Tokens:
+        """`texts` is a string or large_string array. Null counts as empty."""
+        starts, ids, offsets, opening, word_ids, dropped, failures = self._encoder.encode(
+            texts.buffers()[2] or b"",
+            *_row_bounds(texts),
+            offsets=request.offsets,
+            word_ids=request.word_ids,
+            opening_offsets=request.opening_offsets and self._opening_matters,
+            plain_special=request.plain_special,
+            prefix=request.prefix,
+            suffix=request.suffix,
+        )
+        offsets, opening = (None if a is None else a.reshape(-1, 2) for a in (offsets, opening))
+        return Tokens(starts, ids, offsets, opening, word_ids, dropped, dict(failures))
+
+    def token_to_id(self, token: str) -> int | None:
+        return self._vocabulary.id_of(token)
+
+    def id_to_token(self, id: int) -> str | None:
+        return self._vocabulary.token_of(id)
+
+    def decode(self, ids: Sequence[int], *, skip_special_tokens: bool = True) -> str:
+        """An id that stands for no token is left out, as in the reference."""
+        from tokshard.engine.decoders import decode
+
+        if shared := self._vocabulary.shared_ids.intersection(ids):
+            raise TokenizerError(
+                f"{self.file.name}: model.vocab gives the id {min(shared)} to several tokens, so "
+                "it has no one text. Give each token its own id."
+            )
+        tokens = [token for token in map(self.id_to_token, ids) if token is not None]
+        if skip_special_tokens:
+            tokens = [token for token in tokens if not self._vocabulary.is_special(token)]
+        return decode(self._decoder, tokens)
+
+
+def _row_bounds(texts: pa.Array) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    if len(texts) == 0:
+        return np.zeros(0, np.int64), np.zeros(0, np.int64)
+    validity, offsets, _ = texts.buffers()
+    end = texts.offset + len(texts)
+    width = np.int64 if pa.types.is_large_string(texts.type) else np.int32
+    bounds = np.frombuffer(offsets, width, end + 1)[texts.offset :].astype(np.int64)
+    if texts.null_count == 0:
+        return bounds[:-1], bounds[1:]
+    # Arrow lets a null cover bytes.
+    valid = np.unpackbits(np.frombuffer(validity, np.uint8), count=end, bitorder="little")
+    return bounds[:-1], np.where(valid[texts.offset :], bounds[1:], bounds[:-1])

@@ -1,0 +1,51 @@
+"""Looks tokens and ids up in a compiled tokenizer, without building a dictionary of them all."""
+
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokshard.engine.program import Program
+
+
+class Vocabulary:
+    """The model's tokens, and the added ones, which go first."""
+
+    def __init__(self, program: Program) -> None:
+        self._added = program.added_names
+        self._data = program.vocabulary.tokens.data
+        self._bounds = np.frombuffer(program.vocabulary.tokens.bounds, np.uint32)
+        self._ids = np.frombuffer(program.vocabulary.ids, np.int32)
+        self.id_limit = 1 + max([int(self._ids.max(initial=-1)), *self._added.tokens])
+
+    def id_of(self, token: str) -> int | None:
+        if token in self._added.ids:
+            return self._added.ids[token]
+        wanted = token.encode(errors="surrogatepass")
+        data = np.frombuffer(self._data, np.uint8)
+        candidates = np.flatnonzero(np.diff(self._bounds) == len(wanted))
+        for position, byte in enumerate(wanted):
+            candidates = candidates[data[self._bounds[candidates] + position] == byte]
+        return int(self._ids[candidates[-1]]) if len(candidates) else None
+
+    def token_of(self, id: int) -> str | None:
+        if id in self._added.tokens:
+            return self._added.tokens[id]
+        if not 0 <= id < self.id_limit or (index := self._indexes[id]) < 0:
+            return None
+        return str(self._data[self._bounds[index] : self._bounds[index + 1]], "utf-8")
+
+    def is_special(self, token: str) -> bool:
+        return token in self._added.special
+
+    @cached_property
+    def shared_ids(self) -> set[int]:
+        """The ids that stand for several of the model's tokens."""
+        shared = np.flatnonzero(np.bincount(self._ids) > 1).tolist()
+        return set(shared) - self._added.tokens.keys()
+
+    @cached_property
+    def _indexes(self) -> NDArray[np.int32]:
+        indexes = np.full(self.id_limit, -1, np.int32)
+        indexes[self._ids] = np.arange(len(self._ids))
+        return indexes
