@@ -232,7 +232,7 @@ def property_names() -> list[str]:
 def regex_properties() -> Tables:
     """Each property's set, or the name of an earlier one with the same set."""
     patterns = {name: rf"\P{{{name}}}+" for name in property_names()}
-    patterns |= {"bareword": r"\W+", "posixbracketpunct": "[^[:punct:]]+"}
+    patterns |= {"word": r"[^\w]+", "bare word": r"\W+", "bracket punct": "[^[:punct:]]+"}
     first_names: dict[tuple[int, ...], str] = {}
     table: Tables = {}
     for name, pattern in patterns.items():

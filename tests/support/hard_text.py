@@ -29,8 +29,8 @@ FRAGMENTS = [
     # Characters on which Unicode versions differ
     "\u08d4", "\u08e3", "\u1acf", "\u1c89", "\u1df6", "\u1dfb", "\u32ff", "\ua7ce", "\U00010940",
     # What tokenizers themselves write
-    "▁", "▁▁", "Ġ", "Ċ", "##", "</w>", "<0x41>", "<0xC3>", "<s>", "</s>", "<unk>", "<mask>", "<pad>",
-    "[CLS]", "[SEP]", "[UNK]", "[MASK]", "<|endoftext|>", "<|im_start|>",
+    "▁", "▁▁", "Ġ", "Ċ", "##", "</w>", "<0x41>", "<0xC3>", "<s>", "</s>", "<unk>", "<mask>",
+    "<pad>", "[CLS]", "[SEP]", "[UNK]", "[MASK]", "<|endoftext|>", "<|im_start|>",
 ]
 # fmt: on
 

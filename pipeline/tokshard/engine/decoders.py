@@ -121,6 +121,6 @@ def _strip(decoder: spec.StripDecoder, token: str) -> str:
     if left + right > len(token) or right == len(token) < decoder.stop:
         raise DataError(
             f"cannot decode {token[:40]!r}: the Strip decoder takes more from its ends than it "
-            'has, and tokenizers fails there too. Lower the decoder\'s "stop" in the tokenizer file.'
+            'has, and tokenizers fails there too. Lower its "stop" in the tokenizer file.'
         )
     return token[left : len(token) - right]

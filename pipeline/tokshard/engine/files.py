@@ -26,7 +26,7 @@ _CONFIG = "tokenizer_config.json"
 _FILE_SUFFIXES = (".json", ".gz", ".txt", ".model")
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(@[\w./-]+)?", re.ASCII)
 _HTML = re.compile(rb"<(!doctype\s+html|html|head|body)\b", re.IGNORECASE)
-_OPENING_LINE = re.compile(rb"^[ \t]*\{", re.MULTILINE)
+_OPENING_LINE = re.compile(rb'\A\s*\{|^[ \t]*\{\s*"\w+"\s*:', re.MULTILINE)
 _CLOSING_FENCE = re.compile(rb"\n[ \t]*(```|~~~)|```\Z")
 _ESCAPE = re.compile(rb"\\.")
 
@@ -167,7 +167,8 @@ def _find_json(name: str, content: bytes) -> tuple[bytes, int]:
             f"{name}: this is not a tokenizer.json: no line opens a JSON object. "
             f"If the model has none, {CONVERSION_HINT}."
         )
-    above, data = content[: opening.start()], content[opening.start() :].strip()
+    start = content.index(b"{", opening.start())
+    above, data = content[:start], content[start:].rstrip()
     if fence := _CLOSING_FENCE.search(data):
         data = data[: fence.start()].rstrip()
         ignored.append("the code fence around the JSON")

@@ -1,13 +1,13 @@
 """Compiles the patterns of Split and Replace, which mean what they mean in Oniguruma.
 
 parser -> tree -> nfa -> dfa -> minimize -> automaton, which the kernel runs
-               -> backtracker, for what no automaton can express
+               -> backtracking, for what no automaton can express
 """
 
 from functools import lru_cache
 
 from tokshard.engine.patterns.automaton import Automaton, build_automaton
-from tokshard.engine.patterns.backtracker import Backtracker
+from tokshard.engine.patterns.backtracking import Backtracker
 from tokshard.engine.patterns.nfa import Inexpressible
 from tokshard.engine.patterns.parser import parse_regex
 from tokshard.engine.patterns.tree import Chars, PatternError, Repeat, char, choice, concat
@@ -21,6 +21,7 @@ __all__ = [
     "compile_regex",
     "literal",
     "one_of",
+    "parse_regex",
     "runs_of",
 ]
 

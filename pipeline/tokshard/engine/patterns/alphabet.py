@@ -10,6 +10,8 @@ import numpy as np
 
 from tokshard.engine.unicode import CODE_POINTS, CharSet
 
+MAX_CLASSES = 8_000
+
 
 def bits(mask: int) -> Iterator[int]:
     """The positions of the ones in `mask`, from the lowest."""

@@ -5,14 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from tokshard.engine.patterns.alphabet import Alphabet, bits
+from tokshard.engine.patterns.alphabet import MAX_CLASSES, Alphabet, bits
 from tokshard.engine.patterns.dfa import determinize
 from tokshard.engine.patterns.minimize import merge_states
 from tokshard.engine.patterns.nfa import Budget, Inexpressible, spell_out_references
 from tokshard.engine.patterns.tree import Backreference, Node, sets_in, walk
 
 MAX_STEPS = 2_000_000
-MAX_CLASSES = 8_000
 MAX_CELLS = 8_000_000
 
 

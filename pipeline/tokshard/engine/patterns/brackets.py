@@ -78,6 +78,6 @@ class _Union:
         if name not in escapes.POSIX_NAMES:
             self.cursor.fail(f"unknown POSIX class {name[:40]!r}")
         # [[:punct:]] takes in the symbols, which \p{Punct} does not.
-        table = "posixbracketpunct" if name == "punct" else name
+        table = "bracket punct" if name == "punct" else name
         members = escapes.named_set(self.cursor, table, bracketed=True)
         return escapes.ascii_if_asked(self.cursor, name, members)

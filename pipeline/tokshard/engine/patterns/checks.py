@@ -31,14 +31,25 @@ def check(tree: Node) -> None:
     for node in nodes:
         if isinstance(node, Repeat):
             _check_repeat(node)
-        elif isinstance(node, Look) and Marker("K") in walk(node):
-            raise PatternError(r"\K inside a look-around is not supported")
+        elif isinstance(node, Look):
+            _check_look(node)
     if any(isinstance(node, Call) for node in nodes):
         if any(isinstance(node, Backreference | IfGroup) for node in nodes):
             raise PatternError("calls together with back-references are not supported")
         _check_recursion(
             {0: tree} | {n.number: n for n in nodes if isinstance(n, Group) and n.number}
         )
+
+
+def _check_look(look: Look) -> None:
+    """Oniguruma runs a look-behind forwards and `regex` runs it backwards, which these show."""
+    for node in walk(look):
+        if node == Marker("K"):
+            raise PatternError(r"\K inside a look-around is not supported")
+        if look.behind and isinstance(node, Atomic | Backreference | Call | IfGroup):
+            raise PatternError(
+                "a possessive part or a reference to a group inside a look-behind is not supported"
+            )
 
 
 def _check_repeat(repeat: Repeat) -> None:
@@ -67,15 +78,15 @@ def _check_recursion(groups: dict[int, Node]) -> None:
     try:
         TopologicalSorter({n: _first_calls(group) for n, group in groups.items()}).prepare()
     except CycleError:
-        raise PatternError("a group calls itself before it has matched anything") from None
+        raise PatternError(
+            "a group that calls itself before it takes a character is not supported"
+        ) from None
 
 
 def _first_calls(node: Node) -> set[int | str]:
     """The groups that the node may call before it takes a character."""
     if isinstance(node, Call):
         return {node.group}
-    if isinstance(node, Look) and node.behind and any(isinstance(n, Call) for n in walk(node)):
-        raise PatternError("a call inside a look-behind is not supported")
     calls: set[int | str] = set()
     for child in children(node):
         calls |= _first_calls(child)

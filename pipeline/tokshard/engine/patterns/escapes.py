@@ -57,7 +57,7 @@ class Cursor:
 
 def named_set(cursor: Cursor, name: str, *, bracketed: bool) -> CharSet:
     """A property's members. Outside brackets, Oniguruma counts ², ½ and the like as `word`."""
-    members = unicode.regex_property("bareword" if name == "word" and not bracketed else name)
+    members = unicode.regex_property("bare word" if name == "word" and not bracketed else name)
     if members is None:
         cursor.fail(f"unknown character property {name[:40]!r}")
     return ascii_if_asked(cursor, name, members)
@@ -73,12 +73,12 @@ def read_set_escape(cursor: Cursor, *, bracketed: bool) -> CharSet | None:
     r"""After a backslash: \d, \p{L} and their kin. None if the escape is something else."""
     if found := cursor.match("[wdshWDSH]"):
         name, negated = _SHORTHANDS[found[0].lower()], found[0].isupper()
-    elif found := cursor.match(r"([pP])(?:\{(\^?)([^{}]*)\}|([CLMNPSZ]))"):
-        name = re.sub("[ _-]", "", found[3] or found[4] or "")
+    elif found := cursor.match(r"([pP])\{(\^?)([^{}]*)\}"):
+        name = re.sub("[ _-]", "", found[3])
         name = name.lower() if name.isascii() else name
         negated = (found[1] == "P") != bool(found[2])
-    elif cursor.sees("p", "P"):
-        cursor.fail(r"\p needs a property, such as \p{L}")
+    elif cursor.sees("p{", "P{"):  # without braces, \pL is just the letters pL
+        cursor.fail("a property's name is not closed")
     else:
         return None
     members = named_set(cursor, name, bracketed=bracketed)
@@ -93,7 +93,7 @@ def read_code_points(cursor: Cursor) -> list[int]:
         return [int(digits, 8) for digits in found[1].split()]
     if found := cursor.match("u([0-9a-fA-F]{4})"):
         return [int(found[1], 16)]
-    if cursor.sees("x{", "o{", "u") or cursor.pattern[cursor.at :][:2] == "x":
+    if cursor.sees("x{", "o{", "u") or cursor.pattern[cursor.at : cursor.at + 2] == "x":
         cursor.fail("an escape lacks its code point, or has a malformed one")
     if (byte := _read_byte(cursor)) is not None:
         return [_finish_utf8(cursor, byte)]

@@ -52,7 +52,8 @@ _FIXED_ESCAPES: dict[str, Node] = {
     "N": _NOT_NEWLINE,
     "O": ANY,
     "R": choice(
-        concat(char("\r"), Atomic(Repeat(char("\n"), 0, 1))),
+        concat(char("\r"), char("\n")),
+        concat(char("\r"), Look(char("\n"), negated=True)),
         Chars(CharSet.of("\n\v\f\x85\u2028\u2029")),
     ),
 }
@@ -290,7 +291,9 @@ class _Parser(Cursor):
                 self.fail(f"{name[:40]!r} is not a valid name for a group")
             self.names.setdefault(name, []).append(self.groups + 1)
         elif self.sees("?", "*"):
-            self.fail(f"unknown or unsupported group {self.pattern[self.at - 1 :][:3]!r}")
+            self.fail(
+                f"a group that opens with {self.pattern[self.at - 1 :][:3]!r} is not supported"
+            )
         self.groups = number = self.groups + 1
         return Group(self._alternatives(), number)
 

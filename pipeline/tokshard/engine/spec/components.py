@@ -196,7 +196,8 @@ PreTokenizer: TypeAlias = (
 
 class BPE(Component, frozen=True):
     vocab: dict[str, int]
-    merges: list[tuple[str, str]]
+    merge_tokens: tuple[list[str], list[str]]
+    """The left token of each merge, and the right one."""
     merge_ids: NDArray[np.uint32]
     """For each merge, the ids of its left token, its right token and its result."""
     unk_token: str | None
@@ -205,6 +206,10 @@ class BPE(Component, frozen=True):
     fuse_unk: bool
     byte_fallback: bool
     ignore_merges: bool
+
+    @property
+    def merges(self) -> list[tuple[str, str]]:
+        return list(zip(*self.merge_tokens, strict=True))
 
 
 class WordPiece(Component, frozen=True):

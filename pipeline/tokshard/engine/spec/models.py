@@ -2,6 +2,8 @@
 
 import logging
 import math
+import operator
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +19,13 @@ log = logging.getLogger(__name__)
 
 _REQUIRED = object()
 _SCORED_PIECES = msgspec.json.Decoder(list[tuple[str, Any]], float_hook=parse_score)
+
+
+class _Pair(msgspec.Struct, array_like=True, forbid_unknown_fields=True, gc=False):
+    """Unlike a tuple, it is no work for the garbage collector."""
+
+    left: str
+    right: str
 
 
 class _Fields:
@@ -82,15 +91,15 @@ def _apparent_kind(fields: _Fields) -> str:
 
 
 def _read_bpe(fields: _Fields) -> BPE:
-    merges = _read_merges(fields)
+    lefts, rights = _read_merges(fields)
     vocab = fields.get("vocab", dict[str, Id])
     prefix = fields.get("continuing_subword_prefix", str | None, None)
     if not 0 <= (fields.get("dropout", float | None, None) or 0) <= 1:
         raise Invalid("model.dropout", "expected null, or a number from 0 to 1")
     return BPE(
         vocab=vocab,
-        merges=merges,
-        merge_ids=_merge_ids(merges, vocab, prefix or ""),
+        merge_tokens=(lefts, rights),
+        merge_ids=_merge_ids(lefts, rights, vocab, prefix or ""),
         unk_token=fields.get("unk_token", str | None, None),
         continuing_subword_prefix=prefix,
         end_of_word_suffix=fields.get("end_of_word_suffix", str | None, None),
@@ -100,31 +109,25 @@ def _read_bpe(fields: _Fields) -> BPE:
     )
 
 
-def _read_merges(fields: _Fields) -> list[tuple[str, str]]:
-    """Merges are either all pairs, or all lines of a merges.txt."""
-    merges: list[tuple[str, str]]
-    try:
-        merges = fields.get("merges", list[tuple[str, str]])
-    except Invalid as error:
-        if error.path != "model.merges[0]":
-            raise
-    else:
-        return merges
-    merges = []
-    for index, line in enumerate(fields.get("merges", list[str])):
-        if line.startswith("#version"):
-            continue
-        left, space, right = line.partition(" ")
-        if not space or " " in right:
-            raise Invalid(f"model.merges[{index}]", f"{quote(line)} is not two tokens and a space")
-        merges.append((left, right))
-    return merges
+def _read_merges(fields: _Fields) -> tuple[list[str], list[str]]:
+    """The left and the right tokens. Merges are either all pairs, or all lines of a merges.txt."""
+    if not re.match(rb'\[\s*"', fields.raw.get("merges", b"")):
+        pairs = fields.get("merges", list[_Pair])
+        return [pair.left for pair in pairs], [pair.right for pair in pairs]
+    lines = fields.get("merges", list[str])
+    merges = [line for line in lines if not line.startswith("#version")]
+    tokens = " ".join(merges).split(" ") if merges else []
+    if len(tokens) != 2 * len(merges) or not all(" " in line for line in merges):
+        wrong = next(line for line in merges if line.count(" ") != 1)
+        raise Invalid(
+            f"model.merges[{lines.index(wrong)}]", f"{quote(wrong)} is not two tokens and a space"
+        )
+    return tokens[::2], tokens[1::2]
 
 
 def _merge_ids(
-    merges: list[tuple[str, str]], vocab: dict[str, int], prefix: str
+    lefts: list[str], rights: list[str], vocab: dict[str, int], prefix: str
 ) -> NDArray[np.uint32]:
-    lefts, rights = [left for left, _ in merges], [right for _, right in merges]
     tails = rights
     if prefix:
         # The prefix's length in bytes is cut off, whether or not the token starts with it.
@@ -133,8 +136,8 @@ def _merge_ids(
         for index, right in enumerate(rights):
             if len(right.encode()) < cut:
                 raise Invalid(f"model.merges[{index}]", f"{quote(right)} lacks the subword prefix")
-    ids = np.empty((len(merges), 3), np.uint32)
-    for column, tokens in enumerate((lefts, rights, list(map(str.__add__, lefts, tails)))):
+    ids = np.empty((len(lefts), 3), np.uint32)
+    for column, tokens in enumerate((lefts, rights, list(map(operator.add, lefts, tails)))):
         try:
             ids[:, column] = np.fromiter(map(vocab.__getitem__, tokens), np.uint32, len(tokens))
         except KeyError as error:

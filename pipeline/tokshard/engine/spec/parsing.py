@@ -104,12 +104,13 @@ def _syntax_error(file: TokenizerFile, error: Exception) -> TokenizerError:
 
 
 def _find_syntax_error(data: bytes, error: Exception) -> tuple[int, str]:
-    if "truncated" in str(error):
+    found = re.fullmatch(r"JSON is malformed: (.*) \(byte (\d+)\)", str(error))
+    reason, position = (found[1], int(found[2])) if found else (str(error), 0)
+    # A number that is cut off counts as malformed rather than truncated.
+    if "truncated" in reason or (position >= len(data) and not data.endswith(b"}")):
         return len(data), "the file ends early, in the middle of the JSON: it was cut off"
     try:
         data.decode()
     except UnicodeDecodeError as wrong:
         return wrong.start, f"the file is not valid UTF-8 (byte {data[wrong.start]:#04x})"
-    found = re.fullmatch(r"JSON is malformed: (.*) \(byte (\d+)\)", str(error))
-    reason, position = (found[1], int(found[2])) if found else (str(error), 0)
     return position, f"the file is not valid JSON ({reason})"

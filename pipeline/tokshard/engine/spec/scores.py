@@ -11,14 +11,15 @@ _POWERS_OF_TEN = [float(f"1e{exponent}") for exponent in range(309)]
 
 def parse_score(number: str) -> float:
     """The value of a valid JSON number; infinite if it is out of range."""
+    whole, _, fraction = number.partition(".")
+    if len(number) < 21 and fraction.isdigit():  # the usual form, whose digits all fit
+        return float(whole + fraction) / _POWERS_OF_TEN[len(fraction)]
+
     mantissa, _, power = number.lower().partition("e")
     whole, _, fraction = mantissa.lstrip("-").partition(".")
-    if len(whole) + len(fraction) < 20:
-        digits, exponent = int(whole + fraction), -len(fraction)
-    else:
-        digits, whole_used = _gather(0, whole)
-        digits, fraction_used = _gather(digits, fraction)
-        exponent = len(whole) - whole_used - fraction_used
+    digits, whole_used = _gather(0, whole)
+    digits, fraction_used = _gather(digits, fraction)
+    exponent = len(whole) - whole_used - fraction_used
     if power:
         exponent += int(max(-1e10, min(1e10, float(power))))
     value = _scale(float(digits), exponent)

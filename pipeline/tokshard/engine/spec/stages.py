@@ -51,7 +51,19 @@ class Stage:
         if kind is c.Metaspace:
             fields = _modern_metaspace(fields, path)
         component: c.Component = convert(fields, kind, path)
+        if isinstance(component, c.Split | c.Replace) and component.pattern.regex is not None:
+            _check_regex(component.pattern.regex, f"{path}.pattern.Regex")
         return component
+
+
+def _check_regex(pattern: str, path: str) -> None:
+    from tokshard.engine.patterns import PatternError, parse_regex
+
+    try:
+        parse_regex(pattern)
+    except PatternError as error:
+        problem = f"cannot use the regex {quote(pattern)}: {error}"
+        raise Invalid(path, problem, "Correct or simplify the pattern") from None
 
 
 def _modern_metaspace(fields: dict[str, Any], path: str) -> dict[str, Any]:

@@ -15,7 +15,6 @@ class Invalid(Exception):
     def __init__(self, path: str, problem: str, remedy: str = "") -> None:
         remedy = remedy or "Correct the file, or export the tokenizer again"
         super().__init__(f"at {path}: {problem}. {remedy}.")
-        self.path = path
 
 
 def quote(value: object) -> str:

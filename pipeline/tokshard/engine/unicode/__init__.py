@@ -101,8 +101,11 @@ def scripts() -> list[CharSet]:
 
 @cache
 def regex_property(name: str) -> CharSet | None:
-    r"""Oniguruma's \p{name}, for a name in lower case without spaces, hyphens or underscores."""
-    entry = _table("oniguruma", name) if name.isalnum() and name in _file("oniguruma") else None
+    r"""Oniguruma's \p{name}, for a name in lower case without spaces, hyphens or underscores.
+
+    Two more names, "bare word" and "bracket punct", are \w outside brackets and [[:punct:]].
+    """
+    entry = _table("oniguruma", name) if name in _file("oniguruma") else None
     if isinstance(entry, str):
         return regex_property(entry)
     return None if entry is None else _set(entry)

@@ -10,14 +10,13 @@ import time
 import numpy as np
 
 from tokshard.engine.patterns import tree
-from tokshard.engine.patterns.alphabet import Alphabet, bits
+from tokshard.engine.patterns.alphabet import MAX_CLASSES, Alphabet, bits
 from tokshard.engine.patterns.parser import parse_regex
 from tokshard.engine.patterns.tree import Node, PatternError
 from tokshard.engine.unicode import CODE_POINTS, CharSet
 
 BASE_SECONDS = 2.0
 SECONDS_PER_CHARACTER = 1e-5
-_MAX_CLASSED_SETS = 1000
 
 
 class Backtracker:
@@ -29,11 +28,13 @@ class Backtracker:
         sets = {members: members for members in tree.sets_in(root)}
         self._classes: str | None = None
         refers_back = any(isinstance(node, tree.Backreference) for node in tree.walk(root))
-        if not refers_back and len(sets) <= _MAX_CLASSED_SETS:
-            alphabet = Alphabet(list(sets))
+        alphabet = None if refers_back or len(sets) > MAX_CLASSES else Alphabet(list(sets))
+        if alphabet and alphabet.size <= MAX_CLASSES:
             sets = {members: CharSet.of(bits(alphabet.mask(members))) for members in sets}
-            ids = np.repeat(alphabet.ids, np.diff(alphabet.starts, append=CODE_POINTS))
-            self._classes = ids.astype("<u4").tobytes().decode("utf-32-le", "surrogatepass")
+            ids = np.repeat(
+                alphabet.ids.astype("<u2"), np.diff(alphabet.starts, append=CODE_POINTS)
+            )
+            self._classes = ids.tobytes().decode("utf-16-le")
         try:
             source = _source(root, {members: _set_source(sets[members]) for members in sets})
             self._regex = regex.compile(source, regex.V0, cache_pattern=False)

@@ -1,0 +1,292 @@
+"""Random tokenizers, built from every component and trained by the reference.
+
+Each function takes a `random.Random` and returns a part of a tokenizer.json.
+"""
+
+import base64
+import json
+from collections import Counter
+
+from tokenizers import Tokenizer, models, trainers
+
+from support.charsmaps import charsmap
+from support.hard_text import FRAGMENTS, random_text
+
+# fmt: off
+_REGEXES = [
+    r"'s|'t|'re| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+",
+    r"(?i:'s|'t|'ll)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
+    r"|\s*[\r\n]+|\s+(?!\S)|\s+",
+    r"\s+", " {2,}", r"\d{1,3}", r"\w+", r"\S", ".", "", "a*", "^", r"\s+$", r"^\s", r"\b", r"\A.",
+    r"[\p{P}\p{S}]", r"\p{Han}+", r"\p{M}", r"\w+ \w+", r" ?[^ ]+ ?", "(?<=a).", r"(?<!\s)\s",
+    r"(.)\1+", r"(?<=\w\w) ", r"\d(?=\d\d)", "(?m:<.*?>)",
+]
+_LITERALS = [" ", " ", "  ", "a", "ab", "a b", "-", "\n", "▁", "é", "\u0301", "中", ".", ""]
+_CONTENTS = ["", " ", "▁", "▁", "x", "XY", " a ", "é", "中", "\u0301"]
+_ADDED = [
+    "<s>", "</s>", "<mask>", "[SEP]", "<|endoftext|>", "ab", "abc", "Hello", "a b", " the", "the ",
+    "  ", "\n", "\n\n", "é", "中", "▁x", "12", "-", "ﬁ", "😀",
+]
+_RULES = {
+    "\x01": "", "\t": " ", "\n": " ", "\r": " ", "\r\n": "\n", "\xa0": " ", "\u200b": "", "²": "2",
+    "e\u0301": "é", "e\u0323": "ẹ", "\u0301": "", "ﬁ": "fi", "…": "...", "Ａ": "A", "a": "A",
+    "\u1161": "v", "क": "k", "©": "(c)", "\u0600": "#", "😀": ":)", " ": "_", "\u3000": " ",
+}
+_BEHAVIORS = ["Removed", "Isolated", "MergedWithPrevious", "MergedWithNext", "Contiguous"]
+# fmt: on
+
+
+def _flags(rng, *names):
+    return {name: rng.random() < 0.5 for name in names}
+
+
+def _pattern(rng):
+    kind, choices = rng.choice([("Regex", _REGEXES), ("Regex", _REGEXES), ("String", _LITERALS)])
+    return {kind: rng.choice(choices)}
+
+
+def _replace(rng):
+    return {"pattern": _pattern(rng), "content": rng.choice(_CONTENTS)}
+
+
+def _byte_level(rng):
+    return _flags(rng, "add_prefix_space", "trim_offsets", "use_regex")
+
+
+def _metaspace(rng):
+    scheme = rng.choice(["always", "first", "never"])
+    return {"replacement": rng.choice("▁▁▁_ "), "prepend_scheme": scheme, **_flags(rng, "split")}
+
+
+def _stage(rng, key, one):
+    """A component that `one` draws, or a Sequence of several under `key`."""
+    if rng.random() < 0.35:
+        return {"type": "Sequence", key: [one(rng) for _ in range(rng.choice([0, 2, 2, 3, 4]))]}
+    return one(rng)
+
+
+def _one_of(rng, kinds):
+    kind = rng.choice(list(kinds))
+    return {"type": kind, **kinds[kind]}
+
+
+def random_normalizer(rng):
+    def one(rng):
+        rules = dict(rng.sample(sorted(_RULES.items()), 12))
+        plain = ("NFC", "NFD", "NFKC", "NFKD", "Lowercase", "StripAccents", "Nmt", "ByteLevel")
+        kinds = {name: {} for name in plain} | {
+            "BertNormalizer": {
+                **_flags(rng, "clean_text", "handle_chinese_chars", "lowercase"),
+                "strip_accents": rng.choice([None, True, False]),
+            },
+            "Strip": _flags(rng, "strip_left", "strip_right"),
+            "Replace": _replace(rng),
+            "Prepend": {"prepend": rng.choice(_CONTENTS)},
+            "Precompiled": {"precompiled_charsmap": base64.b64encode(charsmap(rules)).decode()},
+        }
+        return _one_of(rng, kinds)
+
+    return _stage(rng, "normalizers", one)
+
+
+def random_pre_tokenizer(rng):
+    def one(rng):
+        behavior = {"behavior": rng.choice(_BEHAVIORS)}
+        common = {
+            "ByteLevel": _byte_level(rng),
+            "Metaspace": _metaspace(rng),
+            "Split": {"pattern": _pattern(rng), "invert": rng.random() < 0.3, **behavior},
+        }
+        plain = ("BertPreTokenizer", "Whitespace", "WhitespaceSplit", "UnicodeScripts")
+        rare = {name: {} for name in plain} | {
+            "CharDelimiterSplit": {"delimiter": rng.choice(" a-▁")},
+            "Digits": _flags(rng, "individual_digits"),
+            "FixedLength": {"length": rng.choice([1, 2, 5])},
+            "Punctuation": behavior,
+        }
+        return _one_of(rng, rng.choice([common, rare]))
+
+    return _stage(rng, "pretokenizers", one)
+
+
+def random_post_processor(rng):
+    def piece(name):
+        kind = "Sequence" if name in "AB" else "SpecialToken"
+        return {kind: {"id": name, "type_id": rng.randrange(2)}}
+
+    ends = {"cls": ["<s>", 0], "sep": ["</s>", 1]}
+    kinds = {
+        "BertProcessing": ends,
+        "RobertaProcessing": ends | _flags(rng, "trim_offsets", "add_prefix_space"),
+        "ByteLevel": _byte_level(rng),
+        "TemplateProcessing": {
+            "single": [piece(name) for name in rng.choice(["A", "sA", "Ae", "sAe"])],
+            "pair": [piece(name) for name in "sAeBe"],
+            "special_tokens": {
+                "s": {"id": "s", "ids": [0], "tokens": ["<s>"]},
+                "e": {"id": "e", "ids": [1, 0], "tokens": ["</s>", "<s>"]},
+            },
+        },
+    }
+    processor = _one_of(rng, kinds)
+    if rng.random() < 0.25:
+        trimmer = {"type": "ByteLevel", **_byte_level(rng)}
+        return {"type": "Sequence", "processors": [trimmer, processor]}
+    return processor
+
+
+def random_decoder(rng):
+    def one(rng):
+        kinds = {
+            "BPEDecoder": {"suffix": rng.choice(["</w>", "</w>", "a", ""])},
+            "ByteFallback": {},
+            "ByteLevel": _byte_level(rng),
+            "CTC": {
+                "pad_token": rng.choice(["<pad>", "a", ""]),
+                "word_delimiter_token": rng.choice(["|", "▁", ""]),
+                **_flags(rng, "cleanup"),
+            },
+            "Fuse": {},
+            "Metaspace": _metaspace(rng),
+            "Replace": _replace(rng),
+            "Strip": {
+                "content": rng.choice(" a▁"),
+                "start": rng.randrange(3),
+                "stop": rng.choice([0, 0, 0, 1, 2]),
+            },
+            "WordPiece": {"prefix": rng.choice(["##", "##", "▁", ""]), **_flags(rng, "cleanup")},
+        }
+        return _one_of(rng, kinds)
+
+    return _stage(rng, "decoders", one)
+
+
+def random_added_tokens(rng):
+    def token(content):
+        flags = ("single_word", "lstrip", "rstrip", "normalized", "special")
+        return {"id": 0, "content": content, **{flag: rng.random() < 0.3 for flag in flags}}
+
+    return [token(content) for content in rng.sample(_ADDED, rng.choice([0, 1, 3, 6]))]
+
+
+def _learn_merges(rng, words, prefix="", suffix=""):
+    """The vocabulary and merges of a BPE that the reference trains on `words`.
+
+    Its trainer breaks ties by an order that varies between runs if there are affixes, so it trains
+    without them, and each merge is then written once for every place in a word.
+    """
+    trainee = Tokenizer(models.BPE())
+    size = len(set("".join(words))) + rng.choice([0, 20, 150])
+    trainee.train_from_iterator(words, trainers.BpeTrainer(vocab_size=size, show_progress=False))
+    trained = json.loads(trainee.to_str())["model"]
+    places = list(
+        dict.fromkeys((before, after) for before in ("", prefix) for after in ("", suffix))
+    )
+    tokens = [before + token + after for token in trained["vocab"] for before, after in places]
+    merges = [
+        [before + left, prefix + right + after]
+        for left, right in trained["merges"]
+        for before, after in places
+    ]
+    return tokens, merges
+
+
+def _byte_tokens(rng):
+    share = rng.choice([0, 0.9, 1, 1])
+    return [f"<0x{byte:02X}>" for byte in range(256) if rng.random() < share]
+
+
+def _numbered(*tokens):
+    return {token: id for id, token in enumerate(dict.fromkeys(("<s>", "</s>", "<unk>", *tokens)))}
+
+
+def _bpe(rng, words):
+    prefix, suffix = rng.choice([None, None, None, "##"]), rng.choice([None, None, None, "</w>"])
+    tokens, merges = _learn_merges(rng, words, prefix or "", suffix or "")
+    if rng.random() < 0.2:  # trained merges come in an order that a fast path might lean on
+        merges = rng.choices(merges, k=len(merges))
+    return {
+        "type": "BPE",
+        "vocab": _numbered(*tokens, *_byte_tokens(rng), *words[::20]),
+        "merges": merges,
+        "unk_token": rng.choice(["<unk>", "<unk>", None]),
+        "continuing_subword_prefix": prefix,
+        "end_of_word_suffix": suffix,
+        **_flags(rng, "fuse_unk", "byte_fallback", "ignore_merges"),
+    }
+
+
+def _unigram(rng, words):
+    """The reference's Unigram trainer is not repeatable, so the pieces are those of a BPE."""
+    tokens, _ = _learn_merges(rng, words)
+    pieces = [token for token in tokens if rng.random() < 0.95]
+    score = rng.choice([lambda: -rng.randint(1, 4), lambda: -12 * rng.random()])
+    return {
+        "type": "Unigram",
+        "vocab": [[piece, score()] for piece in _numbered(*pieces, *_byte_tokens(rng))],
+        "unk_id": rng.choice([2] * 9 + [None]),
+        **_flags(rng, "byte_fallback"),
+    }
+
+
+def _word_piece(rng, words):
+    prefix = rng.choice(["##", "##", "▁", ""])
+    tokens, _ = _learn_merges(rng, words, prefix=prefix)
+    return {
+        "type": "WordPiece",
+        "vocab": _numbered(*(token for token in tokens if rng.random() < 0.95)),
+        "unk_token": "<unk>",
+        "continuing_subword_prefix": prefix,
+        "max_input_chars_per_word": rng.choice([100, 100, 4]),
+    }
+
+
+def _word_level(rng, words):
+    common = [word for word, _ in Counter(words).most_common(200)]
+    unknown = rng.choice(["<unk>"] * 9 + ["<absent>"])
+    return {"type": "WordLevel", "vocab": _numbered(*common), "unk_token": unknown}
+
+
+def _words(config, texts):
+    """What the model of this pipeline would be given."""
+    front = Tokenizer.from_str(json.dumps(config | {"model": {"vocab": {}, "merges": []}}))
+    words = []
+    for text in texts:
+        try:
+            text = front.normalizer.normalize_str(text) if front.normalizer else text
+            split = front.pre_tokenizer.pre_tokenize_str(text) if front.pre_tokenizer else None
+        except BaseException as error:
+            if not is_panic(error):
+                raise
+        else:
+            words += [text] if split is None else [word for word, _ in split]
+    return [word for word in words if word]
+
+
+def is_panic(error):
+    """The reference's panics derive from BaseException, and their class cannot be imported."""
+    return type(error).__name__ == "PanicException"
+
+
+def random_pipeline(rng):
+    """A whole tokenizer.json, and the fragments of text that it knows best."""
+
+    def maybe(share, part):
+        return part(rng) if rng.random() < share else None
+
+    config = {
+        "normalizer": maybe(0.65, random_normalizer),
+        "pre_tokenizer": maybe(0.85, random_pre_tokenizer),
+    }
+    added = random_added_tokens(rng)
+    favourites = [*rng.sample(FRAGMENTS, 10), "a", "b", "the", *(t["content"] for t in added)]
+    words = _words(config, [random_text(rng, favourites) for _ in range(40)])
+    config |= {
+        "model": rng.choice([_bpe, _bpe, _bpe, _unigram, _unigram, _word_piece, _word_level])(
+            rng, words
+        ),
+        "added_tokens": added,
+        "post_processor": maybe(0.6, random_post_processor),
+        "decoder": maybe(0.8, random_decoder),
+    }
+    return config, favourites
