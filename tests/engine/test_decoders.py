@@ -16,7 +16,8 @@ from tokshard.errors import DataError
 # fmt: off
 TOKENS = [
     "", "a", "a", "##b", "##", "a</w>", "</w>", "▁", "▁a▁", "Ġa", "Ã", "©", "ðŁ", "Ġ中", "<0xC3>",
-    "<0xa9>", "<0x41>", "<0xED>", "<0x+A>", "<0x4>", "<pad>", "|", ".", "' ", "n't", "do not", "'ve",
+    "<0xa9>", "<0x41>", "<0xED>", "<0x+A>", "<0x4>", "<pad>", "|", ".", "' ", "n't", "do not",
+    "'ve",
 ]
 # fmt: on
 

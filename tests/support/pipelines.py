@@ -70,9 +70,12 @@ def _one_of(rng, kinds):
     return {"type": kind, **kinds[kind]}
 
 
+def random_charsmap(rng):
+    return base64.b64encode(charsmap(dict(rng.sample(sorted(_RULES.items()), 12)))).decode()
+
+
 def random_normalizer(rng):
     def one(rng):
-        rules = dict(rng.sample(sorted(_RULES.items()), 12))
         plain = ("NFC", "NFD", "NFKC", "NFKD", "Lowercase", "StripAccents", "Nmt", "ByteLevel")
         kinds = {name: {} for name in plain} | {
             "BertNormalizer": {
@@ -82,7 +85,7 @@ def random_normalizer(rng):
             "Strip": _flags(rng, "strip_left", "strip_right"),
             "Replace": _replace(rng),
             "Prepend": {"prepend": rng.choice(_CONTENTS)},
-            "Precompiled": {"precompiled_charsmap": base64.b64encode(charsmap(rules)).decode()},
+            "Precompiled": {"precompiled_charsmap": random_charsmap(rng)},
         }
         return _one_of(rng, kinds)
 

@@ -9,7 +9,7 @@ from tokshard.engine.patterns.alphabet import MAX_CLASSES, Alphabet, bits
 from tokshard.engine.patterns.dfa import determinize
 from tokshard.engine.patterns.minimize import merge_states
 from tokshard.engine.patterns.nfa import Budget, Inexpressible, spell_out_references
-from tokshard.engine.patterns.tree import Backreference, Node, sets_in, walk
+from tokshard.engine.patterns.tree import Backreference, Node, holds, sets_in
 
 MAX_STEPS = 2_000_000
 MAX_CELLS = 8_000_000
@@ -40,7 +40,7 @@ class Automaton:
 def build_automaton(tree: Node) -> Automaton:
     """Raises Inexpressible."""
     budget = Budget(MAX_STEPS)
-    if any(isinstance(node, Backreference) for node in walk(tree)):
+    if holds(tree, Backreference):
         tree = spell_out_references(tree, budget)
     sets = sets_in(tree)
     if len(sets) > MAX_CLASSES or (alphabet := Alphabet(sets)).size > MAX_CLASSES:

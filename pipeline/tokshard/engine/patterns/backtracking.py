@@ -27,7 +27,7 @@ class Backtracker:
         root = parse_regex(pattern)
         sets = {members: members for members in tree.sets_in(root)}
         self._classes: str | None = None
-        refers_back = any(isinstance(node, tree.Backreference) for node in tree.walk(root))
+        refers_back = tree.holds(root, tree.Backreference)
         alphabet = None if refers_back or len(sets) > MAX_CLASSES else Alphabet(list(sets))
         if alphabet and alphabet.size <= MAX_CLASSES:
             sets = {members: CharSet.of(bits(alphabet.mask(members))) for members in sets}

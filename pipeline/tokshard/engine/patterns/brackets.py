@@ -70,7 +70,9 @@ class _Union:
 
     def _add_set(self, members: CharSet) -> None:
         if self.range_start is not None:
-            self.cursor.fail(r"a range ends with a class; write \- for a hyphen")
+            self.cursor.fail(
+                r"a range that ends with a class is not supported; write \- for a hyphen"
+            )
         self.sets.add(members)
         self.last = members
 

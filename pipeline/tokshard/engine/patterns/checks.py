@@ -6,6 +6,7 @@ from tokshard.engine.patterns.tree import (
     Atomic,
     Backreference,
     Call,
+    Chars,
     Choice,
     Concat,
     Group,
@@ -15,7 +16,9 @@ from tokshard.engine.patterns.tree import (
     Node,
     PatternError,
     Repeat,
+    WordEdge,
     children,
+    holds,
     may_be_empty,
     unrolled_size,
     walk,
@@ -31,25 +34,41 @@ def check(tree: Node) -> None:
     for node in nodes:
         if isinstance(node, Repeat):
             _check_repeat(node)
-        elif isinstance(node, Look):
-            _check_look(node)
-    if any(isinstance(node, Call) for node in nodes):
-        if any(isinstance(node, Backreference | IfGroup) for node in nodes):
+        elif isinstance(node, Look) and node.behind:
+            _check_look_behind(node.body)
+        if isinstance(node, Atomic | Look | Repeat) and Marker("K") in walk(node):
+            raise PatternError(r"\K in a look-around, a repeat or (?>...) is not supported")
+    if holds(tree, Call):
+        if holds(tree, Backreference | IfGroup):
             raise PatternError("calls together with back-references are not supported")
         _check_recursion(
             {0: tree} | {n.number: n for n in nodes if isinstance(n, Group) and n.number}
         )
 
 
-def _check_look(look: Look) -> None:
+def _check_look_behind(body: Node) -> None:
     """Oniguruma runs a look-behind forwards and `regex` runs it backwards, which these show."""
-    for node in walk(look):
-        if node == Marker("K"):
-            raise PatternError(r"\K inside a look-around is not supported")
-        if look.behind and isinstance(node, Atomic | Backreference | Call | IfGroup):
-            raise PatternError(
-                "a possessive part or a reference to a group inside a look-behind is not supported"
-            )
+    if holds(body, Atomic | Backreference | Call | IfGroup):
+        raise PatternError(
+            r"a possessive part, \R or a reference to a group in a look-behind is not supported"
+        )
+    for branch in body.items if isinstance(body, Choice) else (body,):
+        if holds(branch, WordEdge) and _fixed_length(branch) is None:
+            raise PatternError(r"\b or \B in a look-behind of varying length is not supported")
+
+
+def _fixed_length(node: Node) -> int | None:
+    if isinstance(node, Chars | Look | Marker):
+        return int(isinstance(node, Chars))
+    parts = [_fixed_length(child) for child in children(node)]
+    lengths = [length for length in parts if length is not None]
+    if len(lengths) < len(parts):
+        return None
+    if isinstance(node, Choice):
+        return lengths[0] if len(set(lengths)) == 1 else None
+    if isinstance(node, Repeat):
+        return lengths[0] * node.least if node.least == node.most else None
+    return sum(lengths)
 
 
 def _check_repeat(repeat: Repeat) -> None:

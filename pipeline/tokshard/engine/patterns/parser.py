@@ -24,6 +24,7 @@ from tokshard.engine.patterns.tree import (
     PatternError,
     Repeat,
     Text,
+    WordEdge,
     char,
     choice,
     concat,
@@ -52,8 +53,7 @@ _FIXED_ESCAPES: dict[str, Node] = {
     "N": _NOT_NEWLINE,
     "O": ANY,
     "R": choice(
-        concat(char("\r"), char("\n")),
-        concat(char("\r"), Look(char("\n"), negated=True)),
+        concat(char("\r"), Atomic(Repeat(char("\n"), 0, 1))),
         Chars(CharSet.of("\n\v\f\x85\u2028\u2029")),
     ),
 }
@@ -210,7 +210,7 @@ class _Parser(Cursor):
             return _FIXED_ESCAPES[self.next()]
         if self.sees("b", "B"):
             word = escapes.named_set(self, "word", bracketed=False)
-            return Look(_word_edge(Chars(word)), negated=self.next() == "B")
+            return WordEdge(_word_edge(Chars(word)), negated=self.next() == "B")
         if self.sees("X", "y", "Y"):
             self.fail(rf"\{self.next()} (text segments) is not supported")
         if (reference := self._reference()) is not None:

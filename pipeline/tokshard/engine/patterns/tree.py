@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from types import UnionType
 from typing import TypeAlias
 
 from tokshard.engine.unicode import CharSet
@@ -62,6 +63,10 @@ class Look:
     body: "Node"
     behind: bool = False
     negated: bool = False
+
+
+class WordEdge(Look):
+    r"""\b, or \B if negated."""
 
 
 @dataclass(frozen=True)
@@ -150,6 +155,10 @@ def walk(node: Node) -> Iterator[Node]:
     while pending:
         yield (node := pending.pop())
         pending += reversed(children(node))
+
+
+def holds(node: Node, kinds: type | UnionType) -> bool:
+    return any(isinstance(inner, kinds) for inner in walk(node))
 
 
 def sets_in(node: Node) -> list[CharSet]:
