@@ -1,0 +1,86 @@
+"""Runs the shaping stage on texts in memory, beside the reference."""
+
+import json
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+import tokenizers
+
+from support.paths import ROOT
+from tokshard.engine.files import TokenizerFile
+from tokshard.engine.tokenizer import Tokenizer
+from tokshard.job import Job
+from tokshard.rows import Counts, Rows
+from tokshard.shaping import Shaper
+
+FIELDS = {
+    "input_ids": "ids",
+    "attention_mask": "attention_mask",
+    "offset_mapping": "offsets",
+    "token_type_ids": "type_ids",
+    "special_tokens_mask": "special_tokens_mask",
+    "word_ids": "word_ids",
+}
+"""Our token columns, and what the reference's Encoding calls them."""
+
+
+def starter(name):
+    return ROOT / "configs" / "tokenizers" / f"{name}.json"
+
+
+def both(name, **changes):
+    """Our tokenizer and the reference, of a starter file with top-level keys replaced."""
+    content = json.dumps(json.loads(starter(name).read_bytes()) | changes)
+    ours = Tokenizer(TokenizerFile.from_bytes(name, content.encode()))
+    return ours, tokenizers.Tokenizer.from_str(content)
+
+
+def job(**options):
+    return Job(inputs=["texts"], tokenizer="tokenizer", output="out", **options)
+
+
+def reference_row(encoding, columns):
+    row = {name: getattr(encoding, FIELDS[name]) for name in columns if name in FIELDS}
+    if "offset_mapping" in row:
+        row["offset_mapping"] = [list(pair) for pair in row["offset_mapping"]]
+    return row
+
+
+@dataclass
+class Shaped:
+    batches: list
+    counts: Counts
+    bad_rows: list
+
+    @property
+    def rows(self):
+        return [row for batch in self.batches for row in batch.to_pylist()]
+
+
+def shape(tokenizer, texts, *, pairs=None, kept=None, cuts=(), **options):
+    """Shapes one shard, which the source is taken to have cut into batches at `cuts`."""
+    kept = pa.table(kept or {})
+    batches = [
+        Rows(
+            pa.array(texts, pa.string())[start:stop],
+            None if pairs is None else pa.array(pairs, pa.large_string())[start:stop],
+            {name: kept[name].chunk(0)[start:stop] for name in kept.column_names},
+            "texts.jsonl",
+            np.arange(start, stop),
+        )
+        for start, stop in pairwise([0, *cuts, len(texts)])
+    ]
+    pair_column = None if pairs is None else "pair"
+    shaper = Shaper(tokenizer, job(pair_column=pair_column, keep=kept.column_names, **options))
+    counts, bad_rows = Counts(), []
+    shaped = list(shaper.shape(batches, kept.schema, counts, bad_rows.append))
+    for batch in shaped:
+        batch.validate(full=True)
+        assert batch.schema == shaper.schema(kept.schema)
+    return Shaped(shaped, counts, bad_rows)
+
+
+def random_cuts(rng, rows):
+    return sorted(rng.choices(range(rows + 1), k=rng.randint(0, 4)))
