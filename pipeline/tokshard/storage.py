@@ -43,7 +43,9 @@ def redact(text: str) -> str:
     """Removes the user, password and query string from a URL, or from each URL in a message."""
     # A secret key may hold a slash, so a password is taken to run up to the next "@".
     text = re.sub(rf"({_SCHEME})(?:[^\s/]*@|[^\s/:@]+:(?!\d+/)[^\s@]*@)", r"\1", text)
-    return re.sub(r"(?i)(https?://[^\s?]*)\?[^\s'\"]*|\?[\w.-]+=[^\s'\"]*", r"\1", text)
+    text = re.sub(r"(?i)(https?://[^\s?]*)\?[^\s'\"]*", r"\1", text)
+    # A URL may have spaces in it, and in a glob a lone "?" is no query.
+    return re.sub(r"\?[\w.-]+=[^\s'\"]*", "", text) if "://" in text else text
 
 
 def filesystem(url: str) -> tuple[Any, str]:
@@ -51,7 +53,7 @@ def filesystem(url: str) -> tuple[Any, str]:
     import fsspec
 
     protocol = scheme(url)
-    if protocol in _PACKAGES and "@" in url and redact(url) != url and protocol.startswith("s3"):
+    if protocol in ("s3", "s3a") and redact(url).count("@") < url.count("@"):
         raise UsageError(
             f"{redact(url)}: keys in the URL are not used. "
             "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or use a profile."

@@ -8,6 +8,7 @@ from tokshard.errors import UsageError
 from tokshard.job import Job
 from tokshard.sources import formats
 from tokshard.sources.stores.base import Entry
+from tokshard.text import some
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +48,7 @@ def choose(found: list[Entry], named: Container[str], job: Job, where: str) -> l
     unread = [path for path, kind in kinds.items() if kind not in wanted]
     chosen = [e for e in found if e.path in named or kinds.get(e.path, "companion") in wanted]
     if not chosen:
-        holds = f"only {_some(unread)}" if unread else "no data"
+        holds = f"only {some(unread)}" if unread else "no data"
         raise UsageError(
             f"{where} holds {holds}. tokshard looks for Parquet, Arrow, JSON, CSV and .txt files. "
             "For other names, give a pattern such as 'corpus/*.md', and --input-format."
@@ -58,9 +59,4 @@ def choose(found: list[Entry], named: Container[str], job: Job, where: str) -> l
 
 def mention_unread(paths: list[str], why: str) -> None:
     if paths:
-        log.warning("left out %s (%s).", _some(list(dict.fromkeys(paths))), why)
-
-
-def _some(paths: list[str]) -> str:
-    shown = ", ".join(paths[:3])
-    return f"{shown} and {len(paths) - 3:,} more" if len(paths) > 3 else shown
+        log.warning("left out %s (%s).", some(list(dict.fromkeys(paths))), why)

@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from tokshard.errors import UsageError
 from tokshard.job import Job
+from tokshard.text import some
 
 _MOST_LISTED = 30
 
@@ -91,6 +92,4 @@ def _flag(wanted: str, job: Job) -> str:
 
 
 def _listed(names: Sequence[str]) -> str:
-    shown = ", ".join(repr(name[:60]) for name in names[:_MOST_LISTED]) or "none"
-    more = len(names) - _MOST_LISTED
-    return f"{shown} and {more:,} more" if more > 0 else shown
+    return some([repr(name[:60]) for name in names], _MOST_LISTED) or "none"

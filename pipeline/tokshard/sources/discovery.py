@@ -102,12 +102,10 @@ class _Search:
         if entry and entry.file:
             return [entry]
 
-        # "corpus/*" says no more about the files than "corpus" does, but "corpus/*.md" does.
-        selective = bool(path.rpartition("/")[2].strip("*"))
         found: list[Entry] = []
         for match in [entry] if entry else self._glob(path):
             found += [match] if match.file else self._walk(match)
-            if match.file and selective:
+            if match.file:
                 self._named.add(match.path)
         found = [each for each in found if each.real not in self._own_files]
         mention_unread(self._passed_over, "another output, or a folder whose name begins with '_'")
@@ -166,16 +164,17 @@ class _Search:
         if fixed is None or storage.scheme(pattern) in ("http", "https"):
             raise UsageError(f"{pattern} does not exist. Check the path.")
         start = self._store.find("/".join(steps[:fixed]) or ("/" if fixed else "."))
-        matches = list(self._matches(start, steps[fixed:], ())) if start else []
+        matches = list(self._matches(start, steps[fixed:], ())) if start and not start.file else []
         if not matches:
             raise UsageError(f"{pattern} does not exist, and matches nothing. Check the path.")
         return sorted(matches, key=lambda entry: entry.path if entry.file else f"{entry.path}/")
 
     def _matches(self, at: Entry, steps: list[str], trail: tuple[str, ...]) -> Iterator[Entry]:
-        if not steps or (steps == ["**"] and not at.file):
+        # "corpus/*" says no more about the files than "corpus" does.
+        if not steps or steps in (["*"], ["**"]):
             yield at
             return
-        if at.file or (steps[0] == "**" and at.real in trail):
+        if steps[0] == "**" and at.real in trail:
             return
         step, rest = steps[0], steps[1:]
         entries = self._children(at.path)
@@ -183,6 +182,8 @@ class _Search:
             yield from self._matches(at, rest, trail)
             rest, trail = steps, (*trail, at.real)
         for name in _matching(step, entries):
+            if rest and entries[name].file:
+                continue
             if is_private(name) and not entries[name].file and name != step:
                 self._passed_over.append(entries[name].path)
             else:

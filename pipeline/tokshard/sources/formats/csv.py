@@ -15,6 +15,7 @@ from tokshard.sources.formats.base import Chunk, Layout, Source
 from tokshard.sources.formats.csv_dialect import Dialect
 from tokshard.sources.formats.streams import LongLine, TextStream
 from tokshard.sources.model import Span
+from tokshard.text import plural
 
 log = logging.getLogger(__name__)
 
@@ -123,7 +124,7 @@ def _misquoted(error: csv.Error) -> str:
 
 
 def _ragged(found: int, expected: int, dialect: Dialect) -> str:
-    reason = f"the row has {found} field{'s' * (found != 1)} where the header has {expected}"
+    reason = f"the row has {plural(found, 'field')} where the header has {expected}"
     if found > expected:
         return f"{reason} (text that holds {dialect.options['delimiter']!r} must be in quotes)"
     return reason

@@ -68,8 +68,8 @@ def _find_header(
                 widest = max(width(index, delimiter) - 1, 1)
                 if all(width(title, delimiter) <= widest for title in titles if title < index):
                     return index, delimiter
-    first = next((index for index in titles if sample[index].strip()), first)
-    return first, max(delimiters, key=lambda each: width(first, each))
+    guesses = [(index, delimiter) for index in titles[:5] or [first] for delimiter in delimiters]
+    return max(guesses, key=lambda guess: min(width(*guess), 2))
 
 
 def _bare(lines: list[str]) -> bool:

@@ -1,0 +1,118 @@
+import json
+import os
+import subprocess
+import sys
+
+import datasets
+import huggingface_hub
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from support.inputs import job_for, load
+from support.paths import STARTERS
+from support.web import Hub
+
+from tokshard import sources
+from tokshard.errors import UsageError
+
+NAME = "hf://datasets/owner/corpus"
+CARD = b"""---
+configs:
+- config_name: en
+  data_files:
+  - {split: train, path: en/train-*}
+  - {split: test, path: en/test-*}
+- config_name: fr
+  data_files: fr/*.jsonl
+---
+"""
+
+
+def parquet(*texts):
+    sink = pa.BufferOutputStream()
+    pq.write_table(pa.table({"text": texts}), sink)
+    return bytes(sink.getvalue())
+
+
+FILES = {
+    "README.md": CARD,
+    "en/train-0.parquet": parquet("a", "b"),
+    "en/train-1.parquet": parquet("c"),
+    "en/test-0.parquet": parquet("t"),
+    "fr/all.jsonl": b'{"text": "le"}',
+}
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    with Hub() as hub:
+        # Both libraries read HF_ENDPOINT once, when they are imported.
+        template = hub.url + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", hub.url)
+        monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(datasets.config, "HF_ENDPOINT", hub.url)
+        hub.commit(FILES)
+        yield hub
+
+
+def test_config_and_split(hub):
+    assert load(NAME, config="en", split="train").texts == ["a", "b", "c"]
+    assert load(NAME, config="en").texts == ["a", "b", "c", "t"]
+
+
+def test_a_dataset_with_no_card(hub):
+    hub.commit({"data/train.jsonl": FILES["fr/all.jsonl"]})
+    assert load(NAME).texts == ["le"]
+
+
+def test_a_path_or_glob_in_the_dataset(hub):
+    assert load(f"{NAME}/fr").texts == ["le"]
+    assert load(f"{NAME}/*/train-*.parquet").texts == ["a", "b", "c"]
+
+
+def test_a_run_stays_on_its_commit_and_the_next_sees_what_changed(hub):
+    before = load(f"{NAME}/en").shards
+    first = before[0].input.location.split("@")[1].split("/")[0]
+    hub.commit(FILES | {"en/test-0.parquet": parquet("new")})
+    (rows,) = sources.read(before[0], job_for(NAME), pa.schema([]), print)
+    assert rows.text.to_pylist() == ["t"]
+    after = load(f"{NAME}/en").shards
+    assert [shard.input.name for shard in after] == [shard.input.name for shard in before]
+    assert [a.key == b.key for a, b in zip(after, before, strict=True)] == [False, True, True]
+    assert load(f"{NAME}@{first}/en").texts == load(f"{NAME}/en", revision=first).texts
+    assert load(NAME, config="en", split="test", revision=first).texts == ["t"]
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_the_hub_may_fail_any_request(hub, monkeypatch, status):
+    monkeypatch.setattr("time.sleep", lambda _: None)
+    load(NAME, config="fr")
+    for before in range(len(hub.requests)):
+        hub.commit(FILES | {"note": bytes([before])})  # A new commit, which no cache knows.
+        hub.faults = [None] * before + [status]
+        assert load(NAME, config="fr").texts == ["le"]
+
+
+@pytest.mark.parametrize(
+    ("location", "options", "message"),
+    [
+        (NAME, {}, r"en.*fr.*--config"),
+        (NAME, {"config": "de"}, r"'de'.*en.*fr"),
+        (NAME, {"config": "en", "split": "dev"}, "Its splits: train, test"),
+        (NAME, {"revision": "typo"}, "at this revision"),
+        (f"{NAME}/de/a.parquet", {}, "does not exist"),
+        ("hf://datasets/owner/typo", {}, "the Hub has no hf://datasets/owner/typo"),
+        ("hf://owner/corpus", {}, "not a Hub dataset"),
+    ],
+)
+def test_what_the_hub_lacks_is_a_usage_error(hub, location, options, message):
+    with pytest.raises(UsageError, match=message):
+        load(location, **options)
+
+
+def test_the_command_streams_a_dataset_and_resumes(hub, tmp_path):
+    command = [sys.executable, "-m", "tokshard", "run", NAME, "--config", "en", "--split", "train"]
+    command += ["-t", STARTERS[0], "-o", tmp_path, "--workers", "2", "--json"]
+    environment = os.environ | {"HF_ENDPOINT": hub.url}
+    runs = [json.loads(subprocess.check_output(command, env=environment)) for _ in range(2)]
+    assert [(run["rows_in"], run["shards_run"]) for run in runs] == [(3, 2), (3, 0)]

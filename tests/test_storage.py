@@ -1,0 +1,70 @@
+import sys
+import urllib.error
+
+import pytest
+
+from tokshard import storage
+from tokshard.errors import DataError, UsageError
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("https://me:p@ss@host/a.csv?sig=1&b=2", "https://host/a.csv"),
+        ("s3://KEY:sec/ret+@bucket/key", "s3://bucket/key"),
+        ("403, url='http://host:80/a@b?token' said", "403, url='http://host:80/a@b' said"),
+        ("https://host/my file.csv?sig=1", "https://host/my file.csv"),
+        ("s3://bucket/part-?.parquet", "s3://bucket/part-?.parquet"),
+        ("hf://datasets/a/b@main", "hf://datasets/a/b@main"),
+        ("/data/what?a=1.txt", "/data/what?a=1.txt"),
+    ],
+)
+def test_redact(text, expected):
+    assert storage.redact(text) == expected
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    pauses = []
+    monkeypatch.setattr("time.sleep", pauses.append)
+    return pauses
+
+
+def failing(*errors):
+    left = list(errors)
+
+    def action():
+        if left:
+            raise left.pop(0)
+        return "done"
+
+    return action
+
+
+def reply(status, **headers):
+    return urllib.error.HTTPError("http://host", status, "no", headers, None)
+
+
+def test_pauses_grow_and_honour_the_server(pauses):
+    action = failing(TimeoutError(), reply(500), reply(503), reply(429, **{"Retry-After": "20"}))
+    assert storage.retry(action, "read it") == "done"
+    assert pauses == sorted(pauses)
+    assert pauses[-1] == 20
+
+
+@pytest.mark.parametrize("error", [PermissionError("denied"), reply(403), ValueError("no")])
+def test_a_lasting_failure_is_not_tried_again(pauses, error):
+    with pytest.raises(DataError, match=r"cannot read https://host/a: "):
+        storage.retry(failing(error), "read https://host/a?sig=1")
+    assert pauses == []
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "gcsfs", None)
+    with pytest.raises(UsageError, match="pip install gcsfs"):
+        storage.filesystem("gs://bucket/key")
+
+
+def test_an_unknown_scheme_is_a_usage_error():
+    with pytest.raises(UsageError, match="not a usable URL"):
+        storage.filesystem("nonsense://a")
