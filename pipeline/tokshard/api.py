@@ -79,7 +79,7 @@ def _raise(bad: BadRow) -> NoReturn:
 
 
 def _as_strings(texts: Any, name: str) -> pa.Array:
-    """`texts` as the string or large_string array of valid UTF-8 that the engine takes."""
+    """`texts` as the string or large_string array that the engine takes."""
     if not isinstance(texts, pa.Array | pa.ChunkedArray):
         return _from_python(texts, name)
     if isinstance(texts, pa.ChunkedArray) and texts.num_chunks == 1:
@@ -90,10 +90,6 @@ def _as_strings(texts: Any, name: str) -> pa.Array:
         texts = texts.cast(pa.large_string()).combine_chunks()
     elif texts.type not in (pa.string(), pa.large_string()):
         texts = texts.cast(pa.large_string())
-    try:
-        texts.validate(full=True)
-    except pa.ArrowInvalid as error:
-        raise DataError(f"{name} is not valid text ({error}). Mend or drop that row.") from None
     return texts
 
 

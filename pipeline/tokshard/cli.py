@@ -104,6 +104,35 @@ def verify(output: str, sample: int, as_json: bool) -> int:
     return 1 if report.problems else 0
 
 
+@commands.command()
+@click.argument("output")
+@click.option("--by", metavar="COLUMN", help="Also give the figures for each value of a column.")
+@json_flag
+def stats(output: str, by: str | None, as_json: bool) -> None:
+    """Show an output's rows, tokens and lengths, and how much is cut, padded or unknown."""
+    from tokshard.reports.stats import stats_report
+
+    _print(stats_report(output, by), as_json)
+
+
+@commands.command()
+@click.argument("output")
+@click.option(
+    "--row", type=click.IntRange(min=0), default=0, metavar="N", help="The row, from 0. Default: 0."
+)
+@click.option("--color/--no-color", default=None, help="Default: colour on a terminal.")
+@json_flag
+def show(output: str, row: int, color: bool | None, as_json: bool) -> None:
+    """Show one row: its tokens with their ids and offsets, and its decoded text."""
+    from tokshard.reports.show import show_report
+
+    report = show_report(output, row)
+    if as_json:
+        _print_json(report)
+    else:  # The report escapes its data itself, since `_print` would escape the colours too.
+        click.echo(report, color=False if color is None and os.getenv("NO_COLOR") else color)
+
+
 def _job(context: click.Context) -> "Job":
     job = job_from(context)
     context.obj.json = job.json

@@ -1,0 +1,144 @@
+"""Counts a part's rows by their length, and by the value of one column."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tokshard.engine.tokenizer import Tokenizer
+from tokshard.errors import UsageError
+from tokshard.reports.show import kept_text_column
+from tokshard.rows import Counts
+from tokshard.shaping import Shaper
+from tokshard.shaping.arrays import Integers, flat_values, offsets_of, row_bytes, starts_of
+from tokshard.shaping.block import TOKEN_COLUMNS
+from tokshard.state.manifest import Part
+from tokshard.state.output import Output
+from tokshard.state.plan import add_up
+
+_MOST_GROUPS = 10_000
+_OPTIONAL_COUNTS = ("text_bytes", "rows_truncated", "padding_tokens", "unknown_tokens")
+
+
+@dataclass
+class Tally:
+    counts: Counts = field(default_factory=Counts)
+    rows_by_length: Counter[int] = field(default_factory=Counter)
+    missing: set[str] = field(default_factory=set)
+    """The counts that are not known for all of these rows."""
+
+    def add(self, other: "Tally") -> None:
+        self.counts = add_up([self.counts, other.counts])
+        self.rows_by_length.update(other.rows_by_length)
+        self.missing |= other.missing
+
+
+class PartReader:
+    """Works out which columns tell what is asked for, and reads only those."""
+
+    def __init__(self, output: Output, by: str | None) -> None:
+        self._output, self._by = output, by
+        job, totals = output.job, output.manifest.counts
+        schema = next(output.read(output.parts()[0])).schema
+        _check_column(by, schema)
+        own = [name for name in schema.names if name in (job.columns or TOKEN_COLUMNS)]
+        own += ["seq_lengths"] if job.pack else []
+        # Any token column gives the padded length, and a mask is the quickest to read.
+        self._tokens = next((n for n in ("attention_mask", *TOKEN_COLUMNS) if n in own), None)
+        self._real = next(
+            (n for n in ("length", "seq_lengths", "attention_mask") if n in own), None
+        )
+        self.padding_is_hidden = self._real is None and totals.padding_tokens > 0
+
+        self._text = self._unknown_id = None
+        self._unknown_in_template = 0
+        if by in schema.names:
+            if not job.overflow and not totals.rows_truncated:
+                self._text = kept_text_column(job, schema.names)
+            if totals.unknown_tokens and "input_ids" in own:
+                self._find_unknown_id()
+        ids = None if self._unknown_id is None else "input_ids"
+        wanted = {self._tokens, self._real, self._text, by, ids}
+        self._columns = [name for name in schema.names if name in wanted] or schema.names[:1]
+
+    def _find_unknown_id(self) -> None:
+        tokenizer = Tokenizer(self._output.tokenizer_file())
+        token_ids = self._output.manifest.settings.token_ids
+        if tokenizer.unk_id is not None and tokenizer.unk_id != token_ids.get("pad_id"):
+            template = Shaper(tokenizer, self._output.job, token_ids).recipe.template
+            self._unknown_id = tokenizer.unk_id
+            self._unknown_in_template = template.ids.count(tokenizer.unk_id)
+
+    def tally(self, part: Part) -> dict[str, Tally]:
+        tallies: dict[str, Tally] = defaultdict(Tally)
+        for batch in self._output.read(part, self._columns):
+            per_row = self._count_rows(batch)
+            missing = {n for n in _OPTIONAL_COUNTS if n not in per_row and getattr(part.counts, n)}
+            for value, rows in self._groups(batch, part):
+                sums = {name: int(values[rows].sum()) for name, values in per_row.items()}
+                lengths = Counter(per_row["tokens"][rows].tolist() if "tokens" in per_row else ())
+                counts = Counts(rows_in=len(rows), rows_out=len(rows), **sums)
+                tallies[value].add(Tally(counts, lengths, missing))
+            check_groups(len(tallies), self._by)
+        if len(tallies) == 1:  # The part is all one group, so its receipt tells everything.
+            ((value, tally),) = tallies.items()
+            return {value: Tally(part.counts, tally.rows_by_length)}
+        return tallies
+
+    def _count_rows(self, batch: pa.RecordBatch) -> dict[str, Integers]:
+        """Those fields of Counts that the columns tell, for each row."""
+        counts = {}
+        if self._real == "length":
+            counts["tokens"] = batch["length"].to_numpy().astype(np.int64)
+        elif self._real:
+            counts["tokens"] = _row_sums(batch[self._real], flat_values(batch[self._real]))
+        if self._tokens:
+            padded = np.diff(offsets_of(batch[self._tokens])).astype(np.int64)
+            counts.setdefault("tokens", padded)
+            if not self.padding_is_hidden:
+                counts["padding_tokens"] = padded - counts["tokens"]
+        if self._text:
+            counts["text_bytes"] = row_bytes(batch[self._text].cast(pa.large_binary()))
+        if self._unknown_id is not None:
+            is_unknown = flat_values(batch["input_ids"]) == self._unknown_id
+            found = _row_sums(batch["input_ids"], is_unknown)
+            counts["unknown_tokens"] = found - self._unknown_in_template
+        return counts
+
+    def _groups(self, batch: pa.RecordBatch, part: Part) -> Iterator[tuple[str, Integers]]:
+        """Each value of the column, with the rows that have it."""
+        if self._by not in batch.schema.names:
+            yield self._output.manifest.inputs[part.input].name, np.arange(len(batch))
+            return
+        rows_by_value = defaultdict(list)
+        for row, value in enumerate(batch[self._by].to_pylist()):
+            rows_by_value["(null)" if value is None else str(value)].append(row)
+        yield from ((value, np.array(rows)) for value, rows in rows_by_value.items())
+
+
+def check_groups(count: int, by: str | None) -> None:
+    if by not in (None, "source_file") and count > _MOST_GROUPS:
+        raise UsageError(
+            f"--by {by}: the column has more than {_MOST_GROUPS:,} different values. "
+            "Choose one with fewer, such as a language or a source."
+        )
+
+
+def _check_column(by: str | None, schema: pa.Schema) -> None:
+    """The manifest knows each part's input, so `source_file` needs no column."""
+    usable = [column.name for column in schema if not pa.types.is_nested(column.type)]
+    if by is not None and by not in (*usable, "source_file"):
+        choices = ", ".join(dict.fromkeys([*usable, "source_file"]))
+        raise UsageError(
+            f"--by {by}: the output has no such column of single values. It can be grouped by "
+            f"{choices}. To group by another column of the input, make the output with --keep."
+        )
+
+
+def _row_sums(lists: pa.Array, values: NDArray[Any]) -> Integers:
+    offsets = offsets_of(lists)
+    return np.diff(starts_of(values)[offsets - offsets[0]])
