@@ -1,8 +1,10 @@
 """Keeps the tests off the network and out of the user's folders."""
 
+import contextlib
 import os
 import tempfile
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"
@@ -22,3 +24,12 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def space(tmp_path):
+    """A small job's inputs, tokenizer and output."""
+    from support.command import Workspace
+
+    with contextlib.closing(Workspace(tmp_path)) as workspace:
+        yield workspace

@@ -145,7 +145,8 @@ class _Reference:
                 yield row, "input_ids"
 
     def _written_rows(self, part: Part, rows: dict[int, _Row]) -> dict[int, list[Columns]]:
-        written, place = defaultdict(list), -1
+        written: dict[int, list[Columns]] = defaultdict(list)
+        place = -1
         for batch in self._output.read(part, self._recipe.columns):
             windows = batch["window"].to_pylist() if self._recipe.overflow else [0] * len(batch)
             for index, window in enumerate(windows):

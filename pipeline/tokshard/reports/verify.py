@@ -50,7 +50,7 @@ def verify_report(location: str, sample: int = 0) -> VerifyReport:
     store = open_store(location)
     ledger = Ledger(store)
     written = Manifest.read(store)
-    planned = ledger.plan and Manifest.of(ledger.plan, ledger.receipts)
+    planned = Manifest.of(ledger.plan, ledger.receipts) if ledger.plan else None
     manifest = written or planned
     if not manifest:
         raise not_an_output(store)

@@ -1,10 +1,12 @@
 """Runs shards on a dask.distributed cluster, whose scheduler retries those of a lost worker."""
 
+import contextlib
 import logging
 import os
 import pickle
 import queue
 import threading
+import time
 from typing import Any
 
 from tokshard.errors import DataError, TokshardError, UsageError
@@ -47,7 +49,14 @@ def run_on_dask(work: Work, schedule: Schedule, address: str) -> None:
             "Check the address, and that the scheduler is running."
         ) from None
     with client:  # Closing it cancels whatever has not started.
-        _submit_all(client, work, schedule)
+        try:
+            _submit_all(client, work, schedule)
+        except Exception as error:  # Dask has no one type for a connection that is gone.
+            log.debug("the Dask client failed", exc_info=True)
+            raise DataError(
+                f"lost the Dask scheduler at {address}: {describe(error)}. "
+                "Check that it is running, then run again."
+            ) from None
 
 
 def _submit_all(client: Any, work: Work, schedule: Schedule) -> None:
@@ -56,30 +65,27 @@ def _submit_all(client: Any, work: Work, schedule: Schedule) -> None:
     shipped = client.submit(bytes, pickle.dumps(work), key=f"tokshard-work-{run}")
     running: dict[Any, Task] = {}
     ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    if not _threads(client):
+    threads, looked = _threads(client), time.monotonic()
+    if not threads:
         log.warning("the Dask cluster has no workers; waiting for some")
     while not schedule.over:
+        if time.monotonic() - looked >= _LOOK_SECONDS:
+            threads, looked = _threads(client), time.monotonic()
         # Enough to keep every thread busy, yet little to abandon at the time limit.
-        while len(running) < 2 * max(_threads(client), 4) and schedule.peek():
+        while len(running) < max(2 * threads, 8) and schedule.peek():
             task = schedule.take()
             future = client.submit(_run, run, shipped, task, key=f"tokshard-{task.part}-{run}")
             running[future] = task
             future.add_done_callback(ended.put)
-        try:
+        with contextlib.suppress(queue.Empty):
             future = ended.get(timeout=_LOOK_SECONDS)
-        except queue.Empty:
-            if client.status == "closed":
-                raise DataError("lost the Dask scheduler. Start it, then run again.") from None
-            continue
-        task = running.pop(future)
-        schedule.report(task, _outcome(future, task))
+            task = running.pop(future)
+            schedule.report(task, _outcome(future, task))
 
 
 def _threads(client: Any) -> int:
-    """By the client's last look at the cluster, which costs no round trip."""
-    cluster = client.scheduler_info()
-    counted = sum(worker["nthreads"] for worker in cluster.get("workers", {}).values())
-    return int(cluster.get("total_threads", counted))
+    """The size of the cluster, which may grow or shrink during a run."""
+    return sum(client.nthreads().values())
 
 
 def _outcome(future: Any, task: Task) -> Receipt | TokshardError:

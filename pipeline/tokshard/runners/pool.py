@@ -168,7 +168,7 @@ class _Pool:
         del self._workers[worker.channel]
         worker.kill()
         cause = worker.reap()
-        for task in worker.tasks.values():
+        for task in reversed(worker.tasks.values()):
             self._deaths[task.part] += 1
             if self._deaths[task.part] < ATTEMPTS:
                 log.warning("a worker died (%s); trying its shard again: %s", cause, task)

@@ -1,5 +1,6 @@
 """Tells which of a run's inputs an output knows already, even if they have moved or changed."""
 
+import logging
 import os
 import re
 from collections import defaultdict
@@ -12,6 +13,9 @@ from tokshard.job import Job
 from tokshard.sources import Input, Survey
 from tokshard.state.plan import Entry
 from tokshard.storage import is_url, redact
+from tokshard.text import some
+
+log = logging.getLogger(__name__)
 
 _SURVEYS_AT_ONCE = 8
 
@@ -60,7 +64,15 @@ def match(known: list[Entry], inputs: list[Input], job: Job) -> Matching:
         present.append(entry)
         if old is None:
             added.append(entry)
+    _tell_news(before, surveys)
     return Matching(present, list(unmatched.values()), added)
+
+
+def _tell_news(before: dict[str, Entry], surveys: dict[str, Survey]) -> None:
+    if moved := [f"{e.input.name} to {name}" for name, e in before.items() if e.input.name != name]:
+        log.info("moved: %s", some(moved, 1))
+    if changed := [n for n, e in before.items() if e.survey.fingerprint != surveys[n].fingerprint]:
+        log.info("changed, and so tokenized again: %s", some(changed))
 
 
 def _survey(inputs: list[Input], known: dict[str, Entry], job: Job) -> dict[str, Survey]:

@@ -1,0 +1,71 @@
+"""`--dask` on a real cluster of worker processes on this machine."""
+
+import os
+import signal
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import tokshard
+from support.command import published, wait_until
+from tokshard.runners import dask
+
+distributed = pytest.importorskip("distributed")
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    # Even without a dashboard the scheduler serves HTTP, by default on a fixed port.
+    options["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    with (
+        distributed.LocalCluster(n_workers=2, threads_per_worker=2, **options) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+def test_a_cluster_that_loses_a_worker_writes_the_same_bytes(space, client):
+    space.add("a", shards=120)
+    victim = min(client.run(os.getpid).values())
+
+    def kill_mid_run():
+        wait_until(lambda: len(space.parts()) >= 5)
+        os.kill(victim, signal.SIGKILL)
+        return len(space.parts())
+
+    with ThreadPoolExecutor() as threads:
+        killed_at = threads.submit(kill_mid_run)
+        result = space.run("--dask", client.scheduler.address)
+    assert killed_at.result() < 120
+    assert result.shards == (0, 120, 0), result.stderr
+    assert published(space.out) == space.fresh()
+
+
+def test_a_bad_row_fails_as_it_does_at_home(space, client, monkeypatch):
+    monkeypatch.chdir(space.root)  # The workers are elsewhere.
+    (space.corpus / "a.jsonl").write_bytes(b'{"text": "red"}\n{"text": "\xff"}\n')
+    flags = ("--dask", client.scheduler.address, "-o", "out", "--shard-size", "1MB")
+    result = space.run(*flags)
+    assert result.code == 1
+    assert "a.jsonl, line 2" in result.stderr
+    result = space.run(*flags, "--on-bad-row", "skip")
+    assert (result.code, result.json["rows_skipped"]) == (0, 1)
+    assert space.ids() == space.reference_ids(["red"])
+
+
+def test_the_time_limit_holds_on_a_cluster(space, client):
+    space.add("a")
+    assert space.run("--dask", client.scheduler.address, "--time-limit", "0").code == 75
+
+
+def test_an_address_that_is_none_is_refused(space):
+    space.add("a")
+    assert space.run("--dask", "pigeon://127.0.0.1:1").code == 2
+
+
+def test_the_missing_extra_is_named(space, monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    with pytest.raises(tokshard.UsageError, match=r"tokshard\[dask\]"):
+        dask.require_dask()

@@ -1,0 +1,210 @@
+"""Outputs on S3, against moto's server on this machine."""
+
+import io
+import itertools
+import json
+import logging
+import signal
+import sys
+import threading
+import time
+import uuid
+
+import pytest
+
+from support.command import tokshard, wait_until
+from tokshard.errors import TryAgainError
+from tokshard.state import leases
+from tokshard.state.store import open_store
+
+s3fs = pytest.importorskip("s3fs")
+moto_server = pytest.importorskip("moto.server")
+
+SECRET = "dummy-secret-key"
+
+
+class Flaky:
+    """Answers every so many requests with an error, half of them after carrying them out."""
+
+    def __init__(self, application):
+        self.application = application
+        self.every = None
+        self.injected = 0
+        self._requests = itertools.count(1)
+        self._one_at_a_time = threading.Lock()  # moto's put-if-absent is not atomic
+
+    def __call__(self, environ, start_response):
+        length = int(environ.get("CONTENT_LENGTH") or 0)
+        if length:
+            body = environ["wsgi.input"].read(length)
+            environ["wsgi.input"] = io.BytesIO(body)
+        with self._one_at_a_time:
+            if not self.every or next(self._requests) % self.every:
+                return list(self.application(environ, start_response))
+            self.injected += 1
+            if self.injected % 2:
+                list(self.application(environ, lambda *_: None))
+        status, code = (
+            ("500 Oops", "InternalError") if self.injected % 3 else ("503 No", "SlowDown")
+        )
+        start_response(status, [("Content-Type", "application/xml")])
+        return [f"<Error><Code>{code}</Code><Message>injected</Message></Error>".encode()]
+
+
+@pytest.fixture(scope="module")
+def server():
+    from werkzeug.serving import make_server
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    flaky = Flaky(moto_server.create_backend_app("s3"))
+    http = make_server("127.0.0.1", 0, flaky, threaded=True)
+    threading.Thread(target=http.serve_forever, daemon=True).start()
+    with pytest.MonkeyPatch.context() as patch:
+        endpoint = f"http://127.0.0.1:{http.server_port}"
+        for name, value in {
+            "AWS_ENDPOINT_URL": endpoint,
+            "AWS_ENDPOINT_URL_S3": endpoint,
+            "AWS_ACCESS_KEY_ID": "dummy",
+            "AWS_SECRET_ACCESS_KEY": SECRET,
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "no_proxy": "127.0.0.1",
+        }.items():
+            patch.setenv(name, value)
+        s3fs.S3FileSystem.clear_instance_cache()
+        yield flaky
+        s3fs.S3FileSystem.clear_instance_cache()
+    http.shutdown()
+
+
+class Bucket:
+    def __init__(self, space):
+        self.fs = s3fs.S3FileSystem(use_listings_cache=False)
+        self.name = f"b{uuid.uuid4().hex}"
+        self.out = f"s3://{self.name}/out"
+        self.fs.mkdir(self.name)
+        self._space = space
+
+    def take_over(self):
+        """Moves the workspace's job here. Returns the parts that it gives on a local disk."""
+        space = self._space
+        expected = {name: data for name, data in space.fresh().items() if name.startswith("data/")}
+        for path in space.corpus.iterdir():
+            self.fs.put_file(str(path), f"{self.name}/corpus/{path.name}")
+        space.corpus, space.out = f"s3://{self.name}/corpus", self.out
+        return expected
+
+    def objects(self, folder):
+        prefix = f"{self.name}/out/"
+        paths = self.fs.find(prefix + folder)
+        return {path.removeprefix(prefix): self.fs.cat_file(path) for path in paths}
+
+
+@pytest.fixture
+def bucket(server, space):
+    return Bucket(space)
+
+
+def test_s3_to_s3_killed_and_run_again_gives_the_local_bytes(space, bucket):
+    space.add("a", shards=24)
+    expected = bucket.take_over()
+    process = space.start("--workers", "2", "--log-file", space.root / "run.log")
+    wait_until(lambda: len(bucket.fs.find(f"{bucket.out}/.state/receipts")) >= 2)
+    process.signal_group(signal.SIGSTOP)
+    assert space.run().code == 75
+    process.signal_group(signal.SIGKILL)
+    process.result()
+    assert bucket.objects("data").items() < expected.items()
+
+    result = space.run()
+    assert result.code == 0, result.stderr
+    assert result.json["shards_reused"] >= 2
+    assert bucket.objects("data") == expected
+    assert space.run().shards == (0, 0, 24)
+    assert tokshard("verify", bucket.out, "--sample", "3", "--json").json["rows_compared"] == 3
+    assert tokshard("status", bucket.out, "--json").json["status"] == "complete"
+    for content in [*bucket.objects("").values(), (space.root / "run.log").read_bytes()]:
+        assert SECRET.encode() not in content
+
+
+def test_server_errors_lose_nothing(space, bucket, server, monkeypatch):
+    space.add("a", shards=3)
+    expected = bucket.take_over()
+    monkeypatch.setattr("tokshard.storage.FIRST_PAUSE", 0.001)
+    with monkeypatch.context() as patch:
+        patch.setattr(server, "every", 5)
+        result = space.run()
+    assert result.shards == (0, 3, 0), result.stderr
+    assert server.injected > 6
+    assert bucket.objects("data") == expected
+
+
+def test_ranks_damage_and_strangers_are_as_on_a_disk(space, bucket):
+    space.add("a", shards=3)
+    expected = space.fresh()
+    space.out = bucket.out
+    for rank in (1, 0):
+        assert space.run("--rank", rank, "--world-size", 2).code == 0
+    part = "data/part-000000-000001.parquet"
+    bucket.fs.pipe_file(f"{bucket.out}/{part}", expected[part][::-1])
+    assert tokshard("verify", bucket.out).code == 1
+    assert space.run().shards == (0, 1, 2)
+    assert expected.items() < bucket.objects("").items()
+
+    bucket.fs.pipe_file(f"{bucket.name}/theirs/notes.txt", b"mine")
+    assert space.run("-o", f"s3://{bucket.name}/theirs", "--restart").code == 2
+    assert len(bucket.fs.find(f"{bucket.name}/theirs")) == 1
+
+
+def test_a_lease_from_another_machine_is_honoured_until_it_expires(space, bucket):
+    space.add("a", shards=1)
+    space.out = bucket.out
+    for seconds, code in ((600, 75), (-1, 0)):
+        terms = {"expires": time.time() + seconds, "machine": "far", "pid": 1, "token": "t"}
+        bucket.fs.pipe_file(f"{bucket.out}/.state/leases/run.1", json.dumps(terms).encode())
+        assert space.run().code == code
+    assert not bucket.objects(".state/leases")
+
+
+def test_a_lease_is_renewed_and_knows_when_it_has_run_out(bucket, monkeypatch):
+    store = open_store(bucket.out)
+    monkeypatch.setattr(leases, "LIFETIME_SECONDS", 6.0)
+    lease = store.lock("run")
+    first = bucket.objects(".state/leases")
+    wait_until(lambda: bucket.objects(".state/leases") != first)
+    assert store.lock("run") is None
+    with monkeypatch.context() as patch:
+        later = time.time() + 100
+        patch.setattr(leases.time, "time", lambda: later)
+        with pytest.raises(TryAgainError, match="ran out"):
+            lease.check()
+    lease.release()
+
+
+def test_of_many_takers_one_gets_the_lease(bucket):
+    store, taken = open_store(bucket.out), []
+    takers = [threading.Thread(target=lambda: taken.append(store.lock("run"))) for _ in range(6)]
+    for taker in takers:
+        taker.start()
+    for taker in takers:
+        taker.join()
+    (winner,) = filter(None, taken)
+    winner.release()
+    assert store.held_locks() == set()
+
+
+def test_a_missing_bucket_is_named(space, server):
+    space.add("a")
+    result = space.run("-o", "s3://no-such-bucket/out")
+    assert result.code == 1
+    assert "Check that the bucket exists" in result.stderr
+
+
+def test_the_missing_extra_is_named(space, server, monkeypatch):
+    def missing(*_, **__):
+        raise ImportError("s3fs")
+
+    monkeypatch.setattr(sys.modules["fsspec.core"], "url_to_fs", missing)
+    space.add("a")
+    result = space.run("-o", "s3://bucket/out")
+    assert result.code == 2
+    assert "tokshard[s3]" in result.stderr
