@@ -71,6 +71,7 @@ REFUSED = [
     ({"normalizer": {"normalizers": [{}]}}, "normalizer.*`type` is missing"),
     ({"normalizer": {"type": "Precompiled", "precompiled_charsmap": None}}, "charsmap"),
     ({"normalizer": {"type": "Precompiled", "precompiled_charsmap": "CAAAAA=="}}, "cut short"),
+    ({"normalizer": {"precompiled_charsmap": "AAAAAA=="}}, "`type` is missing"),
     ({"pre_tokenizer": TRIMS}, "`type` is missing"),
     ({"pre_tokenizer": METASPACE | {"add_prefix_space": False}}, '"never"'),
     ({"pre_tokenizer": METASPACE | {"replacement": "__"}}, "pre_tokenizer.replacement"),

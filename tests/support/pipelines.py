@@ -4,13 +4,16 @@ Each function takes a `random.Random` and returns a part of a tokenizer.json.
 """
 
 import base64
+import contextlib
 import json
 from collections import Counter
 
-from tokenizers import Tokenizer, models, trainers
+from tokenizers import Regex, Tokenizer, models, trainers
 
 from support.charsmaps import charsmap
 from support.hard_text import FRAGMENTS, random_text
+from support.regexes import random_regex
+from tokshard.engine.patterns import parse_regex
 
 # fmt: off
 _REGEXES = [
@@ -41,8 +44,17 @@ def _flags(rng, *names):
 
 
 def _pattern(rng):
-    kind, choices = rng.choice([("Regex", _REGEXES), ("Regex", _REGEXES), ("String", _LITERALS)])
-    return {kind: rng.choice(choices)}
+    kind = rng.random()
+    if kind < 0.3:
+        return {"String": rng.choice(_LITERALS)}
+    if kind < 0.7:
+        return {"Regex": rng.choice(_REGEXES)}
+    while True:
+        pattern = random_regex(rng, depth=1)
+        with contextlib.suppress(Exception):  # draw again if either side cannot load it
+            Regex(pattern)
+            parse_regex(pattern)
+            return {"Regex": pattern}
 
 
 def _replace(rng):

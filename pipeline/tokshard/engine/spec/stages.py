@@ -82,7 +82,7 @@ NORMALIZER = Stage(
     "normalizer",
     c.Normalizer,
     c.NormalizerSequence,
-    (c.BertNormalizer, c.Strip, c.NormalizerSequence, c.Precompiled, c.Replace, c.Prepend),
+    (c.BertNormalizer, c.Strip, c.NormalizerSequence, c.Replace, c.Prepend),
     aliases={"Bert": c.BertNormalizer},
 )
 PRE_TOKENIZER = Stage("pre-tokenizer", c.PreTokenizer, c.PreTokenizerSequence)
