@@ -1,6 +1,8 @@
 """The `tokshard` command. Each subcommand imports what it needs only when it is chosen."""
 
+import atexit
 import contextlib
+import gc
 import os
 import signal
 import sys
@@ -158,8 +160,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command line, and returns its exit code."""
     if arguments is None:
         arguments = sys.argv[1:]
-        # NumPy would start a thread for each CPU as it loads, and we multiply no matrices.
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        _tune_process()
     session = _Session(json="--json" in arguments, is_run=list(arguments[:1]) == ["run"])
     with logs.to_console(quiet=False), session.cleanup:
         try:
@@ -170,6 +171,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise
         except BaseException as error:
             return _report(session, error)
+
+
+def _tune_process() -> None:
+    """Saves time in ways that are ours to choose only when the process is ours."""
+    # NumPy would start a thread for each CPU as it loads, and we multiply no matrices.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports and plans make many objects and little garbage, and at exit none is worth finding.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
 
 
 @contextlib.contextmanager

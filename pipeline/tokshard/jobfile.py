@@ -64,8 +64,9 @@ def _beside(folder: str, written: str) -> str:
 
 def _input(folder: str, written: str) -> str:
     path = _beside(folder, written)
-    if glob.has_magic(written) and not os.path.exists(path):
-        return _beside(glob.escape(folder), written)
+    if path != written and glob.has_magic(folder) and not os.path.exists(path):
+        # The folder's own brackets are no pattern, and a glob cannot go up out of a match.
+        return os.path.normpath(os.path.join(glob.escape(folder), written))
     return path
 
 

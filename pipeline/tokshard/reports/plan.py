@@ -11,8 +11,9 @@ import msgspec
 from tokshard import sources
 from tokshard.engine.files import read_tokenizer
 from tokshard.job import Job
-from tokshard.rows import Counts, Rows
+from tokshard.rows import BadRow, Counts, Rows
 from tokshard.runners.planner import Planner, share
+from tokshard.shaping.arrays import row_bytes
 from tokshard.sinks import sink_for
 from tokshard.state.ledger import Ledger
 from tokshard.state.plan import Plan, Task, total
@@ -22,7 +23,8 @@ from tokshard.text import byte_size, plural
 log = logging.getLogger(__name__)
 
 _SAMPLED_SHARDS = 5
-_SAMPLE_BYTES = 500_000
+_TOKENIZED_BYTES = 1_000_000
+_MEASURED_BYTES = 100_000_000
 
 
 class PlanReport(msgspec.Struct):
@@ -60,14 +62,14 @@ def plan_report(job: Job) -> PlanReport:
         proposal = planner.propose(inputs)
         plan = proposal.plan
         waiting = [task for task in proposal.tasks if task.part not in plan.receipts]
-        sample, sample_size = _try_out(planner, plan, waiting, job)
+        trial = _Trial(planner, plan, waiting, job)
     for warning in proposal.warnings:
         log.warning(warning)
 
     done = total(plan.receipts.values())
     done_size = sum(file.bytes for receipt in plan.receipts.values() for file in receipt.files)
-    waiting_bytes = sum(task.shard.text_bytes for task in waiting)
-    scale = waiting_bytes / max(sample.text_bytes, 1)
+    waiting_bytes = round(trial.text_share * sum(task.shard.text_bytes for task in waiting))
+    scale = waiting_bytes / max(trial.counts.text_bytes, 1)
     mine = share(proposal.tasks, job)
     reused = sum(task.part in plan.receipts for task in mine)
     return PlanReport(
@@ -78,31 +80,52 @@ def plan_report(job: Job) -> PlanReport:
         shards_to_run=len(mine) - reused,
         files_to_remove=len(proposal.stale),
         estimated_text_bytes=done.text_bytes + waiting_bytes,
-        estimated_tokens=done.tokens + round(sample.tokens * scale),
-        estimated_output_bytes=done_size + round(sample_size * scale),
+        estimated_tokens=done.tokens + round(trial.counts.tokens * scale),
+        estimated_output_bytes=done_size + round(trial.size * scale),
     )
 
 
-class _Scale:
-    """A file that only weighs what is written to it."""
+class _Trial:
+    """Tokenizes the start of a few shards, and serves as the file that they are written to."""
 
     closed = False
-    size = 0
+
+    def __init__(self, planner: Planner, plan: Plan, tasks: Sequence[Task], job: Job) -> None:
+        self.counts = Counts()
+        self.size = 0
+        self._surveyed = self._found = 0
+        kept = plan.kept_schema()
+        for task in _spread(tasks):
+            sink = sink_for(job.format, planner.tokenizer.id_limit)
+            rows = self._start_of(task, sources.read(task.shard, job, kept, _ignore))
+            batches = planner.shaper.shape(rows, kept, self.counts, _ignore)
+            files = [cast(BinaryIO, self)] * len(sink.suffixes)
+            sink.write(batches, planner.shaper.schema(kept), files)
 
     def write(self, data: bytes | memoryview) -> int:
         self.size += (size := memoryview(data).nbytes)
         return size
 
+    @property
+    def text_share(self) -> float:
+        """Of the bytes that a survey reckons with, which can include other columns and syntax."""
+        return self._found / self._surveyed if self._surveyed else 1.0
 
-def _try_out(planner: Planner, plan: Plan, tasks: Sequence[Task], job: Job) -> tuple[Counts, int]:
-    """Tokenizes the start of a few shards, spread over the text. Returns the counts and size."""
-    counts, scale, kept = Counts(), _Scale(), plan.kept_schema()
-    for task in _spread(tasks):
-        sink = sink_for(job.format, planner.tokenizer.id_limit)
-        batches = planner.shaper.shape(_start_of(task, plan, job), kept, counts, lambda _: None)
-        files = [cast(BinaryIO, scale)] * len(sink.suffixes)
-        sink.write(batches, planner.shaper.schema(kept), files)
-    return counts, scale.size
+    def _start_of(self, task: Task, batches: Iterator[Rows]) -> Iterator[Rows]:
+        found = 0
+        for rows in batches:
+            if found < _TOKENIZED_BYTES:
+                yield rows
+            elif found > _MEASURED_BYTES:
+                return
+            texts = [rows.text] if rows.pair is None else [rows.text, rows.pair]
+            found += sum(int(row_bytes(text).sum()) for text in texts)
+        self._surveyed += task.shard.text_bytes
+        self._found += found
+
+
+def _ignore(_row: BadRow) -> None:
+    pass
 
 
 def _spread(tasks: Sequence[Task]) -> Iterator[Task]:
@@ -113,11 +136,3 @@ def _spread(tasks: Sequence[Task]) -> Iterator[Task]:
         if position > mark:
             mark += step * ((position - mark) // step + 1)
             yield task
-
-
-def _start_of(task: Task, plan: Plan, job: Job) -> Iterator[Rows]:
-    size = 0
-    for rows in sources.read(task.shard, job, plan.kept_schema(), lambda _: None):
-        yield rows
-        if (size := size + rows.text.nbytes) >= _SAMPLE_BYTES:
-            return

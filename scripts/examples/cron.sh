@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# Runs a job from cron, which mails whatever it prints: warnings and errors, and nothing else.
+#
+#   0 * * * *  PATH=/opt/tokshard/.venv/bin:/usr/bin:/bin /opt/tokshard/scripts/examples/cron.sh /srv/jobs/nightly.toml
+#
+# It needs no flock and no marker file. The arguments are those of `tokshard run`.
+set -uo pipefail
+
+messages=$(tokshard run --quiet --time-limit 50m "$@" 2>&1)
+code=$?
+
+# 75: an earlier run is still at work, or time ran out. Either way the next run carries on.
+if ((code == 75)); then
+  exit 0
+fi
+if [[ -n $messages ]]; then
+  echo "$messages" >&2
+fi
+exit "$code"

@@ -1,0 +1,88 @@
+"""The command's surface: help, exit codes, the summary and its manual."""
+
+import subprocess
+import sys
+import tomllib
+import typing
+
+import pytest
+
+import tokshard as package
+from support.command import tokshard
+from support.paths import ROOT
+from tokshard.cli import commands
+from tokshard.job import FIELDS
+from tokshard.summary import Status, Summary
+
+PROMISED_KEYS = {
+    *("status", "shards_total", "shards_run", "shards_reused", "rows_in", "rows_out"),
+    *("rows_skipped", "rows_null", "rows_truncated", "tokens", "unknown_tokens"),
+    *("dropped_characters", "seconds"),
+}
+
+
+def test_help_loads_no_heavy_library():
+    script = (
+        "import sys; from tokshard.cli import main; assert main(['run', '--help']) == 0\n"
+        "assert not {'numpy', 'pyarrow', 'fsspec', 'tqdm'} & sys.modules.keys()"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True, stdout=subprocess.DEVNULL)
+
+
+def test_the_version_is_the_projects():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert tokshard("--version").stdout == f"tokshard {version}\n"
+
+
+def test_every_public_name_exists():
+    assert all(hasattr(package, name) for name in package.__all__)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["missing.parquet"], "missing.parquet"),
+        (["--text-column", "body"], "text"),
+        (["-t", "missing.json"], "missing.json"),
+        (["--workers", "0"], "--workers"),
+        (["--max-lenght", "3"], "--max-length"),
+        (["--pack", "concat"], "--max-length"),
+        (["a.toml", "b.toml"], "both job files"),
+        (["missing.toml"], "missing.toml"),
+        (["-o", __file__], "is not a folder"),
+        (["-o", "hf://datasets/a/b"], "cannot hold an output"),
+    ],
+)
+def test_bad_usage_exits_2_with_a_summary_and_makes_nothing(space, flags, message):
+    space.add("a")
+    result = space.run(*flags)
+    assert result.code == 2
+    assert message in result.stderr
+    assert result.json.keys() >= PROMISED_KEYS
+    assert result.json["status"] == "refused"
+    assert not space.out.exists()
+
+
+def test_json_in_a_job_file_holds_for_errors_too(space):
+    (space.root / "job.toml").write_text("json = true\ninputs = 'corpus'\noutput = 'out'")
+    assert tokshard("run", space.root / "job.toml", "-t", "gone.json").json["status"] == "refused"
+
+
+def test_control_characters_do_not_reach_the_terminal_or_the_log(space):
+    space.add("a")
+    log = space.root / "run.log"
+    result = space.run("\x1b[2Jgone\nERROR forged", "--log-file", log, "-o", space.root / "o")
+    assert result.code == 2
+    assert "\\x1b[2J" in result.stderr
+    assert "\x1b" not in result.stderr + result.stdout + log.read_text()
+    assert "\nERROR" not in log.read_text()
+
+
+def test_the_manual_names_every_option_command_key_and_status():
+    manual = (ROOT / "docs" / "jobs.md").read_text()
+    flags = [field.flag.removeprefix("--") for field in FIELDS.values() if field.name != "inputs"]
+    missing = [f for f in flags if f"`--{f}" not in manual and f"`--no-{f}" not in manual]
+    missing += [name for name in commands.commands if f"tokshard {name}" not in manual]
+    names = [*Summary.__struct_fields__, *typing.get_args(Status)]
+    missing += [name for name in names if f"`{name}`" not in manual]
+    assert not missing
