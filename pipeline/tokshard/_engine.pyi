@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import Buffer
 
-from tokshard.engine.program import Program, Rewrite
+from tokshard.engine.program import Bpe, Program, Rewrite, Strings
 
 class RowFailure(Exception): ...
 
@@ -21,6 +21,7 @@ class Encoder:
         offsets: str | None,
         word_ids: bool,
         opening_offsets: bool,
+        wrapped_after: int,
         plain_special: bool,
         prefix: Sequence[int],
         suffix: Sequence[int],
@@ -37,3 +38,6 @@ class Encoder:
 
 def normalize(stages: Sequence[Rewrite], texts: Sequence[str]) -> list[str]:
     """Raises RowFailure."""
+
+def final_pairs(bpe: Bpe, tokens: Strings) -> NDArray[np.int32]:
+    """For each token, the two ids whose merge makes it out of its own text, or -1 twice."""

@@ -20,7 +20,7 @@ Bpe::Bpe(Alphabet alphabet, Merges merges, Vocabulary whole_words)
 void Bpe::Spell(Text text, Encoded& out) const {
   uint32_t position = 0;
   auto add = [&](int32_t id, size_t size) {
-    out.tokens.push_back({id, position, position + static_cast<uint32_t>(size)});
+    out.tokens.emplace_back(id, position, position + size);
     position += static_cast<uint32_t>(size);
   };
   size_t unknown_size = 0;  // An unknown token waits for the next known character.
@@ -44,7 +44,8 @@ void Bpe::Spell(Text text, Encoded& out) const {
       for (Text part : spelling) {
         for (char byte : part) add(alphabet_.byte_tokens[byte], 1);
       }
-      if (position > 64 * text.size() + 1024) throw RowFailure("the model's affixes are too long");
+      if (position > std::min<size_t>(64 * text.size() + 1024, INT32_MAX))
+        throw RowFailure("the model's affixes are too long");
     } else if (alphabet_.unknown) {
       if (!alphabet_.fuse_unknown) add_unknown();
       unknown_size += p - start;
@@ -57,37 +58,51 @@ void Bpe::Spell(Text text, Encoded& out) const {
 
 void Bpe::Encode(Text text, Encoded& out) {
   if (const int32_t id = whole_words_.Find(text); id != kNoId) {
-    out.tokens.push_back({id, 0, static_cast<uint32_t>(text.size())});
-    return;
+    out.tokens.emplace_back(id, 0, text.size());
+  } else {
+    Spell(text, out);
   }
-  Spell(text, out);
-  merges_.Apply(out.tokens);
 }
 
-bool Bpe::EncodeBytes(Text text, Encoded& out) {
-  const auto size = static_cast<uint32_t>(text.size());
-  if (!whole_words_.empty()) {
-    Trie::Node node = whole_words_.trie().root();
-    auto step = [&](char c) { return whole_words_.trie().Step(node, c); };
-    const bool walked = std::all_of(text.begin(), text.end(), [&](char byte) {
-      const std::string& spelling = byte_spellings_[Byte(byte)];
-      return std::all_of(spelling.begin(), spelling.end(), step);
-    });
-    if (walked && node.key != Trie::kNoKey) {
-      out.tokens.push_back({whole_words_.IdOf(node.key), 0, size});
-      return true;
+bool Bpe::IsWholeWordInBytes(Text text) const {
+  Trie::Node node = whole_words_.trie().root();
+  for (char byte : text) {
+    for (char spelled : byte_spellings_[Byte(byte)]) {
+      if (!whole_words_.trie().Step(node, spelled)) return false;
     }
   }
-  for (uint32_t i = 0; i < size; ++i) {
-    const int32_t id = byte_ids_[Byte(text[i])];
-    if (id == kNoId) {
-      out.tokens.clear();
-      return false;
-    }
-    out.tokens.push_back({id, i, i + 1});
+  return node.key != Trie::kNoKey;
+}
+
+bool Bpe::SpellBytes(const Piece& piece, Output& out) const {
+  if (!whole_words_.empty() && IsWholeWordInBytes(piece.text)) return false;
+  out.Reserve(piece.text.size());
+  int32_t* ids = &out.ids[out.size];
+  Span* spans = out.offset(out.size);
+  int32_t all_ids = 0;
+  uint32_t chars = 0;
+  for (char byte : piece.text) {
+    all_ids |= * ids++ = byte_ids_[Byte(byte)];
+    chars += !IsContinuation(byte);
+    *spans++ = SpanOf(piece, chars - 1, chars - 1);
   }
-  merges_.Apply(out.tokens);
+  if (all_ids == kNoId) return false;
+  out.size += piece.text.size();
   return true;
+}
+
+std::vector<int32_t> Bpe::FinalPairs(const Strings& tokens) {
+  std::vector<int32_t> pairs, ids;
+  for (size_t i = 0; i < tokens.size(); ++i) {
+    ids.clear();
+    for (const char* p = tokens[i].data(); p < End(tokens[i]);) {
+      const uint32_t known = alphabet_.ids[0][Decode(p)];
+      ids.push_back(known ? static_cast<int32_t>(known - 1) : MergeTable::kNoToken);
+    }
+    const auto [left, right] = merges_.FinalPair(ids).value_or(std::pair(kNoId, kNoId));
+    pairs.insert(pairs.end(), {left, right});
+  }
+  return pairs;
 }
 
 }  // namespace tokshard

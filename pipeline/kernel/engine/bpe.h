@@ -1,9 +1,10 @@
-// Byte-pair encoding: spells a piece as first tokens, which merges.h then merges.
+// Byte-pair encoding: spells a piece as its first tokens. The pipeline then hands them to merges().
 #pragma once
 
 #include <array>
 
 #include "merges.h"
+#include "model.h"
 
 namespace tokshard {
 
@@ -24,10 +25,19 @@ class Bpe final : public Model {
   Bpe(Alphabet alphabet, Merges merges, Vocabulary whole_words);
 
   void Encode(Text text, Encoded& out) override;
-  bool EncodeBytes(Text text, Encoded& out) override;
+
+  // Appends the first tokens of the byte-level spelling of `piece`, without writing that out.
+  // Returns false, having done nothing, unless that is simply one known token for each byte.
+  bool SpellBytes(const Piece& piece, Output& out) const;
+
+  Merges& merges() { return merges_; }
+
+  // For each token, the two ids whose merge makes it out of its own text, or kNoId twice.
+  std::vector<int32_t> FinalPairs(const Strings& tokens);
 
  private:
   void Spell(Text text, Encoded& out) const;
+  bool IsWholeWordInBytes(Text text) const;
 
   Alphabet alphabet_;
   Merges merges_;

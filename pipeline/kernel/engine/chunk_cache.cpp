@@ -4,17 +4,9 @@ namespace tokshard {
 namespace {
 
 constexpr size_t kFewestEntries = size_t{1} << 12;
-constexpr size_t kMostEntries = size_t{1} << 20;      // 64 MiB
+constexpr size_t kMostEntries = size_t{1} << 18;      // 16 MiB
 constexpr size_t kMostRecordWords = size_t{1} << 23;  // 32 MiB
-constexpr size_t kLongestText = 255;
 constexpr size_t kMostTokens = 512;
-
-// What an entry has no room for: this header, the ids, the spans, and the text if it is too long
-// to be its own key.
-struct RecordHeader {
-  uint16_t count;
-  uint16_t dropped;
-};
 
 size_t Words(size_t bytes) { return (bytes + 3) / 4; }
 
@@ -39,9 +31,8 @@ void ChunkCache::Grow() {
 }
 
 // A long text's key is a hash, after a zero word that no short text's key starts with.
-Key ChunkCache::KeyOf(Text text) const {
+Key ChunkCache::LongKeyOf(Text text) {
   const auto size = static_cast<uint32_t>(text.size());
-  if (size <= kKeySize) return PortableEntries::KeyOf(text.data(), size);
   uint64_t hash = 0;
   for (uint32_t i = 0; i < size; i += 16) {
     const char* const p = text.data() + std::min(i, size - 16);
@@ -64,44 +55,15 @@ void ChunkCache::Insert(const Entry& entry) {
   entries_[home] = entry;
 }
 
-uint32_t ChunkCache::Recall(Text text, uint32_t first, Output& out) {
-  if (text.size() > kLongestText) return 0;
-  const Key key = KeyOf(text);
-  const uint32_t home = Home(key);
-  Entry& entry = entries_[home];
-  if (entry.key != key) {
-    if (entry.chars == 0 || entries_[home ^ 1].key != key) return 0;
-    std::swap(entry, entries_[home ^ 1]);
-  }
-  const auto base = static_cast<int32_t>(first);
-  if (entry.count != 0) {
-    out.Reserve(kInlineTokens);
-    PortableEntries::Write(entry, base, &out.ids[out.size], out.offset(out.size));
-    out.size += entry.count;
-    return entry.chars;
-  }
-  const auto header = std::bit_cast<RecordHeader>(records_[entry.record]);
-  const int32_t* const ids = &records_[entry.record + 1];
-  const auto* const spans = reinterpret_cast<const uint8_t*>(ids + header.count);
-  if (text.size() > kKeySize && std::memcmp(spans + 2 * header.count, text.data(), text.size())) {
-    return 0;
-  }
-  out.Reserve(header.count);
-  for (size_t i = 0; i < header.count; ++i) {
-    out.Add(ids[i], {base + spans[2 * i], base + spans[2 * i + 1]});
-  }
-  out.dropped += header.dropped;
-  return entry.chars;
-}
-
-void ChunkCache::Remember(Text text, uint32_t chars, uint32_t first, const Output& out, size_t from,
+void ChunkCache::Remember(Text text, uint32_t chars, uint32_t first,
+                          std::span<const int32_t> tokens, const Span* token_spans,
                           uint32_t dropped) {
-  const size_t count = out.size - from;
+  const size_t count = tokens.size();
   if (text.size() > kLongestText || count > kMostTokens || dropped > kMostTokens) return;
   if (++inserted_ > mask_ / 4 && mask_ + 1 < kMostEntries) Grow();
 
   Entry entry{};
-  entry.key = KeyOf(text);
+  entry.key = text.size() > kKeySize ? LongKeyOf(text) : PortableEntries::KeyOf(text);
   entry.chars = static_cast<uint16_t>(chars);
   int32_t* ids = entry.ids;
   uint8_t* spans = entry.spans;
@@ -114,7 +76,7 @@ void ChunkCache::Remember(Text text, uint32_t chars, uint32_t first, const Outpu
       Reset(size_t{mask_} + 1);
       records_size_ = 0;
     }
-    records_.Reserve(records_size_ + words, records_size_);
+    records_.Reserve(records_size_ + words + kInlineTokens, records_size_);  // Recall overruns.
     entry.record = static_cast<uint32_t>(records_size_);
     records_size_ += words;
     records_[entry.record] = std::bit_cast<int32_t>(
@@ -124,9 +86,9 @@ void ChunkCache::Remember(Text text, uint32_t chars, uint32_t first, const Outpu
     std::memcpy(spans + 2 * count, text.data(), text_size);
   }
   for (size_t i = 0; i < count; ++i) {
-    ids[i] = out.ids[from + i];
-    spans[2 * i] = static_cast<uint8_t>(out.offset(from + i)->start - first);
-    spans[2 * i + 1] = static_cast<uint8_t>(out.offset(from + i)->end - first);
+    ids[i] = tokens[i];
+    spans[2 * i] = static_cast<uint8_t>(token_spans[i].start - first);
+    spans[2 * i + 1] = static_cast<uint8_t>(token_spans[i].end - first);
   }
   Insert(entry);
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <span>
 
 #include "cpu.h"
 #include "output.h"
@@ -24,21 +25,24 @@ struct alignas(64) Entry {
   uint32_t record;
 };
 
-// The three steps of a hit, for any processor. They read kKeySize bytes at `text`.
+// The steps of a hit, for any processor.
 struct PortableEntries {
-  // kMasks + kKeySize - n starts n bytes of ones, and zeros follow.
-  static constexpr std::array<uint8_t, 2 * kKeySize> kMasks = [] {
-    std::array<uint8_t, 2 * kKeySize> masks{};
-    std::fill_n(masks.begin(), kKeySize, 0xFF);
-    return masks;
-  }();
+  // kKeySize bytes, of which the first `size` are ones.
+  static const uint8_t* Mask(size_t size) {
+    static constexpr std::array<uint8_t, 2 * kKeySize> kMasks = [] {
+      std::array<uint8_t, 2 * kKeySize> masks{};
+      std::fill_n(masks.begin(), kKeySize, 0xFF);
+      return masks;
+    }();
+    return &kMasks[kKeySize - std::min<size_t>(size, kKeySize)];
+  }
 
-  static const uint8_t* Mask(uint32_t size) { return &kMasks[kKeySize - std::min(size, kKeySize)]; }
-
-  static Key KeyOf(const char* text, uint32_t size) {
+  // Reads kKeySize bytes, however short the text.
+  static Key KeyOf(Text text) {
     Key key;
-    for (size_t i = 0; i < key.size(); ++i)
-      key[i] = ~Load64(text + 8 * i) & Load64(Mask(size) + 8 * i);
+    for (size_t i = 0; i < key.size(); ++i) {
+      key[i] = ~Load64(text.data() + 8 * i) & Load64(Mask(text.size()) + 8 * i);
+    }
     return key;
   }
 
@@ -52,51 +56,48 @@ struct PortableEntries {
     return static_cast<uint32_t>(Mix(Mix(key[0], key[1]) ^ key[2], key[3]));
   }
 
-  static uint32_t Hash(const char* text, uint32_t size) { return Hash(KeyOf(text, size)); }
-
-  static bool Holds(const Entry& entry, const char* text, uint32_t size) {
-    const Key key = KeyOf(text, size);
+  static bool Holds(const Entry& entry, const Key& key) {
     uint64_t differs = 0;
     for (size_t i = 0; i < key.size(); ++i) differs |= key[i] ^ entry.key[i];
     return differs == 0;
   }
 
-  // Writes all four tokens, however many count.
-  static void Write(const Entry& entry, int32_t first, int32_t* ids, Span* spans) {
-    std::memcpy(ids, entry.ids, sizeof entry.ids);
+  // Writes four tokens, however many of them count.
+  static void Write(const int32_t* ids, const uint8_t* spans, int32_t first, int32_t* to_ids,
+                    Span* to_spans) {
+    std::memcpy(to_ids, ids, kInlineTokens * sizeof *ids);
     for (uint32_t i = 0; i < kInlineTokens; ++i) {
-      spans[i] = {first + entry.spans[2 * i], first + entry.spans[2 * i + 1]};
+      to_spans[i] = {first + spans[2 * i], first + spans[2 * i + 1]};
     }
   }
 };
 
 #if TOKSHARD_X86
 struct Avx2Entries {
-  TOKSHARD_AVX2 static __m256i KeyOf(const char* text, uint32_t size) {
-    return _mm256_andnot_si256(Load256(text), Load256(PortableEntries::Mask(size)));
+  TOKSHARD_AVX2 static Key KeyOf(Text text) {
+    const __m256i mask = Load256(PortableEntries::Mask(text.size()));
+    Key key;
+    Store256(key.data(), _mm256_andnot_si256(Load256(text.data()), mask));
+    return key;
   }
 
   // Two AES rounds spread each byte over the whole block.
-  TOKSHARD_AVX2 static uint32_t Hash(__m256i key) {
-    const __m128i low = _mm256_castsi256_si128(key), high = _mm256_extracti128_si256(key, 1);
-    return _mm_cvtsi128_si32(
-        _mm_aesenc_si128(_mm_aesenc_si128(_mm_aesenc_si128(low, high), low), low));
+  TOKSHARD_AVX2 static uint32_t Hash(const Key& key) {
+    const __m256i whole = Load256(key.data());
+    const __m128i low = _mm256_castsi256_si128(whole), high = _mm256_extracti128_si256(whole, 1);
+    const __m128i both = _mm_aesenc_si128(low, high);
+    return _mm_cvtsi128_si32(_mm_aesenc_si128(_mm_aesenc_si128(both, low), low));
   }
 
-  TOKSHARD_AVX2 static uint32_t Hash(const Key& key) { return Hash(Load256(key.data())); }
-  TOKSHARD_AVX2 static uint32_t Hash(const char* text, uint32_t size) {
-    return Hash(KeyOf(text, size));
+  TOKSHARD_AVX2 static bool Holds(const Entry& entry, const Key& key) {
+    return Bits(_mm256_cmpeq_epi8(Load256(key.data()), Load256(entry.key.data()))) == UINT32_MAX;
   }
 
-  TOKSHARD_AVX2 static bool Holds(const Entry& entry, const char* text, uint32_t size) {
-    return Bits(_mm256_cmpeq_epi8(KeyOf(text, size), Load256(entry.key.data()))) == UINT32_MAX;
-  }
-
-  TOKSHARD_AVX2 static void Write(const Entry& entry, int32_t first, int32_t* ids, Span* spans) {
-    std::memcpy(ids, entry.ids, sizeof entry.ids);
-    const __m256i relative = _mm256_cvtepu8_epi32(_mm_loadu_si64(entry.spans));
-    _mm256_storeu_si256(reinterpret_cast<__m256i*>(spans),
-                        _mm256_add_epi32(relative, _mm256_set1_epi32(first)));
+  TOKSHARD_AVX2 static void Write(const int32_t* ids, const uint8_t* spans, int32_t first,
+                                  int32_t* to_ids, Span* to_spans) {
+    std::memcpy(to_ids, ids, kInlineTokens * sizeof *ids);
+    const __m256i relative = _mm256_cvtepu8_epi32(_mm_loadu_si64(spans));
+    Store256(to_spans, _mm256_add_epi32(relative, _mm256_set1_epi32(first)));
   }
 };
 #endif
@@ -109,16 +110,30 @@ class ChunkCache {
   const Entry* entries() const { return entries_.data(); }
   uint32_t mask() const { return mask_; }
 
+  void PrefetchRecord(const Entry& entry) const {
+    __builtin_prefetch(records_.data() + entry.record);
+  }
+
   // If `text` is known, appends its tokens as from character `first`, and returns its length in
   // characters. Otherwise returns 0.
+  template <typename Entries>
   uint32_t Recall(Text text, uint32_t first, Output& out);
 
-  // Notes that `text`, at character `first`, gave the tokens from `from` on.
-  void Remember(Text text, uint32_t chars, uint32_t first, const Output& out, size_t from,
-                uint32_t dropped);
+  // Notes that `text`, at character `first`, gave these tokens.
+  void Remember(Text text, uint32_t chars, uint32_t first, std::span<const int32_t> ids,
+                const Span* spans, uint32_t dropped);
 
  private:
-  Key KeyOf(Text text) const;
+  static constexpr size_t kLongestText = 255;
+
+  // What an entry has no room for: this header, the ids, the spans, and the text if it is too long
+  // to be its own key.
+  struct RecordHeader {
+    uint16_t count;
+    uint16_t dropped;
+  };
+
+  static Key LongKeyOf(Text text);
   uint32_t Home(const Key& key) const;
   void Insert(const Entry& entry);
   void Reset(size_t size);
@@ -131,5 +146,35 @@ class ChunkCache {
   Buffer<int32_t> records_;
   size_t records_size_ = 0;
 };
+
+template <typename Entries>
+inline uint32_t ChunkCache::Recall(Text text, uint32_t first, Output& out) {
+  if (text.size() > kLongestText) return 0;
+  const bool is_long = text.size() > kKeySize;
+  const Key key = is_long ? LongKeyOf(text) : Entries::KeyOf(text);
+  const uint32_t home = Entries::Hash(key) & mask_;
+  Entry& entry = entries_[home];
+  if (!Entries::Holds(entry, key)) {
+    if (entry.chars == 0 || !Entries::Holds(entries_[home ^ 1], key)) return 0;
+    std::swap(entry, entries_[home ^ 1]);
+  }
+  const int32_t* ids = entry.ids;
+  const uint8_t* spans = entry.spans;
+  size_t count = entry.count;
+  if (count == 0) {
+    const auto header = std::bit_cast<RecordHeader>(records_[entry.record]);
+    count = header.count;
+    ids = &records_[entry.record + 1];
+    spans = reinterpret_cast<const uint8_t*>(ids + count);
+    if (is_long && std::memcmp(spans + 2 * count, text.data(), text.size()) != 0) return 0;
+    out.dropped += header.dropped;
+  }
+  out.Reserve(count + kInlineTokens);
+  for (size_t i = 0; i < count; i += kInlineTokens) {
+    Entries::Write(ids + i, spans + 2 * i, first, &out.ids[out.size + i], out.offset(out.size + i));
+  }
+  out.size += count;
+  return entry.chars;
+}
 
 }  // namespace tokshard

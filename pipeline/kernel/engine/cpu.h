@@ -32,6 +32,10 @@ TOKSHARD_AVX2 inline __m256i Load256(const void* p) {
   return _mm256_loadu_si256(static_cast<const __m256i*>(p));
 }
 
+TOKSHARD_AVX2 inline void Store256(void* p, __m256i value) {
+  _mm256_storeu_si256(static_cast<__m256i*>(p), value);
+}
+
 // Sixteen bytes in both halves, as a table for _mm256_shuffle_epi8.
 TOKSHARD_AVX2 inline __m256i Twice(const void* p) {
   return _mm256_broadcastsi128_si256(Load128(p));

@@ -53,7 +53,7 @@ TOKSHARD_AVX2 inline uint32_t* AppendPlaces(uint32_t mask, uint32_t base, uint32
   __m256i bases = _mm256_set1_epi32(static_cast<int>(base));
   for (int i = 0; i < 4; ++i, mask >>= 8) {
     const __m256i places = _mm256_cvtepu8_epi32(_mm_loadu_si64(&kBitPlaces[mask & 0xFF]));
-    _mm256_storeu_si256(reinterpret_cast<__m256i*>(out), _mm256_add_epi32(places, bases));
+    Store256(out, _mm256_add_epi32(places, bases));
     out += std::popcount(mask & 0xFF);
     bases = _mm256_add_epi32(bases, _mm256_set1_epi32(8));
   }

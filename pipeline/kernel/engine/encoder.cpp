@@ -1,5 +1,7 @@
 #include "encoder.h"
 
+#include <tuple>
+
 namespace tokshard {
 
 void Encoder::Encode(std::span<const Text> rows, Text data, const Request& request, Batch& batch) {
@@ -58,7 +60,8 @@ void Encoder::EncodeRow(Text row, Text data, const Request& request, Buffer<Span
     opening.Reserve(out_.size + 1, from);
     std::copy_n(out_.offset(from), count, &opening[from]);
   }
-  if (out_.trims) Trim(from, request.opening_offsets ? opening.data() : nullptr);
+  if (out_.trims)
+    Trim(from, request.opening_offsets ? opening.data() : nullptr, request.wrapped_after);
   if (request.offsets == Request::kBytes && CountChars(row) != row.size()) {
     byte_of_char_.clear();
     for (const char* p = row.data(); p < End(row); p += CharSize(*p)) {
@@ -69,26 +72,27 @@ void Encoder::EncodeRow(Text row, Text data, const Request& request, Buffer<Span
   }
 }
 
-inline Span Encoder::Trimmed(Span span, Margins margins, bool opens) const {
-  for (bool keeps_first_space : trimming_.keeps_first_space) {
-    const bool kept = keeps_first_space && (opens || span.start == 0) && margins.leading == 1;
+// The token is its text's first for that many of the trimming post-processors.
+inline Span Encoder::Trimmed(Span span, Margins margins, size_t first_for) const {
+  for (size_t i = 0; i < trimming_.keeps_first_space.size(); ++i) {
+    const bool kept = trimming_.keeps_first_space[i] & (i < first_for || span.start == 0) &
+                      (margins.leading == 1);
     span.start = std::min(span.start + (kept ? 0 : margins.leading), span.end);
     if (span.end >= margins.trailing) span.end = std::max(span.end - margins.trailing, span.start);
   }
   return span;
 }
 
-void Encoder::Trim(size_t from, Span* opening) {
-  auto verbatim = out_.verbatim.begin();
+void Encoder::Trim(size_t from, Span* opening, size_t wrapped_after) {
   for (size_t i = from; i < out_.size; ++i) {
     Margins margins;
-    if (verbatim != out_.verbatim.end() && verbatim->first == i) {
-      margins = verbatim++->second;
-    } else if (const auto id = static_cast<size_t>(out_.ids[i]); id < trimming_.margins.size()) {
+    if (const int32_t id = out_.ids[i]; id < 0) {
+      std::tie(out_.ids[i], margins) = out_.verbatim[~id];
+    } else if (id < std::ssize(trimming_.margins)) {
       margins = trimming_.margins[id];
     }
-    if (opening) opening[i] = Trimmed(opening[i], margins, true);
-    *out_.offset(i) = Trimmed(*out_.offset(i), margins, i == from);
+    if (opening) opening[i] = Trimmed(opening[i], margins, wrapped_after);
+    *out_.offset(i) = Trimmed(*out_.offset(i), margins, i == from ? wrapped_after : 0);
   }
 }
 

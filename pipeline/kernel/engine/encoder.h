@@ -17,6 +17,7 @@ struct Request {
   enum Unit { kNone, kChars, kBytes } offsets;
   bool word_ids;
   bool opening_offsets;
+  size_t wrapped_after;
   bool plain_special;
   std::vector<int32_t> prefix;
   std::vector<int32_t> suffix;
@@ -41,8 +42,8 @@ class Encoder {
  private:
   void EncodeRow(Text row, Text data, const Request& request, Buffer<Span>& opening);
   void AddFixed(std::span<const int32_t> ids);
-  void Trim(size_t from, Span* opening);
-  Span Trimmed(Span span, Margins margins, bool opens) const;
+  void Trim(size_t from, Span* opening, size_t wrapped_after);
+  Span Trimmed(Span span, Margins margins, size_t first_for) const;
   void ToBytes(Text row, std::span<Span> spans);
 
   Output out_;

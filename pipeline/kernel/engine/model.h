@@ -9,10 +9,13 @@ namespace tokshard {
 inline constexpr int32_t kNoId = -1;
 
 struct Token {
+  Token(int32_t id, uint32_t start, uint32_t end, bool verbatim = false)
+      : id(id), start(start), end(end), verbatim(verbatim) {}
+
   int32_t id;
   uint32_t start;  // In bytes of the piece. BPE can get these wrong, as the reference does.
   uint32_t end;
-  bool verbatim = false;  // Its string is the text it covers, not the vocabulary's entry.
+  bool verbatim;  // Its string is the text it covers, not the vocabulary's entry.
 };
 
 struct Encoded {
@@ -26,10 +29,6 @@ class Model {
 
   // `text` is not empty, and `out` is.
   virtual void Encode(Text text, Encoded& out) = 0;
-
-  // Encodes the byte-level spelling of `text` without writing it out; offsets are those of `text`.
-  // Returns false, having done nothing, where the model has no such shortcut.
-  virtual bool EncodeBytes(Text, Encoded&) { return false; }
 };
 
 inline int32_t UnknownId(int32_t id) {

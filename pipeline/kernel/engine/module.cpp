@@ -95,12 +95,14 @@ class PyEncoder {
 
   nb::tuple Encode(nb::handle data, const Bounds& starts, const Bounds& ends,
                    const std::optional<std::string>& offsets, bool word_ids, bool opening_offsets,
-                   bool plain_special, std::vector<int32_t> prefix, std::vector<int32_t> suffix) {
+                   size_t wrapped_after, bool plain_special, std::vector<int32_t> prefix,
+                   std::vector<int32_t> suffix) {
     const Request request{!offsets             ? Request::kNone
                           : *offsets == "byte" ? Request::kBytes
                                                : Request::kChars,
                           word_ids,
                           opening_offsets && offsets,
+                          wrapped_after,
                           plain_special,
                           std::move(prefix),
                           std::move(suffix)};
@@ -162,7 +164,13 @@ NB_MODULE(_engine, module) {
       .def(nb::init<nb::handle, bool, bool, bool>(), "program"_a, nb::kw_only(), "cache"_a,
            "cuts"_a, "vector"_a)
       .def("encode", &PyEncoder::Encode, "data"_a, "starts"_a, "ends"_a, nb::kw_only(),
-           "offsets"_a.none(), "word_ids"_a, "opening_offsets"_a, "plain_special"_a, "prefix"_a,
-           "suffix"_a);
+           "offsets"_a.none(), "word_ids"_a, "opening_offsets"_a, "wrapped_after"_a,
+           "plain_special"_a, "prefix"_a, "suffix"_a);
   module.def("normalize", &tokshard::Normalize, "stages"_a, "texts"_a);
+  module.def(
+      "final_pairs",
+      [](nb::handle bpe, nb::handle tokens) {
+        return tokshard::ToArray(tokshard::FinalPairs(bpe, tokens));
+      },
+      "bpe"_a, "tokens"_a);
 }

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "buffer.h"
-#include "utf8.h"
+#include "piece.h"
 
 namespace tokshard {
 
@@ -12,6 +12,11 @@ struct Span {
   int32_t start;
   int32_t end;
 };
+
+inline Span SpanOf(const Piece& piece, uint32_t first_char, uint32_t last_char) {
+  return {static_cast<int32_t>(piece.origin(first_char).start()),
+          static_cast<int32_t>(piece.origin(last_char).end())};
+}
 
 // The spaces at the two ends of a token's string, which offset trimming takes off its span.
 struct Margins {
@@ -41,7 +46,7 @@ struct Output {
   int32_t word = 0;
   uint32_t dropped = 0;
   bool trims = false;
-  std::vector<std::pair<size_t, Margins>> verbatim;  // Tokens whose id does not give their string.
+  std::vector<std::pair<int32_t, Margins>> verbatim;
 
   Span* offset(size_t index) const { return offsets.data() + (index - offsets_from); }
 
@@ -56,8 +61,12 @@ struct Output {
     *offset(size++) = span;
   }
 
-  void NextIsVerbatim(Text token) {
-    if (trims) verbatim.emplace_back(size, MarginsOf(token));
+  // The id to write for a token whose string is `text`, whatever the vocabulary says. If offsets
+  // are trimmed, it is the complement of an index into `verbatim` until then.
+  int32_t Verbatim(int32_t id, Text text) {
+    if (!trims) return id;
+    verbatim.emplace_back(id, MarginsOf(text));
+    return -static_cast<int32_t>(verbatim.size());
   }
 
   void SetWords(size_t from, int32_t value) {

@@ -1,16 +1,10 @@
 #include "pipeline.h"
 
+#include <utility>
+
 #include "rewrites.h"
 
 namespace tokshard {
-namespace {
-
-Span SpanOf(const Piece& piece, uint32_t first_char, uint32_t last_char) {
-  return {static_cast<int32_t>(piece.origin(first_char).start()),
-          static_cast<int32_t>(piece.origin(last_char).end())};
-}
-
-}  // namespace
 
 Normalizer::Normalizer(std::vector<std::unique_ptr<Rewrite>> stages, GrowthLimit& limit)
     : stages_(std::move(stages)) {
@@ -27,11 +21,12 @@ Piece Normalizer::Apply(Piece piece) {
 Pipeline::Pipeline(Components components, Switches switches, Output& out)
     : components_(std::move(components)),
       normalizer_(std::move(components_.normalizer), limit_),
+      bpe_(dynamic_cast<Bpe*>(components_.model.get())),
       out_(out),
       by_chunk_(&components_.cuts, switches.cache, switches.vector, out,
-                [this](const Piece& chunk) { Step(components_.cut_level, chunk); }),
+                [this](auto misses) { Resolve(misses); }),
       by_word_(nullptr, switches.cache, switches.vector, out,
-               [this](const Piece& word) { Step(components_.word_level, word); }),
+               [this](auto misses) { Resolve(misses); }),
       switches_(switches) {
   const std::vector<Stage>& stages = components_.pre_tokenizer;
   for (size_t level = 0; level < stages.size(); ++level) {
@@ -39,7 +34,7 @@ Pipeline::Pipeline(Components components, Switches switches, Output& out)
     const auto* rewrite = std::get_if<std::unique_ptr<Rewrite>>(&stages[level]);
     if (!rewrite) {
       last_split_end_ = level + 1;
-    } else if (level + 1 == stages.size() && dynamic_cast<ByteMap*>(rewrite->get())) {
+    } else if (bpe_ && level + 1 == stages.size() && dynamic_cast<ByteMap*>(rewrite->get())) {
       byte_level_ = level;
     }
   }
@@ -57,8 +52,7 @@ void Pipeline::TakeOut(AddedTokens& tokens, const Piece& piece, Continue with_re
       continue;
     }
     out_.Reserve(1);
-    out_.NextIsVerbatim(part.text);
-    out_.Add(part.id, SpanOf(found, 0, CountChars(part.text) - 1));
+    out_.Add(out_.Verbatim(part.id, part.text), SpanOf(found, 0, CountChars(part.text) - 1));
     out_.SetWords(out_.size - 1, out_.word++);
   }
 }
@@ -68,6 +62,8 @@ void Pipeline::Encode(Text row, bool plain_special) {
   row_cursor_ = CharCursor(row);
   plain_special_ = plain_special;
   limit_.Reset(row.size());
+  merge_later_ = false;
+  if (bpe_) bpe_->merges().Clear();  // A row that failed leaves words behind.
   const bool by_word = out_.with_words || !switches_.cuts;
   shortcut_ = by_word ? &by_word_ : &by_chunk_;
   shortcut_level_ = by_word ? components_.word_level : components_.cut_level;
@@ -81,7 +77,7 @@ void Pipeline::Encode(Text row, bool plain_special) {
 
 void Pipeline::Enter(size_t level, const Piece& piece) {
   const size_t from = out_.size;
-  if (level == shortcut_level_) {
+  if (level == shortcut_level_ && !piece.starts_unplaced()) {
     shortcut_->Encode(piece);
   } else {
     Step(level, piece);
@@ -89,15 +85,26 @@ void Pipeline::Enter(size_t level, const Piece& piece) {
   if (level == last_split_end_) out_.SetWords(from, out_.word++);
 }
 
+// Takes the chunks that the shortcut does not know through the remaining stages.
+void Pipeline::Resolve(std::span<Shortcut::Miss> misses) {
+  merge_later_ = true;
+  miss_ends_.clear();
+  for (Shortcut::Miss& miss : misses) {
+    const uint32_t dropped = out_.dropped;
+    Step(shortcut_level_, Piece{miss.text, nullptr, miss.first, miss.first});
+    miss.dropped = out_.dropped - dropped;
+    miss_ends_.push_back(out_.size);
+  }
+  merge_later_ = false;
+  if (bpe_) bpe_->merges().Apply(out_, miss_ends_);
+  for (size_t i = 0; i < misses.size(); ++i) misses[i].end = miss_ends_[i];
+}
+
 void Pipeline::Step(size_t level, const Piece& piece) {
-  const bool at_model = level == components_.pre_tokenizer.size();
-  const bool skips_byte_map =
-      level == byte_level_ && shortcut_level_ != level + 1 && !piece.starts_unplaced();
-  if (at_model || skips_byte_map) {
-    encoded_.tokens.clear();
-    encoded_.dropped.clear();
-    if (at_model) components_.model->Encode(piece.text, encoded_);
-    if (at_model || components_.model->EncodeBytes(piece.text, encoded_)) return Emit(piece);
+  if (level == components_.pre_tokenizer.size()) return Emit(piece);
+  if (level == byte_level_ && shortcut_level_ != level + 1 && !piece.starts_unplaced()) {
+    const size_t from = out_.size;
+    if (bpe_->SpellBytes(piece, out_)) return Merge(from);
   }
   Scratch& scratch = scratch_[level];
   const Stage& stage = components_.pre_tokenizer[level];
@@ -112,23 +119,44 @@ void Pipeline::Step(size_t level, const Piece& piece) {
   for (Text part : scratch.parts) Enter(level + 1, slice(part));
 }
 
-// Moves the model's tokens from bytes of the piece to characters of the row.
+void Pipeline::Merge(size_t from) {
+  if (!bpe_) return;
+  bpe_->merges().Add(out_, from);
+  if (!merge_later_) bpe_->merges().Apply(out_, {});
+}
+
+// Runs the model, and moves its tokens from bytes of the piece to characters of the row.
 void Pipeline::Emit(const Piece& piece) {
-  const size_t size = piece.text.size();
+  encoded_.tokens.clear();
+  encoded_.dropped.clear();
+  components_.model->Encode(piece.text, encoded_);
+
+  const size_t size = piece.text.size(), from = out_.size;
   char_of_byte_.Reserve(size);
   uint32_t* const char_of_byte = char_of_byte_.data();
   for (uint32_t i = 0, chars = 0; i < size; ++i) {
     chars += !IsContinuation(piece.text[i]);
     char_of_byte[i] = chars - 1;
   }
+  auto placed = [&](uint32_t start, uint32_t end) {
+    return SpanOf(piece, char_of_byte[start], char_of_byte[end - 1]);
+  };
+  const bool overshoots = !encoded_.tokens.empty() && encoded_.tokens.back().end > size;
   out_.Reserve(encoded_.tokens.size());
-  for (const Token& token : encoded_.tokens) {
-    if (token.verbatim)
-      out_.NextIsVerbatim(piece.text.substr(token.start, token.end - token.start));
-    out_.Add(token.id, token.end > size
-                           ? Misplaced(token)
-                           : SpanOf(piece, char_of_byte[token.start], char_of_byte[token.end - 1]));
+  for (const auto& [id, start, end, verbatim] : encoded_.tokens) {
+    out_.Add(verbatim ? out_.Verbatim(id, piece.text.substr(start, end - start)) : id,
+             overshoots ? Span{static_cast<int32_t>(start), static_cast<int32_t>(end)}
+                        : placed(start, end));
   }
+  Merge(from);
+  if (overshoots) {
+    // Which tokens are misplaced is known only once they are merged.
+    Require(!merge_later_, "a model whose offsets overshoot is cached");
+    for (Span& span : std::span(out_.offset(from), out_.size - from)) {
+      span = std::cmp_greater(span.end, size) ? Misplaced(span) : placed(span.start, span.end);
+    }
+  }
+
   // The bytes of one character of the row count once.
   uint32_t last = UINT32_MAX;
   for (uint32_t byte : encoded_.dropped) {
@@ -139,16 +167,15 @@ void Pipeline::Emit(const Piece& piece) {
 }
 
 // The reference reads offsets that overshoot their piece as bytes from the start of the row.
-Span Pipeline::Misplaced(const Token& token) {
-  auto char_at = [&](size_t byte) {
+Span Pipeline::Misplaced(Span bytes) {
+  auto char_at = [&](int32_t byte) {
     return static_cast<int32_t>(row_cursor_.CharsBefore(row_.data() + byte + 1)) - 1;
   };
-  if (token.start >= row_.size()) {
-    return {static_cast<int32_t>(token.start), static_cast<int32_t>(token.end)};
-  }
-  const int32_t start = char_at(token.start);
-  if (token.end < row_.size()) return {start, char_at(token.end)};
-  return {start, token.end == row_.size() ? char_at(token.end - 1) + 1 : start + 2};
+  const auto size = static_cast<int32_t>(row_.size());
+  if (bytes.start >= size) return bytes;
+  const int32_t start = char_at(bytes.start);
+  if (bytes.end < size) return {start, char_at(bytes.end)};
+  return {start, bytes.end == size ? char_at(size - 1) + 1 : start + 2};
 }
 
 }  // namespace tokshard

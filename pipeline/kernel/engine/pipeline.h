@@ -4,6 +4,7 @@
 #include <variant>
 
 #include "added_tokens.h"
+#include "bpe.h"
 #include "shortcut.h"
 #include "stage.h"
 
@@ -63,8 +64,10 @@ class Pipeline {
   void TakeOut(AddedTokens& tokens, const Piece& piece, Continue with_rest);
   void Enter(size_t level, const Piece& piece);
   void Step(size_t level, const Piece& piece);
+  void Resolve(std::span<Shortcut::Miss> misses);
   void Emit(const Piece& piece);
-  Span Misplaced(const Token& token);
+  void Merge(size_t from);
+  Span Misplaced(Span bytes);
 
   Components components_;
   GrowthLimit limit_;
@@ -72,6 +75,7 @@ class Pipeline {
   std::vector<Scratch> scratch_;  // By level.
   size_t last_split_end_ = 0;     // The level at which pieces are words.
   size_t byte_level_ = SIZE_MAX;  // The level of a ByteMap that only the model follows.
+  Bpe* bpe_;                      // The model, if it is one.
   Output& out_;
   Shortcut by_chunk_;
   Shortcut by_word_;
@@ -83,6 +87,8 @@ class Pipeline {
   bool plain_special_ = false;
   Shortcut* shortcut_ = nullptr;
   size_t shortcut_level_ = SIZE_MAX;
+  bool merge_later_ = false;
+  std::vector<size_t> miss_ends_;
   Encoded encoded_;
   Buffer<uint32_t> char_of_byte_;
 };

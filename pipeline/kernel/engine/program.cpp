@@ -155,15 +155,17 @@ Stage LoadStage(const Node& node, bool vector) {
   return LoadRewrite(node, vector);
 }
 
+std::unique_ptr<Bpe> LoadBpe(const Node& node, bool vector) {
+  return std::make_unique<Bpe>(
+      Bpe::Alphabet{node["alphabet"].Map(LoadTable), node.Get<std::string>("prefix"),
+                    node.Get<std::string>("suffix"), ByteTokens(node.Array<int32_t>("byte_ids")),
+                    node.Get<std::optional<int32_t>>("unknown"), node.Get<bool>("fuse_unknown")},
+      Merges(MergeTable(node.Array<int32_t>("merges")), node.Get<bool>("shared_ids"), vector),
+      LoadVocabulary(node["whole_words"]));
+}
+
 std::unique_ptr<Model> LoadModel(const Node& node, const Node& vocabulary, bool vector) {
-  if (node.Is("Bpe")) {
-    return std::make_unique<Bpe>(
-        Bpe::Alphabet{node["alphabet"].Map(LoadTable), node.Get<std::string>("prefix"),
-                      node.Get<std::string>("suffix"), ByteTokens(node.Array<int32_t>("byte_ids")),
-                      node.Get<std::optional<int32_t>>("unknown"), node.Get<bool>("fuse_unknown")},
-        Merges(node.Array<int32_t>("merges"), node.Get<bool>("shared_ids"), vector),
-        LoadVocabulary(node["whole_words"]));
-  }
+  if (node.Is("Bpe")) return LoadBpe(node, vector);
   const auto unknown = node.Get<int32_t>("unknown");
   if (node.Is("Unigram")) {
     return std::make_unique<Unigram>(LoadStrings(vocabulary["tokens"]),
@@ -204,6 +206,10 @@ Components LoadComponents(nb::handle object, bool vector) {
       shortcut.Get<size_t>("word_level"),
       shortcut.Get<bool>("cacheable"),
   };
+}
+
+std::vector<int32_t> FinalPairs(nb::handle bpe, nb::handle tokens) {
+  return LoadBpe(Node(bpe), false)->FinalPairs(LoadStrings(Node(tokens)));
 }
 
 Trimming LoadTrimming(nb::handle object) {

@@ -35,5 +35,6 @@ class Memory {
 std::vector<std::unique_ptr<Rewrite>> LoadNormalizer(nanobind::handle stages, bool vector);
 Components LoadComponents(nanobind::handle program, bool vector);
 Trimming LoadTrimming(nanobind::handle program);
+std::vector<int32_t> FinalPairs(nanobind::handle bpe, nanobind::handle tokens);
 
 }  // namespace tokshard

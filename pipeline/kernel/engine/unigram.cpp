@@ -45,11 +45,11 @@ void Unigram::AddUnknownRun(Text text, uint32_t start, uint32_t end,
                             std::vector<Token>& reversed) const {
   const Text run = text.substr(start, end - start);
   if (const uint32_t key = trie_.Find(run); key != Trie::kNoKey) {
-    reversed.push_back({static_cast<int32_t>(key), start, end});
+    reversed.emplace_back(key, start, end);
   } else if (byte_tokens_.Spells(run)) {
-    for (size_t i = run.size(); i-- > 0;) reversed.push_back({byte_tokens_[run[i]], start, end});
+    for (size_t i = run.size(); i-- > 0;) reversed.emplace_back(byte_tokens_[run[i]], start, end);
   } else {
-    reversed.push_back({unknown_, start, end, /*verbatim=*/true});
+    reversed.emplace_back(unknown_, start, end, /*verbatim=*/true);
   }
 }
 
@@ -61,7 +61,7 @@ void Unigram::Encode(Text text, Encoded& out) {
       while (start > 0 && best_[start].id == unknown_) start = best_[start].start;
       AddUnknownRun(text, start, end, out.tokens);
     } else {
-      out.tokens.push_back({best_[end].id, start, end});
+      out.tokens.emplace_back(best_[end].id, start, end);
     }
     end = start;
   }

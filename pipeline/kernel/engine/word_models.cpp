@@ -4,8 +4,7 @@ namespace tokshard {
 
 void WordLevel::Encode(Text text, Encoded& out) {
   const int32_t id = vocabulary_.Find(text);
-  out.tokens.push_back(
-      {id == kNoId ? UnknownId(unknown_) : id, 0, static_cast<uint32_t>(text.size())});
+  out.tokens.emplace_back(id == kNoId ? UnknownId(unknown_) : id, 0, text.size());
 }
 
 bool WordPiece::Spell(Text text, std::vector<Token>& tokens) const {
@@ -15,7 +14,7 @@ bool WordPiece::Spell(Text text, std::vector<Token>& tokens) const {
     const Trie::Match match = vocabulary_.trie().Longest(*from, text.data() + start, End(text));
     if (match.key == Trie::kNoKey) return false;
     const auto end = static_cast<uint32_t>(match.end - text.data());
-    tokens.push_back({vocabulary_.IdOf(match.key), start, end});
+    tokens.emplace_back(vocabulary_.IdOf(match.key), start, end);
     start = end;
   }
   return true;
@@ -24,7 +23,7 @@ bool WordPiece::Spell(Text text, std::vector<Token>& tokens) const {
 void WordPiece::Encode(Text text, Encoded& out) {
   const bool too_long = text.size() > most_chars_ && CountChars(text) > most_chars_;
   if (too_long || !Spell(text, out.tokens)) {
-    out.tokens.assign({{UnknownId(unknown_), 0, static_cast<uint32_t>(text.size())}});
+    out.tokens.assign(1, Token(UnknownId(unknown_), 0, text.size()));
   }
 }
 

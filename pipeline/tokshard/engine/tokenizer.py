@@ -48,6 +48,7 @@ class Tokenizer:
             offsets=request.offsets,
             word_ids=request.word_ids,
             opening_offsets=request.opening_offsets and self._opening_matters,
+            wrapped_after=request.wrapped_after,
             plain_special=request.plain_special,
             prefix=request.prefix,
             suffix=request.suffix,

@@ -1,5 +1,6 @@
 """The engine's result, before templates, truncation and padding."""
 
+import sys
 from dataclasses import dataclass
 from typing import Literal
 
@@ -14,6 +15,8 @@ class Request:
     offsets: Literal["char", "byte"] | None = "char"
     word_ids: bool = False
     opening_offsets: bool = False
+    wrapped_after: int = sys.maxsize
+    """How many trimming post-processors run before one puts a token in front of the text."""
     plain_special: bool = False
     """Treat a special token that stands in the text as ordinary text."""
     prefix: tuple[int, ...] = ()

@@ -10,8 +10,8 @@ text. No search then sees across the place, so both sides have the matches that 
 The Split either ends a piece there, and the cut is safe; or it may join the two pieces that touch
 the place, and the cut is safe if the following stage says so.
 
-Indentation needs a look at one more character, since `\\s+(?!\\S)` leaves its last space to the next
-word. Such a rule is *guarded*: it holds only if the character after `b` is one of the *followers*.
+Indentation needs a look at one more character, since `\\s+(?!\\S)` leaves its last space to the
+next word. Such a rule is *guarded*: it holds only if one of the *followers* comes after `b`.
 """
 
 from collections.abc import Sequence
@@ -178,7 +178,7 @@ class _SplitFacts:
         self.states_after = np.zeros((len(samples), len(accepts)), np.bool_)
         self.states_after[np.arange(len(samples)), self.next] = True
         self.states_after[:, 0] = False
-        self.never_matches: Flags = ~self.states_after.any(axis=1)
+        self.never_matches: Flags = self.states_after.sum(axis=1) == 0
 
         opened = self.next[starts[0]]
         in_gap = ~accepts[opened].all(axis=1)

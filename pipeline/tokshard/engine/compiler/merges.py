@@ -2,11 +2,15 @@
 
 import string
 from collections.abc import Mapping
+from itertools import compress
 
 import numpy as np
+from msgspec.structs import replace
 
+from tokshard import _engine
 from tokshard.engine import program
 from tokshard.engine.compiler.cuts import Seam
+from tokshard.engine.compiler.tables import packed, vocabulary
 from tokshard.engine.program import NO_ID
 from tokshard.engine.unicode import CharSet
 
@@ -43,6 +47,33 @@ def find_seams(model: program.Model, ids: Mapping[str, int]) -> list[Seam]:
             joined = CharSet.of(set(lefts[openers.contains_each(rights)].tolist()))
             seams.append((~joined, openers))
     return seams
+
+
+def without_idle_parts(
+    model: program.Model, ids: Mapping[str, int], tokens: program.Strings
+) -> program.Model:
+    """Drops the merges that can never apply, and the whole words that merging finds anyway.
+
+    Until a token is made, no merge crosses its ends, so the merges inside it are those that its
+    text has alone. Only the last of these can ever make it. Converted vocabularies list two to three
+    merges for each token, and a smaller table stays in the processor's cache.
+    """
+    if not isinstance(model, program.Bpe) or not _spells_plainly(model):
+        return model
+    merges = np.frombuffer(model.merges, np.int32).reshape(-1, 3)
+    if not model.whole_words.ids and len(merges) < len(ids):
+        return model  # There is too little to gain.
+    no_words = vocabulary({})
+    pairs = _engine.final_pairs(replace(model, whole_words=no_words), tokens).reshape(-1, 2)
+    pair_by_id = np.full((max(ids.values(), default=0) + 1, 2), NO_ID, np.int32)
+    pair_by_id[list(ids.values())] = pairs
+    unmade = dict(compress(ids.items(), (pairs[:, 0] == NO_ID).tolist()))
+    whole_words = vocabulary({token: id for token, id in unmade.items() if len(token) > 1})
+    return replace(
+        model,
+        merges=packed(merges[(pair_by_id[merges[:, 2]] == merges[:, :2]).all(axis=1)], np.int32),
+        whole_words=whole_words if model.whole_words.ids else no_words,
+    )
 
 
 def _spells_plainly(model: program.Bpe) -> bool:

@@ -9,7 +9,8 @@ from tokshard.engine.compiler.tables import char_table, packed, strings, vocabul
 from tokshard.engine.program import NO_ID
 from tokshard.engine.spec.values import Invalid
 
-MOST_IDS = 16_000_000
+MOST_IDS = 2_000_000
+MOST_MERGES = 4_000_000
 
 
 def ids_by_token(model: spec.Model) -> Mapping[str, int]:
@@ -19,9 +20,10 @@ def ids_by_token(model: spec.Model) -> Mapping[str, int]:
 
 
 def lower_vocabulary(model: spec.Model, ids: Mapping[str, int]) -> program.Vocabulary:
-    merges = len(model.merges) if isinstance(model, spec.BPE) else 0
-    if max(max(ids.values(), default=0), len(model.vocab), merges) >= MOST_IDS:
-        raise Invalid("model", f"ids, tokens and merges are limited to {MOST_IDS:,} each")
+    if max(max(ids.values(), default=0), len(model.vocab)) > MOST_IDS:
+        raise Invalid("model.vocab", f"tokens and their ids are limited to {MOST_IDS:,}")
+    if isinstance(model, spec.BPE) and len(model.merge_ids) > MOST_MERGES:
+        raise Invalid("model.merges", f"merges are limited to {MOST_MERGES:,}")
     if isinstance(model, spec.Unigram):
         tokens = [token for token, _ in model.vocab]
         return program.Vocabulary(strings(tokens), packed(np.arange(len(tokens)), np.int32))
