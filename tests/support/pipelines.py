@@ -14,6 +14,7 @@ from support.charsmaps import charsmap
 from support.hard_text import FRAGMENTS, random_text
 from support.regexes import random_regex
 from tokshard.engine.patterns import parse_regex
+from tokshard.engine.patterns.tree import Choice, Repeat, holds, walk
 
 # fmt: off
 _REGEXES = [
@@ -53,8 +54,10 @@ def _pattern(rng):
         pattern = random_regex(rng, depth=1)
         with contextlib.suppress(Exception):  # draw again if either side cannot load it
             Regex(pattern)
-            parse_regex(pattern)
-            return {"Regex": pattern}
+            # On long text, an ambiguous repeat makes the reference backtrack until it gives up.
+            repeats = (node for node in walk(parse_regex(pattern)) if isinstance(node, Repeat))
+            if not any(holds(repeat.body, Repeat | Choice) for repeat in repeats):
+                return {"Regex": pattern}
 
 
 def _replace(rng):

@@ -39,6 +39,7 @@ def test_endless_backtracking_runs_out_of_time(monkeypatch):
         ("[" * 5000 + "a" + "]" * 5000, "nested"),
         ("(?:a{1000}){1000}", "written out"),
         (r"\p{L}" * 1000, "ranges"),
+        (r"(.)\1\p{L}{50000}", "too large"),
         (r"\X", "not supported"),
         (r"(?<=\b\w*)", "not supported"),
         (r"(?<!\R)", "not supported"),

@@ -4,6 +4,7 @@ parser -> tree -> nfa -> dfa -> minimize -> automaton, which the kernel runs
                -> backtracking, for what no automaton can express
 """
 
+from contextlib import suppress
 from functools import lru_cache
 
 from tokshard.engine.patterns.automaton import Automaton, build_automaton
@@ -29,10 +30,9 @@ __all__ = [
 @lru_cache(maxsize=32)
 def compile_regex(pattern: str) -> Automaton | Backtracker:
     """An automaton if one within the limits can match the pattern. Raises PatternError."""
-    try:
+    with suppress(Inexpressible, RecursionError):
         return build_automaton(parse_regex(pattern))
-    except (Inexpressible, RecursionError):
-        return backtracker(pattern)
+    return backtracker(pattern)
 
 
 @lru_cache(maxsize=32)

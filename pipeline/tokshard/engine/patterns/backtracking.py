@@ -11,6 +11,7 @@ import numpy as np
 
 from tokshard.engine.patterns import tree
 from tokshard.engine.patterns.alphabet import MAX_CLASSES, Alphabet, bits
+from tokshard.engine.patterns.checks import MAX_UNROLLED
 from tokshard.engine.patterns.parser import parse_regex
 from tokshard.engine.patterns.tree import Node, PatternError
 from tokshard.engine.unicode import CODE_POINTS, CharSet
@@ -35,6 +36,8 @@ class Backtracker:
                 alphabet.ids.astype("<u2"), np.diff(alphabet.starts, append=CODE_POINTS)
             )
             self._classes = ids.tobytes().decode("utf-16-le")
+        if tree.unrolled_size(root, lambda members: len(sets[members].bounds) // 2) > MAX_UNROLLED:
+            raise PatternError("the pattern is too large to be matched by backtracking")
         try:
             source = _source(root, {members: _set_source(sets[members]) for members in sets})
             self._regex = regex.compile(source, regex.V0, cache_pattern=False)
@@ -73,6 +76,8 @@ class Backtracker:
 
 
 def _set_source(members: CharSet) -> str:
+    if len(members) == 1:
+        return f"\\U{members.bounds[0]:08x}"
     ranges = "".join(f"\\U{start:08x}-\\U{stop - 1:08x}" for start, stop in members.ranges())
     return f"[{ranges}]" if ranges else "(?!)"
 

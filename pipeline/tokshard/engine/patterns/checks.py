@@ -24,7 +24,7 @@ from tokshard.engine.patterns.tree import (
     walk,
 )
 
-MAX_UNROLLED = 300_000
+MAX_UNROLLED = 150_000
 
 
 def check(tree: Node) -> None:

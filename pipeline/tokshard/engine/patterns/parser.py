@@ -32,7 +32,7 @@ from tokshard.engine.patterns.tree import (
 )
 from tokshard.engine.unicode import CODE_POINTS, CharSet
 
-MAX_LENGTH = 250_000
+MAX_LENGTH = 100_000
 MAX_NESTING = 50
 MAX_RANGES = 500_000
 """Of all character classes together. \\p{L} has about 700."""

@@ -180,7 +180,9 @@ def may_be_empty(node: Node) -> bool:
     return True
 
 
-def unrolled_size(node: Node) -> int:
+def unrolled_size(node: Node, weight: Callable[[CharSet], int] = lambda _: 1) -> int:
     """The number of nodes once every repeat's required copies are written out."""
+    if isinstance(node, Chars):
+        return weight(node.members)
     copies = node.least + 1 if isinstance(node, Repeat) and node.least > 1 else 1
-    return 1 + copies * sum(map(unrolled_size, children(node)))
+    return 1 + copies * sum(unrolled_size(child, weight) for child in children(node))
