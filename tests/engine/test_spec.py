@@ -95,7 +95,10 @@ def assert_means_the_same(text):
     }
     expected = theirs["model"]
     assert type(ours.model).__name__ == expected.pop("type")
-    expected.pop("dropout", None)
+    if isinstance(ours.model, spec.BPE):
+        pairs = [[expected["vocab"][token] for token in pair] for pair in expected.pop("merges")]
+        assert ours.model.merge_ids[:, :2].tolist() == pairs
+        assert not expected.pop("dropout")
     assert json.loads(json.dumps({key: getattr(ours.model, key) for key in expected})) == expected
 
 

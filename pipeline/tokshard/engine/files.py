@@ -20,6 +20,7 @@ from tokshard.errors import TokenizerError
 log = logging.getLogger(__name__)
 
 MAX_FILE_BYTES = 512 << 20
+_BLOCK_BYTES = 64 << 20
 
 _TOKENIZER = "tokenizer.json"
 _CONFIG = "tokenizer_config.json"
@@ -110,7 +111,9 @@ def _read(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-            content = stream.read(MAX_FILE_BYTES + 1)
+            blocks: list[bytes] = []
+            while sum(map(len, blocks)) <= MAX_FILE_BYTES and (block := stream.read(_BLOCK_BYTES)):
+                blocks.append(block)
     except FileNotFoundError:
         raise TokenizerError(
             f"{path}: no such file or folder. Give a tokenizer.json, a model folder or a Hub name."
@@ -126,12 +129,12 @@ def _read(path: Path) -> bytes:
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise TokenizerError(f"{path}: cannot read the tokenizer: {reason}.") from None
-    if len(content) > MAX_FILE_BYTES:
+    if sum(map(len, blocks)) > MAX_FILE_BYTES:
         raise TokenizerError(
             f"{path}: the content is larger than {MAX_FILE_BYTES >> 20} MiB, the limit for a "
             "tokenizer. Check that this is the right file."
         )
-    return content
+    return b"".join(blocks)
 
 
 def _plain_utf8(name: str, content: bytes) -> bytes:

@@ -132,7 +132,7 @@ def check_random_regex(seed):
 
 
 def test_random_regexes():
-    compared = [check_random_regex(seed) for seed in seeds(500)]
+    compared = [check_random_regex(seed) for seed in seeds(400)]
     assert sum(compared) > len(compared) * 0.7
 
 

@@ -196,8 +196,6 @@ PreTokenizer: TypeAlias = (
 
 class BPE(Component, frozen=True):
     vocab: dict[str, int]
-    merge_tokens: tuple[list[str], list[str]]
-    """The left token of each merge, and the right one."""
     merge_ids: NDArray[np.uint32]
     """For each merge, the ids of its left token, its right token and its result."""
     unk_token: str | None
@@ -206,10 +204,6 @@ class BPE(Component, frozen=True):
     fuse_unk: bool
     byte_fallback: bool
     ignore_merges: bool
-
-    @property
-    def merges(self) -> list[tuple[str, str]]:
-        return list(zip(*self.merge_tokens, strict=True))
 
 
 class WordPiece(Component, frozen=True):

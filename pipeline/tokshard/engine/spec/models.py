@@ -98,7 +98,6 @@ def _read_bpe(fields: _Fields) -> BPE:
         raise Invalid("model.dropout", "expected null, or a number from 0 to 1")
     return BPE(
         vocab=vocab,
-        merge_tokens=(lefts, rights),
         merge_ids=_merge_ids(lefts, rights, vocab, prefix or ""),
         unk_token=fields.get("unk_token", str | None, None),
         continuing_subword_prefix=prefix,
