@@ -23,6 +23,11 @@ def test_redact(text, expected):
     assert storage.redact(text) == expected
 
 
+def test_redact_gets_through_long_messages():
+    text = "s3://" + "x" * 500_000
+    assert storage.redact(text) == text
+
+
 @pytest.fixture
 def pauses(monkeypatch):
     pauses = []

@@ -20,7 +20,13 @@ FIRST_PAUSE = 0.25
 """Seconds. Each pause doubles the last, so all the attempts span about half a minute."""
 _LONGEST_PAUSE = 300.0
 
-_SCHEME = r"[A-Za-z][A-Za-z0-9+.-]+://"
+# Every log line is searched with these, so their repeats are bounded to keep that linear.
+# A secret key may hold a slash, so after "user:" a login runs to the next "@", unless it is a port.
+_LOGIN = re.compile(r"://(?:[^\s/]{0,8192}@|[^\s/:@]{1,512}:(?!\d+/)[^\s@]{0,512}@)")
+_WEB_QUERY = re.compile(r"(?i)(https?://[^\s?]{0,4096}+)\?[^\s'\"]*")
+# For a URL with spaces in it, or with another scheme, where a lone "?" belongs to a glob.
+_PARAMETERS = re.compile(r"\?[\w.-]++=[^\s'\"]*")
+
 _PACKAGES = {
     "s3": "'tokshard[s3]'",
     "s3a": "'tokshard[s3]'",
@@ -32,7 +38,7 @@ _PACKAGES = {
 
 
 def is_url(location: str) -> bool:
-    return re.match(_SCHEME, location) is not None
+    return re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", location) is not None
 
 
 def scheme(url: str) -> str:
@@ -41,11 +47,9 @@ def scheme(url: str) -> str:
 
 def redact(text: str) -> str:
     """Removes the user, password and query string from a URL, or from each URL in a message."""
-    # A secret key may hold a slash, so a password is taken to run up to the next "@".
-    text = re.sub(rf"({_SCHEME})(?:[^\s/]*@|[^\s/:@]+:(?!\d+/)[^\s@]*@)", r"\1", text)
-    text = re.sub(r"(?i)(https?://[^\s?]*)\?[^\s'\"]*", r"\1", text)
-    # A URL may have spaces in it, and in a glob a lone "?" is no query.
-    return re.sub(r"\?[\w.-]+=[^\s'\"]*", "", text) if "://" in text else text
+    if "://" not in text:
+        return text
+    return _PARAMETERS.sub("", _WEB_QUERY.sub(r"\1", _LOGIN.sub("://", text)))
 
 
 def filesystem(url: str) -> tuple[Any, str]:

@@ -2,8 +2,8 @@ import pyarrow as pa
 import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
-from support.inputs import TEXTS, load
 
+from support.inputs import TEXTS, load
 from tokshard.sources.formats import base
 
 TYPES = [

@@ -1,8 +1,8 @@
 import os
 
 import pytest
-from support.inputs import job_for, load, written
 
+from support.inputs import job_for, load, written
 from tokshard.errors import DataError, UsageError
 from tokshard.sources import discover
 

@@ -4,8 +4,8 @@ import json
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support.inputs import load, written
 
+from support.inputs import load, written
 from tokshard.errors import DataError, UsageError
 
 
@@ -83,7 +83,7 @@ def test_a_json_key_may_be_absent_from_some_files_but_not_from_all(tmp_path):
     without = written(tmp_path, "a.jsonl", '{"text": "", "other": 1}')
     empty = written(tmp_path, "empty.jsonl", "")
     assert load(without, jsonl(tmp_path, "b.jsonl", [1]), keep="k").column("k") == [None, 1]
-    with pytest.raises(UsageError, match="no column 'k'. Its columns: 'text', 'other'"):
+    with pytest.raises(UsageError, match=r"no column 'k'. Its columns: 'text', 'other'"):
         load(empty, without, keep="k")
 
 

@@ -1,7 +1,7 @@
 import datasets
 import pytest
-from support.inputs import load
 
+from support.inputs import load
 from tokshard.errors import DataError, UsageError
 
 ROWS = {"id": list(range(600)), "text": [f"row {index}" for index in range(600)], "n": [0] * 600}
@@ -53,7 +53,7 @@ def test_an_iterable_dataset_says_how_it_resumes(tmp_path, dataset, caplog):
 @pytest.mark.parametrize("typed", [True, False])
 def test_a_wrong_column_lists_those_that_exist(tmp_path, dataset, typed):
     dataset = dataset if typed else dataset.to_iterable_dataset().map(dict)
-    with pytest.raises(UsageError, match="dataset-1 has no column 'body'.*'id', 'text', 'n'"):
+    with pytest.raises(UsageError, match=r"dataset-1 has no column 'body'.*'id', 'text', 'n'"):
         load(dataset, scratch=tmp_path, text_column="body")
 
 
@@ -67,7 +67,7 @@ def test_splits(tmp_path, dataset, caplog, saved):
     assert caplog.text == ""
     assert load(splits, scratch=tmp_path).texts == ["row 5", "row 4", "row 1"]
     assert "train, test" in caplog.text
-    with pytest.raises(UsageError, match="no split 'dev'. Its splits: train, test"):
+    with pytest.raises(UsageError, match=r"no split 'dev'. Its splits: train, test"):
         load(splits, scratch=tmp_path, split="dev")
 
 

@@ -6,8 +6,8 @@ import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support.inputs import job_for, written
 
+from support.inputs import job_for, written
 from tokshard import sources
 from tokshard.errors import DataError
 

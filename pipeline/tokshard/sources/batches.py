@@ -16,6 +16,7 @@ from tokshard.sources.formats.base import (
     BATCH_ROWS,
     CAUTIOUS_ROWS,
     Chunk,
+    direct,
     why_not_utf8,
 )
 from tokshard.sources.kept import conform
@@ -53,23 +54,13 @@ def _pieces(chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, int]]:
             continue
         for start in range(0, len(chunk.rows), CAUTIOUS_ROWS):
             piece = chunk[start : start + CAUTIOUS_ROWS]
-            arrays = {name: _direct(array) for name, array in piece.columns.items()}
+            arrays = {name: direct(array) for name, array in piece.columns.items()}
             yield from _cut(Chunk(arrays, piece.rows, piece.lines))
 
 
 def _is_indirect(kind: pa.DataType) -> bool:
     """Dictionaries and views share their bytes, so a slice of one does not tell its size."""
     return pa.types.is_dictionary(kind) or kind in (pa.string_view(), pa.binary_view())
-
-
-def _direct(array: pa.Array) -> pa.Array:
-    if pa.types.is_dictionary(array.type):
-        array = array.dictionary_decode()
-    if array.type == pa.string_view():
-        return array.cast(pa.large_string())
-    if array.type == pa.binary_view():
-        return array.cast(pa.large_binary())
-    return array
 
 
 def _cut(chunk: Chunk) -> Iterator[tuple[Chunk, int]]:

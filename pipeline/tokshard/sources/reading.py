@@ -70,13 +70,19 @@ def _opened(store: Store, input: Input, job: Job) -> Iterator[Source]:
         raise
     except _READ_ERRORS as error:
         check_unchanged()
-        if isinstance(error, OSError) and error.errno:
-            raise DataError(f"cannot read {input.name}: {error.strerror}.") from None
-        raise DataError(
-            f"{input.name} is damaged or cut short ({storage.describe(error)}). "
-            "Replace it with a good copy and run again."
-        ) from None
+        raise DataError(_unreadable(input.name, error)) from None
     check_unchanged()
+
+
+def _unreadable(name: str, error: Exception) -> str:
+    why = storage.describe(error)
+    if isinstance(error, OSError) and error.errno:
+        return f"cannot read {name}: {error.strerror}."
+    if isinstance(error, MemoryError | NotImplementedError):
+        return f"cannot read {name}: {why}."
+    if "Frame requires too much memory" in why:
+        return f"{name} was compressed with zstd --long. Decompress it with zstd -d --long=31."
+    return f"{name} is damaged or cut short ({why}). Replace it with a good copy and run again."
 
 
 def _current(store: Store, input: Input) -> Input:

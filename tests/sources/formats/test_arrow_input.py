@@ -1,7 +1,7 @@
 import pyarrow as pa
 import pytest
-from support.inputs import load
 
+from support.inputs import load
 from tokshard.errors import DataError
 
 NUMBERED = [f"{index:04}" * 25 for index in range(1000)]

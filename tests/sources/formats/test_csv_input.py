@@ -4,8 +4,8 @@ import io
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.inputs import TEXTS, load, written
 
+from support.inputs import TEXTS, load, written
 from tokshard.errors import UsageError
 from tokshard.sources.formats import base
 
@@ -62,6 +62,11 @@ def test_a_single_column_keeps_empty_text_and_its_own_name(tmp_path):
     texts = [*TEXTS, "text", " "]
     content = table([[text] for text in texts], header=["text"])
     assert load(written(tmp_path, "a.csv", content)).texts == texts
+
+
+def test_spaces_after_the_delimiter_go_only_if_every_row_has_them(tmp_path):
+    assert load(written(tmp_path, "a.csv", 'id, text\n1, a\n2," b"')).texts == ["a", " b"]
+    assert load(written(tmp_path, "b.csv", "id, text\n1, a\n2,b")).texts == [" a", "b"]
 
 
 def test_a_title_is_mentioned(tmp_path, caplog):

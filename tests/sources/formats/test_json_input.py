@@ -3,8 +3,8 @@ import json
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.inputs import TEXTS, load, written
 
+from support.inputs import TEXTS, load, written
 from tokshard.errors import DataError, UsageError
 from tokshard.sources.formats import base, streams
 
@@ -74,11 +74,12 @@ def test_rows_and_lines_are_numbered_alike_in_any_division(tmp_path, shard_size)
         (b'{"text": 5}', "'text' is a number, not a string"),
         (b'{"text": ["a"]}', "'text' is a list, not a string"),
         (b'{"Text": "a", "TEXT": "b"}', "could be the column"),
+        (b"// a note", "a comment"),
         (b"[1, 2]", "a list, not a JSON object"),
         (b'{"text": "a", "id": ' + b"[" * 50_000, "nested too deeply"),
         (b'{"text": "' + b"x" * 200_000 + b'"}', "the limit"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 @pytest.mark.parametrize("at", [0, 1, 2])
 def test_only_the_bad_row_is_left_out(tmp_path, monkeypatch, line, reason, at):
@@ -114,7 +115,7 @@ def test_a_key_that_some_rows_lack_is_null(tmp_path):
 
 def test_a_key_that_every_row_lacks_is_a_wrong_column(tmp_path):
     path = written(tmp_path, "a.jsonl", '{"id": 1}\n{"body": "a"}')
-    with pytest.raises(UsageError, match="no column 'text'. Its columns: 'id', 'body'"):
+    with pytest.raises(UsageError, match=r"no column 'text'. Its columns: 'id', 'body'"):
         load(path)
 
 

@@ -5,8 +5,8 @@ import sys
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support.inputs import TEXTS, job_for, load
 
+from support.inputs import TEXTS, job_for, load
 from tokshard import sources
 from tokshard.errors import DataError, UsageError
 

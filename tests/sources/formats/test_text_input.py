@@ -4,8 +4,8 @@ import lzma
 
 import pyarrow as pa
 import pytest
-from support.inputs import load, written
 
+from support.inputs import load, written
 from tokshard.errors import DataError, UsageError
 from tokshard.sources.formats import base, streams
 
@@ -92,6 +92,7 @@ def test_an_oversized_document_is_a_bad_row(tmp_path, monkeypatch):
     [
         ("a.parquet", "version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         ("a.jsonl", "<!DOCTYPE html><p>Sign in", "HTML"),
+        ("a.csv", "```csv\ntext\na\n```", "code fence"),
         ("a.csv", b"PK\x03\x04\x14\x00", "workbook"),
         ("a.parquet", "id,text\n", "not parquet"),
         ("a.parquet", "", "empty"),

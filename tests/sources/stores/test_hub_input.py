@@ -4,14 +4,14 @@ import subprocess
 import sys
 
 import datasets
-import huggingface_hub
+import huggingface_hub.file_download
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+
 from support.inputs import job_for, load
 from support.paths import STARTERS
 from support.web import Hub
-
 from tokshard import sources
 from tokshard.errors import UsageError
 
@@ -49,7 +49,8 @@ def hub(monkeypatch):
         # Both libraries read HF_ENDPOINT once, when they are imported.
         template = hub.url + "/{repo_id}/resolve/{revision}/{filename}"
         monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", hub.url)
-        monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        for module in (huggingface_hub.constants, huggingface_hub.file_download):
+            monkeypatch.setattr(module, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
         monkeypatch.setattr(datasets.config, "HF_ENDPOINT", hub.url)
         hub.commit(FILES)
         yield hub
@@ -83,13 +84,13 @@ def test_a_run_stays_on_its_commit_and_the_next_sees_what_changed(hub):
     assert load(NAME, config="en", split="test", revision=first).texts == ["t"]
 
 
-@pytest.mark.parametrize("status", [429, 503])
-def test_the_hub_may_fail_any_request(hub, monkeypatch, status):
+def test_the_hub_may_fail_from_any_request_on(hub, monkeypatch):
     monkeypatch.setattr("time.sleep", lambda _: None)
     load(NAME, config="fr")
     for before in range(len(hub.requests)):
         hub.commit(FILES | {"note": bytes([before])})  # A new commit, which no cache knows.
-        hub.faults = [None] * before + [status]
+        # More failures in a row than huggingface_hub puts up with by itself.
+        hub.faults = [None] * before + [429, 503] * 3
         assert load(NAME, config="fr").texts == ["le"]
 
 

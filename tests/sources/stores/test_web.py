@@ -7,9 +7,9 @@ import random
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+
 from support.inputs import job_for, load
 from support.web import WebServer
-
 from tokshard import sources
 from tokshard.errors import DataError, UsageError
 

@@ -29,7 +29,10 @@ _IMPOSTORS = {
     rb"\xd0\xcf\x11\xe0": "an Office document. Save it as CSV or text",
     rb"(?s).{257}ustar(\x0000|  \x00)": "a tar archive. Unpack it",
 }
-_WEB_PAGE = rb"(?i)\s*<(!doctype html|html|\?xml)"
+_FINE_ONLY_AS_TEXT = {
+    rb"(?i)\s*<(!doctype html|html|\?xml)": "HTML or XML, as a failed download is. Fetch it again",
+    rb"\s*```": "inside a Markdown code fence. Remove its first and last lines",
+}
 
 
 def load(name: str) -> Format:
@@ -50,13 +53,12 @@ def detect(source: Source) -> str:
     name, text = source.name, TextStream(source)
     if binary := _by_signature(text.head):
         raise UsageError(f"{name} is compressed as a whole, unlike usual {binary}. Decompress it.")
-    for signature, what in _IMPOSTORS.items():
-        if re.match(signature, text.head):
-            raise DataError(f"{name} is {what}.")
 
     named = source.job.input_format or BY_EXTENSION.get(extension(name))
-    if named not in ("text", "lines") and re.match(_WEB_PAGE, text.head):
-        raise DataError(f"{name} is HTML or XML, perhaps from a failed download. Fetch it again.")
+    impostors = _IMPOSTORS if named in ("text", "lines", None) else _IMPOSTORS | _FINE_ONLY_AS_TEXT
+    for signature, what in impostors.items():
+        if re.match(signature, text.head):
+            raise DataError(f"{name} is {what}.")
     if named in _SIGNATURES or (source.size == 0 and name.lower().endswith(_COMPRESSED)):
         found = f"not {named}: it begins with {text.head[:20]!r}" if source.size else "empty"
         raise DataError(f"{name} is {found}. Replace it with a good copy, or rename it.")

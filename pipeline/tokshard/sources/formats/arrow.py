@@ -88,12 +88,20 @@ def read(source: Source, span: Span, kept: pa.Schema, on_bad_row: OnBadRow) -> I
         row += batch.num_rows
         size = sum(array.get_total_buffer_size() for array in chunk.columns.values())
         step = max(batch.num_rows * 8 * BATCH_BYTES // max(size, 1), 1)
+        # Checking a slice of a nested column checks all of it, so that is done only once.
+        flat = [name for name, array in chunk.columns.items() if _is_flat(array.type)]
+        for name in chunk.columns.keys() - flat:
+            _check_bounds(chunk.columns[name])
         for start in range(0, batch.num_rows, step):
             piece = chunk[start : start + step]
-            for array in piece.columns.values():
-                _check_bounds(array)
+            for name in flat:
+                _check_bounds(piece.columns[name])
             yield piece
             reader.release()
+
+
+def _is_flat(kind: pa.DataType) -> bool:
+    return not (kind.num_fields or pa.types.is_dictionary(kind))
 
 
 def _check_bounds(array: pa.Array) -> None:

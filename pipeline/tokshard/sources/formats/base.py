@@ -103,3 +103,14 @@ def gather(pieces: Iterable[Span], target: int) -> list[Span]:
 def numbered(batch: pa.RecordBatch, names: dict[str, str], first_row: int) -> Chunk:
     columns = {wanted: batch.column(name) for wanted, name in names.items()}
     return Chunk(columns, np.arange(first_row, first_row + batch.num_rows, dtype=np.int64))
+
+
+def direct(array: pa.Array) -> pa.Array:
+    """The same values, with a dictionary or views expanded."""
+    if pa.types.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    if array.type == pa.string_view():
+        return array.cast(pa.large_string())
+    if array.type == pa.binary_view():
+        return array.cast(pa.large_binary())
+    return array

@@ -125,6 +125,8 @@ def _misquoted(error: csv.Error) -> str:
 
 def _ragged(found: int, expected: int, dialect: Dialect) -> str:
     reason = f"the row has {plural(found, 'field')} where the header has {expected}"
+    if expected == 1:
+        return f"{reason} (if {dialect.options['delimiter']!r} is only text, pass --delimiter tab)"
     if found > expected:
         return f"{reason} (text that holds {dialect.options['delimiter']!r} must be in quotes)"
     return reason

@@ -10,7 +10,7 @@ from tokshard.job import Job
 from tokshard.sources import columns
 
 _DELIMITERS = (",", ";", "\t", "|")
-_MOST_LINES_ABOVE = 30
+_LINES_SEARCHED = 30
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def _asked_delimiter(written: str) -> str:
 
 
 def _fields(sample: list[str], index: int, delimiter: str) -> list[str]:
-    lines = sample[index : index + _MOST_LINES_ABOVE]
+    lines = sample[index : index + _LINES_SEARCHED]
     return next(csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " "), [])
 
 
@@ -59,7 +59,7 @@ def _find_header(
     def width(index: int, delimiter: str) -> int:
         return sum(bool(field.strip()) for field in _fields(sample, index, delimiter))
 
-    candidates = range(first, min(len(sample), first + _MOST_LINES_ABOVE))
+    candidates = range(first, min(len(sample), first + _LINES_SEARCHED))
     titles = [index for index in candidates if not sample[index].startswith("#")]
     for index in candidates:
         for delimiter in sorted(delimiters, key=lambda each: -len(_fields(sample, index, each))):
@@ -80,9 +80,9 @@ def _bare(lines: list[str]) -> bool:
 
 
 def _spaced(lines: list[str], delimiter: str) -> bool:
-    """Whether a space follows the delimiter, in the header and in every row."""
+    """Whether a space follows the delimiter in the header, and before every unquoted field."""
     if delimiter in " \t":
         return False
-    sample = lines[:_MOST_LINES_ABOVE]
-    plain = re.sub(r'"[^"]*(?:"|$)', "x", "".join(sample))
-    return plain.count(delimiter) == plain.count(f"{delimiter} ") and delimiter in sample[0]
+    plain = re.sub(r'"[^"]*(?:"|$)', '"', "".join(lines[:_LINES_SEARCHED]))
+    spaced_header = f"{delimiter} " in re.split("[\r\n]", plain)[0]
+    return spaced_header and not re.search(rf'{re.escape(delimiter)}[^ "\r\n]', plain)

@@ -141,6 +141,8 @@ def _parse_leniently(encoded: bytes, names: Sequence[str]) -> Any:
     except UnicodeError as error:
         raise _BadRecordError(f"the row {why_not_utf8(error)}") from None
     except json.JSONDecodeError as error:
+        if error.doc.lstrip().startswith(("//", "/*", "#")):
+            raise _BadRecordError("the row is a comment, and JSON has none") from None
         problem = json_document.problem(error)
         raise _BadRecordError(
             f"the row is not valid JSON ({problem}, column {error.pos + 1:,})"

@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Iterator
+from itertools import islice
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -16,12 +17,14 @@ from tokshard.sources.formats.base import (
     Chunk,
     Layout,
     Source,
+    direct,
     gather,
     numbered,
 )
 from tokshard.sources.model import Span
 
 _ROWS_SAMPLED = 32
+_SMALL_GROUP_BYTES = 32 << 20
 
 
 def survey(source: Source) -> Layout:
@@ -40,6 +43,7 @@ def survey(source: Source) -> Layout:
             text_bytes = max(stored, least_a_row * group.num_rows)
             pieces.append(Span(index, index + 1, text_bytes, first_row))
         first_row += group.num_rows
+    _check_count(source, first_row, file.metadata.num_rows)
     kept = {wanted: schema.field(names[wanted]).type for wanted in source.job.keep}
     return Layout(gather(pieces, source.shard_bytes), kept)
 
@@ -58,9 +62,9 @@ def _repeated_row_bytes(file: pq.ParquetFile, leaf: int) -> int:
     statistics_bytes = 2 * 4096
     if stored.total_compressed_size - dictionary_bytes > 4 * stored.num_values + statistics_bytes:
         return 0
-    sample = next(file.iter_batches(_ROWS_SAMPLED, [0], [stored.path_in_schema], False)).column(0)
-    values = [each.value if hasattr(each, "index") and each.is_valid else each for each in sample]
-    usual = statistics.median_low(each.as_buffer().size if each.is_valid else 0 for each in values)
+    first = islice(file.iter_batches(_ROWS_SAMPLED, [0], [stored.path_in_schema], False), 1)
+    texts = (text for batch in first for text in direct(batch.column(0)) if text.is_valid)
+    usual = statistics.median_low([0, *(text.as_buffer().size for text in texts)])
     # A sample is rougher than the footer, so it overrules only one that is clearly too low.
     return int(usual) if usual * stored.num_values > 2 * stored.total_uncompressed_size else 0
 
@@ -68,29 +72,39 @@ def _repeated_row_bytes(file: pq.ParquetFile, leaf: int) -> int:
 def read(source: Source, span: Span, kept: pa.Schema, on_bad_row: OnBadRow) -> Iterator[Chunk]:
     file = _open(source)
     names = columns.locate(source.job, file.schema_arrow.names, source.name)
-    groups = range(span.start, span.stop)
-    row, rows_a_read = span.first_row, 1
-    for batch in file.iter_batches(rows_a_read, groups, [*set(names.values())], use_threads=False):
+    groups, stored = range(span.start, span.stop), list(dict.fromkeys(names.values()))
+    row, rows_a_read, most = span.first_row, 1, _most_rows(file, groups, stored)
+    for batch in file.iter_batches(rows_a_read, groups, stored, use_threads=False):
         yield numbered(batch, names, row)
         row += batch.num_rows
-        rows_a_read = min(_rows_that_fit(batch), 4 * rows_a_read)
+        rows_a_read = min(_rows_that_fit(batch), 4 * rows_a_read, most)
         file.reader.set_batch_size(rows_a_read)
 
-    promised = sum(file.metadata.row_group(index).num_rows for index in groups)
-    if row - span.first_row != promised:
+    listed = sum(file.metadata.row_group(index).num_rows for index in groups)
+    _check_count(source, row - span.first_row, listed)
+
+
+def _check_count(source: Source, found: int, listed: int) -> None:
+    if found != listed:
         raise DataError(
-            f"{source.name} is damaged: it gave {row - span.first_row:,} rows where its footer "
-            f"lists {promised:,}. Replace it with a good copy."
+            f"{source.name} is damaged: it has {found:,} rows where its footer lists {listed:,}. "
+            "Replace it with a good copy."
         )
+
+
+def _most_rows(file: pq.ParquetFile, groups: range, names: list[str]) -> int:
+    """A bound on one read, for when long rows follow short ones without warning."""
+    if any(pa.types.is_dictionary(file.schema_arrow.field(name).type) for name in names):
+        return BATCH_ROWS  # Each read copies the dictionary, so reads must be few.
+    largest = max(file.metadata.row_group(index).total_byte_size for index in groups)
+    return 4 * CAUTIOUS_ROWS if largest <= _SMALL_GROUP_BYTES else CAUTIOUS_ROWS
 
 
 def _rows_that_fit(last: pa.RecordBatch) -> int:
     """The footer cannot tell how long the next rows are, so a read is sized by the one before."""
     plain = [array for array in last.columns if not pa.types.is_dictionary(array.type)]
     size = sum(array.get_total_buffer_size() for array in plain)
-    # Each read of a dictionary column copies the dictionary, so those must be few.
-    most = CAUTIOUS_ROWS if len(plain) == last.num_columns else BATCH_ROWS
-    return int(min(max(last.num_rows * BATCH_BYTES // max(size, 1), 1), most))
+    return int(max(last.num_rows * BATCH_BYTES // max(size, 1), 1))
 
 
 def _open(source: Source) -> pq.ParquetFile:

@@ -78,15 +78,26 @@ class HubStore:
         return inputs
 
     def _splits(self, config: str | None) -> dict[str, list[str]]:
+        # datasets can take a failed request for a missing file, and go on without it.
+        answer = self._ask_datasets(config)
+        if answer != self._ask_datasets(config):
+            raise ConnectionError("the Hub gave two different lists of files")
+        if isinstance(answer, str):
+            raise UsageError(f"{self._root}: {answer}. Check --config.")
+        return answer
+
+    def _ask_datasets(self, config: str | None) -> dict[str, list[str]] | str:
+        """The files of each split, or why there are none."""
         import datasets
 
         try:
             builder = datasets.load_dataset_builder(self._repo, config, revision=self._commit)
         except (ValueError, RuntimeError, FileNotFoundError) as error:
-            if storage.http_status(error) in (429, *range(500, 600)):
+            unreached = "LocalEntryNotFoundError" in str(error)
+            if unreached or storage.http_status(error) in (429, *range(500, 600)):
                 raise ConnectionError(storage.describe(error)) from error
-            why = " ".join(storage.redact(str(error)).partition("Example of usage")[0].split())
-            raise UsageError(f"{self._root}: {why.rstrip('.')}. Check --config.") from None
+            why = storage.redact(str(error)).partition("Example of usage")[0]
+            return " ".join(why.split()).rstrip(".")
         if not builder.config.data_files:  # After a failed request, datasets tries its cache.
             raise ConnectionError("the Hub did not list the dataset's files")
         return {str(split): list(urls) for split, urls in builder.config.data_files.items()}

@@ -28,7 +28,10 @@ class ObjectStore:
         # Some tools mark a folder with an empty object whose key ends in a slash.
         listing = [i for i in listing if i["type"] == "directory" or not i["name"].endswith("/")]
         named = {info["name"].rstrip("/").rpartition("/")[2]: info for info in listing}
-        return {name: _entry(f"{folder}/{name}", info) for name, info in named.items()}
+        entries = {name: _entry(f"{folder}/{name}", info) for name, info in named.items()}
+        # A listing may spell times unlike a look-up, against which the stamp is later checked.
+        timed = [name for name, entry in entries.items() if entry.file and not entry.file.checksum]
+        return entries | {name: self.find(entries[name].path) or entries[name] for name in timed}
 
     def open(self, input: Input) -> BinaryIO:
         return ranged(
