@@ -4,19 +4,20 @@ import operator
 import os
 import sys
 from collections.abc import Iterable
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
-from tokshard.engine.files import read_tokenizer
+from tokshard.engine.files import TokenizerFile, read_tokenizer
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.errors import DataError, UsageError
 from tokshard.job import Job
 from tokshard.rows import BadRow, Rows
 from tokshard.shaping import Shaper
+from tokshard.shaping.arrays import to_strings
 
-Texts = Iterable[str | None] | pa.Array | pa.ChunkedArray
+Texts: TypeAlias = Iterable[str | None] | pa.Array | pa.ChunkedArray
 
 _ID_LIMIT = 1 << 32
 
@@ -24,14 +25,17 @@ _ID_LIMIT = 1 << 32
 class Engine:
     """A compiled tokenizer. Make one with `Engine.load`."""
 
-    def __init__(self, tokenizer: Tokenizer) -> None:
-        self._tokenizer = tokenizer
+    def __init__(self, file: TokenizerFile) -> None:
+        self._tokenizer = Tokenizer(file)
         self._shapers: dict[tuple[bool, bool], Shaper] = {}
 
     @classmethod
     def load(cls, source: str | os.PathLike[str]) -> "Engine":
         """Loads a tokenizer.json, a model folder or a Hub name[@revision]."""
-        return cls(Tokenizer(read_tokenizer(source)))
+        return cls(read_tokenizer(source))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Engine, (self._tokenizer.file,)
 
     def __repr__(self) -> str:
         return f"Engine.load({self._tokenizer.file.name!r})"
@@ -48,7 +52,8 @@ class Engine:
         second = None if pairs is None else _as_strings(pairs, "pairs")
         if second is not None and len(second) != len(first):
             raise UsageError(
-                f"there are {len(first):,} texts but {len(second):,} pairs. Give one for each."
+                f"texts and pairs differ in length: {len(first):,} and {len(second):,}. "
+                "Give a second text for each row."
             )
         rows = Rows(first, second, {}, "texts", np.arange(len(first)))
         return self._shaper(second is not None, special_tokens).shape_batch(rows, _raise)
@@ -102,10 +107,10 @@ def _holds_text(kind: pa.DataType) -> bool:
 def _from_python(texts: Any, name: str) -> pa.Array:
     if isinstance(texts, str | bytes | dict) or not isinstance(texts, Iterable):
         raise UsageError(f"{name} must be a list of strings, not one {type(texts).__name__}.")
-    items = texts if isinstance(texts, list) else list(texts)
+    items = list(texts)
     try:
-        return pa.array(items, pa.large_string())
-    except (pa.ArrowException, UnicodeError):
+        return to_strings(items)
+    except (TypeError, UnicodeError):
         for index, text in enumerate(items):
             _check_text(text, f"{name}[{index}]")
         raise

@@ -8,6 +8,7 @@
 #include "dictionary.h"
 #include "levels.h"
 #include "splice.h"
+#include "texts.h"
 
 namespace nb = nanobind;
 
@@ -57,6 +58,14 @@ void Define(nb::module_& module) {
         BestFit(View(sizes), capacity, View(rows));
       },
       nb::arg("sizes"), nb::arg("capacity"), nb::arg("rows").noconvert());
+
+  module.def(
+      "measure_texts",
+      [](const nb::list& texts, Array<int64_t> starts) { MeasureTexts(texts, View(starts)); },
+      nb::arg("texts"), nb::arg("starts").noconvert());
+  module.def(
+      "join_texts", [](const nb::list& texts, Array<uint8_t> out) { JoinTexts(texts, View(out)); },
+      nb::arg("texts"), nb::arg("out").noconvert());
 
   module.def("encode_levels", [](Array<const int32_t> lengths, bool pairs) {
     return ToBytes(EncodeLevels(View(lengths), pairs).view());

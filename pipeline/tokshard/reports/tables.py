@@ -11,7 +11,7 @@ def one_line(text: str) -> str:
 
 
 def align(rows: Sequence[Sequence[str]], right: Sequence[bool]) -> list[list[str]]:
-    """Pads each cell to its column's width on a terminal. `right` says which columns hold numbers."""
+    """Pads each cell to its column's width on a terminal. `right` marks the numeric columns."""
     widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
     return [
         [

@@ -14,7 +14,14 @@ from tokshard.errors import UsageError
 from tokshard.reports.show import kept_text_column
 from tokshard.rows import Counts
 from tokshard.shaping import Shaper
-from tokshard.shaping.arrays import Integers, flat_values, offsets_of, row_bytes, starts_of
+from tokshard.shaping.arrays import (
+    Integers,
+    flat_values,
+    lengths_of,
+    offsets_of,
+    row_bytes,
+    starts_of,
+)
 from tokshard.shaping.block import TOKEN_COLUMNS
 from tokshard.state.manifest import Part
 from tokshard.state.output import Output
@@ -45,7 +52,7 @@ class PartReader:
         job, totals = output.job, output.manifest.counts
         schema = next(output.read(output.parts()[0])).schema
         _check_column(by, schema)
-        own = [name for name in schema.names if name in (job.columns or TOKEN_COLUMNS)]
+        own = [name for name in schema.names if name in (*TOKEN_COLUMNS, *(job.columns or ()))]
         own += ["seq_lengths"] if job.pack else []
         # Any token column gives the padded length, and a mask is the quickest to read.
         self._tokens = next((n for n in ("attention_mask", *TOKEN_COLUMNS) if n in own), None)
@@ -54,7 +61,8 @@ class PartReader:
         )
         self.padding_is_hidden = self._real is None and totals.padding_tokens > 0
 
-        self._text = self._unknown_id = None
+        self._text: str | None = None
+        self._unknown_id: int | None = None
         self._unknown_in_template = 0
         if by in schema.names:
             if not job.overflow and not totals.rows_truncated:
@@ -97,7 +105,7 @@ class PartReader:
         elif self._real:
             counts["tokens"] = _row_sums(batch[self._real], flat_values(batch[self._real]))
         if self._tokens:
-            padded = np.diff(offsets_of(batch[self._tokens])).astype(np.int64)
+            padded = lengths_of(batch[self._tokens]).astype(np.int64)
             counts.setdefault("tokens", padded)
             if not self.padding_is_hidden:
                 counts["padding_tokens"] = padded - counts["tokens"]
@@ -141,4 +149,5 @@ def _check_column(by: str | None, schema: pa.Schema) -> None:
 
 def _row_sums(lists: pa.Array, values: NDArray[Any]) -> Integers:
     offsets = offsets_of(lists)
-    return np.diff(starts_of(values)[offsets - offsets[0]])
+    sums: Integers = np.diff(starts_of(values)[offsets - offsets[0]])
+    return sums

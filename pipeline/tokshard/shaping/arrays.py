@@ -15,6 +15,10 @@ Integers = NDArray[np.int64]
 FILL = -1
 """In place of a start, makes `splice` repeat a value instead of copying from the source."""
 
+_INTEGERS = {1: pa.int8(), 4: pa.int32(), 8: pa.int64()}
+_STRINGS = (pa.StringArray, pa.BinaryArray, pa.LargeStringArray, pa.LargeBinaryArray)
+_GUESSED_BYTES = 64
+
 
 def splice(source: NDArray[Any], starts: Integers, lengths: Integers, fills: Any) -> NDArray[Any]:
     """Joins runs: `source[start:start + length]`, or `length` times the fill if start is FILL.
@@ -51,12 +55,23 @@ def cuts(weights: Integers, limit: int) -> Iterator[slice]:
 def to_arrow(values: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> pa.Array:
     validity = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
     buffers = [validity, pa.py_buffer(np.ascontiguousarray(values))]
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+    return pa.Array.from_buffers(_INTEGERS[values.itemsize], len(values), buffers)
 
 
-def to_lists(starts: Integers, values: pa.Array) -> pa.Array:
-    buffers = [None, pa.py_buffer(starts.astype(np.int32))]
-    return pa.Array.from_buffers(pa.list_(values.type), len(starts) - 1, buffers, children=[values])
+def to_lists(starts: NDArray[Any], values: pa.Array, kind: pa.DataType | None = None) -> pa.Array:
+    """Giving the lists' type saves making it."""
+    buffers = [None, pa.py_buffer(starts.astype(np.int32, copy=False))]
+    kind = pa.list_(values.type) if kind is None else kind
+    return pa.Array.from_buffers(kind, len(starts) - 1, buffers, children=[values])
+
+
+def to_strings(texts: list[str | None]) -> pa.Array:
+    """None becomes "". Raises TypeError or UnicodeError for anything else that is no text."""
+    starts = np.empty(len(texts) + 1, np.int64)
+    _columns.measure_texts(texts, starts)
+    data = pa.allocate_buffer(int(starts[-1]))
+    _columns.join_texts(texts, np.frombuffer(data, np.uint8))
+    return pa.Array.from_buffers(pa.large_string(), len(texts), [None, pa.py_buffer(starts), data])
 
 
 def repeated_string(text: str, count: int) -> pa.Array:
@@ -66,12 +81,19 @@ def repeated_string(text: str, count: int) -> pa.Array:
     return pa.Array.from_buffers(pa.string(), count, buffers)
 
 
-def offsets_of(array: pa.Array) -> NDArray[np.integer[Any]]:
+def offsets_of(array: pa.Array) -> NDArray[Any]:
     """Where each string or list of `array` starts in its values, and where the last ends."""
-    dtype = np.int64 if array.type in _LARGE or pa.types.is_large_list(array.type) else np.int32
+    is_large = isinstance(array, pa.LargeStringArray | pa.LargeBinaryArray | pa.LargeListArray)
+    dtype = np.int64 if is_large else np.int32
     if not len(array):
         return np.zeros(1, dtype)
     return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array) + 1)[array.offset :]
+
+
+def lengths_of(array: pa.Array) -> NDArray[Any]:
+    offsets = offsets_of(array)
+    lengths: NDArray[Any] = offsets[1:] - offsets[:-1]
+    return lengths
 
 
 def flat_values(array: pa.Array) -> NDArray[Any]:
@@ -97,28 +119,22 @@ def valid_rows(array: pa.Array) -> NDArray[np.bool_]:
 
 def row_bytes(array: pa.Array) -> Integers:
     """The bytes of each row's content. It does not depend on the rows around it."""
-    kind = array.type
-    if kind in _SMALL or kind in _LARGE:
-        sizes = np.diff(offsets_of(array)).astype(np.int64)
-    elif pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_map(kind):
-        offsets = offsets_of(array)
+    if isinstance(array, _STRINGS):
+        sizes = lengths_of(array).astype(np.int64)
+    elif isinstance(array, pa.ListArray | pa.LargeListArray):  # maps too
         if width := _fixed_width(array.values.type):
-            sizes = np.diff(offsets).astype(np.int64) * width
+            sizes = lengths_of(array).astype(np.int64) * width
         else:
+            offsets = offsets_of(array)
             values = array.values[offsets[0] : offsets[-1]]
             sizes = np.diff(starts_of(row_bytes(values))[offsets - offsets[0]])
-    elif pa.types.is_struct(kind):
+    elif isinstance(array, pa.StructArray):
         sizes = sum(map(row_bytes, array.flatten()), np.zeros(len(array), np.int64))
     elif isinstance(array, pa.ExtensionArray):
         sizes = row_bytes(array.storage)
     else:
-        sizes = np.full(len(array), _fixed_width(kind) or _GUESSED_BYTES)
+        sizes = np.full(len(array), _fixed_width(array.type) or _GUESSED_BYTES)
     return sizes * valid_rows(array) if array.null_count else sizes
-
-
-_SMALL = (pa.string(), pa.binary())
-_LARGE = (pa.large_string(), pa.large_binary())
-_GUESSED_BYTES = 64
 
 
 def _fixed_width(kind: pa.DataType) -> int:

@@ -64,8 +64,9 @@ class Block:
         )
 
     def to_batch(self, schema: pa.Schema) -> pa.RecordBatch:
+        starts = self.starts.astype(np.int32)
         columns = [
-            to_lists(self.starts, self._token_values(name))
+            to_lists(starts, self._token_values(name), TOKEN_COLUMNS[name])
             if name in TOKEN_COLUMNS
             else self.per_row[name]
             for name in schema.names

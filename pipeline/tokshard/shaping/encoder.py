@@ -1,7 +1,7 @@
 """Turns rows of text into blocks: tokenized, cut into windows and set in the template."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -61,12 +61,13 @@ class Encoder:
             prefix=template.ids[:before],
             suffix=template.ids[before:] if self._engine_wraps else (),
         )
+        self._requests = [replace(self._request, wrapped_after=n) for n in template.wrapped_after]
 
     def encode(self, rows: Rows, counts: Counts | None, on_bad_row: OnBadRow) -> Iterator[Block]:
         if not len(rows.text):
             return
         columns = [rows.text] if rows.pair is None else [rows.text, rows.pair]
-        tokenized = [self._tokenizer.tokenize(column, self._request) for column in columns]
+        tokenized = list(map(self._tokenizer.tokenize, columns, self._requests))
         texts, failures = self._measure(tokenized)
         windows = self._count_windows(texts, failures)
         for row in sorted(failures):
@@ -86,7 +87,8 @@ class Encoder:
 
     def _measure(self, tokenized: list[Tokens]) -> tuple[_Texts, dict[int, str]]:
         borders = np.array([tokens.starts for tokens in tokenized])
-        borders[1:] += borders[0, -1]
+        if self._recipe.pair:
+            borders[1] += borders[0, -1]  # The second texts' tokens are put after the first's.
         starts = borders[:, :-1] + len(self._request.prefix)
         sizes = lengths = borders[:, 1:] - starts - len(self._request.suffix)
         failures: dict[int, str] = {}

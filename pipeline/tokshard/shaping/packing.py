@@ -49,7 +49,8 @@ class Packing:
 
     def _run_on(self, pool: Block, end: int, counts: Counts) -> Iterator[Block]:
         """Fills rows with the pool's first `end` tokens, in order."""
-        starts = np.union1d(pool.starts[pool.starts < end], np.arange(0, end, self.length))
+        within_rows = pool.starts[(pool.starts < end) & (pool.starts % self.length > 0)]
+        starts = np.sort(np.concatenate([np.arange(0, end, self.length), within_rows]))
         return self._fill(pool, starts, np.diff(starts, append=end), starts // self.length, counts)
 
     def _best_fit(self, blocks: Iterable[Block], counts: Counts) -> Iterator[Block]:
@@ -77,19 +78,23 @@ class Packing:
 
     def _rows(self, pool: Block, starts: Integers, lengths: Integers, firsts: Integers) -> Block:
         used = np.add.reduceat(lengths, firsts[:-1])
-        run_starts = np.insert(starts, firsts[1:], FILL)
-        run_lengths = np.insert(lengths, firsts[1:], self.length - used)
-        per_token = {
-            name: splice(values, run_starts, run_lengths, self.token.value_in(name))
-            for name, values in pool.per_token.items()
-        }
-        positions = np.arange(self.length, dtype=np.int32)
-        per_token["position_ids"] = splice(positions, np.minimum(run_starts, 0), run_lengths, 0)
-        per_token["attention_mask"] = repeat(run_starts != FILL, run_lengths, np.int8)
         per_row = {
             "seq_lengths": to_lists(firsts, to_arrow(lengths.astype(np.int32))),
             "length": to_arrow(used.astype(np.int32)),
         }
+        if self.method == "concat" and used[-1] == self.length:  # The pool is already the rows.
+            tokens = slice(starts[0], starts[-1] + lengths[-1])
+            per_token = {name: values[tokens] for name, values in pool.per_token.items()}
+        else:
+            starts = np.insert(starts, firsts[1:], FILL)
+            lengths = np.insert(lengths, firsts[1:], self.length - used)
+            per_token = {
+                name: splice(values, starts, lengths, self.token.value_in(name))
+                for name, values in pool.per_token.items()
+            }
+            per_token["attention_mask"] = repeat(starts != FILL, lengths, np.int8)
+        positions = np.arange(self.length, dtype=np.int32)
+        per_token["position_ids"] = splice(positions, np.minimum(starts, 0), lengths, 0)
         return Block(np.arange(len(firsts)) * self.length, per_token, per_row)
 
 

@@ -36,6 +36,8 @@ class Template:
     segments: tuple[Segment, ...]
     reserved: int
     """The tokens that truncation leaves room for."""
+    wrapped_after: tuple[int, ...]
+    """For each text, the processors that trim its offsets while it still opens its segment."""
 
     @cached_property
     def pieces(self) -> tuple[Piece, ...]:
@@ -54,17 +56,22 @@ class Template:
         last = self.pieces[-1] if self.pieces else _token(eos, 0)
         if self.pieces and last.text is None and last.id == eos:
             return self
-        return Template((*self.segments, (_token(eos, last.type_id),)), self.reserved + 1)
+        segments = (*self.segments, (_token(eos, last.type_id),))
+        return replace(self, segments=segments, reserved=self.reserved + 1)
 
 
 def build_template(
-    processor: "spec.PostProcessor | None", *, pair: bool, special_tokens: bool
+    processor: spec.PostProcessor | None, *, pair: bool, special_tokens: bool
 ) -> Template:
     segments: list[Segment] = [
         (Piece(text=text, type_id=text, later_type_id=text),) for text in range(1 + pair)
     ]
-    reserved = 0
+    reserved, wrapped_after = 0, [0] * len(segments)
     for step in _steps(processor):
+        if isinstance(step, spec.ByteLevel | spec.RobertaProcessing) and step.trim_offsets:
+            for text in {segment[0].text for segment in segments if segment}:
+                if text is not None:
+                    wrapped_after[text] += 1
         if isinstance(step, spec.TemplateProcessing):
             segments = _apply_template(step, segments, special_tokens)
             reserved += _count_tokens(step, step.pair if pair else step.single)
@@ -74,10 +81,10 @@ def build_template(
         elif isinstance(step, spec.RobertaProcessing):
             segments = _apply_roberta(step, segments, special_tokens)
             reserved += 4 if pair else 2
-    return Template(tuple(segments), reserved if special_tokens else 0)
+    return Template(tuple(segments), reserved if special_tokens else 0, tuple(wrapped_after))
 
 
-def _steps(processor: "spec.PostProcessor | None") -> "list[spec.PostProcessor]":
+def _steps(processor: spec.PostProcessor | None) -> list[spec.PostProcessor]:
     if isinstance(processor, spec.ProcessorSequence):
         return [step for inner in processor.processors for step in _steps(inner)]
     return [] if processor is None else [processor]

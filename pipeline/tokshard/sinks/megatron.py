@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokshard.errors import TokenizerError
-from tokshard.shaping.arrays import cuts, flat_values, offsets_of, starts_of, to_arrow, to_lists
+from tokshard.shaping.arrays import cuts, flat_values, lengths_of, starts_of, to_arrow, to_lists
 from tokshard.shaping.block import BLOCK_TOKENS
 from tokshard.sinks.base import Sink
 
@@ -43,7 +43,7 @@ class MegatronSink(Sink):
                     "vocabulary and too large for Megatron's 16 bits. Correct the tokenizer file."
                 )
             data.write(ids.astype(id_type, copy=False).view(np.uint8).data)
-            lengths.append(np.diff(offsets_of(column)))
+            lengths.append(lengths_of(column))
         write_index(index, np.concatenate(lengths), self._type)
 
     def read(

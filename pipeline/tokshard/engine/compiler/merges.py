@@ -55,7 +55,7 @@ def without_idle_parts(
     """Drops the merges that can never apply, and the whole words that merging finds anyway.
 
     Until a token is made, no merge crosses its ends, so the merges inside it are those that its
-    text has alone. Only the last of these can ever make it. Converted vocabularies list two to three
+    text has alone. Only the last of these can ever make it. Converted vocabularies list about two
     merges for each token, and a smaller table stays in the processor's cache.
     """
     if not isinstance(model, program.Bpe) or not _spells_plainly(model):

@@ -9,7 +9,7 @@ from zlib_ng.zlib_ng import crc32
 
 from tokshard import _columns
 from tokshard.errors import DataError
-from tokshard.shaping.arrays import flat_values, offsets_of
+from tokshard.shaping.arrays import flat_values, lengths_of
 from tokshard.sinks.parquet import thrift
 from tokshard.sinks.parquet.compression import ZSTD
 from tokshard.sinks.parquet.layout import (
@@ -54,12 +54,12 @@ class ChunkEncoder:
         self._encoding = ENCODINGS[field.name]
         self._compress = compress
         self._dictionary = _columns.Dictionary()
-        self._pages: list[bytes | pa.Buffer] = []
+        self._pages: list[bytes] = []
         self._levels = 0
         self._uncompressed_size = 0
 
     def add_page(self, slices: list[pa.Array]) -> None:
-        lengths = np.concatenate([np.diff(offsets_of(rows)) for rows in slices])
+        lengths = np.concatenate([lengths_of(rows) for rows in slices])
         values = [flat_values(rows) for rows in slices]
         if self._encoding == Encoding.DELTA_BINARY_PACKED:
             encoded = _columns.encode_deltas(values)
@@ -75,8 +75,8 @@ class ChunkEncoder:
             PageContent.DEFINITION_ENCODING: Encoding.RLE,
             PageContent.REPETITION_ENCODING: Encoding.RLE,
         }
-        body = _columns.encode_levels(lengths, self._has_pairs) + encoded
-        if max(levels, len(body)) > _INT32_MAX // 2:
+        body = [_columns.encode_levels(lengths, self._has_pairs), encoded]
+        if max(levels, sum(map(len, body))) > _INT32_MAX // 2:
             raise DataError(
                 f"a row of {lengths.max():,} tokens is too long for a Parquet page. "
                 "Split it with --max-length and --overflow, or pass --format arrow."
@@ -104,21 +104,23 @@ class ChunkEncoder:
             metadata[ColumnMetaData.DICTIONARY_PAGE_OFFSET] = 0
         return Chunk(data, metadata)
 
-    def _dictionary_page(self) -> list[bytes | pa.Buffer]:
+    def _dictionary_page(self) -> list[bytes]:
         values = self._dictionary.values()
         content = {
             PageContent.NUM_VALUES: I32(len(values) // 4),
             PageContent.ENCODING: Encoding.PLAIN,
         }
         header = {PageHeader.TYPE: PageType.DICTIONARY, PageHeader.DICTIONARY_HEADER: content}
-        return self._page(header, values)
+        return self._page(header, [values])
 
-    def _page(self, header: thrift.Struct, body: bytes) -> list[bytes | pa.Buffer]:
-        stored = ZSTD.compress(body, asbytes=True) if self._compress else body
-        checksum = crc32(stored)
-        header[PageHeader.UNCOMPRESSED_SIZE] = I32(len(body))
-        header[PageHeader.COMPRESSED_SIZE] = I32(len(stored))
+    def _page(self, header: thrift.Struct, body: list[bytes]) -> list[bytes]:
+        stored = [ZSTD.compress(b"".join(body), asbytes=True)] if self._compress else body
+        size, checksum = sum(map(len, body)), 0
+        for data in stored:
+            checksum = crc32(data, checksum)
+        header[PageHeader.UNCOMPRESSED_SIZE] = I32(size)
+        header[PageHeader.COMPRESSED_SIZE] = I32(sum(map(len, stored)))
         header[PageHeader.CRC] = I32(checksum - (checksum >> 31 << 32))  # the field is signed
         encoded = thrift.encode(header)
-        self._uncompressed_size += len(encoded) + len(body)
-        return [encoded, stored]
+        self._uncompressed_size += len(encoded) + size
+        return [encoded, *stored]

@@ -20,7 +20,7 @@ from tokshard.sinks.parquet.pages import ENCODINGS, Chunk, ChunkEncoder
 from tokshard.sinks.regroup import Group, regroup
 
 # Both are in bytes of Arrow data, of which a token with the default columns takes 13.
-PAGE_BYTES = 2 << 20
+PAGE_BYTES = 4 << 20
 ROW_GROUP_BYTES = 64 << 20
 
 _PAGE_OFFSETS = (ColumnMetaData.DATA_PAGE_OFFSET, ColumnMetaData.DICTIONARY_PAGE_OFFSET)
@@ -106,7 +106,7 @@ def _write_row_group(
 
 
 def _chunks_of(file: pa.Buffer) -> Iterator[Chunk]:
-    """Lifts the chunks out of a file with one row group. Pages hold no offsets, so they can move."""
+    """Lifts the chunks out of a file with one row group. Pages hold no offsets, so can move."""
     (group,) = _footer_of(file)[FileMetaData.ROW_GROUPS]
     for column in group[RowGroup.COLUMNS]:
         # The fields after the statistics are optional, and some point into the file.
