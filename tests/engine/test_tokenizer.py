@@ -1,0 +1,152 @@
+"""The kernel at its edges: long rows, a full cache, bad bytes, limits and threads."""
+
+import json
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from tokenizers import Regex, models, normalizers, pre_tokenizers, trainers
+from tokenizers import Tokenizer as Reference
+
+from support.hard_text import FRAGMENTS, random_text
+from support.shaped import both
+from tokshard.engine.files import TokenizerFile
+from tokshard.engine.tokenizer import Tokenizer
+from tokshard.engine.tokens import Request
+from tokshard.errors import TokenizerError
+
+FAMILIES = {
+    "byte-level": (models.BPE, None, pre_tokenizers.ByteLevel(add_prefix_space=False)),
+    "unsplit": (lambda: models.BPE(unk_token="?"), normalizers.Replace(" ", "▁"), None),
+    "bert": (
+        lambda: models.WordPiece(unk_token="?"),
+        normalizers.BertNormalizer(),
+        pre_tokenizers.BertPreTokenizer(),
+    ),
+    "unigram": (
+        models.Unigram,
+        normalizers.NFKC(),
+        pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()]),
+    ),
+}
+
+
+def trained(family):
+    model, normalizer, pre_tokenizer = FAMILIES[family]
+    reference = Reference(model())
+    reference.normalizer, reference.pre_tokenizer = normalizer, pre_tokenizer
+    trainer = reference.model.get_trainer()
+    if family == "unigram":
+        trainer = trainers.UnigramTrainer(unk_token="?")
+    trainer.vocab_size, trainer.special_tokens, trainer.show_progress = 700, ["?"], False
+    rng = random.Random(0)
+    reference.train_from_iterator([random_text(rng, longest=20) for _ in range(400)], trainer)
+    return reference
+
+
+def ours(reference, **switches):
+    return Tokenizer(TokenizerFile.from_bytes("t.json", reference.to_str().encode()), **switches)
+
+
+def assert_equal(tokenizer, reference, texts):
+    tokens = tokenizer.tokenize(pa.array(texts), Request())
+    encodings = reference.encode_batch(texts, add_special_tokens=False)
+    assert np.diff(tokens.starts).tolist() == list(map(len, encodings))
+    assert tokens.ids.tolist() == [id for row in encodings for id in row.ids]
+    assert np.array_equal(tokens.offsets, [pair for row in encodings for pair in row.offsets])
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_long_rows_and_long_words(family):
+    rng, reference = random.Random(1), trained(family)
+    texts = ["".join(rng.choices([*FRAGMENTS, *" " * 40], k=12_000))]
+    texts += [
+        unit * (17_000 // len(unit.encode())) for unit in ("a", " ", "1", "\u0301", "中", "ab ")
+    ]
+    # Around the sizes at which a word takes another way: a key, a record, a queue.
+    sizes = [*range(12, 36), *range(250, 260)]
+    texts += [" ".join(2 * ["".join(rng.choices("abé中", k=size))]) for size in sizes]
+    texts += [" ".join(2 * ["".join(rng.choices("abc", k=size))]) for size in sizes]
+    for vector in (True, False):
+        assert_equal(ours(reference, vector=vector), reference, texts)
+
+
+def test_more_distinct_words_than_the_cache_holds():
+    reference, rng = trained("byte-level"), np.random.default_rng(0)
+    letters = rng.integers(ord("a"), ord("z") + 1, (400, 1000, 24), np.uint8)
+    letters[:, :, 0] = ord(" ")
+    texts = [row.tobytes().decode() for row in letters]
+    tokenizer = ours(reference)
+    tokenizer.tokenize(pa.array(texts), Request())
+    assert_equal(tokenizer, reference, [texts[0], texts[200], texts[-1]])
+
+
+def test_byte_offsets_point_at_the_same_text():
+    reference, rng = trained("bert"), random.Random(2)
+    for text in (random_text(rng, longest=30) for _ in range(50)):
+        tokens = ours(reference).tokenize(pa.array([text]), Request(offsets="byte"))
+        spans = reference.encode(text).offsets
+        assert tokens.offsets.tolist() == [[len(text[:at].encode()) for at in s] for s in spans]
+
+
+def test_dropped_characters_are_counted_on_a_hit_too():
+    tokenizer, reference = both("bpe-ascii-no-unk")
+    assert reference.encode("東").ids == reference.encode("é").ids == []
+    tokens = tokenizer.tokenize(pa.array(["a東é a東é a東é", "a", "a東é"]), Request())
+    assert tokens.dropped.tolist() == [6, 0, 2]
+
+
+@pytest.mark.parametrize("vector", [True, False])
+def test_utf8_is_judged_as_python_judges_it(vector):
+    reference, rng = trained("byte-level"), random.Random(3)
+    edges = bytes.fromhex("007f808f909fa0bfc0c1c2dfe0e1ecedeeeff0f1f3f4f5ff")
+    rows = [
+        rng.choice(["a", "é", "中", "😀"]).encode() * rng.randrange(40)
+        + bytes(rng.choices(edges, k=rng.randint(1, 4)))
+        + b"b" * rng.choice([0, 0, 1, 40])
+        for _ in range(20_000)
+    ]
+    expected = {}
+    for index, row in enumerate(rows):
+        try:
+            row.decode()
+        except UnicodeDecodeError as error:
+            expected[index] = f"the text is not valid UTF-8 (at byte {error.start})"
+    tokens = ours(reference, vector=vector).tokenize(pa.array(rows).view(pa.string()), Request())
+    assert tokens.failures == expected
+
+
+def test_a_row_past_the_size_limit_fails_alone():
+    tokenizer, reference = both("bpe-chat-markers")
+    size = (256 << 20) + 1
+    data = pa.py_buffer(np.zeros(size + 1, np.uint8))
+    bounds = pa.py_buffer(np.array([0, size, size + 1], np.int32))
+    tokens = tokenizer.tokenize(pa.StringArray.from_buffers(2, bounds, data), Request())
+    assert tokens.failures == {0: "the text is longer than 256 MiB, the limit"}
+    assert tokens.ids.tolist() == reference.encode("\0", add_special_tokens=False).ids
+
+
+def test_rules_that_multiply_text_are_stopped():
+    reference = trained("unsplit")
+    reference.normalizer = normalizers.Sequence([normalizers.Replace(Regex("x"), "xx")] * 60)
+    tokens = ours(reference).tokenize(pa.array(["x", "ab"]), Request())
+    assert list(tokens.failures) == [0]
+    assert "64 times as long" in tokens.failures[0]
+    assert tokens.ids.tolist() == reference.encode("ab").ids
+
+
+def test_too_many_steps_are_refused():
+    config = json.loads(trained("unsplit").to_str())
+    config["normalizer"] = {"type": "Sequence", "normalizers": [{"type": "Lowercase"}] * 1001}
+    with pytest.raises(TokenizerError, match=r"t\.json, .*normalizer.*more than 1,000 steps"):
+        Tokenizer(TokenizerFile.from_bytes("t.json", json.dumps(config).encode()))
+
+
+def test_threads_can_share_a_tokenizer():
+    reference, rng = trained("byte-level"), random.Random(4)
+    tokenizer = ours(reference)
+    batches = [[random_text(rng, longest=200) for _ in range(20)] for _ in range(16)]
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(lambda texts: assert_equal(tokenizer, reference, texts), batches))
