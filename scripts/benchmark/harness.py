@@ -1,0 +1,91 @@
+"""What the benchmark's sections share: peers' environments, timed commands, medians and tables."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import venv
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+HERE = Path(__file__).resolve().parent
+
+PACKAGES = {
+    "gigatoken": "gigatoken==0.10.0",
+    "fastokens": "fastokens==0.3.5",
+    "tokie": "tokie==0.1.4",
+    "tokenizers": "tokenizers==1.0.0",
+    "chart": "matplotlib",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setting:
+    corpora: list[Path]
+    tokenizers: list[Path]
+    repeats: int
+    batch_rows: int
+    chart: Path | None
+    scratch: Path
+
+
+class Outcome(NamedTuple):
+    seconds: float
+    megabytes: float
+    """The peak resident memory of the command's largest process."""
+    stdout: str
+
+
+class TrialError(Exception):
+    """A command failed. The message is what it printed."""
+
+
+@cache
+def python_with(name: str) -> Path:
+    """The interpreter of an environment that holds this one of `PACKAGES`, made on first use."""
+    home = HERE.parents[1] / "build" / "benchmark" / PACKAGES[name].replace("==", "-")
+    python, done = home / "bin" / "python", home / "installed"
+    if not done.exists():
+        print(f"Installing {PACKAGES[name]} in {home}", file=sys.stderr)
+        venv.create(home, clear=True, with_pip=True)
+        run(python, "-m", "pip", "install", PACKAGES[name], "numpy", "pyarrow")
+        done.touch()
+    return python
+
+
+def run(*command: object, **variables: object) -> Outcome:
+    environment = os.environ | {name: str(value) for name, value in variables.items()}
+    with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
+        started = time.perf_counter()
+        with subprocess.Popen(
+            list(map(str, command)), stdout=stdout, stderr=stderr, env=environment
+        ) as process:
+            _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - started
+        stdout.seek(0)
+        stderr.seek(0)
+        if status:
+            raise TrialError(stderr.read())
+        unit = 1 if sys.platform == "darwin" else 1024
+        return Outcome(seconds, usage.ru_maxrss * unit / 1e6, stdout.read())
+
+
+def medians(trials: Mapping[str, Callable[[], float]], repeats: int) -> dict[str, float]:
+    """Takes the trials in turn, so that a slow spell of the machine falls on all of them."""
+    rounds = [{name: trial() for name, trial in trials.items()} for _ in range(repeats)]
+    return {name: statistics.median(each[name] for each in rounds) for name in trials}
+
+
+def print_head(*names: str, labels: int = 1) -> None:
+    """The first `labels` columns are aligned left, and the figures right."""
+    print_row(*names)
+    print("|---" * labels + "|--:" * (len(names) - labels) + "|")
+
+
+def print_row(*cells: str) -> None:
+    print("| " + " | ".join(cells) + " |", flush=True)
