@@ -7,12 +7,6 @@ Bpe::Bpe(Alphabet alphabet, Merges merges, Vocabulary whole_words)
       merges_(std::move(merges)),
       whole_words_(std::move(whole_words)) {
   Require(alphabet_.ids.size() == 4, "an alphabet has four tables");
-  const bool plain = alphabet_.prefix.empty() && alphabet_.suffix.empty();
-  for (int byte = 0; byte < 256; ++byte) {
-    const uint32_t c = ByteLevelChar(static_cast<uint8_t>(byte));
-    byte_ids_[byte] = plain ? static_cast<int32_t>(alphabet_.ids[0][c] - 1) : kNoId;
-    Append(byte_spellings_[byte], c);
-  }
 }
 
 // Offsets are running sums of lengths, as in the reference. So they slip after a dropped character,
@@ -62,33 +56,6 @@ void Bpe::Encode(Text text, Encoded& out) {
   } else {
     Spell(text, out);
   }
-}
-
-bool Bpe::IsWholeWordInBytes(Text text) const {
-  Trie::Node node = whole_words_.trie().root();
-  for (char byte : text) {
-    for (char spelled : byte_spellings_[Byte(byte)]) {
-      if (!whole_words_.trie().Step(node, spelled)) return false;
-    }
-  }
-  return node.key != Trie::kNoKey;
-}
-
-bool Bpe::SpellBytes(const Piece& piece, Output& out) const {
-  if (!whole_words_.empty() && IsWholeWordInBytes(piece.text)) return false;
-  out.Reserve(piece.text.size());
-  int32_t* ids = &out.ids[out.size];
-  Span* spans = out.offset(out.size);
-  int32_t all_ids = 0;
-  uint32_t chars = 0;
-  for (char byte : piece.text) {
-    all_ids |= * ids++ = byte_ids_[Byte(byte)];
-    chars += !IsContinuation(byte);
-    *spans++ = SpanOf(piece, chars - 1, chars - 1);
-  }
-  if (all_ids == kNoId) return false;
-  out.size += piece.text.size();
-  return true;
 }
 
 std::vector<int32_t> Bpe::FinalPairs(const Strings& tokens) {

@@ -1,8 +1,6 @@
 // Byte-pair encoding: spells a piece as its first tokens. The pipeline then hands them to merges().
 #pragma once
 
-#include <array>
-
 #include "merges.h"
 #include "model.h"
 
@@ -26,10 +24,6 @@ class Bpe final : public Model {
 
   void Encode(Text text, Encoded& out) override;
 
-  // Appends the first tokens of the byte-level spelling of `piece`, without writing that out.
-  // Returns false, having done nothing, unless that is simply one known token for each byte.
-  bool SpellBytes(const Piece& piece, Output& out) const;
-
   Merges& merges() { return merges_; }
 
   // For each token, the two ids whose merge makes it out of its own text, or kNoId twice.
@@ -37,13 +31,10 @@ class Bpe final : public Model {
 
  private:
   void Spell(Text text, Encoded& out) const;
-  bool IsWholeWordInBytes(Text text) const;
 
   Alphabet alphabet_;
   Merges merges_;
   Vocabulary whole_words_;
-  std::array<int32_t, 256> byte_ids_;
-  std::array<std::string, 256> byte_spellings_;
 };
 
 }  // namespace tokshard

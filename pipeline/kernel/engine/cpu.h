@@ -1,6 +1,8 @@
 // Vector code is compiled beside the portable code, and chosen when an engine is built.
 #pragma once
 
+#include <array>
+#include <bit>
 #include <cstdint>
 
 #if defined(__x86_64__) && defined(__GNUC__)
@@ -21,6 +23,12 @@ inline bool HasAvx2() {
 #else
   return false;
 #endif
+}
+
+// Asks for the memory `distance` bytes on, which need not exist, to come into the outer caches.
+inline void PrefetchLater(const void* p, uintptr_t distance) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(p) + distance), 0,
+                     2);
 }
 
 #if TOKSHARD_X86
@@ -44,6 +52,30 @@ TOKSHARD_AVX2 inline __m256i Twice(const void* p) {
 // The top bit of each byte.
 TOKSHARD_AVX2 inline uint32_t Bits(__m256i bytes) {
   return static_cast<uint32_t>(_mm256_movemask_epi8(bytes));
+}
+
+// For each byte, the places of its set bits, one a byte.
+inline constexpr std::array<uint64_t, 256> kBitPlaces = [] {
+  std::array<uint64_t, 256> places{};
+  for (int byte = 0; byte < 256; ++byte) {
+    for (int bit = 8; bit-- > 0;) {
+      if (byte >> bit & 1) places[byte] = places[byte] << 8 | bit;
+    }
+  }
+  return places;
+}();
+
+// Writes the places of a mask's bits, eight at a time and without a branch. It overruns by eight.
+template <int kBytes = 4>
+TOKSHARD_AVX2 inline uint32_t* AppendPlaces(uint32_t mask, uint32_t base, uint32_t* out) {
+  __m256i bases = _mm256_set1_epi32(static_cast<int>(base));
+  for (int i = 0; i < kBytes; ++i, mask >>= 8) {
+    const __m256i places = _mm256_cvtepu8_epi32(_mm_loadu_si64(&kBitPlaces[mask & 0xFF]));
+    Store256(out, _mm256_add_epi32(places, bases));
+    out += std::popcount(mask & 0xFF);
+    bases = _mm256_add_epi32(bases, _mm256_set1_epi32(8));
+  }
+  return out;
 }
 #endif
 

@@ -17,6 +17,26 @@ Cuts::Cuts(CharTable rules, uint8_t guarded, Text followers, bool vector)
     after_steps_[c / 16][c % 16] = static_cast<uint8_t>(step);
     before_steps_[c / 16][c % 16] = static_cast<uint8_t>(step >> 8);
   }
+  if (!vector) return;
+  TabulatePairs();
+  after_.Reserve(kWindow + 64);
+  before_.Reserve(kWindow + 64);
+}
+
+void Cuts::TabulatePairs() {
+  constexpr uint32_t kTwoByteLeads = 32, kLeads = 48;
+  rows_.resize(kLeads * 64);
+  for (uint32_t pair = 0; pair < rows_.size(); ++pair) {
+    std::array<uint16_t, 64> row;
+    for (uint32_t i = 0; i < 64; ++i) {
+      const uint32_t c = pair < kTwoByteLeads * 64 ? pair : (pair - kTwoByteLeads * 64) * 64 + i;
+      row[i] = static_cast<uint16_t>(rules_[c]);
+    }
+    if (pair == 0 || !std::equal(row.begin(), row.end(), values_.end() - 64)) {
+      values_.insert(values_.end(), row.begin(), row.end());
+    }
+    rows_[pair] = static_cast<uint16_t>(values_.size() / 64 - 1);
+  }
 }
 
 inline uint32_t* Cuts::FindPortably(Text text, uint32_t from, uint32_t to, uint32_t* cuts) const {
@@ -35,69 +55,65 @@ inline uint32_t* Cuts::FindPortably(Text text, uint32_t from, uint32_t to, uint3
 }
 
 #if TOKSHARD_X86
-namespace {
-
-// For each byte, the places of its set bits, one a byte.
-constexpr std::array<uint64_t, 256> kBitPlaces = [] {
-  std::array<uint64_t, 256> places{};
-  for (int byte = 0; byte < 256; ++byte) {
-    for (int bit = 8; bit-- > 0;) {
-      if (byte >> bit & 1) places[byte] = places[byte] << 8 | bit;
-    }
-  }
-  return places;
-}();
-
-// Writes the places of a mask's bits, eight at a time and without a branch.
-TOKSHARD_AVX2 inline uint32_t* AppendPlaces(uint32_t mask, uint32_t base, uint32_t* out) {
-  __m256i bases = _mm256_set1_epi32(static_cast<int>(base));
-  for (int i = 0; i < 4; ++i, mask >>= 8) {
-    const __m256i places = _mm256_cvtepu8_epi32(_mm_loadu_si64(&kBitPlaces[mask & 0xFF]));
-    Store256(out, _mm256_add_epi32(places, bases));
-    out += std::popcount(mask & 0xFF);
-    bases = _mm256_add_epi32(bases, _mm256_set1_epi32(8));
-  }
-  return out;
-}
-
-}  // namespace
-
-TOKSHARD_AVX2 uint32_t* Cuts::FindAvx2(Text text, uint32_t from, uint32_t to,
-                                       uint32_t* cuts) const {
+// Three passes: look up the ASCII bytes, look up the other characters, and compare neighbours.
+TOKSHARD_AVX2 uint32_t* Cuts::FindAvx2(Text text, uint32_t from, uint32_t to, uint32_t* cuts) {
   // The last byte has no follower, so it is left to the portable loop.
   const uint32_t stop = std::min(to, static_cast<uint32_t>(text.size() - 1));
-  while (from < stop) {
-    const char* const p = text.data() + from;
-    const uint32_t size = std::min(stop - from, 32u);
-    __m256i bytes = Load256(p);
-    if (_bzhi_u32(Bits(bytes), size) != 0 || !IsAscii(p[-1])) {
-      cuts = FindPortably(text, from, from + size, cuts);
-      from += size;
-      continue;
-    }
+  if (from >= stop) return FindPortably(text, from, to, cuts);
+  const char* const p = text.data() + from;
+  const uint32_t size = stop - from;
+  uint8_t* const after = after_.data() + 8;
+  uint8_t* const before = before_.data();
+
+  uint32_t* leads_end = cuts;  // The room for the cuts lists the longer characters for now.
+  for (uint32_t i = 0; i < size; i += 32) {
+    PrefetchLater(p + i, kWindow);
+    __m256i bytes = Load256(p + i);
+    const uint32_t leads =
+        _bzhi_u32(Bits(bytes) & Bits(_mm256_add_epi8(bytes, bytes)), std::min(size - i, 32u));
+    if (leads != 0) leads_end = AppendPlaces(leads, i, leads_end);
     // A lookup in 128 entries. A shuffle gives 0 once its index is negative, so a byte collects
     // the steps up to its own row, and their XOR is that row.
-    __m256i after = _mm256_setzero_si256(), before = after;
+    __m256i afters = _mm256_setzero_si256(), befores = afters;
     for (int row = 0; row < 8; ++row) {
-      after = _mm256_xor_si256(after, _mm256_shuffle_epi8(Twice(after_steps_[row]), bytes));
-      before = _mm256_xor_si256(before, _mm256_shuffle_epi8(Twice(before_steps_[row]), bytes));
-      bytes = _mm256_sub_epi8(bytes, _mm256_set1_epi8(16));
+      afters = _mm256_xor_si256(afters, _mm256_shuffle_epi8(Twice(after_steps_[row]), bytes));
+      befores = _mm256_xor_si256(befores, _mm256_shuffle_epi8(Twice(before_steps_[row]), bytes));
+      bytes = _mm256_subs_epi8(bytes, _mm256_set1_epi8(16));
     }
-    const __m256i carried = _mm256_set1_epi8(static_cast<char>(rules_.Ascii(p[-1])));
-    const __m256i last =
-        _mm256_alignr_epi8(after, _mm256_permute2x128_si256(carried, after, 0x21), 15);
-    const __m256i barred = _mm256_and_si256(followers_.Absent(Load256(p + 1)),
-                                            _mm256_set1_epi8(static_cast<char>(guarded_)));
-    const __m256i rules = _mm256_andnot_si256(barred, _mm256_and_si256(last, before));
-    const uint32_t mask = ~Bits(_mm256_cmpeq_epi8(rules, _mm256_setzero_si256()));
-    cuts = AppendPlaces(_bzhi_u32(mask, size), from, cuts);
-    from += size;
+    Store256(after + i, afters);
+    Store256(before + i, befores);
   }
-  return FindPortably(text, from, to, cuts);
+
+  const char* const previous = Previous(p);
+  after[previous + CharSize(*previous) - p - 1] = static_cast<uint8_t>(rules_[CharAt(previous)]);
+  const uint16_t* const rows = rows_.data();
+  const uint16_t* const values = values_.data();
+  for (const uint32_t i : std::span(cuts, leads_end)) {
+    const uint32_t lead = Byte(p[i]);
+    uint32_t value, last = i + 1 + (lead >= 0xE0);
+    if (lead < 0xF0) [[likely]] {
+      value = values[rows[(lead & 63) << 6 | (p[i + 1] & 63)] * 64 + (p[i + 2] & 63)];
+    } else {
+      value = rules_[CharAt(p + i)];
+      ++last;
+    }
+    before[i] = static_cast<uint8_t>(value >> 8);
+    after[last] = static_cast<uint8_t>(value);
+  }
+
+  const __m256i guarded = _mm256_set1_epi8(static_cast<char>(guarded_));
+  for (uint32_t i = 0; i < size; i += 32) {
+    const __m256i barred = _mm256_and_si256(followers_.Absent(Load256(p + i + 1)), guarded);
+    const __m256i both = _mm256_and_si256(Load256(after + i - 1), Load256(before + i));
+    const __m256i none =
+        _mm256_cmpeq_epi8(_mm256_andnot_si256(barred, both), _mm256_setzero_si256());
+    cuts = AppendPlaces(_bzhi_u32(~Bits(none), std::min(size - i, 32u)), from + i, cuts);
+  }
+  return FindPortably(text, stop, to, cuts);
 }
 #endif
 
-uint32_t* Cuts::Find(Text text, uint32_t from, uint32_t to, uint32_t* cuts) const {
+uint32_t* Cuts::Find(Text text, uint32_t from, uint32_t to, uint32_t* cuts) {
   if (rules_.max() == 0) return cuts;
 #if TOKSHARD_X86
   if (vector_) return FindAvx2(text, from, to, cuts);

@@ -2,6 +2,7 @@
 // are (engine/compiler/cuts.py) and states them as up to eight rules about neighbouring characters.
 #pragma once
 
+#include "buffer.h"
 #include "byte_set.h"
 #include "tables.h"
 
@@ -9,6 +10,8 @@ namespace tokshard {
 
 class Cuts {
  public:
+  static constexpr uint32_t kWindow = 16384;  // The most bytes to search at a time.
+
   // Bit r of a character's value in `rules` says that rule r may cut after it, and bit 8 + r that
   // it may cut before it. A rule in the mask `guarded` also needs one of the ASCII `followers` as
   // the second byte after the cut.
@@ -16,11 +19,12 @@ class Cuts {
 
   // Writes the cuts in [from, to) of `text`, where 0 < from, and returns the end of what it wrote.
   // `cuts` needs room for to - from + 8 values.
-  uint32_t* Find(Text text, uint32_t from, uint32_t to, uint32_t* cuts) const;
+  uint32_t* Find(Text text, uint32_t from, uint32_t to, uint32_t* cuts);
 
  private:
   uint32_t* FindPortably(Text text, uint32_t from, uint32_t to, uint32_t* cuts) const;
-  uint32_t* FindAvx2(Text text, uint32_t from, uint32_t to, uint32_t* cuts) const;
+  uint32_t* FindAvx2(Text text, uint32_t from, uint32_t to, uint32_t* cuts);
+  void TabulatePairs();
 
   CharTable rules_;
   uint8_t guarded_;
@@ -31,6 +35,15 @@ class Cuts {
   // The ASCII part of the two halves of `rules_`, each row of 16 XORed with the row before.
   uint8_t after_steps_[8][16];
   uint8_t before_steps_[8][16];
+
+  // `rules_` for characters of two and three bytes, with no decoding: the low six bits of the first
+  // two bytes choose a row of 64 values, and those of the next byte a value.
+  std::vector<uint16_t> rows_;
+  std::vector<uint16_t> values_;
+
+  // For each byte of the window, the rules that may cut after it and before it.
+  Buffer<uint8_t> after_;
+  Buffer<uint8_t> before_;
 };
 
 }  // namespace tokshard

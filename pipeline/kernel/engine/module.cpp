@@ -56,7 +56,7 @@ class Lender {
 
  private:
   using Spares = std::vector<Buffer<T>>;
-  static constexpr size_t kMostSpares = 3, kLargestSpare = size_t{16} << 20;
+  static constexpr size_t kMostSpares = 3, kLargestSpare = size_t{96} << 20;
 
   struct Loan {
     Loan(Buffer<T> buffer, std::weak_ptr<Spares> home)
@@ -138,7 +138,7 @@ class PyEncoder {
   std::mutex mutex_;  // The encoder's cache and scratch space serve one batch at a time.
   Lender<int32_t> ids_;
   Lender<Span> spans_;
-  double tokens_per_byte_ = 0.5;
+  double tokens_per_byte_ = 0.7;
 };
 
 std::vector<std::string> Normalize(nb::handle stages, std::vector<std::string> texts) {

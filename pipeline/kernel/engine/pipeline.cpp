@@ -2,8 +2,6 @@
 
 #include <utility>
 
-#include "rewrites.h"
-
 namespace tokshard {
 
 Normalizer::Normalizer(std::vector<std::unique_ptr<Rewrite>> stages, GrowthLimit& limit)
@@ -31,12 +29,8 @@ Pipeline::Pipeline(Components components, Switches switches, Output& out)
   const std::vector<Stage>& stages = components_.pre_tokenizer;
   for (size_t level = 0; level < stages.size(); ++level) {
     scratch_.push_back({Rewriter(limit_), {}});
-    const auto* rewrite = std::get_if<std::unique_ptr<Rewrite>>(&stages[level]);
-    if (!rewrite) {
+    if (std::holds_alternative<std::unique_ptr<Splitter>>(stages[level]))
       last_split_end_ = level + 1;
-    } else if (bpe_ && level + 1 == stages.size() && dynamic_cast<ByteMap*>(rewrite->get())) {
-      byte_level_ = level;
-    }
   }
   Require(components_.word_level >= last_split_end_, "words are cached before they are cut");
 }
@@ -91,7 +85,7 @@ void Pipeline::Resolve(std::span<Shortcut::Miss> misses) {
   miss_ends_.clear();
   for (Shortcut::Miss& miss : misses) {
     const uint32_t dropped = out_.dropped;
-    Step(shortcut_level_, Piece{miss.text, nullptr, miss.first, miss.first});
+    Step(shortcut_level_, Piece{miss.text});
     miss.dropped = out_.dropped - dropped;
     miss_ends_.push_back(out_.size);
   }
@@ -102,9 +96,10 @@ void Pipeline::Resolve(std::span<Shortcut::Miss> misses) {
 
 void Pipeline::Step(size_t level, const Piece& piece) {
   if (level == components_.pre_tokenizer.size()) return Emit(piece);
-  if (level == byte_level_ && shortcut_level_ != level + 1 && !piece.starts_unplaced()) {
+  if (components_.byte_spelling && level + 1 == components_.pre_tokenizer.size() &&
+      shortcut_level_ != level + 1 && !piece.starts_unplaced()) {
     const size_t from = out_.size;
-    if (bpe_->SpellBytes(piece, out_)) return Merge(from);
+    if (components_.byte_spelling->Spell(piece, out_)) return Merge(from);
   }
   Scratch& scratch = scratch_[level];
   const Stage& stage = components_.pre_tokenizer[level];

@@ -5,6 +5,7 @@
 
 #include "added_tokens.h"
 #include "bpe.h"
+#include "byte_spelling.h"
 #include "shortcut.h"
 #include "stage.h"
 
@@ -31,6 +32,7 @@ struct Components {
   AddedTokens normalized_tokens;
   std::vector<Stage> pre_tokenizer;
   std::unique_ptr<Model> model;
+  std::optional<ByteSpelling> byte_spelling;  // If the last stage is a ByteMap, and BPE follows.
 
   // The shortcut takes over at `cut_level`, with `cuts`; or, when word ids are wanted, at
   // `word_level` without. It is off if `cacheable` is not set.
@@ -74,7 +76,6 @@ class Pipeline {
   Normalizer normalizer_;
   std::vector<Scratch> scratch_;  // By level.
   size_t last_split_end_ = 0;     // The level at which pieces are words.
-  size_t byte_level_ = SIZE_MAX;  // The level of a ByteMap that only the model follows.
   Bpe* bpe_;                      // The model, if it is one.
   Output& out_;
   Shortcut by_chunk_;

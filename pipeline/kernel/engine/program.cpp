@@ -181,6 +181,13 @@ std::unique_ptr<Model> LoadModel(const Node& node, const Node& vocabulary, bool 
   return std::make_unique<WordLevel>(LoadVocabulary(vocabulary), unknown);
 }
 
+std::optional<ByteSpelling> LoadByteSpelling(const Node& node) {
+  if (node.object().is_none()) return std::nullopt;
+  return ByteSpelling(node.Array<int32_t>("byte_ids"), LoadVocabulary(node["whole_words"]),
+                      LoadTable(node["joins"]), LoadTable(node["hazards"]),
+                      node.Array<uint64_t>("hazard_sets"));
+}
+
 AddedTokens LoadAddedTokens(const Node& node, bool vector) {
   return AddedTokens(LoadStrings(node["contents"]), node.Array<int32_t>("ids"),
                      node.Array<uint8_t>("flags"), LoadTable(node["word_chars"]), vector);
@@ -200,6 +207,7 @@ Components LoadComponents(nb::handle object, bool vector) {
       LoadAddedTokens(program["normalized_tokens"], vector),
       program["pre_tokenizer"].Map([&](const Node& stage) { return LoadStage(stage, vector); }),
       LoadModel(program["model"], program["vocabulary"], vector),
+      LoadByteSpelling(program["byte_spelling"]),
       Cuts(LoadTable(shortcut["rules"]), shortcut.Get<uint8_t>("guarded"),
            shortcut.Get<std::string>("followers"), vector),
       shortcut.Get<size_t>("cut_level"),

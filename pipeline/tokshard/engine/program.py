@@ -149,6 +149,14 @@ class WordLevel(_Part, frozen=True):
 Model: TypeAlias = Bpe | Unigram | WordPiece | WordLevel
 
 
+class ByteSpelling(Struct, frozen=True):
+    byte_ids: memoryview  # int32
+    whole_words: Vocabulary
+    joins: CharTable
+    hazards: CharTable
+    hazard_sets: memoryview  # uint64
+
+
 class AddedTokens(Struct, frozen=True):
     contents: Strings
     ids: memoryview  # int32
@@ -182,6 +190,7 @@ class Program(Struct, frozen=True, kw_only=True):
     pre_tokenizer: list[Stage]
     vocabulary: Vocabulary
     model: Model
+    byte_spelling: ByteSpelling | None
     shortcut: Shortcut
     trims: list[bool]
     """For each post-processor that trims offsets, its `add_prefix_space`."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from tokshard.engine import program, spec
 from tokshard.engine.compiler.added_tokens import lower_added_tokens
+from tokshard.engine.compiler.byte_spelling import lower_byte_spelling
 from tokshard.engine.compiler.cuts import plan_shortcut
 from tokshard.engine.compiler.merges import find_seams, without_idle_parts
 from tokshard.engine.compiler.models import ids_by_token, lower_model, lower_vocabulary
@@ -43,9 +44,9 @@ def _compile(source: spec.Spec) -> program.Program:
     trims = list(_trims(source.post_processor))
     if trims:
         _check_trimming(ids)
-    # No seam reaches back through a byte map to the words before it.
-    spelled_last = len(pre_tokenizer) > 1 and pre_tokenizer[-1] == program.ByteMap()
+    spelled_last = pre_tokenizer[-1:] == [program.ByteMap()]
     splits = any(isinstance(stage, program.Splitter) for stage in pre_tokenizer)
+    # No seam reaches back through a byte map to the words before it.
     seams = [] if spelled_last and splits else find_seams(model, ids)
     return program.Program(
         raw_tokens=added.raw,
@@ -54,6 +55,7 @@ def _compile(source: spec.Spec) -> program.Program:
         pre_tokenizer=pre_tokenizer,
         vocabulary=vocabulary,
         model=model,
+        byte_spelling=lower_byte_spelling(model, ids) if spelled_last else None,
         shortcut=plan_shortcut(pre_tokenizer, seams, cacheable=not _overshoots(model)),
         trims=trims,
         added_names=added.names,

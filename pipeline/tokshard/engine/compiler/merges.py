@@ -29,7 +29,7 @@ def find_seams(model: program.Model, ids: Mapping[str, int]) -> list[Seam]:
     """Pairs of sets between which a piece may be cut, because no merge joins them."""
     if (
         not isinstance(model, program.Bpe)
-        or not _spells_plainly(model)
+        or not spells_plainly(model)
         or len(model.whole_words.ids)
     ):
         return []
@@ -58,7 +58,7 @@ def without_idle_parts(
     text has alone. Only the last of these can ever make it. Converted vocabularies list about two
     merges for each token, and a smaller table stays in the processor's cache.
     """
-    if not isinstance(model, program.Bpe) or not _spells_plainly(model):
+    if not isinstance(model, program.Bpe) or not spells_plainly(model):
         return model
     merges = np.frombuffer(model.merges, np.int32).reshape(-1, 3)
     if not model.whole_words.ids and len(merges) < len(ids):
@@ -76,7 +76,7 @@ def without_idle_parts(
     )
 
 
-def _spells_plainly(model: program.Bpe) -> bool:
+def spells_plainly(model: program.Bpe) -> bool:
     """Whether each token that a merge takes stands for exactly the text that it is spelled as."""
     stand_ins = np.append(
         np.frombuffer(model.byte_ids, np.int32), NO_ID if model.unknown is None else model.unknown

@@ -1,0 +1,127 @@
+"""Tables that take text straight to the first tokens of a byte-level BPE model.
+
+Outside ASCII, most merges only put a character's bytes together again. They can be done ahead.
+While a character is unfinished, a merge of its own is waiting, so no merge of a later rank happens
+anywhere. Its own merges can therefore go first, with no change to the others or their order, unless
+a merge that ranks no later joins one of its tokens to a neighbour. The bytes next to the character
+tell whether there may be one: those are its *hazards*.
+"""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokshard.engine import program
+from tokshard.engine.compiler.merges import spells_plainly
+from tokshard.engine.compiler.tables import char_table, packed, vocabulary
+from tokshard.engine.decoders import BYTE_OF_CHAR
+from tokshard.engine.program import NO_ID
+
+Integers = NDArray[np.int64]
+
+_NEVER = 1 << 31
+_MOST_HAZARD_SETS = 1 << 16
+
+
+def lower_byte_spelling(
+    model: program.Model, ids: Mapping[str, int]
+) -> program.ByteSpelling | None:
+    if not isinstance(model, program.Bpe) or model.prefix or model.suffix:
+        return None
+    byte_ids = np.empty(256, np.int64)
+    byte_ids[list(BYTE_OF_CHAR.values())] = [ids.get(char, NO_ID) for char in BYTE_OF_CHAR]
+    joins, hazards, hazard_sets = char_table(), char_table(), packed([0], np.uint64)
+    if spells_plainly(model) and len(model.merges):
+        joins, hazards, hazard_sets = _join_ahead(_Merges(model, ids), byte_ids)
+    whole_words = vocabulary(dict(_unspelled(model.whole_words)))
+    return program.ByteSpelling(
+        packed(byte_ids, np.int32), whole_words, joins, hazards, hazard_sets
+    )
+
+
+def _unspelled(words: program.Vocabulary) -> Iterator[tuple[str, int]]:
+    """The words that some text is spelled as, under that text."""
+    bounds = pairwise(words.tokens.bounds.cast("I"))
+    for (start, end), id in zip(bounds, words.ids.cast("i"), strict=True):
+        with contextlib.suppress(KeyError, UnicodeDecodeError):
+            token = str(words.tokens.data[start:end], "utf-8")
+            yield bytes(map(BYTE_OF_CHAR.__getitem__, token)).decode(), id
+
+
+class _Merges:
+    def __init__(self, model: program.Bpe, ids: Mapping[str, int]) -> None:
+        self._triples = np.frombuffer(model.merges, np.int32).reshape(-1, 3).astype(np.int64)
+        self._tokens = {id: token for token, id in ids.items()}
+        pairs = self._triples[:, 0] << 32 | self._triples[:, 1]
+        self._order = np.argsort(pairs, kind="stable")
+        self._pairs = pairs[self._order]
+
+    def rank(self, left: Integers, right: Integers) -> Integers:
+        """A pair that is listed twice has its later rank."""
+        wanted = left << 32 | right
+        at = self._pairs.searchsorted(wanted, "right") - 1
+        return np.where(self._pairs[at] == wanted, self._order[at], _NEVER)
+
+    def result(self, rank: Integers) -> Integers:
+        return np.where(rank < _NEVER, self._triples[rank % len(self._triples), 2], NO_ID)
+
+    def hazards(self, tokens: Integers, until: Integers, *, before: bool) -> NDArray[np.uint64]:
+        """For each token, the bytes on one side that a merge up to its rank may join it to.
+
+        A set has a bit for each value of a byte's low six bits.
+        """
+        own, other = self._triples[:, int(before)], self._triples[:, int(not before)]
+        ranks = np.flatnonzero(np.isin(own, tokens))
+        ranks = ranks[np.argsort(own[ranks], kind="stable")]
+        sets, last = [0], NO_ID
+        for id, neighbour in zip(own[ranks].tolist(), other[ranks].tolist(), strict=True):
+            spelling = self._tokens[neighbour]
+            byte = BYTE_OF_CHAR.get(spelling[-1:] if before else spelling[:1], 0)
+            sets.append((sets[-1] if id == last else 0) | 1 << byte % 64)
+            last = id
+        keys = np.append(-1 << 32, own[ranks] << 32 | ranks)
+        at = keys.searchsorted(tokens << 32 | until, "right") - 1
+        return np.where(keys[at] >> 32 == tokens, np.array(sets, np.uint64)[at], np.uint64(0))
+
+
+def _join_ahead(
+    merges: _Merges, byte_ids: Integers
+) -> tuple[program.CharTable, program.CharTable, memoryview]:
+    codes = np.arange(0x80, 0x10000)
+    long = codes >= 0x800
+    first = byte_ids[np.where(long, 0xE0 | codes >> 12, 0xC0 | codes >> 6 & 0x1F)]
+    last = byte_ids[0x80 | codes & 0x3F]
+    second = np.where(long, byte_ids[0x80 | codes >> 6 & 0x3F], last)
+
+    # The character's first merge, and the two tokens that it leaves of three.
+    front, back = merges.rank(first, second), np.where(long, merges.rank(second, last), _NEVER)
+    rank = np.minimum(front, back)
+    pair = merges.result(rank)
+    left, right = np.where(front < back, pair, first), np.where(long & (front < back), last, pair)
+    next_rank = np.where(long, merges.rank(left, right), _NEVER)
+    twice = next_rank < _NEVER
+    token = np.where(twice, merges.result(next_rank), pair)
+
+    until = np.where(twice, [rank, next_rank, np.maximum(rank, next_rank)], rank)
+    sets = [
+        np.bitwise_or.reduce(
+            merges.hazards(np.array([byte, edge, np.where(twice, token, edge)]), until, before=side)
+        )
+        for byte, edge, side in ((first, left, True), (last, right, False))
+    ]
+    hazard_sets, numbers = np.unique(np.concatenate(sets), return_inverse=True)
+    before, after = numbers.reshape(2, -1)
+    usable = (rank < _NEVER) & (np.maximum(before, after) < _MOST_HAZARD_SETS)
+    join = token << 3 | (~twice & (back < front)) << 2 | 1 + twice
+    joins, hazards = (_table(codes, values * usable) for values in (join, before << 16 | after))
+    return joins, hazards, packed(hazard_sets, np.uint64)
+
+
+def _table(codes: Integers, values: Integers) -> program.CharTable:
+    """`codes` are consecutive, and all others have the value 0."""
+    starts, values = np.r_[0, codes, codes[-1] + 1], np.r_[0, values, 0]
+    changes = np.append(True, values[1:] != values[:-1])
+    return program.CharTable(packed(starts[changes], np.uint32), packed(values[changes], np.uint32))
