@@ -1,26 +1,41 @@
 #include "byte_spelling.h"
 
 namespace tokshard {
+namespace {
 
-ByteSpelling::ByteSpelling(std::span<const int32_t> byte_ids, Vocabulary whole_words,
-                           CharTable joins, CharTable hazards, std::vector<uint64_t> hazard_sets)
+constexpr uint32_t kHazardCount = 1 << 10;
+
+uint16_t Sketch(Text word) {
+  const size_t ends =
+      Byte(word.front()) << 16 | Byte(word[word.size() / 2]) << 8 | Byte(word.back());
+  return static_cast<uint16_t>((word.size() << 24 | ends) * 0x9E3779B97F4A7C15 >> 48);
+}
+
+}  // namespace
+
+ByteSpelling::ByteSpelling(std::span<const int32_t> byte_ids, const Strings& whole_words,
+                           std::span<const int32_t> whole_ids, CharTable joins,
+                           std::vector<uint64_t> hazards)
     : byte_ids_(byte_ids.begin(), byte_ids.end()),
-      whole_words_(std::move(whole_words)),
+      whole_words_(whole_words, whole_ids),
       joins_(std::move(joins)),
-      hazards_(std::move(hazards)),
-      hazard_sets_(std::move(hazard_sets)) {
+      hazards_(std::move(hazards)) {
   Require(byte_ids_.size() == 256, "there are 256 bytes");
   for (uint32_t c = 0x80; c < 0x10000; ++c) {
-    Require(std::max(hazards_[c] >> 16, hazards_[c] & 0xFFFF) < hazard_sets_.size() &&
-                (joins_[c] & 3) < (c < 0x800 ? 2 : 3),
-            "a character's own merges are out of range");
+    Require((joins_[c] & 3) < (c < 0x800 ? 2 : 3), "a character has too many merges of its own");
+  }
+  hazards_.resize(2 * kHazardCount);
+  for (size_t i = 0; i < whole_words.size(); ++i) {
+    if (!whole_words[i].empty()) whole_sketches_.set(Sketch(whole_words[i]));
   }
 }
 
-bool ByteSpelling::Spell(const Piece& piece, Output& out) const {
+bool ByteSpelling::Spell(const Piece& original, Output& out) const {
+  const Piece piece = original;  // A copy stays in registers while tokens are stored.
   const Text text = piece.text;
   out.Reserve(text.size() + 4);
-  if (const int32_t id = whole_words_.empty() ? kNoId : whole_words_.Find(text); id != kNoId) {
+  if (const int32_t id = whole_sketches_[Sketch(text)] ? whole_words_.Find(text) : kNoId;
+      id != kNoId) {
     out.Add(id, SpanOf(piece, 0, CountChars(text) - 1));
     return true;
   }
@@ -50,13 +65,14 @@ bool ByteSpelling::Spell(const Piece& piece, Output& out) const {
     } else {
       // With no branch, since neighbouring characters differ in how they join.
       const bool opens = start == text.data(), closes = p == End(text);
-      const uint32_t hazards = hazards_[c];
-      const uint64_t before = hazard_sets_[hazards >> 16] >> (start[opens - 1] & 63) & !opens;
-      const uint64_t after = hazard_sets_[hazards & 0xFFFF] >> (*p & 63) & !closes;
-      const uint32_t join = joins_[c] & static_cast<uint32_t>((before | after) - 1);
+      uint32_t join = joins_[c];
+      const uint64_t* const hazards = &hazards_[2 * (join / 8 % kHazardCount)];
+      const uint64_t before = hazards[0] >> (start[opens - 1] & 63) & !opens;
+      const uint64_t after = hazards[1] >> (*p & 63) & !closes;
+      join &= static_cast<uint32_t>((before | after) - 1);
       count -= join & 3;
       ids[count - 1] = last;
-      ids[(join >> 2 & 1) + 3 * (join == 0)] = static_cast<int32_t>(join >> 3);
+      ids[join == 0 ? 3 : join >> 2 & 1] = static_cast<int32_t>(join >> 13);
     }
     ids += count;
     spans += count;

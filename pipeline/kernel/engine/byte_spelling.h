@@ -2,6 +2,8 @@
 // spelling. engine/compiler/byte_spelling.py says why a character's own merges can be done ahead.
 #pragma once
 
+#include <bitset>
+
 #include "model.h"
 #include "output.h"
 
@@ -10,10 +12,10 @@ namespace tokshard {
 class ByteSpelling {
  public:
   // A character's value in `joins` holds the number of its own merges in bits 0-1, whether the
-  // token that they make comes second in bit 2, and that token above. Its value in `hazards` holds
-  // two indices into `hazard_sets`: for the byte after it, and 16 bits up for the byte before.
-  ByteSpelling(std::span<const int32_t> byte_ids, Vocabulary whole_words, CharTable joins,
-               CharTable hazards, std::vector<uint64_t> hazard_sets);
+  // token that they make comes second in bit 2, the number of its hazards in bits 3-12, and the
+  // token above. `hazards` holds pairs of sets: for the byte before it, and for the byte after.
+  ByteSpelling(std::span<const int32_t> byte_ids, const Strings& whole_words,
+               std::span<const int32_t> whole_ids, CharTable joins, std::vector<uint64_t> hazards);
 
   // Appends the tokens that are yet to be merged. Returns false, having done nothing, if a byte has
   // no token.
@@ -22,9 +24,9 @@ class ByteSpelling {
  private:
   std::vector<int32_t> byte_ids_;
   Vocabulary whole_words_;
+  std::bitset<1 << 16> whole_sketches_;  // They spare most words the search.
   CharTable joins_;
-  CharTable hazards_;
-  std::vector<uint64_t> hazard_sets_;
+  std::vector<uint64_t> hazards_;
 };
 
 }  // namespace tokshard

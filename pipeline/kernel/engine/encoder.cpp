@@ -45,7 +45,7 @@ void Encoder::AddFixed(std::span<const int32_t> ids) {
 
 void Encoder::EncodeRow(Text row, Text data, const Request& request, Buffer<Span>& opening) {
   if (row.size() > kLongestRow) throw RowFailure("the text is longer than 256 MiB, the limit");
-  if (const size_t valid = ValidPrefix(row); valid < row.size()) {
+  if (const size_t valid = ValidPrefix(row, vector_); valid < row.size()) {
     throw RowFailure("the text is not valid UTF-8 (at byte " + std::to_string(valid) + ")");
   }
   if (static_cast<size_t>(End(data) - End(row)) < kPadding) {

@@ -34,7 +34,9 @@ struct Batch {
 class Encoder {
  public:
   Encoder(Components components, Trimming trimming, Switches switches)
-      : pipeline_(std::move(components), switches, out_), trimming_(std::move(trimming)) {}
+      : pipeline_(std::move(components), switches, out_),
+        trimming_(std::move(trimming)),
+        vector_(switches.vector) {}
 
   // The rows lie in `data`.
   void Encode(std::span<const Text> rows, Text data, const Request& request, Batch& batch);
@@ -49,6 +51,7 @@ class Encoder {
   Output out_;
   Pipeline pipeline_;
   Trimming trimming_;
+  bool vector_;
   std::string padded_;
   std::vector<int32_t> byte_of_char_;
 };

@@ -183,9 +183,10 @@ std::unique_ptr<Model> LoadModel(const Node& node, const Node& vocabulary, bool 
 
 std::optional<ByteSpelling> LoadByteSpelling(const Node& node) {
   if (node.object().is_none()) return std::nullopt;
-  return ByteSpelling(node.Array<int32_t>("byte_ids"), LoadVocabulary(node["whole_words"]),
-                      LoadTable(node["joins"]), LoadTable(node["hazards"]),
-                      node.Array<uint64_t>("hazard_sets"));
+  const Node words = node["whole_words"];
+  return ByteSpelling(node.Array<int32_t>("byte_ids"), LoadStrings(words["tokens"]),
+                      words.Array<int32_t>("ids"), LoadTable(node["joins"]),
+                      node.Array<uint64_t>("hazards"));
 }
 
 AddedTokens LoadAddedTokens(const Node& node, bool vector) {

@@ -106,6 +106,6 @@ inline uint32_t ByteLevelChar(uint8_t byte) {
 }
 
 // The length of the longest prefix of `text` that is valid UTF-8.
-size_t ValidPrefix(Text text);
+size_t ValidPrefix(Text text, bool vector = false);
 
 }  // namespace tokshard

@@ -153,8 +153,7 @@ class ByteSpelling(Struct, frozen=True):
     byte_ids: memoryview  # int32
     whole_words: Vocabulary
     joins: CharTable
-    hazards: CharTable
-    hazard_sets: memoryview  # uint64
+    hazards: memoryview  # uint64
 
 
 class AddedTokens(Struct, frozen=True):

@@ -23,7 +23,8 @@ from tokshard.engine.program import NO_ID
 Integers = NDArray[np.int64]
 
 _NEVER = 1 << 31
-_MOST_HAZARD_SETS = 1 << 16
+_MOST_HAZARDS, _MOST_IDS = 1 << 10, 1 << 19
+"""What a value of `joins` has room for. A character beyond either is merged in the usual way."""
 
 
 def lower_byte_spelling(
@@ -33,13 +34,11 @@ def lower_byte_spelling(
         return None
     byte_ids = np.empty(256, np.int64)
     byte_ids[list(BYTE_OF_CHAR.values())] = [ids.get(char, NO_ID) for char in BYTE_OF_CHAR]
-    joins, hazards, hazard_sets = char_table(), char_table(), packed([0], np.uint64)
+    joins, hazards = char_table(), packed([], np.uint64)
     if spells_plainly(model) and len(model.merges):
-        joins, hazards, hazard_sets = _join_ahead(_Merges(model, ids), byte_ids)
+        joins, hazards = _join_ahead(_Merges(model, ids), byte_ids)
     whole_words = vocabulary(dict(_unspelled(model.whole_words)))
-    return program.ByteSpelling(
-        packed(byte_ids, np.int32), whole_words, joins, hazards, hazard_sets
-    )
+    return program.ByteSpelling(packed(byte_ids, np.int32), whole_words, joins, hazards)
 
 
 def _unspelled(words: program.Vocabulary) -> Iterator[tuple[str, int]]:
@@ -87,9 +86,7 @@ class _Merges:
         return np.where(keys[at] >> 32 == tokens, np.array(sets, np.uint64)[at], np.uint64(0))
 
 
-def _join_ahead(
-    merges: _Merges, byte_ids: Integers
-) -> tuple[program.CharTable, program.CharTable, memoryview]:
+def _join_ahead(merges: _Merges, byte_ids: Integers) -> tuple[program.CharTable, memoryview]:
     codes = np.arange(0x80, 0x10000)
     long = codes >= 0x800
     first = byte_ids[np.where(long, 0xE0 | codes >> 12, 0xC0 | codes >> 6 & 0x1F)]
@@ -112,12 +109,13 @@ def _join_ahead(
         )
         for byte, edge, side in ((first, left, True), (last, right, False))
     ]
-    hazard_sets, numbers = np.unique(np.concatenate(sets), return_inverse=True)
+    distinct, numbers = np.unique(sets, return_inverse=True)
     before, after = numbers.reshape(2, -1)
-    usable = (rank < _NEVER) & (np.maximum(before, after) < _MOST_HAZARD_SETS)
-    join = token << 3 | (~twice & (back < front)) << 2 | 1 + twice
-    joins, hazards = (_table(codes, values * usable) for values in (join, before << 16 | after))
-    return joins, hazards, packed(hazard_sets, np.uint64)
+    both, hazard = np.unique(before << 32 | after, return_inverse=True)
+    hazards = distinct[np.column_stack([both >> 32, both & 0xFFFFFFFF])]
+    joins = token << 13 | hazard << 3 | (~twice & (back < front)) << 2 | 1 + twice
+    usable = (rank < _NEVER) & (hazard < _MOST_HAZARDS) & (token < _MOST_IDS)
+    return _table(codes, joins * usable), packed(hazards[:_MOST_HAZARDS], np.uint64)
 
 
 def _table(codes: Integers, values: Integers) -> program.CharTable:
