@@ -5,6 +5,7 @@ fields. Where nothing else holds all the values, the column is text, with other 
 """
 
 import json
+import operator
 from collections.abc import Iterable, Sequence
 from itertools import chain
 from types import NoneType
@@ -14,8 +15,11 @@ import msgspec
 import pyarrow as pa
 
 from tokshard.errors import DataError, UsageError
+from tokshard.sources.arrays import array_of
 from tokshard.sources.model import Survey
 from tokshard.storage import describe
+
+_MOST_FIELDS = 256
 
 
 def kept_schema(surveys: Iterable[Survey]) -> pa.Schema:
@@ -77,7 +81,7 @@ def widen(one: pa.DataType, other: pa.DataType) -> pa.DataType:
         fields: dict[str, pa.DataType] = {}
         for field in chain(one, other):
             fields[field.name] = widen(fields.get(field.name, pa.null()), field.type)
-        return pa.struct(fields)
+        return one if one == other else _struct(fields)
     if pa.uint64() in (one, other) and any(map(pa.types.is_signed_integer, (one, other))):
         return pa.string()
     try:
@@ -85,6 +89,11 @@ def widen(one: pa.DataType, other: pa.DataType) -> pa.DataType:
         return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
     except (pa.ArrowInvalid, pa.ArrowTypeError):
         return pa.string()
+
+
+def _struct(fields: dict[str, pa.DataType]) -> pa.DataType:
+    """Objects whose keys are data, such as word counts, would make a column of every key."""
+    return pa.struct(fields) if len(fields) <= _MOST_FIELDS else pa.string()
 
 
 def infer(values: Sequence[Any]) -> pa.DataType:
@@ -98,7 +107,8 @@ def infer(values: Sequence[Any]) -> pa.DataType:
     if kinds <= {int, float}:
         # A double holds whole numbers exactly only up to 2**53.
         limit = 2**63 if kinds == {int} else 2**53
-        if all(-limit <= value < limit for value in present if type(value) is int):
+        whole = present if kinds == {int} else [value for value in present if type(value) is int]
+        if not whole or (-limit <= min(whole) and max(whole) < limit):
             return pa.int64() if kinds == {int} else pa.float64()
     if kinds == {list}:
         return pa.list_(infer(list(chain.from_iterable(present))))
@@ -106,14 +116,14 @@ def infer(values: Sequence[Any]) -> pa.DataType:
         fields: dict[str, list[Any]] = {}
         for name, value in chain.from_iterable(map(dict.items, present)):
             fields.setdefault(name, []).append(value)
-        return pa.struct({name: infer(column) for name, column in fields.items()})
+        return _struct({name: infer(column) for name, column in fields.items()})
     return pa.string()
 
 
 def from_values(values: Sequence[Any], field: pa.Field, file: str) -> pa.Array:
     """Builds a kept column from Python values."""
     try:
-        return pa.array(_fitted(values, field.type), field.type)
+        return array_of(_fitted(values, field.type), field.type)
     except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError) as error:
         raise DataError(
             f"{file}: the column {field.name!r} must be {field.type} to hold every input's values, "
@@ -124,12 +134,17 @@ def from_values(values: Sequence[Any], field: pa.Field, file: str) -> pa.Array:
 
 def _fitted(values: Sequence[Any], kind: pa.DataType) -> Sequence[Any]:
     if kind == pa.string():
+        if set(map(type, values)) <= {str, NoneType}:
+            return values
         return [value if value is None else _as_text(value) for value in values]
     if pa.types.is_list(kind):
         return [value and _fitted(value, kind.value_type) for value in values]
     if pa.types.is_struct(kind):
         names = [field.name for field in kind]
-        fields = [_fitted([(v or {}).get(f.name) for v in values], f.type) for f in kind]
+        given = [[(value or {}).get(name) for value in values] for name in names]
+        fields = [_fitted(column, field.type) for column, field in zip(given, kind, strict=True)]
+        if all(map(operator.is_, given, fields)):
+            return values
         rows = zip(values, zip(*fields, strict=True), strict=True)
         return [None if v is None else dict(zip(names, row, strict=True)) for v, row in rows]
     return values

@@ -27,6 +27,8 @@ class Span(msgspec.Struct, frozen=True, omit_defaults=True):
     """An estimate."""
     first_row: int = 0
     first_line: int = 1
+    bare_quotes: bool = False
+    """Whether the quotes of a TSV file are text. Only a look at the whole file may tell."""
 
 
 class Shard(msgspec.Struct, frozen=True):

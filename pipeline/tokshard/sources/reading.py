@@ -1,13 +1,13 @@
 """Surveys and reads inputs, and makes sure that what is read is what was surveyed."""
 
 import lzma
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 import xxhash
+from zlib_ng import zlib_ng
 
 from tokshard import storage
 from tokshard.errors import DataError, TokshardError
@@ -20,7 +20,14 @@ from tokshard.sources.kept import pack
 from tokshard.sources.model import Input, Shard, Survey
 from tokshard.sources.stores.base import Store, same_stamp
 
-_READ_ERRORS = (OSError, EOFError, UnicodeError, pa.ArrowException, zlib.error, lzma.LZMAError)
+_READ_ERRORS: tuple[Any, ...] = (
+    OSError,
+    EOFError,
+    UnicodeError,
+    pa.ArrowException,
+    zlib_ng.error,
+    lzma.LZMAError,
+)
 
 
 def survey(input: Input, job: Job) -> Survey:

@@ -6,10 +6,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support.inputs import TEXTS, load, written
-from tokshard.errors import UsageError
-from tokshard.sources.formats import base
+from tokshard.errors import DataError, UsageError
+from tokshard.sources.formats import base, csv_blocks, streams
 
 IDS = [f"{index:03}" for index in range(len(TEXTS))]
+
+
+@pytest.fixture(autouse=True, scope="module", params=[1, 10**9], ids=["blocks", "rows"])
+def parser(request):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(csv_blocks, "FEWEST_BYTES", request.param)
+        yield
 
 
 def table(rows=None, header=("id", "text"), **dialect):
@@ -132,3 +139,86 @@ def test_a_field_of_five_megabytes(tmp_path):
 @pytest.mark.parametrize("content", ["", "\n", "id,text\n"])
 def test_a_file_with_no_rows_has_no_shards(tmp_path, content):
     assert load(written(tmp_path, "a.csv", content)).shards == []
+
+
+PIECES = ["1,a\n", '2,"b\n,""c"\r\n', "é,\n", "text,id ", ",\n", "id,text\n", *',"\r\n x\ufeff\0']
+
+
+@settings(max_examples=150)
+@given(
+    pieces=st.lists(st.sampled_from(PIECES), max_size=14),
+    shard_size=st.sampled_from([1, 12, 1000]),
+    block=st.sampled_from([5, 20, 1000]),
+)
+def test_any_text_reads_alike_however_it_is_divided(tmp_path_factory, pieces, shard_size, block):
+    path = written(tmp_path_factory.mktemp("csv"), "a.csv", "".join(["id,text\n", *pieces]))
+
+    def outcome(shard_size):
+        try:
+            loaded = load(path, keep="id", shard_size=shard_size)
+        except DataError as error:
+            return str(error)
+        lines = [(bad.row, bad.line, bad.reason) for bad in loaded.bad]
+        return loaded.texts, loaded.column("id"), loaded.rows, lines
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(streams, "_HEAD_BYTES", block)
+        patch.setattr(streams, "_BLOCK_BYTES", block)
+        patch.setattr(streams, "_encoding", lambda *_: ("utf-8", 0))
+        divided = outcome(shard_size)
+        patch.setattr(csv_blocks, "FEWEST_BYTES", 10**9)
+        assert divided == outcome(10**9)
+
+
+def test_a_large_file_is_divided_between_rows_and_not_lines(tmp_path):
+    texts = [f'{index},"one"\n{index},two' for index in range(2000)]
+    content = table(enumerate(texts)).encode().replace(b"1999,two", b"\xff")
+    loaded = load(written(tmp_path, "a.csv", content), shard_size="10kB")
+    assert len(loaded.shards) == len(content) // 10_000 + 1
+    assert (loaded.texts, loaded.rows) == (texts[:-1], list(range(1999)))
+    assert [(bad.row, bad.line) for bad in loaded.bad] == [(1999, 4000)]
+
+
+@pytest.mark.parametrize(
+    ("rest", "texts"),
+    [
+        ('2,"a "b" c\nmore\n5,inside\nend"\n3,c\n', ["a", "c"]),
+        ('2,"one\n5,inside\n"two" three\nend"\n3,c\n', ["a", "c"]),
+        ('2,"stray\n3,c\n4,"d\ne"\n', ["a", "c", "d\ne"]),
+        ('2,"one\n5,inside\nthe file is\ncut sho', ["a"]),
+    ],
+)
+def test_the_lines_of_a_bad_field_do_not_become_rows(tmp_path, rest, texts):
+    loaded = load(written(tmp_path, "a.csv", "id,text\n1,a\n" + rest))
+    assert (loaded.texts, [bad.line for bad in loaded.bad]) == (texts, [3])
+
+
+@pytest.mark.parametrize("delimiter", ",\t")
+def test_quotes_escaped_as_spark_does_are_named(tmp_path, delimiter):
+    content = table([[1, 'say "hi" now']], delimiter=delimiter).replace('""', '\\"')
+    loaded = load(written(tmp_path, "a.csv", content))
+    assert loaded.texts == []
+    assert "Spark" in loaded.bad[0].reason
+
+
+def test_the_first_quote_of_a_tsv_file_may_come_late(tmp_path):
+    texts = ["long " * 1000] * 300 + ['"open', "between", 'a 5"']
+    path = written(tmp_path, "a.tsv", "id\ttext\n" + "".join(f"1\t{text}\n" for text in texts))
+    assert load(path, shard_size="1MB").texts == texts
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_one_column_hides_its_delimiter(tmp_path, delimiter):
+    texts = ["plain", "a, b", "c; d", "e\tf", 'a "quote"']
+    content = table([[text] for text in texts], header=["text"], delimiter=delimiter)
+    assert load(written(tmp_path, "a.csv", content)).texts == texts
+
+
+@pytest.mark.parametrize("rows", ["1,a\n2,b\n", '"1","a"\nb\n'])
+def test_a_header_that_lacks_a_name_is_not_one_column(tmp_path, rows):
+    assert "2 fields" in load(written(tmp_path, "a.csv", "text\n" + rows)).bad[0].reason
+
+
+def test_files_joined_with_their_columns_in_another_order_are_refused(tmp_path):
+    with pytest.raises(DataError, match=r"a\.csv, line 3: the header comes again"):
+        load(written(tmp_path, "a.csv", "id,text\n1,a\ntext,id\nb,2\n"))

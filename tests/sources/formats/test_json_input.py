@@ -1,5 +1,6 @@
 import json
 
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -27,8 +28,11 @@ LINES = [json.dumps(row, ensure_ascii=False) for row in ROWS]
         json.dumps(ROWS, indent=2, ensure_ascii=False).replace("\n", "\r\n"),
         "[\n" + ",\n".join(LINES) + ",\n]",
         "\n".join(json.dumps(row, indent=1) for row in ROWS),
+        json.dumps(ROWS[:4]) + "\n" + json.dumps(ROWS[4:]),
+        json.dumps([row | {"in": [{"id": 0, "text": '}, {"id"'}] * 5} for row in ROWS]),
+        "\n".join(LINES).encode().replace(b'{"id"', b'{"unread": "\xff", "id"'),
     ],
-    ids=range(11),
+    ids=range(14),
 )
 def test_json_as_people_save_it(tmp_path, name, content):
     loaded = load(written(tmp_path, name, content), keep="id")
@@ -129,3 +133,37 @@ def test_a_line_of_five_megabytes(tmp_path):
 @pytest.mark.parametrize("content", ["", "\n\n", "\ufeff", "[]", "[\n]\n"])
 def test_a_file_with_no_rows_has_no_shards(tmp_path, content):
     assert load(written(tmp_path, "a.json", content)).shards == []
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+def test_a_bad_row_deep_in_an_array_is_found_by_its_line(tmp_path, indent):
+    rows = [{"text": 5 if n in (700, 9000) else "same"} for n in range(10_000)]
+    loaded = load(written(tmp_path, "a.json", json.dumps(rows, indent=indent)))
+    assert loaded.rows == [n for n in range(10_000) if n not in (700, 9000)]
+    assert [(b.row, b.line) for b in loaded.bad] == [
+        (n, 3 * n + 2 if indent else 1) for n in (700, 9000)
+    ]
+
+
+@pytest.mark.parametrize("content", [json.dumps(TEXTS), "\n".join(map(json.dumps, TEXTS))])
+def test_rows_may_be_bare_strings(tmp_path, content):
+    assert load(written(tmp_path, "a.json", content)).texts == TEXTS
+
+
+def test_nan_is_a_missing_text(tmp_path):
+    assert load(written(tmp_path, "a.jsonl", '{"text": NaN}\n{"text": "a"}')).texts == [None, "a"]
+
+
+def test_a_key_that_needs_an_escape(tmp_path):
+    path = written(tmp_path, "a.jsonl", json.dumps({'the "text"': "a"}))
+    assert load(path, text_column='the "text"').texts == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("orient", "remedy"),
+    [("columns", "orient"), ("index", "orient"), ("split", "orient"), ("table", r'\["data"\]')],
+)
+def test_rows_inside_one_object_are_not_one_bad_row(tmp_path, orient, remedy):
+    pd.DataFrame(ROWS).to_json(tmp_path / "a.json", orient=orient)
+    with pytest.raises(UsageError, match=f"one JSON object, with its rows inside.*{remedy}"):
+        load(tmp_path / "a.json")

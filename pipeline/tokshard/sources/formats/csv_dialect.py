@@ -3,14 +3,20 @@
 import csv
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from tokshard.errors import UsageError
-from tokshard.job import Job
 from tokshard.sources import columns
+from tokshard.sources.formats import base, extension
+from tokshard.sources.formats.base import Source
+from tokshard.sources.formats.streams import LongLine, TextStream
 
+PADDING = ' \t"\xa0\ufeff'
+"""What may surround a name in a header that is repeated, or fill a row that is empty."""
 _DELIMITERS = (",", ";", "\t", "|")
 _LINES_SEARCHED = 30
+_SAMPLE_BYTES = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -18,25 +24,87 @@ class Dialect:
     header: list[str]
     lines_above: int
     """The lines before the header."""
-    options: dict[str, Any]
-    """For `csv.reader`."""
+    header_lines: int
+    delimiter: str
+    bare_quotes: bool
+    spaced: bool
+    """Whether a space follows each delimiter, and is no part of the field."""
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [name.strip(PADDING) for name in self.header]
+
+    @cached_property
+    def least_fields(self) -> int:
+        """A spreadsheet may write unnamed columns at the right of some rows only."""
+        return max((index + 1 for index, name in enumerate(self.names) if name), default=1)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """For `csv.reader`."""
+        return {
+            "delimiter": self.delimiter,
+            "quoting": csv.QUOTE_NONE if self.bare_quotes else csv.QUOTE_MINIMAL,
+            "skipinitialspace": self.spaced,
+            "strict": True,
+        }
 
 
-def sniff(sample: list[str], job: Job, *, tabs: bool) -> Dialect:
-    """`sample` is the file's first lines, and `tabs` says whether its name suggests tabs."""
+def sniff(source: Source, text: TextStream, bare_quotes: bool | None = None) -> Dialect | None:
+    """None for a blank file. `bare_quotes` is what an earlier call found, and spares a search."""
+    # The module's default is 128 kB, and it has only this one setting for the whole process.
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * base.MAX_ROW_BYTES))
+    job, sample = source.job, _sample(text)
+    first = next((index for index, line in enumerate(sample) if line.strip()), None)
+    if first is None:
+        return None
+    tabs = extension(source.name) in (".tsv", ".tab")
     delimiters: tuple[str, ...] = ("\t", *_DELIMITERS) if tabs else _DELIMITERS
-    first = next(index for index, line in enumerate(sample) if line.strip())
     if declared := re.fullmatch(r'"?sep=(.)"?[\r\n]*', sample[first], re.IGNORECASE):
         delimiters, first = (declared[1],), first + 1
     if job.delimiter is not None:
         delimiters = (_asked_delimiter(job.delimiter),)
 
     above, delimiter = _find_header(sample, first, delimiters, job.text_column)
-    options: dict[str, Any] = {"delimiter": delimiter, "strict": True}
-    if job.quoting == "none" or (not job.quoting and delimiter == "\t" and _bare(sample[above:])):
-        options["quoting"] = csv.QUOTE_NONE
-    options["skipinitialspace"] = _spaced(sample[above:], delimiter)
-    return Dialect(_fields(sample, above, delimiter), above, options)
+    header = _fields(sample, above, delimiter)
+    header_lines = 1 + len(re.findall("\r\n?|\n", "\0".join(header)))
+    if job.quoting or delimiter != "\t":
+        bare_quotes = job.quoting == "none"
+    elif bare_quotes is None:
+        bare_quotes = _bare(_sample(text, b'"', above))
+    if len(header) == 1 and len(delimiters) > 1 and not bare_quotes:
+        delimiter = _for_one_column(sample[above + header_lines :], delimiter)
+    spaced = _spaced(sample[above:], delimiter)
+    return Dialect(header, above, header_lines, delimiter, bare_quotes, spaced)
+
+
+def _sample(text: TextStream, holding: bytes = b"", skipped: int = 0) -> list[str]:
+    """The first lines, after those `skipped`, from the first block `holding` some bytes."""
+    sample: list[str] = []
+    size = 0
+    for block in text.line_blocks():
+        if isinstance(block, LongLine):
+            sample.append("?\n")
+        elif size or skipped or holding in block:
+            lines = text.split(block)
+            lines, skipped = lines[skipped:], max(skipped - len(lines), 0)
+            if size or any(holding in line for line in lines):
+                sample += [line.decode("utf-8", "surrogateescape") for line in lines]
+                size += len(block.strip())
+        if size >= _SAMPLE_BYTES:
+            break
+    return sample
+
+
+def _for_one_column(lines: list[str], delimiter: str) -> str:
+    """A program quotes only its own delimiter, which a header of one column does not show."""
+    if re.search(f'"{re.escape(delimiter)}"', "".join(lines).replace('""', "")):
+        return delimiter
+    rows = re.sub(r'(?<![^\r\n])"(?:[^"]++|"")*+(?:"|$)', "-", "".join(lines)).splitlines()
+    if all(delimiter in row for row in rows if row):  # The header lacks a name.
+        return delimiter
+    unquoted = "".join(rows)
+    return next((each for each in (delimiter, *_DELIMITERS) if each not in unquoted), "\x1f")
 
 
 def _asked_delimiter(written: str) -> str:
@@ -75,8 +143,14 @@ def _find_header(
 def _bare(lines: list[str]) -> bool:
     """Whether a TSV file's quotes are ordinary text. Both conventions are common."""
     rest, enclosed = re.subn(r'(?<![^\t\r\n])"(?:[^"]++|"")*+"(?![^\t\r\n])', "", "".join(lines))
+    tabs = {line.count("\t") for line in lines if line.strip()}
+    whole_rows = len(lines) >= _LINES_SEARCHED and len(tabs) == 1 and 0 not in tabs
+    if whole_rows and rest.count("\n") < sum(line.endswith("\n") for line in lines):
+        return True  # Quotes that seem to enclose a line break only happen to pair.
+    # Spark's fields, with a backslash before each inner quote, are enclosed too.
+    rest, escaped = re.subn(r'(?<![^\t\r\n])"(?:[^"\\]++|\\.)*+"(?![^\t\r\n])', "", rest)
     stray = sum('"' in line for line in rest.split("\n"))
-    return stray > 0 and stray >= enclosed
+    return stray > 0 and stray >= enclosed + escaped
 
 
 def _spaced(lines: list[str], delimiter: str) -> bool:

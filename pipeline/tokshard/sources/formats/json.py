@@ -1,19 +1,26 @@
-"""JSON: an object a line, or one array of objects. A key that a row lacks is null."""
+"""JSON: a row a line, or one array of rows. A key that a row lacks is null."""
 
+import contextlib
 import functools
 import json
-from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+import math
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+from operator import attrgetter
 from typing import Any
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 
 from tokshard.errors import UsageError
 from tokshard.rows import BadRow, OnBadRow
 from tokshard.sources import columns
+from tokshard.sources.arrays import array_of
 from tokshard.sources.formats import json_document, records
 from tokshard.sources.formats.base import Chunk, Layout, Source, oversized, why_not_utf8
+from tokshard.sources.formats.records import Group
 from tokshard.sources.formats.streams import Line, LongLine, TextStream
 from tokshard.sources.kept import from_values, infer, widen
 from tokshard.sources.model import Span
@@ -27,6 +34,7 @@ _KINDS = {
     bool: "true or false",
     type(None): "null",
 }
+_REFUSALS = (msgspec.MsgspecError, ValueError, TypeError, RecursionError)
 
 
 class _BadRecordError(Exception):
@@ -35,54 +43,83 @@ class _BadRecordError(Exception):
 
 def survey(source: Source) -> Layout:
     job, text = source.job, TextStream(source)
-    absent = _absent(source, text)
+    parser = _Parser(source, text)
+    _refuse_whole_table(source, text, parser)
+    absent = _absent(source, text, parser)
     for name in columns.text_names(job):
         if name in absent:
             raise UsageError(absent[name])
 
     types = dict.fromkeys(job.keep, pa.null())
-    if job.keep:
-        # The last row can change a column's type, so all are looked at.
-        names = columns.wanted_names(job)
-        for group in records.groups(_records(source, text, text.whole(), lambda bad: None)):
-            for name in job.keep:
-                index = names.index(name)
-                column = [values[index] for *_, values in group]
-                types[name] = widen(types[name], infer(column))
+    # The last row can change a column's type, so all are looked at.
+    for group in _groups(source, text, text.whole()) if job.keep else ():
+        _, values = parser.columns(group, lambda bad: None)
+        types = {name: widen(kind, infer(values[name])) for name, kind in types.items()}
 
     if not json_document.is_document(text.head):
         spans = records.divide_lines(source, text)
     else:
-        spans = [text.whole()] if next(_encoded(source, text, text.whole()), None) else []
+        spans = [text.whole()] if next(_groups(source, text, text.whole()), None) else []
     return Layout(spans, types, absent)
 
 
 def read(source: Source, span: Span, kept: pa.Schema, on_bad_row: OnBadRow) -> Iterator[Chunk]:
-    builders: dict[str, Callable[[Sequence[Any]], pa.Array]]
-    builders = dict.fromkeys(columns.text_names(source.job), _texts)
-    for name in source.job.keep:
-        build = functools.partial(from_values, field=kept.field(name), file=source.name)
-        builders.setdefault(name, build)
-    return records.chunks(_records(source, TextStream(source), span, on_bad_row), builders)
+    text, texts = TextStream(source), columns.text_names(source.job)
+    parser = _Parser(source, text)
+    for group in _groups(source, text, span):
+        good, values = parser.columns(group, on_bad_row)
+        arrays = {name: array_of(values.pop(name), pa.string()) for name in texts}
+        arrays |= {n: from_values(rest, kept.field(n), source.name) for n, rest in values.items()}
+        if good:
+            yield Chunk(arrays, np.fromiter(good, np.int64, len(good)) + group.first_row)
 
 
-def _texts(values: Sequence[str | None]) -> pa.Array:
-    return records.strings([None if value is None else value.encode() for value in values])
+def _groups(source: Source, text: TextStream, span: Span) -> Iterator[Group]:
+    if json_document.is_document(text.head):
+        return json_document.groups(text.blocks(), source.name)
+    return records.line_groups(text, span)
 
 
-def _absent(source: Source, text: TextStream) -> dict[str, str]:
+def _rows(source: Source, text: TextStream) -> Iterator[Line]:
+    return chain.from_iterable(group.rows for group in _groups(source, text, text.whole()))
+
+
+def _refuse_whole_table(source: Source, text: TextStream, parser: "_Parser") -> None:
+    """Names a file that is one object with the rows inside it, rather than call it a bad row."""
+    rows = list(islice(_rows(source, text), 2))
+    if len(rows) != 1:
+        return
+    try:
+        found = parser.whole(rows[0])
+    except _BadRecordError:
+        return
+    wanted = source.job.text_column
+    inside = {key: found[key] for key in columns.matches(wanted, found)} or found
+    for key, value in inside.items():
+        first = value[0] if isinstance(value, list) and value else None
+        if isinstance(first, dict) and columns.matches(wanted, first):
+            remedy = f"Take them out first: jq -c '.[{json.dumps(key)}][]'"
+        elif isinstance(value, dict | list) and (
+            inside is not found or columns.matches(wanted, map(str, value))
+        ):
+            remedy = 'Save a row a line. In pandas: to_json(orient="records", lines=True)'
+        else:
+            continue
+        raise UsageError(f"{source.name} is one JSON object, with its rows inside. {remedy}")
+
+
+def _absent(source: Source, text: TextStream, parser: "_Parser") -> dict[str, str]:
     """The job's columns that no row has, each with its error."""
     missing = columns.wanted_names(source.job)
     keys: dict[str, None] = {}
     any_object = False
-    rows = _encoded(source, text, text.whole())
-    for _, _, encoded in rows if source.job.keep else islice(rows, _ROWS_SEARCHED):
+    for encoded in islice(_rows(source, text), None if source.job.keep else _ROWS_SEARCHED):
         try:
-            found = _parse(encoded, ())
+            found = parser.whole(encoded)
         except _BadRecordError:
             continue
         any_object = True
-        if found.keys() - keys.keys():
+        if not found.keys() <= keys.keys():
             keys |= dict.fromkeys(found)
             missing = [name for name in missing if not columns.matches(name, found)]
             if not missing:
@@ -94,66 +131,112 @@ def _absent(source: Source, text: TextStream) -> dict[str, str]:
     }
 
 
-def _encoded(source: Source, text: TextStream, span: Span) -> Iterator[tuple[int, int, Line]]:
-    """Each row's index, line number and JSON."""
-    if json_document.is_document(text.head):
-        return json_document.elements(text.blocks(), source.name)
-    return records.numbered_lines(text, span)
+class _Parser:
+    """Takes the job's columns from rows. A usual row needs only a decoder made for those columns,
+    and any that it refuses gets a closer look."""
 
+    def __init__(self, source: Source, text: TextStream) -> None:
+        self._file = source.name
+        self._names = columns.wanted_names(source.job)
+        self._texts = columns.text_names(source.job)
+        self._row, self._decode = _decoder(tuple(self._names), len(self._texts))
+        self._bare = re.match(rb'\s*(\[\s*)?"', text.head) is not None
+        """Whether the file begins with a string. Its rows are then texts, with no object around."""
 
-def _records(
-    source: Source, text: TextStream, span: Span, on_bad_row: OnBadRow
-) -> Iterator[records.Record]:
-    names, texts = columns.wanted_names(source.job), columns.text_names(source.job)
-    for row, line, encoded in _encoded(source, text, span):
+    def columns(
+        self, group: Group, on_bad_row: OnBadRow
+    ) -> tuple[Sequence[int], dict[str, list[Any]]]:
+        """The places of the good rows in the group, and their values."""
+        good: Sequence[int] = range(len(group.rows))
+        rows = None
+        with contextlib.suppress(*_REFUSALS):
+            rows = list(map(self._decode, group.rows)) if self._decode else None
+        if rows is None:
+            numbered = dict(self._one_by_one(group, on_bad_row))
+            good, rows = list(numbered), list(numbered.values())
+        fields = zip(self._names, self._row.__struct_fields__, strict=True)
+        return good, {name: list(map(attrgetter(field), rows)) for name, field in fields}
+
+    def _one_by_one(self, group: Group, on_bad_row: OnBadRow) -> Iterator[tuple[int, Any]]:
+        for index, (encoded, line) in enumerate(zip(group.rows, group.lines, strict=True)):
+            try:
+                yield index, self._row(*self._values(encoded))
+            except _BadRecordError as error:
+                on_bad_row(BadRow(self._file, group.first_row + index, str(error), line))
+
+    def _values(self, encoded: Line) -> list[Any]:
+        found = self.whole(encoded, self._names)
+        values = [found[name] if name in found else _loosely(found, name) for name in self._names]
+        for index, name in enumerate(self._texts):
+            value = values[index]
+            if type(value) is float and math.isnan(value):  # How pandas spells a missing text.
+                values[index] = None
+            elif type(value) is not str and value is not None:
+                raise _BadRecordError(f"{name!r} is {_kind(value)}, not a string")
+        return values
+
+    def whole(self, encoded: Line, names: Sequence[str] = ()) -> dict[str, Any]:
+        """Decodes all of a row, in which the columns `names` hold only valid text."""
+        if isinstance(encoded, LongLine):
+            raise _BadRecordError(oversized())
         try:
-            found = _parse(encoded, names)
-            values = [found[name] if name in found else _loosely(found, name) for name in names]
-            for name, value in zip(texts, values, strict=False):
-                if type(value) is not str and value is not None:
-                    raise _BadRecordError(f"{name!r} is {_kind(value)}, not a string")
-        except _BadRecordError as error:
-            on_bad_row(BadRow(source.name, row, str(error), line))
-        else:
-            yield row, line, len(encoded), values
-
-
-def _parse(encoded: Line, names: Sequence[str]) -> dict[str, Any]:
-    """Decodes one row, in which the columns `names` hold only valid text."""
-    if isinstance(encoded, LongLine):
-        raise _BadRecordError(oversized())
-    try:
-        found = msgspec.json.decode(encoded)
-    except (msgspec.MsgspecError, ValueError, RecursionError):
-        found = _parse_leniently(encoded, names)
-    if not isinstance(found, dict):
-        raise _BadRecordError(f"the row is {_kind(found)}, not a JSON object")
-    return found
-
-
-def _parse_leniently(encoded: bytes, names: Sequence[str]) -> Any:
-    """Accepts what Python writes though JSON forbids it: NaN, and lone surrogates."""
-    try:
-        found = json.loads(encoded.removeprefix(records.BOM).decode())
-        for name in names if isinstance(found, dict) else ():
-            for key in columns.matches(name, found):
+            return self._as_object(msgspec.json.decode(encoded))
+        except _REFUSALS:
+            encoded = bytes(encoded).removeprefix(records.BOM)
+        found = self._as_object(_parse_leniently(encoded))
+        try:
+            for key in chain.from_iterable(columns.matches(name, found) for name in names):
                 json.dumps(found[key], ensure_ascii=False).encode()
-    except UnicodeError as error:
-        raise _BadRecordError(f"the row {why_not_utf8(error)}") from None
+        except UnicodeError as error:
+            raise _not_utf8(encoded) or _BadRecordError(f"the row {why_not_utf8(error)}") from None
+        return found
+
+    def _as_object(self, value: Any) -> dict[str, Any]:
+        if isinstance(value, dict):
+            return value
+        if self._bare and isinstance(value, str | None):
+            return {self._texts[0]: value}
+        raise _BadRecordError(f"the row is {_kind(value)}, not a JSON object")
+
+
+@functools.lru_cache(maxsize=1)
+def _decoder(names: tuple[str, ...], texts: int) -> tuple[Any, Any]:
+    """A class for the columns, of which the first `texts` are text, and its decoder."""
+    keys = {f"column{index}": name for index, name in enumerate(names)}
+    fields: Any = [(field, str | None if at < texts else Any) for at, field in enumerate(keys)]
+    if re.search(r'["\\\0-\x1f]', "".join(names)):  # msgspec takes no key that needs an escape.
+        return msgspec.defstruct("Row", fields), None
+    row = msgspec.defstruct("Row", fields, rename=keys, gc=False)
+    return row, msgspec.json.Decoder(row).decode
+
+
+def _parse_leniently(encoded: bytes) -> Any:
+    """Accepts NaN and lone surrogates, which Python writes though JSON forbids them, and bytes
+    that are not UTF-8. Those matter only in a column that is read."""
+    try:
+        return json.loads(encoded.decode("utf-8", "surrogateescape"))
     except json.JSONDecodeError as error:
+        why = f"not valid JSON ({json_document.problem(error)}, column {error.pos + 1:,})"
         if error.doc.lstrip().startswith(("//", "/*", "#")):
-            raise _BadRecordError("the row is a comment, and JSON has none") from None
-        problem = json_document.problem(error)
-        raise _BadRecordError(
-            f"the row is not valid JSON ({problem}, column {error.pos + 1:,})"
-        ) from None
+            why = "a comment, and JSON has none"
+        raise _not_utf8(encoded) or _BadRecordError(f"the row is {why}") from None
     except (ValueError, RecursionError):
         raise _BadRecordError("the row is nested too deeply, or has too long a number") from None
-    return found
+
+
+def _not_utf8(encoded: bytes) -> _BadRecordError | None:
+    try:
+        encoded.decode()
+    except UnicodeError as error:
+        return _BadRecordError(f"the row {why_not_utf8(error)}")
+    return None
+
+
+_spellings = functools.lru_cache(maxsize=256)(columns.matches)
 
 
 def _loosely(found: dict[str, Any], name: str) -> Any:
-    keys = columns.matches(name, found)
+    keys = _spellings(name, tuple(found))
     if len(keys) > 1:
         raise _BadRecordError(f"both {keys[0]!r} and {keys[1]!r} could be the column {name!r}")
     return found[keys[0]] if keys else None

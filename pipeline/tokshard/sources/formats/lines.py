@@ -1,11 +1,14 @@
 """Plain text, a document a line. Blank lines are no rows, and line endings are no text."""
 
 from collections.abc import Iterator
+from typing import cast
 
+import numpy as np
 import pyarrow as pa
 
 from tokshard.rows import BadRow, OnBadRow
 from tokshard.sources import columns
+from tokshard.sources.arrays import unchecked_text
 from tokshard.sources.formats import records
 from tokshard.sources.formats.base import Chunk, Layout, Source, oversized
 from tokshard.sources.formats.streams import LongLine, TextStream
@@ -19,13 +22,12 @@ def survey(source: Source) -> Layout:
 
 def read(source: Source, span: Span, kept: pa.Schema, on_bad_row: OnBadRow) -> Iterator[Chunk]:
     names = columns.wanted_names(source.job)
-
-    def documents() -> Iterator[records.Record]:
-        for row, number, line in records.numbered_lines(TextStream(source), span):
-            if isinstance(line, LongLine):
-                on_bad_row(BadRow(source.name, row, oversized(), number))
-            else:
-                document = line.removeprefix(records.BOM).rstrip(b"\r\n")
-                yield row, number, len(line), [document] * len(names)
-
-    return records.chunks(documents(), dict.fromkeys(names, records.strings))
+    for group in records.line_groups(TextStream(source), span):
+        numbers = np.fromiter(group.lines, np.int64)
+        if isinstance(group.rows[0], LongLine):
+            on_bad_row(BadRow(source.name, group.first_row, oversized(), int(numbers[0])))
+            continue
+        lines = cast(list[bytes], group.rows)
+        documents = unchecked_text([x.removeprefix(records.BOM).rstrip(b"\r\n") for x in lines])
+        rows = np.arange(len(lines), dtype=np.int64) + group.first_row
+        yield Chunk(dict.fromkeys(names, documents), rows, numbers)

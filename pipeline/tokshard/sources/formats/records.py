@@ -1,87 +1,75 @@
-"""What the formats that are read a row at a time share: JSON, CSV and plain text."""
+"""What the text formats share. They take rows in groups, to keep Python out of the inner loop."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import compress
 
-import numpy as np
-import pyarrow as pa
-
-from tokshard.sources.formats.base import BATCH_BYTES, BATCH_ROWS, Chunk, Source
+from tokshard.sources.formats.base import Source
 from tokshard.sources.formats.streams import Line, LongLine, TextStream
 from tokshard.sources.model import Span
 
 BOM = b"\xef\xbb\xbf"
 
-Record = tuple[int, int, int, Sequence[Any]]
-"""A row's index, the line on which it starts, its bytes, and a value for each wanted column."""
+
+@dataclass(frozen=True)
+class Group:
+    """Neighbouring rows, as the file spells them. A row over the limit is alone in its group."""
+
+    first_row: int
+    rows: Sequence[Line]
+    lines: Iterable[int]
+    """The line on which each row starts. It may be worked out on demand, and only once."""
 
 
-def is_blank(line: Line) -> bool:
-    # Files that were joined with `cat` keep their byte order marks.
-    return not isinstance(line, LongLine) and line.removeprefix(BOM).isspace()
+def _split(text: TextStream, block: Line) -> tuple[Sequence[Line], list[bool] | None]:
+    """A block's lines and, if any is blank, which of them are rows."""
+    if isinstance(block, LongLine):
+        return [block], None
+    lines = bare = text.split(block)
+    # Files that were joined with `cat` keep their byte order marks. One byte is found much sooner.
+    if BOM[:1] in block and BOM in block:
+        bare = [line.removeprefix(BOM) or b" " for line in lines]
+    if not any(map(bytes.isspace, bare)):
+        return lines, None
+    return lines, [not line.isspace() for line in bare]
 
 
-def numbered_lines(text: TextStream, span: Span) -> Iterator[tuple[int, int, Line]]:
-    """The lines that are rows, each with its row index and line number."""
-    row = span.first_row
-    for number, line in enumerate(text.lines(span), span.first_line):
-        if not is_blank(line):
-            yield row, number, line
-            row += 1
+def line_groups(text: TextStream, span: Span) -> Iterator[Group]:
+    """The lines that are not blank."""
+    row, number = span.first_row, span.first_line
+    for block in text.line_blocks(span):
+        lines, filled = _split(text, block)
+        numbers = range(number, number + len(lines))
+        group = Group(row, lines, numbers)
+        if filled:
+            group = Group(row, list(compress(lines, filled)), compress(numbers, filled))
+        if group.rows:
+            yield group
+        row, number = row + len(group.rows), numbers.stop
 
 
 def divide_lines(source: Source, text: TextStream) -> list[Span]:
     """Divides a file of one row a line. It takes a pass, to count the rows before each shard."""
     target = source.shard_bytes
     if not text.divisible or source.size <= target:
-        return [text.whole()] if next(numbered_lines(text, text.whole()), None) else []
+        return [text.whole()] if next(line_groups(text, text.whole()), None) else []
     spans = []
     start = position = text.start
-    first_row, first_line, row = 0, 1, 0
-    for number, line in enumerate(text.lines(), 1):
-        if not is_blank(line):
-            if position - start >= target and row > first_row:
-                spans.append(Span(start, position, position - start, first_row, first_line))
-                start, first_row, first_line = position, row, number
-            row += 1
-        position += len(line)
+    first_row, first_line, row, number = 0, 1, 0, 1
+    for block in text.line_blocks():
+        lines, filled = _split(text, block)
+        if position + len(block) - start < target:
+            row += sum(filled) if filled else len(lines)
+            position += len(block)
+        else:
+            for index, line in enumerate(lines):
+                if not filled or filled[index]:
+                    if position - start >= target and row > first_row:
+                        spans.append(Span(start, position, position - start, first_row, first_line))
+                        start, first_row, first_line = position, row, number + index
+                    row += 1
+                position += len(line)
+        number += len(lines)
     if row > first_row:
         spans.append(Span(start, position, position - start, first_row, first_line))
     return spans
-
-
-def groups(records: Iterable[Record]) -> Iterator[list[Record]]:
-    """Gathers records into groups of a batch's size."""
-    group: list[Record] = []
-    size = 0
-    for record in records:
-        group.append(record)
-        size += record[2]
-        if size >= BATCH_BYTES or len(group) == BATCH_ROWS:
-            yield group
-            group, size = [], 0
-    if group:
-        yield group
-
-
-def chunks(
-    records: Iterable[Record], builders: Mapping[str, Callable[[Sequence[Any]], pa.Array]]
-) -> Iterator[Chunk]:
-    """Turns records into columns. `builders` is in the order of each record's values."""
-    for group in groups(records):
-        rows, lines, _, values = zip(*group, strict=True)
-        columns = zip(builders.items(), zip(*values, strict=True), strict=True)
-        yield Chunk(
-            {name: build(column) for (name, build), column in columns},
-            np.array(rows, np.int64),
-            np.array(lines, np.int64),
-        )
-
-
-def strings(values: Sequence[bytes | None]) -> pa.Array:
-    """An array of text that is not yet validated. `pa.array` would check it, and import pandas."""
-    present = [value or b"" for value in values]
-    offsets = np.cumsum([0, *map(len, present)], dtype=np.int32)
-    validity = np.packbits([value is not None for value in values], bitorder="little")
-    buffers = [pa.py_buffer(each) for each in (validity, offsets, b"".join(present))]
-    return pa.Array.from_buffers(pa.string(), len(values), buffers)

@@ -2,7 +2,6 @@
 
 import bz2
 import codecs
-import gzip
 import io
 import lzma
 import re
@@ -11,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 import pyarrow as pa
+from zlib_ng import gzip_ng
 
 from tokshard.errors import UsageError
 from tokshard.sources.formats import base
@@ -18,11 +18,11 @@ from tokshard.sources.formats.base import Source
 from tokshard.sources.model import Span
 
 _HEAD_BYTES = 1 << 16
-_BLOCK_BYTES = 4 << 20
+_BLOCK_BYTES = 1 << 20
 _USUAL_COMPRESSION = 3
 
 _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
-    rb"\x1f\x8b\x08": gzip.open,
+    rb"\x1f\x8b\x08": gzip_ng.open,
     rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.open,
     rb"\xfd7zXZ\x00": lzma.open,
     # The second form is a skippable frame, with which parallel compressors begin.
@@ -49,7 +49,8 @@ Line = bytes | LongLine
 class TextStream:
     """A text file, however it was compressed and encoded. Invalid text stays invalid."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, *, any_ending: bool = False) -> None:
+        """A lone CR ends a line only with `any_ending`, or in a file that is written so."""
         self._source = source
         source.file.seek(0)
         head = source.file.read(_HEAD_BYTES)
@@ -60,6 +61,7 @@ class TextStream:
         self._encoding, self._mark = _encoding(head, source.job.encoding)
         self.head = self._transcoder()(head[self._mark :], False)
         """The first few pages, for telling formats and dialects apart."""
+        self._at_cr = any_ending or self.head.count(b"\r") > 2 * self.head.count(b"\n")
 
     @property
     def compressed(self) -> bool:
@@ -97,20 +99,27 @@ class TextStream:
         if text := transcode(b"", True):
             yield text
 
-    def lines(self, span: Span | None = None, *, any_ending: bool = False) -> Iterator[Line]:
-        """The lines, with their endings. A lone CR ends one only in a file that is written so."""
-        at_cr = any_ending or self.head.count(b"\r") > 2 * self.head.count(b"\n")
+    def line_blocks(self, span: Span | None = None) -> Iterator[Line]:
+        """The text in blocks of whole lines, each of a batch's size or so."""
         unfinished = _Unfinished()
         for block in _whole_endings(self.blocks(span)):
-            lines = block.splitlines(keepends=True) if at_cr else io.BytesIO(block).readlines()
-            rest = b"" if block.endswith((b"\n", b"\r") if at_cr else b"\n") else lines.pop()
-            if lines:
-                unfinished.add(lines[0])
-                yield unfinished.finish()
-                yield from lines[1:]
-            unfinished.add(rest)
+            end = max(block.rfind(b"\n"), block.rfind(b"\r") if self._at_cr else -1) + 1
+            if end:
+                ending = re.search(b"\r\n?|\n" if self._at_cr else b"\n", block)
+                assert ending
+                unfinished.add(block[: ending.end()])
+                first, rest = unfinished.finish(), memoryview(block)[ending.end() : end]
+                if isinstance(first, LongLine):
+                    yield from filter(None, (first, bytes(rest)))
+                else:
+                    yield first + rest
+            unfinished.add(block[end:])
         if last := unfinished.finish():
             yield last
+
+    def split(self, block: bytes) -> list[bytes]:
+        """The lines of a block, with their endings."""
+        return block.splitlines(keepends=True) if self._at_cr else io.BytesIO(block).readlines()
 
     def _open(self) -> BinaryIO:
         self._source.file.seek(0)

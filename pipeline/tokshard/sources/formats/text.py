@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from tokshard.rows import BadRow, OnBadRow
 from tokshard.sources import columns
-from tokshard.sources.formats import base, records
+from tokshard.sources.arrays import unchecked_text
+from tokshard.sources.formats import base
 from tokshard.sources.formats.base import Chunk, Layout, Source
 from tokshard.sources.formats.streams import TextStream
 from tokshard.sources.model import Span
@@ -42,5 +43,5 @@ def read(source: Source, span: Span, kept: pa.Schema, on_bad_row: OnBadRow) -> I
             reason = f"{base.oversized()} (for a document a line, pass --input-format lines)"
             on_bad_row(BadRow(source.name, 0, reason))
             return
-    document = records.strings([b"".join(blocks)])
+    document = unchecked_text([b"".join(blocks)])
     yield Chunk(dict.fromkeys(columns.wanted_names(source.job), document), np.zeros(1, np.int64))

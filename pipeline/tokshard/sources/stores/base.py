@@ -8,6 +8,8 @@ from typing import Any, BinaryIO, NamedTuple, Protocol, cast
 from tokshard import storage
 from tokshard.sources.model import Input
 
+_MOST_AHEAD = 4 << 20
+
 
 class Entry(NamedTuple):
     """A file or a folder."""
@@ -73,14 +75,20 @@ class _RangedFile(io.RawIOBase):
         stop = end if size is None or size < 0 else min(start + size, end)
         if stop <= start:
             return b""
-        if not self._last_start <= start < stop <= self._last_start + len(self._last):
-            # Headers are read in many small steps, which one request can serve.
-            ahead = min(max(stop, start + (1 << 16)), end)
+        held = self._last[start - self._last_start : stop - self._last_start]
+        if start < self._last_start:
+            held = b""
+        if (missing := start + len(held)) < stop:
+            # One request serves many small reads, and more of them if they follow one another.
+            follows = missing == self._last_start + len(self._last)
+            least = min(2 * len(self._last), _MOST_AHEAD) if follows else 0
+            ahead = min(max(stop, missing + max(least, 1 << 16)), end)
             what = f"read {self._input.name}"
-            self._last = storage.retry(lambda: self._exactly(start, ahead), what)
-            self._last_start = start
+            self._last = storage.retry(lambda: self._exactly(missing, ahead), what)
+            self._last_start = missing
+            held += self._last[: stop - missing]
         self._position = stop
-        return self._last[start - self._last_start : stop - self._last_start]
+        return held
 
     def readinto(self, buffer: Any) -> int:
         block = self.read(len(buffer))

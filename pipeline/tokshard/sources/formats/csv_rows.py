@@ -1,0 +1,182 @@
+"""Reads CSV a row at a time, says why a row is bad, and finds the row after it."""
+
+import csv
+import re
+from collections import deque
+from collections.abc import Iterator
+from itertools import chain
+from typing import cast
+
+from tokshard.errors import DataError
+from tokshard.sources.formats import base
+from tokshard.sources.formats.base import Source
+from tokshard.sources.formats.csv_dialect import PADDING, Dialect
+from tokshard.sources.formats.streams import Line, LongLine, TextStream
+from tokshard.sources.model import Span
+from tokshard.text import plural
+
+_LINES_IN_A_FIELD = 10_000
+"""How far the end of a misquoted field is looked for."""
+
+
+class _TooLongError(Exception):
+    """A row is over the limit."""
+
+
+class Cursor:
+    """A place between two rows. It reads on past its span's end if a bad row needs that."""
+
+    def __init__(self, source: Source, text: TextStream, dialect: Dialect, span: Span) -> None:
+        self.file = source.name
+        self.row = span.first_row
+        self.line = span.first_line if span.start else 1
+        self.position = max(span.start, text.start)
+        self._text = text
+        self._dialect = dialect
+        self._blocks = text.line_blocks(Span(span.start, source.size, 0))
+        # What is read but not yet taken: either `_lines` or `_block`.
+        self._lines: deque[Line] = deque()
+        self._block: Line = b""
+        self._taken: list[Line] = []
+        self._row_start = self.position
+        self._reader = csv.reader(iter(self._next_line, ""), **dialect.options)
+        if not span.start:
+            for _ in range(dialect.lines_above + dialect.header_lines):
+                self._pop()
+
+    def ahead(self) -> bool:
+        """Whether any text is left."""
+        if not self._lines and not self._block:
+            self._block = next(self._blocks, b"")
+        return bool(self._lines or self._block)
+
+    def block(self, most: int) -> bytes:
+        """Up to `most` bytes of the text ahead, without taking them. It may give none."""
+        # Lines are joined again only if a good part of them will be taken.
+        if self._lines and most > len(self._lines) and LongLine not in map(type, self._lines):
+            self._block = b"".join(cast(deque[bytes], self._lines))
+            self._lines.clear()
+        return b"" if isinstance(self._block, LongLine) else self._block[:most]
+
+    def skip(self, size: int, rows: int, lines: int) -> None:
+        """Moves past rows at the start of `block` that were parsed elsewhere."""
+        rest = cast(bytes, self._block)[size:]
+        self._block = rest
+        if 0 < len(rest) < size:  # Most likely the start of a row that ends in the next block.
+            following = next(self._blocks, b"")
+            if isinstance(following, LongLine):
+                self._blocks = chain([following], self._blocks)
+            else:
+                self._block = rest + following
+        self.position += size
+        self.row += rows
+        self.line += lines
+
+    def take_row(self) -> list[str] | str:
+        """The next row's fields, or why it is bad. Filler has no fields, and is no row."""
+        self._taken, self._row_start = [], self.position
+        try:
+            found = self._checked(next(self._reader))
+        except _TooLongError:
+            self._keep(1)
+            found = base.oversized()
+        except csv.Error as error:
+            found = self._misquoted(cut="end of data" in str(error))
+        self.row += bool(found)
+        return found
+
+    def _pop(self) -> Line:
+        if not self._lines and self.ahead():
+            block, self._block = self._block, b""
+            self._lines.extend([block] if isinstance(block, LongLine) else self._text.split(block))
+        if not self._lines:
+            return b""
+        line = self._lines.popleft()
+        self._taken.append(line)
+        self.position += len(line)
+        self.line += 1
+        return line
+
+    def _next_line(self) -> str:
+        line = self._pop()
+        if isinstance(line, LongLine) or self.position - self._row_start > base.MAX_ROW_BYTES:
+            raise _TooLongError
+        return line.decode("utf-8", "surrogateescape")
+
+    def _keep(self, count: int) -> None:
+        """Gives back all but the first lines of this row, which a stray quote swallowed."""
+        returned = self._taken[count:]
+        del self._taken[count:]
+        self._lines.extendleft(reversed(returned))
+        self.position -= sum(map(len, returned))
+        self.line -= len(returned)
+        # The reader may have met the end of its lines, which it never gets over.
+        self._reader = csv.reader(iter(self._next_line, ""), **self._dialect.options)
+
+    def _checked(self, fields: list[str]) -> list[str] | str:
+        dialect = self._dialect
+        names = dialect.names
+        if len(names) > 1 and fields and fields[0].strip(PADDING) in ("", *names):
+            # A spreadsheet's empty row, or the header again where files were joined.
+            bare = [field.strip(PADDING) for field in fields]
+            if bare == names or not any(bare):
+                return []
+            if sorted(bare) == sorted(names):
+                raise DataError(
+                    f"{self.file}, line {self.line - len(self._taken):,}: the header comes again, "
+                    "with its columns in another order. Split the file there."
+                )
+        if fields and (len(fields) < dialect.least_fields or any(fields[len(names) :])):
+            return _ragged(len(fields), dialect)
+        return fields
+
+    def _misquoted(self, *, cut: bool) -> str:
+        """Settles how many lines the bad row has, and says why it is bad."""
+        lines = [line for line in self._taken if isinstance(line, bytes)]
+        if cut:
+            self._keep(1 if self._look_like_rows(lines[1:]) else len(lines))
+            return "a quote is never closed, or the file is cut short"
+        self._keep(self._lines_to_closing_quote())
+        if any(b'\\"' in line for line in lines):
+            return (
+                'a quote is written \\" where CSV has "" (in Spark, save with escape=\'"\'; '
+                "if quotes are text, pass --quoting none)"
+            )
+        return (
+            "a quoted field has a quote that is not doubled "
+            "(if quotes are text, pass --quoting none)"
+        )
+
+    def _look_like_rows(self, lines: list[bytes]) -> bool:
+        delimiter, least = self._dialect.delimiter.encode(), self._dialect.least_fields
+        widths = [line.count(delimiter) + 1 for line in lines if not line.isspace()]
+        fitting = sum(least <= width <= len(self._dialect.header) for width in widths)
+        return 2 * fitting > len(widths)
+
+    def _lines_to_closing_quote(self) -> int:
+        """A field that its first line leaves open runs to the next unpaired quote, if that one
+        closes a field. If it opens one, the first was a stray, and spoils only its own line."""
+        delimiter = re.escape(self._dialect.delimiter.encode())
+        self._keep(0)
+        lines: Iterator[Line] = iter(self._pop, b"")
+        for count, line in enumerate(lines, 1):
+            if isinstance(line, LongLine) or count > _LINES_IN_A_FIELD:
+                break
+            unpaired = line.count(b'"') % 2
+            if count == 1 and not unpaired:
+                break
+            if count > 1 and unpaired:
+                opens = re.search(rb'(^|%b)"(?!%b|[\r\n]|$)' % (delimiter, delimiter), line)
+                closes = re.search(rb'"(%b|[\r\n]|$)' % delimiter, line)
+                return count if closes and not opens else 1
+        return 1
+
+
+def _ragged(found: int, dialect: Dialect) -> str:
+    expected = len(dialect.header)
+    reason = f"the row has {plural(found, 'field')} where the header has {expected}"
+    if expected == 1:
+        return f"{reason} (if {dialect.delimiter!r} is only text, pass --delimiter tab)"
+    if found > expected:
+        return f"{reason} (text that holds {dialect.delimiter!r} must be in quotes)"
+    return reason
