@@ -53,6 +53,7 @@ def test_hub_names_and_urls_stay_as_they_are(tmp_path):
         (b"workers = 1\nshard_size = 1MB", "line 2"),
         ("output = “out”".encode(), "curly quotes"),
         (b'output = "C:\\data"', "single quotes"),
+        ("workers =\xa01".encode(), "no-break spaces"),
         (b"[job]\nworkers = 1", r"Remove the line \[job\]"),
         (b"# caf\xe9", "Save it as UTF-8"),
     ],

@@ -51,6 +51,8 @@ def _parse(path: str) -> dict[str, Any]:
 def _remedy(text: str) -> str:
     if any(quote in text for quote in "“”‘’"):
         return "Replace the curly quotes with straight ones."
+    if "\xa0" in text:
+        return "Replace the no-break spaces, as pasting from a web page leaves, with plain ones."
     if "```" in text:
         return "Remove the code fence."
     if "\\" in text:

@@ -34,6 +34,13 @@ def test_every_type_of_text(save, kind):
     assert loaded.batches[0].text.type in (pa.string(), pa.large_string())
 
 
+def test_a_column_marked_as_json_is_text(save):
+    loaded = load(
+        save(text=pa.array(["{}", None], pa.json_()), k=pa.array(["1", "2"], pa.json_())), keep="k"
+    )
+    assert (loaded.texts, loaded.column("k")) == (["{}", None], ["1", "2"])
+
+
 def test_a_text_column_that_is_all_null(save):
     assert load(save(text=pa.nulls(3))).texts == [None] * 3
 

@@ -111,3 +111,27 @@ def test_a_broken_link_and_a_pipe_are_named(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(UsageError, match="pipe"):
         load(tmp_path / "pipe")
+
+
+def test_a_named_format_overrules_the_names_if_none_agrees(found):
+    assert found(["a.txt", "b.txt", "c.parquet"], ".", input_format="csv") == ["a.txt", "b.txt"]
+
+
+@pytest.mark.parametrize("other", ["a.jsonl.gz", "a.parquet"])
+def test_one_file_in_two_forms_gets_a_warning(found, caplog, other):
+    found(["a.jsonl", "a.1.jsonl", "b/a.jsonl"], ".")
+    assert caplog.text == ""
+    assert other in found([other], ".")
+    assert "differ only in their extension" in caplog.text
+
+
+@pytest.mark.parametrize("option", ["split", "config", "revision"])
+def test_an_option_that_chooses_nothing_gets_a_warning(found, caplog, option):
+    assert len(found(["train.jsonl", "test.jsonl"], ".", **{option: "train"})) == 2
+    assert f"--{option} has no effect" in caplog.text
+
+
+def test_a_table_with_a_log_is_read_only_by_a_pattern(found):
+    with pytest.raises(UsageError, match=r"Delta Lake table.*t/\*\*/\*\.parquet"):
+        found(["t/part-0.parquet", "t/_delta_log/0.checkpoint.parquet"], ".")
+    assert found([], "t/**/*.parquet") == ["t/part-0.parquet"]

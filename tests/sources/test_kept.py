@@ -90,3 +90,11 @@ def test_a_json_key_may_be_absent_from_some_files_but_not_from_all(tmp_path):
 def test_the_text_itself_can_be_kept(tmp_path):
     loaded = load(jsonl(tmp_path, "a.jsonl", [1]), keep="k,text")
     assert (loaded.kept.names, loaded.column("text")) == (["k", "text"], [""])
+
+
+@pytest.mark.parametrize("files", [1, 3])
+def test_objects_whose_keys_are_data_are_kept_as_json(tmp_path, files):
+    values = [{f"word{index}": index} for index in range(300)]
+    for part in range(files):
+        jsonl(tmp_path, f"{part}.jsonl", values[300 // files * part : 300 // files * (part + 1)])
+    assert list(map(json.loads, load(tmp_path, keep="k").column("k"))) == values

@@ -12,6 +12,10 @@ def dataset():
     return datasets.Dataset.from_dict(ROWS)
 
 
+def without_odd_texts(row):
+    return {"text": None if row["id"] % 2 else row["text"]}
+
+
 @pytest.mark.parametrize(
     "derive",
     [
@@ -24,6 +28,7 @@ def dataset():
         lambda d: d.to_iterable_dataset(4).shuffle(seed=1, buffer_size=50).skip(7).take(300),
         lambda d: d.to_iterable_dataset(4).filter(lambda row: row["id"] % 3 == 0),
         lambda d: d.to_iterable_dataset().map(lambda row: {"text": row["text"] + "!"}),
+        lambda d: d.to_iterable_dataset().map(without_odd_texts, features=d.features),
     ],
 )
 def test_the_rows_are_those_that_iterating_gives(tmp_path, dataset, derive):
@@ -80,3 +85,21 @@ def test_a_saved_dataset_is_read_without_its_caches(tmp_path, dataset):
     next(tmp_path.glob("data-00001-*")).unlink()
     with pytest.raises(DataError, match=r"data-00001.*missing"):
         load(tmp_path)
+
+
+def test_a_saved_split_may_be_empty(tmp_path, dataset):
+    datasets.DatasetDict(train=dataset, test=dataset.select([])).save_to_disk(tmp_path)
+    assert load(tmp_path).texts == ROWS["text"]
+
+
+@pytest.mark.parametrize("format", ["arrow", "pandas", "numpy"])
+def test_the_format_of_an_iterable_dataset_does_not_matter(tmp_path, dataset, format):
+    untyped = dataset.to_iterable_dataset().map(dict).with_format(format)
+    assert load(untyped, scratch=tmp_path).texts == ROWS["text"]
+
+
+def test_a_renamed_column_with_a_null(tmp_path):
+    rows = datasets.Dataset.from_dict({"body": ["a", None], "tags": [[], ["x"]]})
+    renamed = rows.to_iterable_dataset().rename_column("body", "text")
+    loaded = load(renamed, scratch=tmp_path, keep="tags")
+    assert (loaded.texts, loaded.column("tags")) == (["a", None], [[], ["x"]])

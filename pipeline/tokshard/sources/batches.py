@@ -59,7 +59,12 @@ def _pieces(chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, int]]:
 
 
 def _is_indirect(kind: pa.DataType) -> bool:
-    """Dictionaries and views share their bytes, so a slice of one does not tell its size."""
+    """Dictionaries and views share their bytes, so a slice of one does not tell its size.
+
+    An extension type may be stored as either.
+    """
+    if isinstance(kind, pa.BaseExtensionType):
+        return True
     return pa.types.is_dictionary(kind) or kind in (pa.string_view(), pa.binary_view())
 
 

@@ -42,6 +42,8 @@ def choose(found: list[Entry], named: Container[str], job: Job, where: str) -> l
     wanted: set[str | None]
     if job.input_format:
         wanted = {None, "text" if job.input_format == "lines" else job.input_format}
+        if not wanted & set(kinds.values()):  # The option may be there to overrule the names.
+            wanted = set(formats.BY_EXTENSION.values()) - {"parquet", "arrow"}
     else:
         # Beside tables, a text file is more likely a note than a document.
         wanted = set(kinds.values()) - {None, "metadata", "text"} or {"text"}
@@ -54,7 +56,25 @@ def choose(found: list[Entry], named: Container[str], job: Job, where: str) -> l
             "For other names, give a pattern such as 'corpus/*.md', and --input-format."
         )
     mention_unread(unread, "not data, going by the name; to read a file, name it as an input")
+    _mention_forms([entry.path for entry in chosen])
     return chosen
+
+
+def _mention_forms(paths: list[str]) -> None:
+    """Warns of a file beside its own compressed or converted copy, which doubles its rows."""
+    first: dict[str, str] = {}
+    pairs = []
+    for path in paths:
+        if extension := formats.extension(path):
+            stem = path[: path.lower().rindex(extension)]
+            if extension in formats.BY_EXTENSION and first.setdefault(stem, path) != path:
+                pairs.append(f"{first[stem]} and {path}")
+    if pairs:
+        log.warning(
+            "some inputs differ only in their extension, and each is tokenized: %s. "
+            "If they hold the same rows, give a pattern that matches one kind.",
+            some(pairs, 1),
+        )
 
 
 def mention_unread(paths: list[str], why: str) -> None:

@@ -66,6 +66,8 @@ def of_plain_text(job: Job, file: str) -> dict[str, pa.DataType]:
 
 
 def is_text(kind: pa.DataType) -> bool:
+    if isinstance(kind, pa.JsonType):
+        kind = kind.storage_type
     if pa.types.is_dictionary(kind):
         kind = kind.value_type
     return pa.types.is_fixed_size_binary(kind) or kind in (
@@ -79,10 +81,12 @@ def is_text(kind: pa.DataType) -> bool:
 
 
 def no_such_column(wanted: str, job: Job, present: Sequence[str], file: str) -> str:
-    return (
-        f"{file} has no column {wanted!r}. Its columns: {_listed(present)}. "
-        f"Name one of them with {_flag(wanted, job)}."
-    )
+    remedy = f"Name one of them with {_flag(wanted, job)}."
+    if f"/{wanted}=" in file:
+        remedy += f" Folder names such as {wanted}=... are not columns; --columns has source_file."
+    elif "." in wanted and matches(wanted.partition(".")[0], present):
+        remedy += " A field inside a column cannot be named."
+    return f"{file} has no column {wanted!r}. Its columns: {_listed(present)}. {remedy}"
 
 
 def _flag(wanted: str, job: Job) -> str:

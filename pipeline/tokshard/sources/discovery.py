@@ -19,6 +19,13 @@ from tokshard.sources.stores.base import Entry, Store
 
 log = logging.getLogger(__name__)
 
+_CHOOSING_OPTIONS = {
+    "split": "a whole Hub dataset or a DatasetDict",
+    "config": "a whole Hub dataset",
+    "revision": "on the Hub",
+}
+_TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
+
 
 def discover(job: Job, scratch: str | None = None) -> list[Input]:
     """The files that `job.inputs` names: in its order, by path within a folder or glob, once each.
@@ -28,16 +35,21 @@ def discover(job: Job, scratch: str | None = None) -> list[Input]:
     """
     entries: list[Entry] = []
     objects = 0
+    heeded: set[str] = set()
     for item in job.inputs:
         if isinstance(item, str):
-            entries += _expand(item, job)
+            entries += _expand(item, job, heeded)
         else:
             from tokshard.sources.memory import spool
 
             assert scratch is not None, "an in-memory dataset needs a scratch folder"
             objects += 1
+            heeded.update(["split"] if isinstance(item, dict) else [])
             entries += [Entry(i.name, i) for i in spool(item, f"dataset-{objects}", job, scratch)]
 
+    for option, kind in _CHOOSING_OPTIONS.items():
+        if getattr(job, option) and option not in heeded:
+            log.warning("--%s has no effect, since no input is %s. All are read.", option, kind)
     inputs = _distinct(entries)
     if not inputs:
         raise UsageError("the inputs lie in the output folder. Choose another --output.")
@@ -55,15 +67,18 @@ def _distinct(entries: list[Entry]) -> list[Input]:
     return [entry.file for entry in first.values() if entry.file and entry.target not in first]
 
 
-def _expand(location: str, job: Job) -> list[Entry]:
+def _expand(location: str, job: Job, heeded: set[str]) -> list[Entry]:
+    """Adds to `heeded` those of the choosing options that apply to this input."""
     store, path = stores.resolve(location, job.revision)
     if storage.scheme(location) == "hf":
         from tokshard.sources.stores.hub import HubStore
 
+        heeded.add("revision")
         if isinstance(store, HubStore) and store.is_whole:
+            heeded.update(_CHOOSING_OPTIONS)
             return [Entry(file.name, file) for file in store.data_files(job)]
     try:
-        return _Search(store, job).expand(path)
+        return _Search(store, job, heeded).expand(path)
     except OSError as error:
         why = error.strerror or storage.describe(error)
         raise DataError(f"cannot list {error.filename or path}: {why}.") from None
@@ -83,8 +98,9 @@ class _SavedDataset(msgspec.Struct):
 class _Search:
     """Looks through one store for what one path, folder or glob names."""
 
-    def __init__(self, store: Store, job: Job) -> None:
+    def __init__(self, store: Store, job: Job, heeded: set[str]) -> None:
         self._store = store
+        self._heeded = heeded
         self._job = job
         self._output = _spelled(job.output)
         self._own_files = {_spelled(path) for path in (job.tokenizer, job.log_file) if path}
@@ -127,9 +143,15 @@ class _Search:
             return
         self._visited.add(folder.real)
         entries = self._children(folder.path)
-        if saved := self._saved_dataset(folder.path, entries):
+        if (saved := self._saved_dataset(folder.path, entries)) is not None:
             yield from saved
             return
+        for name in _TABLE_LOGS.keys() & entries.keys():
+            raise UsageError(
+                f"{folder.path} is a {_TABLE_LOGS[name]} table, whose files may hold deleted "
+                "rows. Export it to plain Parquet. To read every file anyway, "
+                f"give the pattern '{folder.path}/**/*.parquet'."
+            )
         for name in _matching("*", entries):
             entry = entries[name]
             if entry.file:
@@ -156,6 +178,7 @@ class _Search:
             why = f"lists {error}, which is missing" if isinstance(error, KeyError) else "is broken"
             raise DataError(f"{index.path} {why}. Save the dataset again.") from None
         self._named.update(entry.path for entry in files)
+        self._heeded.update(["split"] if saved.splits else [])
         return files
 
     def _glob(self, pattern: str) -> list[Entry]:

@@ -41,24 +41,24 @@ def kept_schema(surveys: Iterable[Survey]) -> pa.Schema:
 
 def pack(types: dict[str, pa.DataType]) -> bytes:
     """The form in which a `Survey` holds a file's types."""
-    plain = {name: _plain(kind) for name, kind in types.items()}
+    plain = {name: plain_type(kind) for name, kind in types.items()}
     return bytes(pa.schema(plain).serialize()) if types else b""
 
 
-def _plain(kind: pa.DataType) -> pa.DataType:
+def plain_type(kind: pa.DataType) -> pa.DataType:
     """Drops what is only a way to store the values."""
     if pa.types.is_dictionary(kind):
-        return _plain(kind.value_type)
+        return plain_type(kind.value_type)
     if isinstance(kind, pa.BaseExtensionType):
-        return _plain(kind.storage_type)
+        return plain_type(kind.storage_type)
     if kind in (pa.large_string(), pa.string_view()):
         return pa.string()
     if kind in (pa.large_binary(), pa.binary_view()):
         return pa.binary()
     if pa.types.is_list(kind) or pa.types.is_large_list(kind):
-        return pa.list_(_plain(kind.value_type))
+        return pa.list_(plain_type(kind.value_type))
     if pa.types.is_struct(kind):
-        return pa.struct({field.name: _plain(field.type) for field in kind})
+        return pa.struct({field.name: plain_type(field.type) for field in kind})
     return kind
 
 
@@ -160,8 +160,6 @@ def conform(array: pa.Array, field: pa.Field, file: str) -> pa.Array:
     """Converts a file's column to the job's type for it."""
     if array.type == field.type:
         return array
-    if isinstance(array, pa.ExtensionArray):
-        return conform(array.storage, field, file)
     try:
         return array.cast(field.type)
     except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError):

@@ -19,6 +19,7 @@ from tokshard.errors import DataError, UsageError
 from tokshard.job import Job
 from tokshard.sources import columns
 from tokshard.sources.formats.base import CAUTIOUS_ROWS
+from tokshard.sources.kept import plain_type
 from tokshard.sources.model import Input
 from tokshard.sources.splits import choose_splits
 from tokshard.storage import describe
@@ -42,7 +43,7 @@ def spool(dataset: Any, name: str, job: Job, scratch: str) -> Iterator[Input]:
         raise UsageError(f"a {type(dataset).__name__} cannot be an input. Pass the dataset itself.")
     try:
         yield _copy(dataset, name, job, scratch)
-    except (OSError, pa.ArrowException) as error:
+    except (OSError, UnicodeError, pa.ArrowException) as error:
         raise DataError(f"cannot copy {name} to {scratch}: {describe(error)}.") from error
 
 
@@ -50,6 +51,8 @@ def _copy(dataset: Any, name: str, job: Job, scratch: str) -> Input:
     # With a transform, or no features, only the rows themselves tell what the columns are.
     transformed = isinstance(dataset, datasets.Dataset) and dataset.format["type"] == "custom"
     typed = dataset.features is not None and not transformed
+    if isinstance(dataset, datasets.IterableDataset):
+        dataset = dataset.with_format(None)
     os.makedirs(scratch, exist_ok=True)
     with tempfile.NamedTemporaryFile(dir=scratch, delete=False) as file:
         (_write_arrow if typed else _write_json)(dataset, name, job, file)
@@ -71,9 +74,23 @@ def _write_arrow(dataset: Any, name: str, job: Job, file: IO[bytes]) -> None:
     # Small batches, since shards are cut only between them.
     most_bytes = job.shard_bytes(0) // 4 + 1
     with pa.ipc.new_stream(file, schema) as writer:
-        for table in dataset.select_columns(names).with_format("arrow").iter(CAUTIOUS_ROWS):
+        for table in _tables(dataset.select_columns(names)):
             table = table.select(names).cast(schema).combine_chunks()
             writer.write_table(table, max(len(table) * most_bytes // max(table.nbytes, 1), 1))
+
+
+def _tables(dataset: Any) -> Iterator[pa.Table]:
+    if isinstance(dataset, datasets.Dataset):
+        yield from dataset.with_format("arrow").iter(CAUTIOUS_ROWS)
+        return
+    # In the Arrow format, an iterable types each mapped row by itself, and so fails on a null.
+    features = dataset.features
+    schema = pa.schema({field.name: plain_type(field.type) for field in features.arrow_schema})
+    for batch in dataset.decode(False).iter(CAUTIOUS_ROWS):
+        for name, feature in features.items():
+            if not isinstance(feature, datasets.Value):
+                batch[name] = features.encode_column(batch[name], name)
+        yield pa.table(batch, schema)
 
 
 def _write_json(dataset: Any, name: str, job: Job, file: IO[bytes]) -> None:

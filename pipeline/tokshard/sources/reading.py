@@ -12,7 +12,7 @@ from zlib_ng import zlib_ng
 from tokshard import storage
 from tokshard.errors import DataError, TokshardError
 from tokshard.job import Job
-from tokshard.rows import OnBadRow, Rows
+from tokshard.rows import BadRow, OnBadRow, Rows
 from tokshard.sources import formats, stores
 from tokshard.sources.batches import batches
 from tokshard.sources.formats.base import Source
@@ -49,6 +49,8 @@ def read(shard: Shard, job: Job, kept: pa.Schema, on_bad_row: OnBadRow) -> Itera
     `kept` is what `kept_schema` gave. Raises DataError if the file is damaged or is not the one
     surveyed. That may show only after the last batch, so publish nothing before the end.
     """
+    if shard.format in ("csv", "lines", "text") and not job.encoding:
+        on_bad_row = _suggesting_encoding(on_bad_row)
     store = stores.holding(shard.input, job)
     now = _current(store, shard.input)
     input = shard.input if same_stamp(now, shard.input) else now
@@ -58,6 +60,18 @@ def read(shard: Shard, job: Job, kept: pa.Schema, on_bad_row: OnBadRow) -> Itera
             raise _changed(input)
         chunks = formats.load(shard.format).read(source, shard.span, kept, on_bad_row)
         yield from batches(chunks, source.name, job, kept, on_bad_row)
+
+
+def _suggesting_encoding(on_bad_row: OnBadRow) -> OnBadRow:
+    """Excel and Notepad still save text in the system's code page."""
+
+    def report(bad: BadRow) -> None:
+        if "is not valid UTF-8" in bad.reason:
+            reason = f"{bad.reason}; if the file has another encoding, name it with --encoding"
+            bad = BadRow(bad.file, bad.row, reason, bad.line)
+        on_bad_row(bad)
+
+    return report
 
 
 @contextmanager

@@ -1,3 +1,4 @@
+import polars as pl
 import pyarrow as pa
 import pytest
 
@@ -47,3 +48,25 @@ def test_offsets_that_point_outside_the_file_are_refused(tmp_path):
     path.write_bytes(path.read_bytes().replace(b"\x4d\0\0\0\x4e", b"\x4d\0\0\x7f\x4e"))
     with pytest.raises(DataError, match="damaged"):
         load(path)
+
+
+def test_a_stream_cut_after_a_batch_that_ends_in_zeros_is_refused(tmp_path):
+    path = arrow(tmp_path / "a.arrow", pa.ipc.new_stream, pa.table({"text": ["a"], "n": [0]}))
+    path.write_bytes(path.read_bytes()[:-8])
+    with pytest.raises(DataError, match="cut short"):
+        load(path)
+
+
+def test_joined_streams_are_refused(tmp_path):
+    path = arrow(tmp_path / "a.arrow", pa.ipc.new_stream, pa.table({"text": ["a"]}))
+    path.write_bytes(path.read_bytes() * 2)
+    with pytest.raises(DataError, match="several files joined"):
+        load(path)
+
+
+@pytest.mark.parametrize("kind", [pl.String, pl.Categorical])
+def test_as_polars_saves_it(tmp_path, kind):
+    texts = [*NUMBERED, None]
+    pl.DataFrame({"text": texts, "k": texts}).cast(kind).write_ipc(tmp_path / "a.arrow")
+    loaded = load(tmp_path / "a.arrow", keep="k")
+    assert loaded.texts == loaded.column("k") == texts

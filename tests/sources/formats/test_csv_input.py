@@ -202,7 +202,7 @@ def test_quotes_escaped_as_spark_does_are_named(tmp_path, delimiter):
 
 
 def test_the_first_quote_of_a_tsv_file_may_come_late(tmp_path):
-    texts = ["long " * 1000] * 300 + ['"open', "between", 'a 5"']
+    texts = ["long " * 100] * 3000 + ['"open', "between", 'a 5"']
     path = written(tmp_path, "a.tsv", "id\ttext\n" + "".join(f"1\t{text}\n" for text in texts))
     assert load(path, shard_size="1MB").texts == texts
 

@@ -99,3 +99,17 @@ assert list(sources.read(survey.shards[0], job, sources.kept_schema([survey]), p
 print(*{{"pandas", "fsspec", "datasets", "pyarrow.compute", "urllib.request"}} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []
+
+
+def test_a_file_with_no_columns_has_no_rows(tmp_path):
+    pq.write_table(pa.table({}), tmp_path / "a.parquet")
+    parquet(tmp_path / "b.parquet", {"text": ["b"], "id": [1]})
+    assert load(tmp_path, keep="id").column("id") == [1]
+
+
+@pytest.mark.parametrize(("kept", "hint"), [("lang", "Folder names"), ("meta.url", "field inside")])
+def test_what_only_looks_like_a_column(tmp_path, kept, hint):
+    table = pa.table({"text": ["a"], "lang": ["en"], "meta": [{"url": "u"}]})
+    pq.write_to_dataset(table, tmp_path, partition_cols=["lang"])
+    with pytest.raises(UsageError, match=hint):
+        load(tmp_path, keep=kept)

@@ -1,6 +1,7 @@
 import bz2
 import gzip
 import lzma
+import pickle
 
 import pyarrow as pa
 import pytest
@@ -60,7 +61,11 @@ def test_other_encodings_must_be_named(tmp_path):
     path = written(tmp_path, "a.txt", "fine\ncafé €".encode("cp1252"))
     assert load(path, encoding="cp1252").texts == ["fine\ncafé €"]
     (bad,) = load(path, input_format="lines").bad
-    assert (bad.line, bad.reason) == (2, "the text is not valid UTF-8 (byte 0xe9 at position 3)")
+    assert (bad.line, bad.reason) == (
+        2,
+        "the text is not valid UTF-8 (byte 0xe9 at position 3); "
+        "if the file has another encoding, name it with --encoding",
+    )
     with pytest.raises(UsageError, match="unknown"):
         load(path, encoding="klingon")
 
@@ -96,6 +101,10 @@ def test_an_oversized_document_is_a_bad_row(tmp_path, monkeypatch):
         ("a.csv", b"PK\x03\x04\x14\x00", "workbook"),
         ("a.parquet", "id,text\n", "not parquet"),
         ("a.parquet", "", "empty"),
+        ("a.jsonl.gz", gzip.compress(gzip.compress(b"{}")), "compressed twice"),
+        ("a.feather", b"FEA1\0\0", "version 1"),
+        ("a.pkl", pickle.dumps(LINES, 5), "pickle"),
+        ("a.txt", r"{\rtf1\ansi Hello}", "RTF"),
     ],
 )
 def test_a_file_that_is_something_else_is_named_for_what_it_is(tmp_path, name, content, message):
@@ -108,3 +117,9 @@ def test_an_unknown_format_must_be_named(tmp_path):
     assert load(path, input_format="text").texts == ["PAR1 is a gene"]
     with pytest.raises(UsageError, match="--input-format"):
         load(path)
+
+
+def test_a_compression_with_no_signature_is_not_taken_for_text(tmp_path):
+    written(tmp_path, "a.txt.snappy", pa.compress(b"hello hello\n", "snappy", asbytes=True))
+    with pytest.raises(UsageError, match="compression that tokshard cannot read"):
+        load(tmp_path)

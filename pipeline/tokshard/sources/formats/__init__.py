@@ -16,7 +16,8 @@ BY_EXTENSION = {
     **dict.fromkeys((".csv", ".tsv", ".tab"), "csv"),
     **dict.fromkeys((".txt", ".text"), "text"),
 }
-_COMPRESSED = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz", ".lz4", ".snappy")
+_COMPRESSED = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz", ".lz4")
+_UNSUPPORTED_COMPRESSION = (".snappy", ".sz", ".deflate", ".br", ".lzo", ".lzma")
 
 _SIGNATURES = {
     # After "PAR1" comes binary Thrift, which tells it from a text that begins with those letters.
@@ -28,6 +29,15 @@ _IMPOSTORS = {
     rb"PK\x03\x04": "a zip archive or a workbook. Unpack it, or save the sheet as CSV",
     rb"\xd0\xcf\x11\xe0": "an Office document. Save it as CSV or text",
     rb"(?s).{257}ustar(\x0000|  \x00)": "a tar archive. Unpack it",
+    rb"\x1f\x8b\x08|\x28\xb5\x2f\xfd": "compressed twice. Decompress it once",
+    rb"7z\xbc\xaf|Rar!\x1a": "an archive. Unpack it",
+    rb"ORC[\x00-\x08\x0a\x11]": "an ORC file. Convert it to Parquet",
+    rb"Obj\x01": "an Avro file. Convert it to Parquet",
+    rb"FEA1\0": "a Feather file of version 1. Convert it to Parquet",
+    rb"\x80[\x04\x05]\x95": "a Python pickle. Save the data as Parquet",
+    rb"SQLite format 3\0": "an SQLite database. Export the table as Parquet or CSV",
+    rb"%PDF-\d\.\d\s+%": "a PDF document. Extract its text",
+    rb"\{\\rtf1": "rich text (RTF). Save it as plain text",
 }
 _FINE_ONLY_AS_TEXT = {
     rb"(?i)\s*<(!doctype html|html|\?xml)": "HTML or XML, as a failed download is. Fetch it again",
@@ -42,7 +52,7 @@ def load(name: str) -> Format:
 def extension(name: str) -> str:
     """The part of a name that tells the format: ".jsonl" for "A.JSONL.gz"."""
     stem, suffix = os.path.splitext(name.lower())
-    return os.path.splitext(stem)[1] if suffix in _COMPRESSED else suffix
+    return os.path.splitext(stem)[1] if suffix in _COMPRESSED + _UNSUPPORTED_COMPRESSION else suffix
 
 
 def detect(source: Source) -> str:
@@ -53,6 +63,9 @@ def detect(source: Source) -> str:
     name, text = source.name, TextStream(source)
     if binary := _by_signature(text.head):
         raise UsageError(f"{name} is compressed as a whole, unlike usual {binary}. Decompress it.")
+
+    if name.lower().endswith(_UNSUPPORTED_COMPRESSION) and not text.compressed:
+        raise UsageError(f"{name} has a compression that tokshard cannot read. Decompress it.")
 
     named = source.job.input_format or BY_EXTENSION.get(extension(name))
     impostors = _IMPOSTORS if named in ("text", "lines", None) else _IMPOSTORS | _FINE_ONLY_AS_TEXT

@@ -26,7 +26,8 @@ class _Reader:
         source.file.seek(0)
         indexed = source.file.read(6) == b"ARROW1"
         if not indexed and not source.ends_with(_END_OF_STREAM):
-            raise DataError(f"{source.name} is cut short. Replace it with a whole copy.")
+            raise _cut_short(source)
+        self._source = source
         source.file.seek(0)
         self._map: mmap.mmap | None = None
         if isinstance(source.file, io.BufferedReader):
@@ -57,11 +58,23 @@ class _Reader:
             if span and stop >= span.stop:
                 return
             start = stop
+        # Arrow takes the end of the file for the end of a stream, and reads no second stream.
+        if self._file.tell() == start:
+            raise _cut_short(self._source)
+        if self._file.tell() < self._source.size:
+            raise DataError(
+                f"{self._source.name} goes on after the end of its Arrow stream. "
+                "If it is several files joined, give them one by one."
+            )
 
     def release(self) -> None:
         """Gives back the mapped pages read so far. They return if they are touched again."""
         if self._map is not None and hasattr(mmap, "MADV_DONTNEED"):
             self._map.madvise(mmap.MADV_DONTNEED)
+
+
+def _cut_short(source: Source) -> DataError:
+    return DataError(f"{source.name} is cut short. Replace it with a whole copy.")
 
 
 def survey(source: Source) -> Layout:

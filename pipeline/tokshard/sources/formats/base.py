@@ -106,9 +106,12 @@ def numbered(batch: pa.RecordBatch, names: dict[str, str], first_row: int) -> Ch
 
 
 def direct(array: pa.Array) -> pa.Array:
-    """The same values, with a dictionary or views expanded."""
+    """The same values, with a dictionary or views expanded, and no extension type."""
+    if isinstance(array, pa.ExtensionArray):
+        return direct(array.storage)
     if pa.types.is_dictionary(array.type):
-        array = array.dictionary_decode()
+        # Arrow cannot take from views, which is how polars stores its categories.
+        return direct(array.dictionary).take(array.indices)
     if array.type == pa.string_view():
         return array.cast(pa.large_string())
     if array.type == pa.binary_view():

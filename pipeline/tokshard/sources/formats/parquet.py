@@ -30,6 +30,8 @@ _SMALL_GROUP_BYTES = 32 << 20
 def survey(source: Source) -> Layout:
     file = _open(source)
     schema = file.schema_arrow
+    if not schema.names and not file.metadata.num_rows:  # As pandas saves an empty DataFrame.
+        return Layout([], {})
     names = columns.locate_typed(source.job, schema, source.name)
     paths = [file.schema.column(index).path for index in range(len(file.schema))]
     leaves = [paths.index(names[wanted]) for wanted in columns.text_names(source.job)]
