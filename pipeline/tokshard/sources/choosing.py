@@ -43,7 +43,7 @@ def choose(found: list[Entry], named: Container[str], job: Job, where: str) -> l
     if job.input_format:
         wanted = {None, "text" if job.input_format == "lines" else job.input_format}
         if not wanted & set(kinds.values()):  # The option may be there to overrule the names.
-            wanted = set(formats.BY_EXTENSION.values()) - {"parquet", "arrow"}
+            wanted = {"json", "csv", "text"}
     else:
         # Beside tables, a text file is more likely a note than a document.
         wanted = set(kinds.values()) - {None, "metadata", "text"} or {"text"}

@@ -78,7 +78,7 @@ def test_compression_is_told_by_content_and_may_be_in_pieces(tmp_path, suffix):
 
 
 @pytest.mark.parametrize("suffix", COMPRESSORS)
-@pytest.mark.parametrize("kept", [-2, -100, 20, 0])
+@pytest.mark.parametrize("kept", [-2, -100, 20, 2, 0])
 def test_a_compressed_file_that_is_cut_short_is_refused(tmp_path, suffix, kept):
     content = COMPRESSORS[suffix]("\n".join(map(str, range(20_000))).encode())
     with pytest.raises(DataError, match=rf"a\.txt\.{suffix} is (damaged or cut short|empty)"):
@@ -123,3 +123,9 @@ def test_a_compression_with_no_signature_is_not_taken_for_text(tmp_path):
     written(tmp_path, "a.txt.snappy", pa.compress(b"hello hello\n", "snappy", asbytes=True))
     with pytest.raises(UsageError, match="compression that tokshard cannot read"):
         load(tmp_path)
+
+
+def test_a_name_that_says_gzip_may_hold_text_but_not_a_damaged_header(tmp_path):
+    assert load(written(tmp_path, "a.txt.gz", TEXT)).texts == [TEXT]
+    with pytest.raises(DataError, match="damaged"):
+        load(written(tmp_path, "b.txt.gz", b"?" + gzip.compress(TEXT.encode())[1:]))

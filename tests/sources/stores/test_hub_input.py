@@ -66,6 +66,12 @@ def test_a_dataset_with_no_card(hub):
     assert load(NAME).texts == ["le"]
 
 
+def test_text_files_are_not_silently_read_unlike_datasets(hub, caplog):
+    hub.commit({"train.txt": b"a\nb\n"})
+    assert load(NAME).texts == ["a\nb\n"]
+    assert "--input-format lines" in caplog.text
+
+
 def test_a_path_or_glob_in_the_dataset(hub):
     assert load(f"{NAME}/fr").texts == ["le"]
     assert load(f"{NAME}/*/train-*.parquet").texts == ["a", "b", "c"]

@@ -110,3 +110,11 @@ def test_a_change_during_the_run_is_an_error(web):
     web.files["/a.jsonl"] = JSONL.replace(b"a", b"b")
     with pytest.raises(DataError, match="changed during the run"):
         list(sources.read(shard, job_for(url), pa.schema([]), print))
+
+
+def test_reads_that_follow_one_another_share_requests(web):
+    lines = [f"{index:07}" * 100 for index in range(20_000)]
+    web.files["/a.txt"] = "\n".join(lines).encode()
+    loaded = load(f"{web.url}/a.txt", input_format="lines", shard_size="1GB")
+    assert loaded.texts == lines
+    assert len(web.requests) < 14  # As many as the file has megabytes.

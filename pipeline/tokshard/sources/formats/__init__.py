@@ -75,6 +75,10 @@ def detect(source: Source) -> str:
     if named in _SIGNATURES or (source.size == 0 and name.lower().endswith(_COMPRESSED)):
         found = f"not {named}: it begins with {text.head[:20]!r}" if source.size else "empty"
         raise DataError(f"{name} is {found}. Replace it with a good copy, or rename it.")
+    # A browser may decompress a download and keep its name, so only what is no text is refused.
+    misnamed = name.lower().endswith(_COMPRESSED) and not text.compressed
+    if misnamed and re.match(rb"(?s).{0,64}?[\0-\x08\x1f]|.{1,9}\Z", text.head):
+        raise DataError(f"{name} is damaged or cut short. Replace it with a good copy.")
     if named:
         return named
     if source.size == 0 or re.match(rb'\s*(\[\s*)?\{\s*"', text.head):

@@ -97,7 +97,9 @@ def _refuse_whole_table(source: Source, text: TextStream, parser: "_Parser") -> 
     inside = {key: found[key] for key in columns.matches(wanted, found)} or found
     for key, value in inside.items():
         first = value[0] if isinstance(value, list) and value else None
-        if isinstance(first, dict) and columns.matches(wanted, first):
+        if isinstance(first, dict):
+            if not columns.matches(wanted, first):
+                continue
             remedy = f"Take them out first: jq -c '.[{json.dumps(key)}][]'"
         elif isinstance(value, dict | list) and (
             inside is not found or columns.matches(wanted, map(str, value))

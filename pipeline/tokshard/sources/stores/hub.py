@@ -3,6 +3,7 @@
 An input is named without the revision, so that a new commit redoes only the files it changed.
 """
 
+import logging
 import re
 from collections.abc import Callable
 from typing import BinaryIO, TypeVar
@@ -16,11 +17,13 @@ from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 from tokshard import storage
 from tokshard.errors import UsageError
 from tokshard.job import Job
+from tokshard.sources import formats
 from tokshard.sources.model import Input
 from tokshard.sources.splits import choose_splits
 from tokshard.sources.stores.base import Entry
 from tokshard.sources.stores.web import WebStore
 
+log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _URL = re.compile(
@@ -75,6 +78,13 @@ class HubStore:
                         "file of its own. Load it with datasets and pass that as the input."
                     )
                 inputs.append(entry.file)
+        kinds = {formats.BY_EXTENSION.get(formats.extension(each.name)) for each in inputs}
+        if "text" in kinds and not job.input_format:
+            log.warning(
+                "each text file of %s is read as one document. For a document a line, "
+                "as datasets reads them, pass --input-format lines.",
+                self._root,
+            )
         return inputs
 
     def _splits(self, config: str | None) -> dict[str, list[str]]:
