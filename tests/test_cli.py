@@ -1,5 +1,6 @@
 """The command's surface: help, exit codes, the summary and its manual."""
 
+import os
 import subprocess
 import sys
 import tomllib
@@ -8,7 +9,7 @@ import typing
 import pytest
 
 import tokshard as package
-from support.command import tokshard
+from support.command import published, tokshard
 from support.paths import ROOT
 from tokshard.cli import commands
 from tokshard.job import FIELDS
@@ -76,6 +77,30 @@ def test_control_characters_do_not_reach_the_terminal_or_the_log(space):
     assert "\\x1b[2J" in result.stderr
     assert "\x1b" not in result.stderr + result.stdout + log.read_text()
     assert "\nERROR" not in log.read_text()
+
+
+@pytest.mark.parametrize(
+    ("redirection", "code"), [("<&- >&- 2>&-", 0), ("2>/dev/full", 0), (">/dev/full", 1), ("", 0)]
+)
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+def test_streams_that_are_closed_full_or_unread_do_no_harm(space, redirection, code):
+    space.add("a")
+    reader, unread = os.pipe()
+    os.close(reader)
+    shell = ["bash", "-c", f'exec "$@" {redirection}', "-", sys.executable, "-m", "tokshard"]
+    streams = {"stdout": unread, "stderr": subprocess.PIPE, "text": True}
+    result = subprocess.run([*shell, *space.arguments()], **streams)
+    os.close(unread)
+    assert result.returncode == code
+    assert "Traceback" not in result.stderr
+    assert published(space.out) == space.fresh()
+
+
+def test_an_error_of_the_system_is_a_message_and_no_traceback(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tmp_path.rmdir()
+    result = tokshard("status", "out", "--json")
+    assert (result.code, result.json["status"]) == (1, "failed")
 
 
 def test_the_manual_names_every_option_command_key_and_status():

@@ -15,7 +15,7 @@ import click
 import msgspec
 
 from tokshard import __version__, logs
-from tokshard.errors import TokshardError, TryAgainError, UsageError
+from tokshard.errors import DataError, TokshardError, TryAgainError, UsageError
 from tokshard.flags import job_flags, job_from
 
 if TYPE_CHECKING:
@@ -132,7 +132,7 @@ def show(output: str, row: int, color: bool | None, as_json: bool) -> None:
     if as_json:
         _print_json(report)
     else:  # The report escapes its data itself, since `_print` would escape the colours too.
-        click.echo(report, color=False if color is None and os.getenv("NO_COLOR") else color)
+        _echo(str(report), color=False if color is None and os.getenv("NO_COLOR") else color)
 
 
 def _job(context: click.Context) -> "Job":
@@ -147,20 +147,35 @@ def _print(report: msgspec.Struct, as_json: bool) -> None:
     if as_json:
         _print_json(report)
     else:
-        click.echo(logs.safe(str(report)))
+        _echo(logs.safe(str(report)))
 
 
 def _print_json(value: object) -> None:
     import json  # It escapes all but ASCII, which is safe in any locale and on any terminal.
 
-    click.echo(json.dumps(msgspec.to_builtins(value)))
+    _echo(json.dumps(msgspec.to_builtins(value)))
+
+
+def _echo(text: str, color: bool | None = None) -> None:
+    try:
+        click.echo(text, color=color)
+    except BrokenPipeError:
+        pass  # The reader, such as `head`, has all that it wants.
+    except OSError as error:
+        raise DataError(f"cannot write to stdout: {error.strerror}.") from None
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command line, and returns its exit code."""
-    if arguments is None:
-        arguments = sys.argv[1:]
-        _tune_process()
+    if arguments is not None:
+        return _execute(arguments)
+    _prepare_process()
+    code = _execute(sys.argv[1:])
+    _wind_up_process(code)
+    return code
+
+
+def _execute(arguments: Sequence[str]) -> int:
     session = _Session(json="--json" in arguments, is_run=list(arguments[:1]) == ["run"])
     with logs.to_console(quiet=False), session.cleanup:
         try:
@@ -173,13 +188,29 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return _report(session, error)
 
 
-def _tune_process() -> None:
-    """Saves time in ways that are ours to choose only when the process is ours."""
+def _prepare_process() -> None:
+    """Does what is ours to choose only when the process is ours."""
+    # A daemon may start us with a stream closed, and the next file opened would take its place.
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:
+            stream = open(os.devnull, "r+")  # noqa: SIM115 (open for good)
+            os.set_inheritable(stream.fileno(), True)
+            setattr(sys, name, stream)
     # NumPy would start a thread for each CPU as it loads, and we multiply no matrices.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports and plans make many objects and little garbage, and at exit none is worth finding.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+
+
+def _wind_up_process(code: int) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:  # Python would try again as it exits, and put 120 in place of our code.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    if code > 128:
+        os._exit(code)  # Python would wait for the threads that are still reading inputs.
 
 
 @contextlib.contextmanager
@@ -203,23 +234,25 @@ def _report(session: _Session, error: BaseException) -> int:
     code, status, message = _explain(session, error)
     if session.run:
         message += session.run.kept_note()
-    if isinstance(error, click.ClickException):
-        error.show()
-    else:
-        logs.log.error(message)
+    with contextlib.suppress(OSError):  # The exit code tells, if the streams cannot.
+        error.show() if isinstance(error, click.ClickException) else logs.log.error(message)
     if session.json:
-        message = logs.safe(message)
-        if session.run:
-            _print_json(session.run.summary(status, message).to_dict())
-        elif session.is_run:
-            from tokshard.summary import Summary
-
-            _print_json(Summary(status=status, error=message).to_dict())
-        else:
-            _print_json({"status": status, "error": message})
-    if not (session.signal or isinstance(error, TokshardError | click.ClickException)):
+        with contextlib.suppress(DataError):
+            _print_json(_failure_summary(session, status, logs.safe(message)))
+    foreseen = TokshardError | click.ClickException | OSError | MemoryError
+    if not (session.signal or isinstance(error, foreseen)):
         raise error  # a bug, so its traceback is wanted
     return code
+
+
+def _failure_summary(session: _Session, status: "Status", message: str) -> dict[str, Any]:
+    if session.run:
+        return session.run.summary(status, message).to_dict()
+    if session.is_run:
+        from tokshard.summary import Summary
+
+        return Summary(status=status, error=message).to_dict()
+    return {"status": status, "error": message}
 
 
 def _explain(session: _Session, error: BaseException) -> tuple[int, "Status", str]:

@@ -21,7 +21,7 @@ class Progress:
         self._bytes = sum(map(_weight, tasks))
         self._shards_done = self._bytes_done = self._tenths_reported = 0
         self._started = self._reported = time.monotonic()
-        self._bar = None if quiet or not sys.stderr.isatty() else _bar(self._bytes)
+        self._bar = _bar(self._bytes) if not quiet and sys.stderr and sys.stderr.isatty() else None
 
     def advance(self, task: Task) -> None:
         self._shards_done += 1
