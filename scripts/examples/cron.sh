@@ -11,7 +11,8 @@ code=$?
 
 # 75: an earlier run is still at work, or time ran out. Either way the next run carries on.
 if ((code == 75)); then
-  exit 0
+  messages=$(grep '^warning: ' <<<"$messages")
+  code=0
 fi
 if [[ -n $messages ]]; then
   echo "$messages" >&2

@@ -3,6 +3,7 @@
 import os
 import random
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -112,6 +113,38 @@ def test_the_time_limit_stops_even_a_shard_that_hangs(space):
     assert space.run().shards == (0, 6 - finished, finished)
 
 
+def test_a_run_that_the_time_limit_lets_finish_nothing_warns(space):
+    space.add("a", shards=1)
+    result = space.start("--time-limit", "2s", mishap="stall@000000").result()
+    assert result.code == 75
+    # On a slow machine the limit can come before the shard has started.
+    assert "Raise --time-limit" in result.stderr or not victims(space.root)
+
+
+@pytest.mark.parametrize("removed", ["", ".state/run.lock"])
+def test_a_run_that_has_lost_its_output_keeps_out_of_the_next_ones(space, removed):
+    first = stalled(space)
+    (os.unlink if removed else shutil.rmtree)(space.out / removed)
+    flags = ("--max-length", "3", "--restart")
+    assert space.run(*flags).shards == (0, 6, 0)
+    (space.root / "go-on").touch()
+    result = first.result()
+    assert result.code == 75
+    assert "taken over by another run" in result.stderr
+    assert published(space.out) == space.fresh(*flags)
+
+
+def test_a_signal_does_not_wait_for_an_input_that_is_being_read(space):
+    (space.corpus / "large.txt").write_text("red fox " * 200_000)
+    script = (
+        "import os, sys, threading; from tokshard import cli, sources\n"
+        "sources.survey = lambda *_: (os.kill(os.getpid(), 15), threading.Event().wait())\n"
+        "sys.exit(cli.main())"
+    )
+    result = Process([sys.executable, "-c", script, *space.arguments()]).result()
+    assert (result.code, result.json["status"]) == (143, "interrupted")
+
+
 def test_a_second_run_is_turned_away(space):
     first = stalled(space)
     before = fingerprint(space.out)
@@ -193,8 +226,24 @@ def test_a_live_rank_keeps_off_all_but_its_own_world(space):
     assert published(space.out) == space.fresh()
 
 
+def test_a_live_rank_takes_its_share_of_an_input_that_a_later_rank_finds(space):
+    space.add("a", shards=4)
+    first = space.start("--rank", "1", "--world-size", "2", mishap=STALL)
+    wait_until(lambda: victims(space.root))
+    space.add("b", shards=4)
+    assert space.run("--rank", "0", "--world-size", "2").shards == (0, 4, 0)
+    (space.root / "go-on").touch()
+    assert first.result().shards == (0, 4, 0)
+    assert published(space.out) == space.fresh()
+
+
 @pytest.mark.parametrize(
-    "call", ["work()", "(t := threading.Thread(target=work)).start(); t.join()"]
+    "call",
+    [
+        "work()",
+        "(t := threading.Thread(target=work)).start(); t.join()",
+        "import datasets; datasets.Dataset.from_dict({'n': [1]}).map(dict); work()",
+    ],
 )
 def test_run_needs_no_main_guard_and_no_main_thread(space, call):
     texts = space.add("a", shards=4)

@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from support.command import WORDS, fingerprint, published, tokshard, write_tokenizer
+from tokshard.state import store
 
 
 @pytest.fixture
@@ -195,6 +196,16 @@ def test_a_folder_that_may_have_moved_is_refused_until_pruned(done):
     assert holds(done, texts)
 
 
+def test_a_changed_input_that_is_reached_through_a_link_is_not_doubled(space):
+    space.add("a")
+    space.run()
+    changed = space.add("a", seed="changed")
+    (space.root / "link").symlink_to(space.corpus)
+    space.corpus = space.root / "link"
+    assert space.run().shards == (0, 2, 0)
+    assert holds(space, changed)
+
+
 def test_a_spool_folder_may_reuse_file_names(space):
     monday = space.add("monday/news")
     space.run()
@@ -266,6 +277,20 @@ def test_a_damaged_part_is_found_and_repaired(space, format, damage):
     assert tokshard("verify", space.out).code == 0
 
 
+def test_rot_that_leaves_no_trace_is_repaired_once_verify_has_seen_it(done, monkeypatch):
+    monkeypatch.setattr(store, "_stat", lambda status: store.Stat(status.st_size, "constant"))
+    assert done.run().shards == (0, 0, 4)
+    expected = published(done.out)
+    flip_a_bit(done.parts()[2])
+    assert done.run().shards == (0, 0, 4)
+    for _ in range(2):
+        assert tokshard("verify", done.out).code == 1
+    assert tokshard("status", done.out, "--json").json["shards_finished"] == 3
+    assert done.run().shards == (0, 1, 3)
+    assert published(done.out) == expected
+    assert tokshard("verify", done.out).code == 0
+
+
 @pytest.mark.parametrize("name", ["manifest.json", "README.md", ".state/tokenizer.json"])
 def test_a_lost_description_is_restored(done, name):
     content = (done.out / name).read_bytes()
@@ -317,6 +342,8 @@ def test_a_stranger_among_the_parts_is_refused(done, name):
     assert name in refused(done)
     assert name in refused(done, "--restart")
     assert name in tokshard("verify", done.out).stdout
+    shutil.rmtree(done.out / ".state")
+    assert name in refused(done, "--restart")
 
 
 def test_files_beside_the_parts_and_an_edited_card_survive_a_restart(done):
@@ -345,6 +372,27 @@ def test_ranks_in_any_order_then_another_world_size_or_none(space):
     assert not space.complete
     assert space.run().shards == (0, 6, 6)
     assert published(space.out) == space.fresh()
+
+
+def test_a_rank_warns_when_it_undoes_the_work_of_one_that_has_ended(space):
+    space.add("a", shards=4)
+    ranks = [("--rank", rank, "--world-size", 2) for rank in (0, 1)]
+    assert space.run(*ranks[0]).json["warnings"] == []
+    space.add("a", shards=4, seed="changed")
+    assert "changed since other ranks began" in space.run(*ranks[1]).json["warnings"][0]
+    assert not space.complete
+    assert space.run(*ranks[0]).shards == (0, 2, 0)
+    assert published(space.out) == space.fresh()
+
+
+def test_ranks_prune_and_add_in_one_round(done):
+    (done.corpus / "b.parquet").unlink()
+    added = done.add("e", shards=3)
+    results = [done.run("--prune", "--rank", rank, "--world-size", 2) for rank in (1, 0)]
+    assert [result.shards for result in results] == [(0, 1, 1), (0, 2, 1)]
+    assert [result.json["warnings"] for result in results] == [[], []]
+    assert done.complete
+    assert holds(done, done.texts["d"], added)
 
 
 def test_more_ranks_than_shards(space):

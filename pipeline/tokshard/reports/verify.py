@@ -1,7 +1,7 @@
 """`tokshard verify`: reads every part, and compares it with what was recorded of it."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
 
@@ -9,6 +9,7 @@ import msgspec
 
 from tokshard.errors import DataError
 from tokshard.runners.cpus import usable_cpus
+from tokshard.state.claims import running
 from tokshard.state.ledger import Ledger, part_of
 from tokshard.state.manifest import MANIFEST, Manifest, Part
 from tokshard.state.output import Output, not_an_output
@@ -41,9 +42,7 @@ class VerifyReport(msgspec.Struct):
         lines = self.problems[:_PROBLEMS_SHOWN]
         if more := len(self.problems) - len(lines):
             lines.append(f"and {more:,} more; --json lists them all")
-        return "\n".join(
-            [*lines, f"{self.status}: remove any part named above, then run the job again."]
-        )
+        return "\n".join([*lines, f"{self.status}: run the job again to mend the output."])
 
 
 def verify_report(location: str, sample: int = 0) -> VerifyReport:
@@ -60,9 +59,12 @@ def verify_report(location: str, sample: int = 0) -> VerifyReport:
     threads = ThreadPoolExecutor(usable_cpus())
     try:
         found = threads.map(lambda part: _check_part(output, ledger, part), output.parts())
-        problems += filter(None, found)
+        damaged = {part.name: why for part, why in zip(output.parts(), found, strict=True) if why}
     finally:
-        threads.shutdown(cancel_futures=True)
+        threads.shutdown(wait=False, cancel_futures=True)
+    problems += damaged.values()
+    if damaged:
+        _note_damage(ledger, damaged)
     compared = 0
     if sample and not problems:
         from tokshard.reports.reference import compare_sample
@@ -80,6 +82,17 @@ def verify_report(location: str, sample: int = 0) -> VerifyReport:
     )
 
 
+def _note_damage(ledger: Ledger, parts: Iterable[str]) -> None:
+    """Bit rot leaves a file's size and times alone, so a run would not notice it by itself."""
+    if running(ledger.store):
+        log.warning("a run is at work on this output. Verify it again when that has ended.")
+        return
+    try:
+        ledger.doubt(parts)
+    except DataError as error:
+        log.warning("remove the damaged parts by hand, since they cannot be marked: %s", error)
+
+
 def _check_lists(output: Output, ledger: Ledger, planned: Manifest | None) -> Iterator[str]:
     manifest, url = output.manifest, output.store.url
     if manifest.counts != add_up(part.counts for part in manifest.parts):
@@ -91,7 +104,7 @@ def _check_lists(output: Output, ledger: Ledger, planned: Manifest | None) -> It
     pending = set() if output.complete else {task.part for task in ledger.tasks}
     for path in sorted(ledger.files.keys() - listed):
         if part_of(path) not in pending:
-            yield f"{url(path)} is no part of this output, but readers would load it"
+            yield f"{url(path)} is no part of this output, but readers would load it. Move it away"
 
 
 def _check_part(output: Output, ledger: Ledger, part: Part) -> str | None:

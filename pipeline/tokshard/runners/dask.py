@@ -12,9 +12,7 @@ from typing import Any
 from tokshard.errors import DataError, TokshardError, UsageError
 from tokshard.runners.schedule import Schedule
 from tokshard.runners.shard import Work, run_shard
-from tokshard.state.ledger import PLAN
 from tokshard.state.plan import Receipt, Task
-from tokshard.state.store import STATE
 from tokshard.storage import describe
 
 log = logging.getLogger(__name__)
@@ -119,7 +117,7 @@ def _run(run: str, shipped: bytes, task: Task) -> Receipt | TokshardError:
 
 def _arrive(shipped: bytes) -> Work:
     work: Work = pickle.loads(shipped)
-    if os.path.basename(PLAN) not in work.store.listing(STATE):
+    if work.store.read(work.permit) is None:
         raise UsageError(
             f"a Dask worker cannot see the output {work.store.location}. "
             "Write to a file system that all machines share, or to an object store."

@@ -88,14 +88,36 @@ class Planner:
         standing = {task.part for task in ledger.tasks if keys.get(task.part) == task.key}
         keep = plan.receipts.keys() | (standing - ledger.receipts.keys())
         stale = [path for path in ledger.files if part_of(path) not in keep]
+        if self._adds_to_a_round(tasks, standing):
+            warnings.append(
+                "the inputs have changed since other ranks began. If any of them has ended, the "
+                "output will be complete only when it has run again."
+            )
         return Proposal(plan, tasks, stale, len(standing) < len(ledger.tasks), gone, warnings)
+
+    def _adds_to_a_round(self, tasks: list[Task], standing: set[str]) -> bool:
+        """Whether this rank brings new work to a plan that is part done."""
+        ledger = self._ledger
+        return (
+            self._job.rank is not None
+            and 0 < len(ledger.receipts) < len(ledger.tasks)
+            and not len(tasks) == len(standing) == len(ledger.tasks)
+        )
 
     def _check_folder(self) -> str | None:
         """Returns the format of the output that the folder holds, if it holds one."""
         ledger, store = self._ledger, self._ledger.store
         foreign = ledger.foreign_files()
-        format = ledger.plan.settings.format if ledger.plan else self._format_without_plan()
-        if format is None:
+        format = None
+        if ledger.plan:
+            format = ledger.plan.settings.format
+        elif manifest := self._manifest():
+            format = manifest.settings.format
+            listed = {file.path for part in manifest.parts for file in part.files}
+            foreign = sorted(ledger.files.keys() - listed)
+        elif ledger.has_plan_file:
+            format = self._job.format
+        else:
             foreign = [*ledger.files, *filter(self._is_foreign, sorted(store.listing("")))]
         if foreign:
             raise UsageError(
@@ -109,13 +131,11 @@ class Planner:
             )
         return format
 
-    def _format_without_plan(self) -> str | None:
+    def _manifest(self) -> Manifest | None:
         try:
-            if manifest := Manifest.read(self._ledger.store):
-                return manifest.settings.format
+            return Manifest.read(self._ledger.store)
         except TokshardError:
-            pass  # someone else's file of that name
-        return self._job.format if self._ledger.has_plan_file else None
+            return None  # someone else's file of that name
 
     def _is_foreign(self, name: str) -> bool:
         """Whether `name`, at the top of a new output, shows that the folder has another use."""

@@ -38,9 +38,9 @@ _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM
 
 def run_in_pool(work: Work, schedule: Schedule, workers: int) -> None:
     # A fork inherits the imports and the engine, and is so cheap that even one worker gets a
-    # process, which can be stopped at any moment. A new interpreter is not worth that.
+    # process, which can be stopped at any moment. Only a time limit is worth a new interpreter.
     fork = _can_fork()
-    if workers == 1 and not fork:
+    if workers == 1 and not fork and schedule.patience() is None:
         _run_here(work, schedule)
         return
     pool = _Pool(work, schedule, fork)
@@ -48,6 +48,7 @@ def run_in_pool(work: Work, schedule: Schedule, workers: int) -> None:
         pool.run(workers)
     finally:
         pool.stop()
+        work.store.sweep()  # Abandoned drafts may be what fills the disk.
 
 
 def _can_fork() -> bool:

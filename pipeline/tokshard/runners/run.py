@@ -22,7 +22,7 @@ from tokshard.runners.progress import Progress
 from tokshard.runners.schedule import Schedule
 from tokshard.runners.shard import Work, check_bad_rows, describe_row
 from tokshard.state import completion
-from tokshard.state.claims import Claim
+from tokshard.state.claims import Claim, check_permit
 from tokshard.state.ledger import DATA, TOKENIZER, Ledger
 from tokshard.state.plan import Plan, Receipt, Task, total
 from tokshard.state.store import STATE, LocalStore, Store, open_store
@@ -57,7 +57,8 @@ class Run:
         self._warnings: list[str] = []
         self._shards_total = self._shards_finished = self._bad_rows = 0
         self._reused: list[Receipt] = []
-        self._ran: list[Receipt] = []
+        self._ran: dict[str, Receipt] = {}
+        self._share: set[str] = set()
 
     def execute(self) -> Summary:
         job = self._job
@@ -67,30 +68,37 @@ class Run:
             require_dask()
         self._store = open_store(job.output)
         self._claim = Claim(self._store, job)
-        with self._claim, self._scratch() as scratch:
+        with self._claim, self._scratch() as scratch, contextlib.ExitStack() as cleanup:
             file = read_tokenizer(job.tokenizer)
-            inputs = sources.discover(job, scratch)
             with self._claim.turn(self._deadline):
+                # In the turn, so that no rank plans from an older view than the rank before it.
+                inputs = sources.discover(job, scratch)
                 ledger = Ledger(self._store, forgive_damage=job.restart)
                 planner = Planner(job, file, ledger)
                 with self._withdrawing_on_failure(planner.old_format):
                     proposal = planner.propose(inputs)
                     self._adopt(proposal, ledger, planner.old_format, file)
                     plan = proposal.plan
-                    mine = share(proposal.tasks, job)
-                    waiting = self._take_stock(plan, proposal.tasks, mine)
+                    waiting = self._take_stock(plan, proposal.tasks)
                     if not waiting:
                         return self._conclude(plan)
-            work = Work(job, file, plan.settings.token_ids, plan.kept_schema(), planner.tokenizer)
+                permit = cleanup.enter_context(self._claim.permit())
+            token_ids, kept = plan.settings.token_ids, plan.kept_schema()
+            work = Work(job, file, token_ids, kept, permit, planner.tokenizer)
             # The workers need not inherit a plan of any size.
             del ledger, planner, proposal, plan, inputs
-            self._run_shards(work, waiting)
-            with self._claim.turn():
-                return self._conclude(self._collect(mine))
+            while True:
+                self._run_shards(work, waiting)
+                with self._claim.turn():
+                    check_permit(self._store, permit)
+                    plan, tasks = self._collect()
+                    # A rank that started later may have found new inputs, and we have a share.
+                    if not (waiting := self._take_stock(plan, tasks)):
+                        return self._conclude(plan)
 
     def summary(self, status: Status, error: str | None = None) -> Summary:
         return Summary(
-            **msgspec.structs.asdict(total([*self._reused, *self._ran])),
+            **msgspec.structs.asdict(total([*self._reused, *self._ran.values()])),
             status=status,
             shards_total=self._shards_total,
             shards_run=len(self._ran),
@@ -148,6 +156,7 @@ class Run:
                 f"work on the old plan for {store.location}. Try again when it has ended."
             )
         self._claim.check()
+        self._claim.revoke_permits()
         for warning in proposal.warnings:
             self._warn(warning)
         unchanged = ledger.plan and not proposal.replaces_tasks
@@ -162,10 +171,13 @@ class Run:
             store.write(TOKENIZER, file.data)
         ledger.save(plan)
 
-    def _take_stock(self, plan: Plan, tasks: list[Task], mine: list[Task]) -> list[Task]:
+    def _take_stock(self, plan: Plan, tasks: list[Task]) -> list[Task]:
         """Counts what is reused, and returns what is left of this run's share."""
         self._shards_total, self._shards_finished = len(tasks), len(plan.receipts)
-        self._reused = [plan.receipts[task.part] for task in mine if task.part in plan.receipts]
+        mine = share(tasks, self._job)
+        self._share = {task.part for task in mine}
+        reused = (self._share & plan.receipts.keys()) - self._ran.keys()
+        self._reused = [plan.receipts[part] for part in reused]
         self._check_bad_rows(plan)
         return [task for task in mine if task.part not in plan.receipts]
 
@@ -180,7 +192,7 @@ class Run:
         job = self._job
 
         def on_done(task: Task, receipt: Receipt) -> None:
-            self._ran.append(receipt)
+            self._ran[task.part] = receipt
             self._shards_finished += 1
             progress.advance(task)
             self._claim.check()
@@ -203,14 +215,19 @@ class Run:
                 run_in_pool(work, schedule, workers)
         if schedule.failure:
             raise schedule.failure
+        if schedule.in_flight and not self._ran:
+            self._warn(
+                "no shard could be finished in time, so the same command may never get further. "
+                "Raise --time-limit, or split the largest inputs."
+            )
         if len(schedule):
             raise TryAgainError("the time limit came. Run the same command again to go on.")
 
-    def _collect(self, mine: list[Task]) -> Plan:
+    def _collect(self) -> tuple[Plan, list[Task]]:
         """Reads the state afresh, so the manifest rests on what is there, whoever wrote it."""
         ledger = Ledger(self._store)
         finished = ledger.finished(ledger.tasks)
-        if ledger.plan is None or any(task.part not in finished for task in mine):
+        if ledger.plan is None or not self._share <= finished.keys():
             raise DataError(
                 f"files in {self._store.location} were changed or removed during the run. "
                 "Run again to repair the output."
@@ -218,12 +235,11 @@ class Run:
         plan = msgspec.structs.replace(ledger.plan, receipts=finished)
         self._claim.check()
         ledger.save(plan)
-        self._shards_total, self._shards_finished = len(ledger.tasks), len(finished)
-        return plan
+        return plan, ledger.tasks
 
     def _conclude(self, plan: Plan) -> Summary:
         left = self._shards_total - len(plan.receipts)
-        for warning in verdict.losses(total([*self._reused, *self._ran])):
+        for warning in verdict.losses(total([*self._reused, *self._ran.values()])):
             self._warn(warning)
         self._check_bad_rows(plan)
         if self._bad_rows:

@@ -19,28 +19,28 @@ class Schedule:
         self, tasks: Sequence[Task], deadline: float, on_done: Callable[[Task, Receipt], None]
     ) -> None:
         self._waiting = deque(_long_ones_first(tasks))
-        self._in_flight = 0
+        self.in_flight = 0
         self._deadline = deadline
         self._on_done = on_done
         self.failure: TokshardError | None = None
 
     def __len__(self) -> int:
-        return len(self._waiting) + self._in_flight
+        return len(self._waiting) + self.in_flight
 
     def peek(self) -> Task | None:
         """The task to start next, if any should be."""
         return self._waiting[0] if self._waiting and time.monotonic() < self._deadline else None
 
     def take(self) -> Task:
-        self._in_flight += 1
+        self.in_flight += 1
         return self._waiting.popleft()
 
     def put_back(self, task: Task) -> None:
-        self._in_flight -= 1
+        self.in_flight -= 1
         self._waiting.appendleft(task)
 
     def report(self, task: Task, outcome: Receipt | TokshardError) -> None:
-        self._in_flight -= 1
+        self.in_flight -= 1
         try:
             if isinstance(outcome, TokshardError):
                 raise outcome
@@ -51,7 +51,7 @@ class Schedule:
 
     @property
     def over(self) -> bool:
-        return (not self._in_flight and self.peek() is None) or self.patience() == 0
+        return (not self.in_flight and self.peek() is None) or self.patience() == 0
 
     def patience(self) -> float | None:
         """How many seconds a runner may wait for the next shard to end. None is for ever."""

@@ -20,6 +20,7 @@ from tokshard.job import Job
 from tokshard.rows import BadRow, Counts
 from tokshard.shaping import Shaper
 from tokshard.sinks import sink_for
+from tokshard.state.claims import check_permit
 from tokshard.state.ledger import DATA, write_receipt
 from tokshard.state.plan import PartFile, Receipt, Task
 from tokshard.state.store import Draft, Store, open_store
@@ -37,6 +38,7 @@ class Work:
         file: TokenizerFile,
         token_ids: dict[str, int],
         kept: pa.Schema,
+        permit: str,
         tokenizer: Tokenizer | None = None,
     ) -> None:
         output = job.output if is_url(job.output) else os.path.abspath(job.output)
@@ -44,13 +46,14 @@ class Work:
         inputs = tuple(item for item in job.inputs if isinstance(item, str)) or (output,)
         self.job = msgspec.structs.replace(job, inputs=inputs, output=output)
         self.kept = kept
+        self.permit = permit
         tokenizer = tokenizer or Tokenizer(file)
         self.shaper = Shaper(tokenizer, job, token_ids)
         self.sink = sink_for(job.format, tokenizer.id_limit)
         self._file = file
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Work, (self.job, self._file, self.shaper.settings, self.kept)
+        return Work, (self.job, self._file, self.shaper.settings, self.kept, self.permit)
 
     @cached_property
     def store(self) -> Store:
@@ -105,6 +108,7 @@ def publish(work: Work, written: Written) -> Receipt:
     task, drafts = written.task, written.drafts
     try:
         with _blaming(task):
+            check_permit(work.store, work.permit)
             stamps = [work.store.publish(draft, path).stamp for path, draft in drafts.items()]
             files = [PartFile(path, draft.size, draft.checksum) for path, draft in drafts.items()]
             receipt = Receipt(task.key, files, stamps, written.counts, written.skipped)

@@ -1,17 +1,19 @@
 """Who may work on an output: one run alone, or the ranks of one world size together."""
 
 import contextlib
+import os
 import random
 import re
 import time
 from collections.abc import Iterator
 
-from tokshard.errors import TryAgainError
+from tokshard.errors import DataError, TryAgainError
 from tokshard.job import Job
-from tokshard.state.store import Lock, Store
+from tokshard.state.store import STATE, Lock, Store
 
 _RUN = "run"
 _PLAN = "plan"
+_PERMITS = f"{STATE}/permits"
 
 
 class Claim:
@@ -47,6 +49,27 @@ class Claim:
         return [name for name in running(self._store) if name != self.name]
 
     @contextlib.contextmanager
+    def permit(self) -> Iterator[str]:
+        """The name of a file that lets this run's workers publish for as long as it is there.
+
+        A worker can outlast its claim: on Dask, past a lease, or when someone removes the output.
+        Without a permit it could then put its part among those of a run with other settings.
+        """
+        name = f"{_PERMITS}/{os.urandom(12).hex()}"
+        self._store.write(name, self.name.encode(), sync=False)
+        try:
+            yield name
+        finally:
+            with contextlib.suppress(DataError):  # the next run revokes it
+                self._store.delete([name])
+
+    def revoke_permits(self) -> None:
+        """Ends the permits of runs that have lost their claims. Call it in a turn."""
+        permits = [f"{_PERMITS}/{name}" for name in self._store.listing(_PERMITS)]
+        if permits and not self.others():
+            self._store.delete(permits)
+
+    @contextlib.contextmanager
     def turn(self, deadline: float = float("inf")) -> Iterator[None]:
         """Waits until no other rank is changing the plan or the manifest, and keeps them off."""
         with contextlib.ExitStack() as cleanup:
@@ -63,6 +86,14 @@ class Claim:
         who = "" if other == _RUN else f" ({other.replace('-', ' ')})"
         return TryAgainError(
             f"another run{who} is writing to {self._store.location}. Try again when it has ended."
+        )
+
+
+def check_permit(store: Store, permit: str) -> None:
+    if store.read(permit) is None:
+        raise TryAgainError(
+            f"{store.location} was removed, moved or taken over by another run while this one "
+            "was at work. Run again."
         )
 
 

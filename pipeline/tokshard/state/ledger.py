@@ -93,6 +93,8 @@ class Ledger:
             receipt = self.receipts.get(task.part)
             if receipt is None or receipt.key != task.key or not self.has_sizes(receipt.files):
                 continue
+            if not reread and receipt.files and not receipt.stamps:  # see `doubt`
+                continue
             stamps = [self.files[file.path].stamp for file in receipt.files]
             if reread and stamps != receipt.stamps:
                 receipt = msgspec.structs.replace(receipt, stamps=stamps)
@@ -106,6 +108,14 @@ class Ledger:
                 if not is_intact:
                     del finished[part]
         return finished
+
+    def doubt(self, parts: Iterable[str]) -> None:
+        """Has the next run read these parts again, although their files look untouched."""
+        receipts = self.finished(self.tasks, reread=False)
+        for part in receipts.keys() & parts:
+            receipt = receipts[part]
+            if receipt.stamps == [self.files[file.path].stamp for file in receipt.files]:
+                write_receipt(self.store, part, msgspec.structs.replace(receipt, stamps=[]))
 
     def has_sizes(self, files: list[PartFile]) -> bool:
         """Whether all the files are there, with the sizes that they should have."""

@@ -36,6 +36,12 @@ def match(known: list[Entry], inputs: list[Input], job: Job) -> Matching:
     surveys = _survey(inputs, unmatched, job)
     before = {each.name: unmatched.pop(each.name) for each in inputs if each.name in unmatched}
 
+    # A link to a folder gives one place two names: a shell keeps the link, and cron's cwd does not.
+    places = {_place(name): name for name in unmatched}
+    for each in inputs if places else ():
+        if each.name not in before and (alias := places.pop(_place(each.name), None)):
+            before[each.name] = unmatched.pop(alias)
+
     by_content: dict[str, dict[str, Entry]] = defaultdict(dict)
     for name, entry in unmatched.items():
         by_content[entry.survey.fingerprint][name] = entry
@@ -66,6 +72,13 @@ def match(known: list[Entry], inputs: list[Input], job: Job) -> Matching:
             added.append(entry)
     _tell_news(before, surveys)
     return Matching(present, list(unmatched.values()), added)
+
+
+def _place(name: str) -> str:
+    if not os.path.isabs(name):
+        return name
+    folder, last = os.path.split(name)
+    return os.path.join(os.path.realpath(folder), last)
 
 
 def _tell_news(before: dict[str, Entry], surveys: dict[str, Survey]) -> None:
