@@ -3,26 +3,20 @@
 import os
 import signal
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import tokshard
+from support.cluster import local_cluster
 from support.command import published, wait_until
 from tokshard.runners import dask
-
-distributed = pytest.importorskip("distributed")
 
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
-    # Even without a dashboard the scheduler serves HTTP, by default on a fixed port.
-    options["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
-    with (
-        distributed.LocalCluster(n_workers=2, threads_per_worker=2, **options) as cluster,
-        distributed.Client(cluster, set_as_default=False) as client,
-    ):
+    with local_cluster(workers=2) as client:
         yield client
 
 
@@ -58,6 +52,38 @@ def test_a_bad_row_fails_as_it_does_at_home(space, client, monkeypatch):
 def test_the_time_limit_holds_on_a_cluster(space, client):
     space.add("a")
     assert space.run("--dask", client.scheduler.address, "--time-limit", "0").code == 75
+
+
+def test_a_shard_that_outlasts_its_run_is_not_published(space, client):
+    space.add("a", shards=1)
+    folder = space.root
+
+    def hold_up():
+        def held(work, task, run_shard=dask.run_shard):
+            dask.run_shard = run_shard
+            (folder / "started").touch()
+            while not (folder / "go-on").exists():
+                time.sleep(0.01)
+            try:
+                return run_shard(work, task)
+            finally:
+                (folder / "ended").touch()
+
+        dask.run_shard = held
+
+    client.wait_for_workers(2)
+    client.run(hold_up)
+    try:
+        first = space.start("--dask", client.scheduler.address)
+        wait_until((folder / "started").exists)
+        first.signal_group(signal.SIGKILL)
+        first.result()
+        flags = ("--max-length", "3", "--restart")
+        assert space.run(*flags).shards == (0, 1, 0)
+    finally:
+        (folder / "go-on").touch()
+    wait_until((folder / "ended").exists)
+    assert published(space.out) == space.fresh(*flags)
 
 
 def test_an_address_that_is_none_is_refused(space):

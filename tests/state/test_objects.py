@@ -12,6 +12,7 @@ import uuid
 
 import pytest
 
+from support.cluster import local_cluster
 from support.command import tokshard, wait_until
 from tokshard.errors import TryAgainError
 from tokshard.state import leases
@@ -136,6 +137,23 @@ def test_server_errors_lose_nothing(space, bucket, server, monkeypatch):
     assert result.shards == (0, 3, 0), result.stderr
     assert server.injected > 6
     assert bucket.objects("data") == expected
+
+
+def test_dask_reads_from_and_writes_to_s3(space, bucket):
+    space.add("a", shards=3)
+    expected = bucket.take_over()
+    with local_cluster(workers=1) as client:
+        assert space.run("--dask", client.scheduler.address).shards == (0, 3, 0)
+    assert bucket.objects("data") == expected
+
+
+def test_ranks_at_once_share_a_bucket(space, bucket):
+    space.add("a", shards=6)
+    expected = bucket.take_over()
+    ranks = [space.start("--rank", rank, "--world-size", 3) for rank in range(3)]
+    assert [rank.result().shards for rank in ranks] == [(0, 2, 0)] * 3
+    assert bucket.objects("data") == expected
+    assert tokshard("verify", bucket.out).code == 0
 
 
 def test_ranks_damage_and_strangers_are_as_on_a_disk(space, bucket):

@@ -312,6 +312,12 @@ def test_an_input_that_is_cut_short_takes_the_manifest_away(done):
     assert published(done.out) == expected
 
 
+def test_a_plan_with_one_wrong_digit_is_not_followed(done):
+    plan = done.out / ".state/plan.json"
+    plan.write_bytes(plan.read_bytes().replace(b'"start":1', b'"start":0', 1))
+    assert "does not match its checksum" in refused(done, code=1)
+
+
 def test_a_damaged_or_lost_state_needs_a_restart(done):
     expected = published(done.out)
     cut_short(done.out / ".state/plan.json")

@@ -7,6 +7,7 @@ import pickle
 import queue
 import threading
 import time
+import zlib
 from typing import Any
 
 from tokshard.errors import DataError, TokshardError, UsageError
@@ -60,7 +61,8 @@ def run_on_dask(work: Work, schedule: Schedule, address: str) -> None:
 def _submit_all(client: Any, work: Work, schedule: Schedule) -> None:
     run = os.urandom(8).hex()
     # As a task's result, and not scattered data, it survives the loss of every worker.
-    shipped = client.submit(bytes, pickle.dumps(work), key=f"tokshard-work-{run}")
+    packed = zlib.compress(pickle.dumps(work), 1)  # Dask warns of a task of over 10 MB.
+    shipped = client.submit(bytes, packed, key=f"tokshard-work-{run}")
     running: dict[Any, Task] = {}
     ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
     threads, looked = _threads(client), time.monotonic()
@@ -78,6 +80,7 @@ def _submit_all(client: Any, work: Work, schedule: Schedule) -> None:
         with contextlib.suppress(queue.Empty):
             future = ended.get(timeout=_LOOK_SECONDS)
             task = running.pop(future)
+            log.debug("ended on Dask: %s", task)
             schedule.report(task, _outcome(future, task))
 
 
@@ -116,7 +119,7 @@ def _run(run: str, shipped: bytes, task: Task) -> Receipt | TokshardError:
 
 
 def _arrive(shipped: bytes) -> Work:
-    work: Work = pickle.loads(shipped)
+    work: Work = pickle.loads(zlib.decompress(shipped))
     if work.store.read(work.permit) is None:
         raise UsageError(
             f"a Dask worker cannot see the output {work.store.location}. "

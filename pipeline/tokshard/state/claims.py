@@ -56,11 +56,12 @@ class Claim:
         Without a permit it could then put its part among those of a run with other settings.
         """
         name = f"{_PERMITS}/{os.urandom(12).hex()}"
-        self._store.write(name, self.name.encode(), sync=False)
+        self._store.write(name, self.name.encode())
         try:
             yield name
         finally:
-            with contextlib.suppress(DataError):  # the next run revokes it
+            with contextlib.suppress(DataError, TryAgainError):  # the next run revokes it
+                self.check()  # spares us the wait for a store that has long been down
                 self._store.delete([name])
 
     def revoke_permits(self) -> None:

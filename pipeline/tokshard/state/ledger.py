@@ -11,7 +11,7 @@ import xxhash
 from tokshard.engine.files import TokenizerFile
 from tokshard.errors import DataError
 from tokshard.sinks import sink_for
-from tokshard.state.plan import PartFile, Plan, Receipt, Task, decode
+from tokshard.state.plan import PartFile, Plan, Receipt, Task
 from tokshard.state.store import STATE, Store
 
 log = logging.getLogger(__name__)
@@ -59,7 +59,7 @@ class Ledger:
         self.plan: Plan | None = None
         try:
             if content is not None:
-                self.plan = decode(content, Plan, store.url(PLAN), "Pass --restart to start over.")
+                self.plan = Plan.decode(content, store.url(PLAN))
         except DataError:
             if not forgive_damage:
                 raise
@@ -138,7 +138,7 @@ class Ledger:
     def save(self, plan: Plan) -> None:
         """Makes `plan`, which must hold every receipt worth keeping, the output's plan."""
         if plan != self.plan:
-            self.store.write(PLAN, msgspec.json.encode(plan))
+            self.store.write(PLAN, plan.encode())
             self.store.sync(STATE)
         self.store.delete(self._loose_names)
 

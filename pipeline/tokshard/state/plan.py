@@ -70,6 +70,20 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     receipts: dict[str, Receipt]
     """By part. They are claims: see `Ledger.finished` for the test."""
 
+    @classmethod
+    def decode(cls, content: bytes, url: str) -> "Plan":
+        remedy = "Pass --restart to start over."
+        plan = decode(content, cls, url, remedy)
+        # One wrong digit in a shard's range would be valid JSON, and would lose rows.
+        if content[:_SEAL_BYTES] != _seal(memoryview(content)[_SEAL_BYTES:]):
+            raise DataError(f"{url} is damaged (it does not match its checksum). {remedy}")
+        return plan
+
+    def encode(self) -> bytes:
+        """JSON whose first member is a checksum of the others."""
+        members = memoryview(msgspec.json.encode(self))[1:]
+        return _seal(members) + members
+
     def kept_schema(self) -> pa.Schema:
         return pa.ipc.read_schema(pa.py_buffer(self.kept))
 
@@ -83,6 +97,13 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
                 key = xxhash.xxh3_128_hexdigest(f"{common}{shard.key} {name}".encode())
                 tasks.append(Task(part, key, shard))
         return tasks
+
+
+def _seal(members: memoryview) -> bytes:
+    return b'{"xxh3_128":"%s",' % xxhash.xxh3_128_hexdigest(members).encode()
+
+
+_SEAL_BYTES = len(_seal(memoryview(b"")))
 
 
 def total(receipts: Iterable[Receipt]) -> Counts:
