@@ -32,6 +32,15 @@ def test_cron_speaks_only_of_trouble(space):
     assert "--max-length" in result.stderr
 
 
+def test_cron_passes_on_the_warnings_of_a_run_that_is_out_of_time(space):
+    space.add("a")
+    space.add("twin", seed="a")
+    result = example("cron.sh", *space.arguments()[1:], "--time-limit", "0")
+    assert result.returncode == 0
+    (line,) = result.stderr.splitlines()
+    assert line.startswith("warning: some inputs have the same content")
+
+
 def test_ci_passes_a_tokenizer_that_fits_and_no_other(space):
     space.add("a")
     result = example("ci.sh", space.out, *space.arguments()[1:])

@@ -1,5 +1,6 @@
 """`--dask` on a real cluster of worker processes on this machine."""
 
+import contextlib
 import os
 import signal
 import sys
@@ -12,6 +13,7 @@ import tokshard
 from support.cluster import local_cluster
 from support.command import published, wait_until
 from tokshard.runners import dask
+from tokshard.state.claims import Claim
 
 
 @pytest.fixture(scope="module")
@@ -84,6 +86,14 @@ def test_a_shard_that_outlasts_its_run_is_not_published(space, client):
         (folder / "go-on").touch()
     wait_until((folder / "ended").exists)
     assert published(space.out) == space.fresh(*flags)
+
+
+def test_a_worker_that_cannot_see_the_output_is_refused(space, client, monkeypatch):
+    space.add("a")
+    monkeypatch.setattr(Claim, "permit", lambda _: contextlib.nullcontext("only/on/the/client"))
+    result = space.run("--dask", client.scheduler.address)
+    assert result.code == 2
+    assert "cannot see the output" in result.stderr
 
 
 def test_an_address_that_is_none_is_refused(space):
