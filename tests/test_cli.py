@@ -4,16 +4,12 @@ import os
 import subprocess
 import sys
 import tomllib
-import typing
 
 import pytest
 
 import tokshard as package
 from support.command import published, tokshard
 from support.paths import ROOT
-from tokshard.cli import commands
-from tokshard.job import FIELDS
-from tokshard.summary import Status, Summary
 
 PROMISED_KEYS = {
     *("status", "shards_total", "shards_run", "shards_reused", "rows_in", "rows_out"),
@@ -101,13 +97,3 @@ def test_an_error_of_the_system_is_a_message_and_no_traceback(tmp_path, monkeypa
     tmp_path.rmdir()
     result = tokshard("status", "out", "--json")
     assert (result.code, result.json["status"]) == (1, "failed")
-
-
-def test_the_manual_names_every_option_command_key_and_status():
-    manual = (ROOT / "docs" / "jobs.md").read_text()
-    flags = [field.flag.removeprefix("--") for field in FIELDS.values() if field.name != "inputs"]
-    missing = [f for f in flags if f"`--{f}" not in manual and f"`--no-{f}" not in manual]
-    missing += [name for name in commands.commands if f"tokshard {name}" not in manual]
-    names = [*Summary.__struct_fields__, *typing.get_args(Status)]
-    missing += [name for name in names if f"`{name}`" not in manual]
-    assert not missing

@@ -1,0 +1,161 @@
+"""The manual's examples run, its links lead somewhere, and it names every option.
+
+Each `sh`, `toml` or `python` block runs alone, in a folder that holds `corpus/`, `tokenizer.json`,
+`job.toml`, `jobs/` and `configs/`. A block that runs no job itself also finds the finished outputs
+`out` and `out/quickstart`.
+
+- Of an `sh` block, the `tokshard` commands run. Other programs (pip, sbatch, the scripts) do not.
+- A command or a `toml` or `python` block that has a URL, `--dask`, `$` or `...` in it needs what
+  is not here, and does not run. Nor does a block whose fence says so: ```sh no-run
+- Whether it runs or not, its syntax, its `tokshard` flags and its `scripts/` paths are checked.
+"""
+
+import contextlib
+import json
+import re
+import shlex
+import shutil
+import tomllib
+import typing
+from itertools import groupby
+from pathlib import Path
+
+import pytest
+
+from support.command import tokshard
+from support.paths import ROOT
+from tokshard.cli import commands
+from tokshard.job import FIELDS
+from tokshard.summary import Status, Summary
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FENCE = re.compile(r"^( *)```(\w*)([^\n]*)\n(.*?)^\1```", re.M | re.S)
+NEEDS_MORE = re.compile(r"://|--dask|\$|\.\.\.")
+
+
+class Example(typing.NamedTuple):
+    place: str
+    language: str
+    code: str
+    may_run: bool
+
+
+def examples():
+    for page in PAGES:
+        text = page.read_text()
+        for found in FENCE.finditer(text):
+            indent, language, remark, code = found.groups()
+            line = text.count("\n", 0, found.start()) + 1
+            code = re.sub(f"(?m)^{indent}", "", code)
+            yield Example(f"{page.name}:{line}", language, code, "no-run" not in remark)
+
+
+def each(*languages):
+    chosen = [example for example in examples() if example.language in languages]
+    return pytest.mark.parametrize("example", chosen, ids=lambda example: example.place)
+
+
+def tokshard_commands(script):
+    """The arguments of each call of `tokshard`, up to a pipe, a redirection or the line's end."""
+    for line in script.replace("\\\n", " ").splitlines():
+        lexer = shlex.shlex(line if "tokshard" in line else "", posix=True, punctuation_chars=True)
+        lexer.whitespace_split = True
+        for _, group in groupby(lexer, lambda word: bool(re.fullmatch("[;&|<>]+", word))):
+            words = list(group)
+            for at, word in enumerate(words[:-1]):
+                called = at == 0 or words[at + 1] in commands.commands
+                if called and word.rpartition("/")[2] == "tokshard":
+                    yield words[at + 1 :]
+
+
+def succeed(*arguments):
+    result = tokshard(*arguments)
+    stops_on_purpose = "--time-limit 0" in " ".join(arguments)
+    assert result.code == (75 if stops_on_purpose else 0), result.stdout + result.stderr
+
+
+@pytest.fixture(scope="module")
+def furnished(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("manual")
+    for name in ("jobs", "configs"):
+        shutil.copytree(ROOT / name, folder / name)
+    with contextlib.chdir(folder):
+        shutil.copy("configs/tokenizers/bpe-chat-markers.json", "tokenizer.json")
+        rows = map(json.loads, Path("jobs/sample/notes.jsonl").read_bytes().splitlines())
+        lines = "".join(json.dumps(row | {"url": f"notes/{row['id']}"}) + "\n" for row in rows)
+        Path("corpus").mkdir()
+        Path("corpus/a.jsonl").write_text(lines)
+        Path("corpus/b.jsonl").write_text(lines * 2)
+        job = 'inputs = ["corpus/"]\ntokenizer = "tokenizer.json"\noutput = "out/job"\n'
+        Path("job.toml").write_text(job)
+        succeed("run", "job.toml", "-o", "out")
+        succeed("run", "jobs/quickstart.toml")
+    return folder
+
+
+@pytest.fixture
+def folder(example, furnished, tmp_path, monkeypatch):
+    runs_a_job = example.language == "toml" or re.search(r"tokshard[ .](run|plan)\b", example.code)
+    left_out = shutil.ignore_patterns("out") if runs_a_job else None
+    monkeypatch.chdir(shutil.copytree(furnished, tmp_path / "manual", ignore=left_out))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+
+
+@each("sh", "bash", "yaml")
+def test_commands(example, folder):
+    for path in re.findall(r"(?<![\w/])scripts/[\w./-]*\w", example.code):
+        assert (ROOT / path).exists()
+    for arguments in tokshard_commands(example.code):
+        command = commands.commands.get(arguments[0], commands)
+        known = {flag for each in command.params for flag in (*each.opts, *each.secondary_opts)}
+        flags = {word.partition("=")[0] for word in arguments if re.match("--?[A-Za-z]", word)}
+        assert flags <= {*known, "-h", "--help"}
+        is_shell = example.language != "yaml"
+        if is_shell and example.may_run and not NEEDS_MORE.search(" ".join(arguments)):
+            succeed(*arguments)
+
+
+@each("toml")
+def test_job_files(example, folder):
+    tomllib.loads(example.code)
+    if example.may_run and not NEEDS_MORE.search(example.code):
+        path = "jobs/example.toml" if '"../' in example.code else "example.toml"
+        Path(path).write_text(example.code)
+        succeed("run", path)
+
+
+@each("python")
+def test_python(example, folder):
+    code = compile(example.code, example.place, "exec")
+    if example.may_run and not NEEDS_MORE.search(example.code):
+        exec(code, {"__name__": "example"})
+
+
+def prose(page):
+    return FENCE.sub("", page.read_text())
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", prose(page))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_relative_links_resolve(page):
+    broken = []
+    for link in re.findall(r"\]\((?!\w+:)([^)\s]+)\)", re.sub("`[^`]*`", "", prose(page))):
+        path, _, anchor = link.partition("#")
+        target = page.parent / (path or page.name)
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(link)
+    assert not broken
+
+
+def test_the_manual_names_every_option_command_key_and_status():
+    manual = (ROOT / "docs" / "jobs.md").read_text()
+    flags = [field.flag.removeprefix("--") for field in FIELDS.values() if field.name != "inputs"]
+    missing = [f for f in flags if f"`--{f}" not in manual and f"`--no-{f}" not in manual]
+    missing += [name for name in commands.commands if f"tokshard {name}" not in manual]
+    names = [*Summary.__struct_fields__, *typing.get_args(Status)]
+    missing += [name for name in names if f"`{name}`" not in manual]
+    assert not missing
