@@ -122,7 +122,9 @@ def test_a_changed_input_is_replaced_even_with_its_old_time(done, shards):
     status = path.stat()
     texts = done.add("b", shards, seed="changed")
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
-    assert done.run().shards == (0, shards, 2)
+    result = done.run()
+    assert result.shards == (0, shards, 2)
+    assert ("warning: now empty" in result.stderr) == (shards == 0)
     assert holds(done, texts, done.texts["d"])
     assert published(done.out) == done.fresh()
 

@@ -69,8 +69,9 @@ class Planner:
 
     def propose(self, inputs: list[Input]) -> Proposal:
         ledger = self._ledger
-        matching = match(self._old.entries if self._old else [], inputs, self._job)
-        warnings = _note_twins(matching.present)
+        known = self._old.entries if self._old else []
+        matching = match(known, inputs, self._job)
+        warnings = [*_note_twins(matching.present), *_note_emptied(known, matching.present)]
         gone = self._gone_to_keep(matching.gone, warnings)
         refuse_doubt(gone, matching.added, self._job)
 
@@ -207,6 +208,13 @@ def _note_twins(entries: list[Entry]) -> list[str]:
     if not twins:
         return []
     return [f"some inputs have the same content, and each is tokenized: {some(twins)}"]
+
+
+def _note_emptied(known: list[Entry], present: list[Entry]) -> list[str]:
+    """A download that failed leaves an empty file, which in some formats is a valid one."""
+    had_rows = {entry.number for entry in known if entry.survey.shards}
+    names = [e.input.name for e in present if e.number in had_rows and not e.survey.shards]
+    return [f"now empty, so the earlier rows leave the output: {some(names)}"] if names else []
 
 
 def _refuse_stranded(gone: list[Entry], plan: Plan) -> None:
