@@ -33,6 +33,8 @@ prepare() {
     pwd -P >.venv/home
   fi
   export VIRTUAL_ENV="$PWD/.venv" PATH="$PWD/.venv/bin:$PATH"
+  # The install compiles no bytecode, so each of the tests' many processes would do it again.
+  unset PYTHONDONTWRITEBYTECODE
 
   # A match on the start of the line lets an install with more extras stand for this one.
   local wanted

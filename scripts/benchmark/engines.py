@@ -1,5 +1,6 @@
 """Each engine on one core, for every tokenizer and corpus."""
 
+import contextlib
 import json
 import sys
 from functools import partial
@@ -20,7 +21,8 @@ def trial(engine: str, tokenizer: Path, corpus: Path, rows: int, *flags: str) ->
 def measure(setting: Setting) -> None:
     for peer in PEERS:
         python_with(peer)
-    print("MB/s. A dash: the peer cannot run the tokenizer. A star: its ids are not exact.\n")
+    print("MB/s. A dash: the peer cannot run the tokenizer. A star: its ids are not exact.")
+    print("A peer that takes over twice as long as the fastest peer is timed only once.\n")
     print_head("tokenizer", "corpus", "tokshard", *PEERS, "ratio to the fastest", labels=2)
     results: dict[str, dict[str, dict[str, float]]] = {}
     for tokenizer in setting.tokenizers:
@@ -41,19 +43,21 @@ def measure(setting: Setting) -> None:
 def cell(setting: Setting, tokenizer: Path, corpus: Path) -> tuple[dict[str, float], set[str]]:
     """The speed of each engine that runs, and the peers whose ids differ from ours."""
     place = (tokenizer, corpus, setting.batch_rows)
-    # An untimed first round checks our rows against the reference, and finds the peers that work.
-    checksums = {"tokshard": trial("tokshard", *place, "--check")["checksum"]}
+    # A first round checks our rows against the reference, and finds the peers that work.
+    first = {"tokshard": trial("tokshard", *place, "--check")}
     for peer in PEERS:
-        try:
-            checksums[peer] = trial(peer, *place)["checksum"]
-        except TrialError:
-            continue
+        with contextlib.suppress(TrialError):
+            first[peer] = trial(peer, *place)
+    speeds = {engine: result["mb_per_second"] for engine, result in first.items()}
+    checksum = first["tokshard"]["checksum"]
 
     def speed(engine: str) -> float:
         result = trial(engine, *place)
-        if engine == "tokshard" and result["checksum"] != checksums[engine]:
+        if engine == "tokshard" and result["checksum"] != checksum:
             sys.exit(f"error: two runs of {tokenizer.stem} on {corpus} gave different ids")
         return float(result["mb_per_second"])
 
-    speeds = medians({engine: partial(speed, engine) for engine in checksums}, setting.repeats)
-    return speeds, {peer for peer in checksums if checksums[peer] != checksums["tokshard"]}
+    fastest = max((speeds[peer] for peer in PEERS if peer in speeds), default=0)
+    contenders = [name for name in speeds if name == "tokshard" or speeds[name] >= fastest / 2]
+    speeds |= medians({name: partial(speed, name) for name in contenders}, setting.repeats)
+    return speeds, {peer for peer in first if first[peer]["checksum"] != checksum}
