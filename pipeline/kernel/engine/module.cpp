@@ -143,7 +143,7 @@ class PyEncoder {
 
 std::vector<std::string> Normalize(nb::handle stages, std::vector<std::string> texts) {
   GrowthLimit limit;
-  Normalizer normalizer(LoadNormalizer(stages, HasAvx2()), limit);
+  Normalizer normalizer(LoadNormalizer(stages, HasAvx2()), {}, limit);
   for (std::string& text : texts) {
     const std::string padded = text + std::string(kPadding, '\0');
     limit.Reset(text.size());

@@ -4,13 +4,21 @@
 
 namespace tokshard {
 
-Normalizer::Normalizer(std::vector<std::unique_ptr<Rewrite>> stages, GrowthLimit& limit)
-    : stages_(std::move(stages)) {
+Normalizer::Normalizer(std::vector<std::unique_ptr<Rewrite>> stages, Fused fused,
+                       GrowthLimit& limit)
+    : stages_(std::move(stages)), fused_(std::move(fused)) {
   while (writers_.size() < stages_.size()) writers_.emplace_back(limit);
 }
 
 Piece Normalizer::Apply(Piece piece) {
-  for (size_t i = 0; i < stages_.size() && !piece.text.empty(); ++i) {
+  size_t done = 0;
+  if (fused_.map && !stages_.empty()) {
+    if (const std::optional<Piece> mapped = fused_.map->TryApply(piece, writers_[0])) {
+      piece = *mapped;
+      done = fused_.stages;
+    }
+  }
+  for (size_t i = done; i < stages_.size() && !piece.text.empty(); ++i) {
     piece = stages_[i]->Apply(piece, writers_[i]);
   }
   return piece;
@@ -18,7 +26,8 @@ Piece Normalizer::Apply(Piece piece) {
 
 Pipeline::Pipeline(Components components, Switches switches, Output& out)
     : components_(std::move(components)),
-      normalizer_(std::move(components_.normalizer), limit_),
+      normalizer_(std::move(components_.normalizer),
+                  switches.cuts ? std::move(components_.fused) : Fused{}, limit_),
       bpe_(dynamic_cast<Bpe*>(components_.model.get())),
       out_(out),
       by_chunk_(&components_.cuts, switches.cache, switches.vector, out,

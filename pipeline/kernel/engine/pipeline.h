@@ -6,20 +6,28 @@
 #include "added_tokens.h"
 #include "bpe.h"
 #include "byte_spelling.h"
+#include "char_map.h"
 #include "shortcut.h"
 #include "stage.h"
 
 namespace tokshard {
 
+// One map in the place of a normalizer's first stages.
+struct Fused {
+  std::unique_ptr<CharMap> map;
+  size_t stages = 0;
+};
+
 class Normalizer {
  public:
-  Normalizer(std::vector<std::unique_ptr<Rewrite>> stages, GrowthLimit& limit);
+  Normalizer(std::vector<std::unique_ptr<Rewrite>> stages, Fused fused, GrowthLimit& limit);
 
-  // The result may be empty, and lives until the next call.
+  // `piece` has no origins. The result may be empty, and lives until the next call.
   Piece Apply(Piece piece);
 
  private:
   std::vector<std::unique_ptr<Rewrite>> stages_;
+  Fused fused_;
   std::vector<Rewriter> writers_;  // One each, as a result may share an earlier one's origins.
 };
 
@@ -29,6 +37,7 @@ using Stage = std::variant<std::unique_ptr<Rewrite>, std::unique_ptr<Splitter>>;
 struct Components {
   AddedTokens raw_tokens;
   std::vector<std::unique_ptr<Rewrite>> normalizer;
+  Fused fused;
   AddedTokens normalized_tokens;
   std::vector<Stage> pre_tokenizer;
   std::unique_ptr<Model> model;

@@ -103,12 +103,19 @@ std::unique_ptr<Pattern> LoadPattern(const Node& node, bool vector) {
                                      vector);
 }
 
+std::unique_ptr<CharMap> LoadCharMap(const Node& node, bool vector) {
+  return std::make_unique<CharMap>(
+      LoadTable(node["table"]), LoadStrings(node["replacements"]),
+      node.Get<bool>("transform") ? Rewriter::kTransform : Rewriter::kSplice, vector);
+}
+
+Fused LoadFused(const Node& node, bool vector) {
+  if (node.object().is_none()) return {};
+  return {LoadCharMap(node["map"], vector), node.Get<size_t>("steps")};
+}
+
 std::unique_ptr<Rewrite> LoadRewrite(const Node& node, bool vector) {
-  if (node.Is("CharMap")) {
-    return std::make_unique<CharMap>(
-        LoadTable(node["table"]), LoadStrings(node["replacements"]),
-        node.Get<bool>("transform") ? Rewriter::kTransform : Rewriter::kSplice, vector);
-  }
+  if (node.Is("CharMap")) return LoadCharMap(node, vector);
   if (node.Is("NormalForm")) {
     return std::make_unique<NormalForm>(LoadTable(node["table"]),
                                         LoadStrings(node["decompositions"]),
@@ -205,6 +212,7 @@ Components LoadComponents(nb::handle object, bool vector) {
   return {
       LoadAddedTokens(program["raw_tokens"], vector),
       LoadNormalizer(program["normalizer"].object(), vector),
+      LoadFused(program["fused"], vector),
       LoadAddedTokens(program["normalized_tokens"], vector),
       program["pre_tokenizer"].Map([&](const Node& stage) { return LoadStage(stage, vector); }),
       LoadModel(program["model"], program["vocabulary"], vector),

@@ -55,10 +55,14 @@ Origin Rewriter::TakeOrigin() {
   return old_.origin(next_++);
 }
 
-void Rewriter::Took(size_t bytes, uint32_t chars) {
-  if (chars == 0) return;
+void Rewriter::Lengthen(size_t bytes) {
   size_ += bytes;
   if (size_ > old_.text.size()) limit_.Check(size_ - old_.text.size());
+}
+
+void Rewriter::Took(size_t bytes, uint32_t chars) {
+  if (chars == 0) return;
+  Lengthen(bytes);
   if (disturbed_) {
     std::generate_n(AppendOrigins(chars), chars, [&] { return TakeOrigin(); });
     return;
@@ -71,11 +75,18 @@ void Rewriter::Took(size_t bytes, uint32_t chars) {
   next_ += chars;
 }
 
+void Rewriter::Spread(size_t bytes, std::span<const uint32_t> sources, uint32_t old_chars) {
+  Lengthen(bytes);
+  std::transform(sources.begin(), sources.end(),
+                 AppendOrigins(static_cast<uint32_t>(sources.size())),
+                 [old = old_, next = next_](uint32_t source) { return old.origin(next + source); });
+  next_ += old_chars;
+}
+
 void Rewriter::Insert(Text text) {
   if (text.empty()) return;
   std::memcpy(Room(text.size()), text.data(), text.size());
-  size_ += text.size();
-  if (size_ > old_.text.size()) limit_.Check(size_ - old_.text.size());
+  Lengthen(text.size());
   const uint32_t chars = CountChars(text);
   if (next_ == 0 || old_.hollow) {
     std::fill_n(AppendOrigins(chars), chars, Origin::Before(old_.home));

@@ -2,6 +2,8 @@
 // character either takes the next old character's span, or repeats the span last taken.
 #pragma once
 
+#include <span>
+
 #include "buffer.h"
 #include "piece.h"
 
@@ -54,6 +56,10 @@ class Rewriter {
   }
   void Took(size_t bytes, uint32_t chars);
 
+  // Like Took, for characters that came from the next `old_chars` old ones: each has the span of
+  // the one that `sources` names, counted from 0. Not for a piece that is disturbed or hollow.
+  void Spread(size_t bytes, std::span<const uint32_t> sources, uint32_t old_chars);
+
   // Appends characters that repeat the span last taken or skipped.
   void Insert(Text text);
 
@@ -74,6 +80,7 @@ class Rewriter {
   Piece Finish();
 
  private:
+  void Lengthen(size_t bytes);
   bool InStep(uint32_t index);
   Origin* AppendOrigins(uint32_t chars);
   Origin TakeOrigin();

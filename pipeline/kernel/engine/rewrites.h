@@ -1,35 +1,11 @@
-// The simple rewrites. Unicode normal forms and SentencePiece's maps have files of their own.
+// The simple rewrites. Character maps, Unicode normal forms and SentencePiece's maps have files of
+// their own.
 #pragma once
 
 #include "pattern.h"
 #include "stage.h"
 
 namespace tokshard {
-
-// Replaces single characters, each by any number of others.
-class CharMap final : public Rewrite {
- public:
-  // A character with value v in `table` becomes replacements[v - 1]; with 0 it stays.
-  CharMap(CharTable table, Strings replacements, Rewriter::Kind kind, bool vector);
-
-  Piece Apply(const Piece& piece, Rewriter& out) override;
-
- private:
-  struct Swap {
-    std::array<char, 4> bytes;
-    uint32_t size;  // 0 unless exactly one character comes out.
-  };
-
-  const char* FindChange(const char* p, const char* end) const;
-  const char* SwapStretch(const char* p, const char* end, Rewriter& out) const;
-
-  CharTable table_;
-  Strings replacements_;
-  Rewriter::Kind kind_;
-  ByteSet first_bytes_;
-  std::vector<Swap> swaps_;  // By table value.
-  std::array<Swap, 128> ascii_swaps_;
-};
 
 // Spells each byte as its byte-level character.
 class ByteMap final : public Rewrite {

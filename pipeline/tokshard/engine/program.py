@@ -149,6 +149,13 @@ class WordLevel(_Part, frozen=True):
 Model: TypeAlias = Bpe | Unigram | WordPiece | WordLevel
 
 
+class Fused(Struct, frozen=True):
+    """Does the work of the normalizer's first `steps`, unless it lacks one of the characters."""
+
+    map: CharMap
+    steps: int
+
+
 class ByteSpelling(Struct, frozen=True):
     byte_ids: memoryview  # int32
     whole_words: Vocabulary
@@ -185,6 +192,7 @@ class AddedNames(Struct, frozen=True):
 class Program(Struct, frozen=True, kw_only=True):
     raw_tokens: AddedTokens
     normalizer: list[Rewrite]
+    fused: Fused | None
     normalized_tokens: AddedTokens
     pre_tokenizer: list[Stage]
     vocabulary: Vocabulary

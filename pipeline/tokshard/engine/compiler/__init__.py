@@ -10,6 +10,7 @@ from tokshard.engine import program, spec
 from tokshard.engine.compiler.added_tokens import lower_added_tokens
 from tokshard.engine.compiler.byte_spelling import lower_byte_spelling
 from tokshard.engine.compiler.cuts import plan_shortcut
+from tokshard.engine.compiler.fusing import fuse
 from tokshard.engine.compiler.merges import find_seams, without_idle_parts
 from tokshard.engine.compiler.models import ids_by_token, lower_model, lower_vocabulary
 from tokshard.engine.compiler.normalizers import lower_normalizer
@@ -51,6 +52,7 @@ def _compile(source: spec.Spec) -> program.Program:
     return program.Program(
         raw_tokens=added.raw,
         normalizer=normalizer,
+        fused=fuse(normalizer),
         normalized_tokens=added.normalized,
         pre_tokenizer=pre_tokenizer,
         vocabulary=vocabulary,

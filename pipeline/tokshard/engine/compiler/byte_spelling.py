@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from tokshard.engine import program
 from tokshard.engine.compiler.merges import spells_plainly
-from tokshard.engine.compiler.tables import char_table, packed, vocabulary
+from tokshard.engine.compiler.tables import char_table, packed, table_of_runs, vocabulary
 from tokshard.engine.decoders import BYTE_OF_CHAR
 from tokshard.engine.program import NO_ID
 
@@ -115,11 +115,5 @@ def _join_ahead(merges: _Merges, byte_ids: Integers) -> tuple[program.CharTable,
     hazards = distinct[np.column_stack([both >> 32, both & 0xFFFFFFFF])]
     joins = token << 13 | hazard << 3 | (~twice & (back < front)) << 2 | 1 + twice
     usable = (rank < _NEVER) & (hazard < _MOST_HAZARDS) & (token < _MOST_IDS)
-    return _table(codes, joins * usable), packed(hazards[:_MOST_HAZARDS], np.uint64)
-
-
-def _table(codes: Integers, values: Integers) -> program.CharTable:
-    """`codes` are consecutive, and all others have the value 0."""
-    starts, values = np.r_[0, codes, codes[-1] + 1], np.r_[0, values, 0]
-    changes = np.append(True, values[1:] != values[:-1])
-    return program.CharTable(packed(starts[changes], np.uint32), packed(values[changes], np.uint32))
+    table = table_of_runs(np.r_[0, codes, 0x10000], np.r_[0, joins * usable, 0])
+    return table, packed(hazards[:_MOST_HAZARDS], np.uint64)

@@ -1,6 +1,7 @@
 """Packs Python values into the kernel's table shapes."""
 
 from collections.abc import Collection, Iterable, Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -36,6 +37,12 @@ def char_table(
     for chars, value in sets:
         values[chars.contains_each(starts)] |= value
     return CharTable(packed(starts, np.uint32), packed(values, np.uint32))
+
+
+def table_of_runs(starts: NDArray[Any], values: NDArray[Any]) -> CharTable:
+    """Code points from each start up to the next have its value. The first start is 0."""
+    changes = np.append(True, values[1:] != values[:-1])
+    return CharTable(packed(starts[changes], np.uint32), packed(values[changes], np.uint32))
 
 
 def boundaries(arrays: Iterable[NDArray[np.uint32]]) -> NDArray[np.uint32]:
