@@ -42,11 +42,11 @@ inline uint32_t Hash(Text text) {
   return static_cast<uint32_t>(hash);
 }
 
+// Sets each chunk's hash, and for now its place to the slot where the index looks first.
 template <typename Records>
 inline void HashAll(Chunks& chunks, const uint32_t* slots, uint32_t mask) {
   const char* const text = chunks.text;
   size_t start = chunks.bounds[0];
-#pragma GCC unroll 2
   for (size_t i = 0, count = chunks.count; i < count; ++i) {
     const size_t end = chunks.bounds[i + 1];
     const uint32_t hash = Hash<Records>({text + start, end - start});
@@ -54,13 +54,17 @@ inline void HashAll(Chunks& chunks, const uint32_t* slots, uint32_t mask) {
     __builtin_prefetch(slots + (hash & mask));
     start = end;
   }
+  // Not a vector gather, which some processors' microcode makes several times slower.
+#pragma GCC unroll 4
+  for (size_t i = 0, count = chunks.count; i < count; ++i) {
+    chunks.places[i] = slots[chunks.hashes[i] & mask];
+  }
 }
 
 // Like ChunkCache::Locate, from chunk `from` on. Returns the end of the strays.
-uint32_t* PlacePortably(Chunks& chunks, size_t from, const uint32_t* slots, uint32_t mask,
-                        uint32_t* strays) {
+uint32_t* PlacePortably(Chunks& chunks, size_t from, uint32_t* strays) {
   for (size_t i = from; i < chunks.count; ++i) {
-    const uint32_t unit = slots[chunks.hashes[i] & mask] ^ Tag(chunks.hashes[i]);
+    const uint32_t unit = chunks.places[i] ^ Tag(chunks.hashes[i]);
     chunks.places[i] = unit * kUnit;
     *strays = static_cast<uint32_t>(i);
     strays += unit >= kUnits || chunks[i].size() > ChunkCache::kLongestText;
@@ -79,11 +83,11 @@ inline bool EqualAfterKey(const char* a, const char* b, uint32_t size) {
 // The hot loop. Place 0 ends it: it follows the last chunk, and is that of each chunk too long for
 // a byte to hold its size.
 template <typename Records>
-inline size_t CopyAll(const Chunks& chunks, size_t i, const char* records, uint32_t& first_char,
+inline size_t CopyAll(const Chunks& chunks, size_t i, const char* records, uint32_t& first,
                       Output& out) {
   int32_t* ids = out.ids.data() + out.size;
   Span* spans = out.offset(out.size);
-  auto first = static_cast<int32_t>(first_char);
+  typename Records::Cursor cursor(static_cast<int32_t>(first));
   const char* text = chunks.text + chunks.bounds[i];
   // Copies chunk i and moves on, if its record has this mark and holds its text.
   auto copy = [&]<uint8_t kMark> {
@@ -102,10 +106,11 @@ inline size_t CopyAll(const Chunks& chunks, size_t i, const char* records, uint3
       out.dropped += header.dropped;
       steps_end = count;
     }
-    const int32_t start = std::exchange(first, first + header.chars);
+    const typename Records::Cursor start = cursor;
+    cursor.Pass(header);
     for (size_t at = 0; at < steps_end; at += kTokenStep) {
       std::memcpy(ids + at, tokens + sizeof *ids * at, sizeof *ids * kTokenStep);
-      Records::WriteSpans(tokens + sizeof *ids * count + 2 * at, start, spans + at);
+      start.WriteSpans(tokens + sizeof *ids * count + 2 * at, spans + at);
     }
     ids += count;
     spans += count;
@@ -117,7 +122,7 @@ inline size_t CopyAll(const Chunks& chunks, size_t i, const char* records, uint3
     while (copy.template operator()<RecordHeader::kPlain>()) continue;
   } while (copy.template operator()<RecordHeader::kOther>());
   out.size = ids - out.ids.data();
-  first_char = static_cast<uint32_t>(first);
+  first = static_cast<uint32_t>(cursor.index());
   return i;
 }
 
@@ -130,13 +135,11 @@ TOKSHARD_AVX2 inline __m256i All(size_t value) {
                                                     uint32_t mask) {
   HashAll<Avx2Records>(chunks, slots, mask);
   uint32_t* strays = chunks.strays;
-  uint32_t i = 0;
-  for (; i + 8 <= chunks.count; i += 8) {
+  size_t i = 0;
+  for (const size_t count = chunks.count; i + 8 <= count; i += 8) {
     const __m256i hashes = Load256(chunks.hashes + i);
     const __m256i tags = _mm256_or_si256(_mm256_andnot_si256(All(kUnits - 1), hashes), All(kUnits));
-    const __m256i found = _mm256_i32gather_epi32(reinterpret_cast<const int*>(slots),
-                                                 _mm256_and_si256(hashes, All(mask)), 4);
-    const __m256i units = _mm256_xor_si256(found, tags);
+    const __m256i units = _mm256_xor_si256(Load256(chunks.places + i), tags);
     Store256(chunks.places + i, _mm256_slli_epi32(units, std::countr_zero(kUnit)));
     const __m256i sizes =
         _mm256_sub_epi32(Load256(chunks.bounds + i + 1), Load256(chunks.bounds + i));
@@ -144,9 +147,10 @@ TOKSHARD_AVX2 inline __m256i All(size_t value) {
         _mm256_or_si256(_mm256_andnot_si256(All(kUnits - 1), units),
                         _mm256_andnot_si256(All(ChunkCache::kLongestText), sizes));
     const __m256i placed = _mm256_cmpeq_epi32(excess, _mm256_setzero_si256());
-    strays = AppendPlaces<1>(~_mm256_movemask_ps(_mm256_castsi256_ps(placed)), i, strays);
+    strays = AppendPlaces<1>(~_mm256_movemask_ps(_mm256_castsi256_ps(placed)),
+                             static_cast<uint32_t>(i), strays);
   }
-  return PlacePortably(chunks, i, slots, mask, strays);
+  return PlacePortably(chunks, i, strays);
 }
 
 [[gnu::flatten]] TOKSHARD_AVX2 size_t CopyAvx2(const Chunks& chunks, size_t from,
@@ -166,7 +170,7 @@ std::span<uint32_t> ChunkCache::Locate(Chunks& chunks) {
   if (vector_) return {chunks.strays, LocateAvx2(chunks, slots_.data(), mask_)};
 #endif
   HashAll<PortableRecords>(chunks, slots_.data(), mask_);
-  return {chunks.strays, PlacePortably(chunks, 0, slots_.data(), mask_, chunks.strays)};
+  return {chunks.strays, PlacePortably(chunks, 0, chunks.strays)};
 }
 
 // Linear probing. What is found moves to where Locate looks.
@@ -247,8 +251,8 @@ uint32_t ChunkCache::Remember(Text text, uint32_t hash, std::span<const int32_t>
   }
   const bool plain = text.size() <= kKeySize && count <= kTokenStep && dropped == 0;
   const RecordHeader header{plain ? RecordHeader::kPlain : RecordHeader::kOther,
-                            static_cast<uint8_t>(count), static_cast<uint8_t>(CountChars(text)),
-                            static_cast<uint8_t>(dropped)};
+                            static_cast<uint8_t>(count), static_cast<uint8_t>(dropped),
+                            static_cast<uint8_t>(CountChars(text))};
   char* to = &records_[end_];
   PrefetchLater(to, 1024);
   for (size_t i = 0; i < text.size(); i += kKeySize) std::memcpy(to + i, &text[i], kKeySize);

@@ -12,15 +12,27 @@ Cuts::Cuts(CharTable rules, uint8_t guarded, Text followers, bool vector)
   for (int byte = 0; byte < 256; ++byte) {
     allowed_[byte] = followers_.Has(static_cast<char>(byte)) ? 0xFF : ~guarded;
   }
-  for (uint32_t c = 0; c < 128; ++c) {
-    const uint32_t step = rules_[c] ^ (c < 16 ? 0 : rules_[c - 16]);
-    after_steps_[c / 16][c % 16] = static_cast<uint8_t>(step);
-    before_steps_[c / 16][c % 16] = static_cast<uint8_t>(step >> 8);
-  }
   if (!vector) return;
+  TabulateAscii();
   TabulatePairs();
   after_.Reserve(kWindow + 64);
   before_.Reserve(kWindow + 64);
+}
+
+// Class 0 never cuts, so a byte can be left in it if the classes run out.
+void Cuts::TabulateAscii() {
+  std::vector<uint32_t> values = {0};
+  std::array<uint8_t, 128> classes{};
+  for (uint32_t c = 0; c < 128; ++c) {
+    const auto index = std::find(values.begin(), values.end(), rules_[c]) - values.begin();
+    if (index < 16) {
+      if (index == std::ssize(values)) values.push_back(rules_[c]);
+      classes[c] = static_cast<uint8_t>(index);
+      after_by_class_[index] = static_cast<uint8_t>(rules_[c]);
+      before_by_class_[index] = static_cast<uint8_t>(rules_[c] >> 8);
+    }
+    class_steps_[c / 16][c % 16] = classes[c] ^ (c < 16 ? 0 : classes[c - 16]);
+  }
 }
 
 void Cuts::TabulatePairs() {
@@ -65,23 +77,26 @@ TOKSHARD_AVX2 uint32_t* Cuts::FindAvx2(Text text, uint32_t from, uint32_t to, ui
   uint8_t* const after = after_.data() + 8;
   uint8_t* const before = before_.data();
 
+  __m256i steps[8];
+  for (int row = 0; row < 8; ++row) steps[row] = Twice(class_steps_[row]);
+  const __m256i afters = Twice(after_by_class_), befores = Twice(before_by_class_);
   uint32_t* leads_end = cuts;  // The room for the cuts lists the longer characters for now.
   for (uint32_t i = 0; i < size; i += 32) {
     PrefetchLater(p + i, kWindow);
     __m256i bytes = Load256(p + i);
-    const uint32_t leads =
-        _bzhi_u32(Bits(bytes) & Bits(_mm256_add_epi8(bytes, bytes)), std::min(size - i, 32u));
-    if (leads != 0) leads_end = AppendPlaces(leads, i, leads_end);
+    if (const uint32_t high = Bits(bytes)) {
+      const uint32_t leads = high & Bits(_mm256_add_epi8(bytes, bytes));
+      leads_end = AppendPlaces(_bzhi_u32(leads, std::min(size - i, 32u)), i, leads_end);
+    }
     // A lookup in 128 entries. A shuffle gives 0 once its index is negative, so a byte collects
     // the steps up to its own row, and their XOR is that row.
-    __m256i afters = _mm256_setzero_si256(), befores = afters;
-    for (int row = 0; row < 8; ++row) {
-      afters = _mm256_xor_si256(afters, _mm256_shuffle_epi8(Twice(after_steps_[row]), bytes));
-      befores = _mm256_xor_si256(befores, _mm256_shuffle_epi8(Twice(before_steps_[row]), bytes));
+    __m256i classes = _mm256_setzero_si256();
+    for (const __m256i& step : steps) {
+      classes = _mm256_xor_si256(classes, _mm256_shuffle_epi8(step, bytes));
       bytes = _mm256_subs_epi8(bytes, _mm256_set1_epi8(16));
     }
-    Store256(after + i, afters);
-    Store256(before + i, befores);
+    Store256(after + i, _mm256_shuffle_epi8(afters, classes));
+    Store256(before + i, _mm256_shuffle_epi8(befores, classes));
   }
 
   const char* const previous = Previous(p);
@@ -101,9 +116,10 @@ TOKSHARD_AVX2 uint32_t* Cuts::FindAvx2(Text text, uint32_t from, uint32_t to, ui
     after[last] = static_cast<uint8_t>(value);
   }
 
+  const ByteSet followers = followers_;  // A copy, which no store of a cut can change.
   const __m256i guarded = _mm256_set1_epi8(static_cast<char>(guarded_));
   for (uint32_t i = 0; i < size; i += 32) {
-    const __m256i barred = _mm256_and_si256(followers_.Absent(Load256(p + i + 1)), guarded);
+    const __m256i barred = _mm256_and_si256(followers.Absent(Load256(p + i + 1)), guarded);
     const __m256i both = _mm256_and_si256(Load256(after + i - 1), Load256(before + i));
     const __m256i none =
         _mm256_cmpeq_epi8(_mm256_andnot_si256(barred, both), _mm256_setzero_si256());

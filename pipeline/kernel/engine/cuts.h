@@ -24,6 +24,7 @@ class Cuts {
  private:
   uint32_t* FindPortably(Text text, uint32_t from, uint32_t to, uint32_t* cuts) const;
   uint32_t* FindAvx2(Text text, uint32_t from, uint32_t to, uint32_t* cuts);
+  void TabulateAscii();
   void TabulatePairs();
 
   CharTable rules_;
@@ -32,9 +33,11 @@ class Cuts {
   std::array<uint8_t, 256> allowed_;  // The rules in force, by the second byte after the cut.
   bool vector_;
 
-  // The ASCII part of the two halves of `rules_`, each row of 16 XORed with the row before.
-  uint8_t after_steps_[8][16];
-  uint8_t before_steps_[8][16];
+  // The ASCII part of `rules_`: a class for each byte, with each row of 16 XORed with the row
+  // before, and the two halves of each class's value.
+  uint8_t class_steps_[8][16];
+  uint8_t after_by_class_[16] = {};
+  uint8_t before_by_class_[16] = {};
 
   // `rules_` for characters of two and three bytes, with no decoding: the low six bits of the first
   // two bytes choose a row of 64 values, and those of the next byte a value.

@@ -19,8 +19,8 @@ struct RecordHeader {
 
   uint8_t mark;
   uint8_t count;
-  uint8_t chars;
   uint8_t dropped;
+  uint8_t chars;
 };
 
 // The end of a record's text. A byte is a mark if its top seven bits are set.
@@ -36,7 +36,7 @@ inline const char* FindMark(const char* p) {
 struct PortableRecords {
   // kKeySize bytes, of which the first `size` are ones.
   static const uint8_t* Mask(size_t size) {
-    static constexpr std::array<uint8_t, 2 * kKeySize> kMasks = [] {
+    alignas(64) static constexpr std::array<uint8_t, 2 * kKeySize> kMasks = [] {
       std::array<uint8_t, 2 * kKeySize> masks{};
       std::fill_n(masks.begin(), kKeySize, 0xFF);
       return masks;
@@ -66,11 +66,20 @@ struct PortableRecords {
     return differs == 0;
   }
 
-  static void WriteSpans(const char* spans, int32_t first, Span* to) {
-    for (uint32_t i = 0; i < kTokenStep; ++i) {
-      to[i] = {first + Byte(spans[2 * i]), first + Byte(spans[2 * i + 1])};
+  // The index of the character at which the next record's text starts.
+  struct Cursor {
+    explicit Cursor(int32_t start) : first(start) {}
+    int32_t index() const { return first; }
+    void Pass(const RecordHeader& header) { first += header.chars; }
+
+    void WriteSpans(const char* spans, Span* to) const {
+      for (uint32_t i = 0; i < kTokenStep; ++i) {
+        to[i] = {first + Byte(spans[2 * i]), first + Byte(spans[2 * i + 1])};
+      }
     }
-  }
+
+    int32_t first;
+  };
 };
 
 #if TOKSHARD_X86
@@ -89,10 +98,21 @@ struct Avx2Records {
     return _bzhi_u32(Bits(_mm256_cmpeq_epi8(Load256(a), Load256(b))) + 1, size) == 0;
   }
 
-  TOKSHARD_AVX2 static void WriteSpans(const char* spans, int32_t first, Span* to) {
-    const __m256i relative = _mm256_cvtepu8_epi32(_mm_loadu_si64(spans));
-    Store256(to, _mm256_add_epi32(relative, _mm256_set1_epi32(first)));
-  }
+  struct Cursor {
+    TOKSHARD_AVX2 explicit Cursor(int32_t start) : first(_mm256_set1_epi32(start)) {}
+    TOKSHARD_AVX2 int32_t index() const { return _mm256_cvtsi256_si32(first); }
+
+    TOKSHARD_AVX2 void Pass(const RecordHeader& header) {
+      const __m256i headers = _mm256_broadcastd_epi32(_mm_loadu_si32(&header));
+      first = _mm256_add_epi32(first, _mm256_srli_epi32(headers, 24));  // `chars` is the top byte.
+    }
+
+    TOKSHARD_AVX2 void WriteSpans(const char* spans, Span* to) const {
+      Store256(to, _mm256_add_epi32(first, _mm256_cvtepu8_epi32(_mm_loadu_si64(spans))));
+    }
+
+    __m256i first;
+  };
 };
 #endif
 

@@ -87,5 +87,5 @@ def _all_ones(count: int) -> pa.Array:
     global _ones
     ones = _ones
     if ones.size < count:
-        ones = _ones = pa.py_buffer(b"\1" * (count + count // 4))
+        ones = _ones = pa.py_buffer(np.ones(count + count // 8, np.int8))
     return pa.Array.from_buffers(pa.int8(), count, [None, ones.slice(0, count)])
