@@ -2,6 +2,7 @@
 
 import json
 import random
+import unicodedata
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 from tokenizers import Regex, models, normalizers, pre_tokenizers, trainers
 from tokenizers import Tokenizer as Reference
 
+from support.effort import seeds
 from support.hard_text import FRAGMENTS, random_text
 from support.shaped import both
 from tokshard.engine.files import TokenizerFile
@@ -83,10 +85,57 @@ def test_more_distinct_words_than_the_cache_holds():
     assert_equal(tokenizer, reference, [texts[0], texts[200], texts[-1]])
 
 
+def random_byte_level(rng, alphabet):
+    """Merges that cross the borders of characters freely, and in no trained order."""
+    split = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    merges = []
+    for _ in range(rng.randint(1, 12)):
+        tokens = list(split.pre_tokenize_str("".join(rng.choices(alphabet, k=3)))[0][0])
+        for _ in range(rng.randrange(len(tokens))):
+            at = rng.randrange(len(tokens) - 1)
+            merges.append((tokens[at], tokens[at + 1]))
+            tokens[at : at + 2] = ["".join(merges[-1])]
+    if rng.random() < 0.5:
+        rng.shuffle(merges)
+    tokens = dict.fromkeys([*sorted(split.alphabet()), *map("".join, merges)])
+    vocabulary = {token: id for id, token in enumerate(tokens)}
+    reference = Reference(models.BPE(vocabulary, merges, ignore_merges=rng.random() < 0.3))
+    reference.pre_tokenizer = split
+    return reference
+
+
+def test_joining_characters_ahead_changes_no_merge():
+    for rng in map(random.Random, seeds(40)):
+        alphabet = rng.sample("a éжзก丸中七😀", 4)
+        texts = ["".join(rng.choices(alphabet, k=rng.randint(1, 8))) for _ in range(200)]
+        reference = random_byte_level(rng, alphabet)
+        assert_equal(ours(reference), reference, texts)
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [normalizers.BertNormalizer()],
+        [normalizers.NFKD(), normalizers.StripAccents(), normalizers.Lowercase()],
+        [normalizers.Lowercase(), normalizers.NFD(), normalizers.Replace("\u0301", "")],
+    ],
+)
+def test_fused_normalizers_on_every_character(steps):
+    reference, rng = trained("unsplit"), random.Random(5)
+    reference.normalizer = normalizers.Sequence(steps)
+    # Short texts, since one character that the fused map lacks sends its text the long way.
+    chars = [chr(code) for code in range(0x10400) if not 0xD800 <= code < 0xE000]
+    marks = [char for char in chars if unicodedata.combining(char)]
+    texts = ["".join(chars[at : at + 4]) for at in range(0, len(chars), 4)]
+    texts += ["".join(rng.choices([*marks, *"aÉệ한ﷺ" * 100], k=5)) for _ in range(3000)]
+    assert_equal(ours(reference), reference, texts)
+
+
 def test_byte_offsets_point_at_the_same_text():
     reference, rng = trained("bert"), random.Random(2)
+    tokenizer = ours(reference)
     for text in (random_text(rng, longest=30) for _ in range(50)):
-        tokens = ours(reference).tokenize(pa.array([text]), Request(offsets="byte"))
+        tokens = tokenizer.tokenize(pa.array([text]), Request(offsets="byte"))
         spans = reference.encode(text).offsets
         assert tokens.offsets.tolist() == [[len(text[:at].encode()) for at in s] for s in spans]
 

@@ -166,11 +166,18 @@ std::span<uint32_t> ChunkCache::Locate(Chunks& chunks) {
   MakeRoom(chunks.count, std::min(bytes, kLongestText * chunks.count));
   std::fill_n(chunks.places + chunks.count, Chunks::kAhead + 1, 0);
   chunks.bounds[chunks.count + 1] = chunks.bounds[chunks.count];
+  uint32_t* strays_end = nullptr;
 #if TOKSHARD_X86
-  if (vector_) return {chunks.strays, LocateAvx2(chunks, slots_.data(), mask_)};
+  if (vector_) strays_end = LocateAvx2(chunks, slots_.data(), mask_);
 #endif
-  HashAll<PortableRecords>(chunks, slots_.data(), mask_);
-  return {chunks.strays, PlacePortably(chunks, 0, chunks.strays)};
+  if (!vector_) {
+    HashAll<PortableRecords>(chunks, slots_.data(), mask_);
+    strays_end = PlacePortably(chunks, 0, chunks.strays);
+  }
+  for (const uint32_t place : std::span(chunks.places, std::min(chunks.count, Chunks::kAhead))) {
+    PrefetchLater(records_.data(), place);
+  }
+  return {chunks.strays, strays_end};
 }
 
 // Linear probing. What is found moves to where Locate looks.
@@ -180,6 +187,7 @@ uint32_t ChunkCache::Search(uint32_t hash) {
     if (slot == 0) break;
     if (const uint32_t unit = slot ^ Tag(hash); unit < kUnits) {
       std::swap(slot, slots_[hash & mask_]);
+      __builtin_prefetch(&records_[unit * kUnit]);
       return unit * kUnit;
     }
   }
