@@ -5,6 +5,7 @@ import pickle
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from tokshard import Job, UsageError
@@ -76,3 +77,8 @@ def test_a_wrong_option_is_named(written, message):
 def test_the_default_shard_grows_with_its_file():
     sizes = [job().shard_bytes(size) for size in (10**6, 10**9, 10**12)]
     assert sizes == [8_000_000, 62_500_000, 256_000_000]
+
+
+def test_a_table_is_refused_without_printing_it():
+    with pytest.raises(UsageError, match=r"^--inputs cannot be a Table: save the table as a Parq"):
+        job(inputs=pa.table({"text": ["a"]}))

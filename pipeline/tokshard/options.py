@@ -60,7 +60,7 @@ class Field:
         try:
             return self._convert(value)
         except ValueError as error:
-            raise UsageError(f"{self.flag} cannot be {value!r}: {error}.") from None
+            raise UsageError(f"{self.flag} cannot be {_shown(value)}: {error}.") from None
 
     def _convert(self, value: Any) -> Any:
         option = self.option
@@ -86,6 +86,11 @@ class Field:
             if _key(choice) == _key(str(value)):
                 return choice
         raise ValueError(f"choose from {', '.join(self.choices)}")
+
+
+def _shown(value: Any) -> str:
+    text = repr(value)
+    return f"a {type(value).__name__}" if "\n" in text or len(text) > 200 else text
 
 
 def declared(struct: type[msgspec.Struct]) -> dict[str, Field]:
@@ -166,9 +171,10 @@ def locations(value: Any) -> tuple[Any, ...]:
     if isinstance(value, set | frozenset):
         value = sorted(value)
     several = isinstance(value, list | tuple) or hasattr(value, "__next__")
-    inputs = tuple(
-        item if _is_dataset(item) else location(item) for item in (value if several else [value])
-    )
+    items = list(value) if several else [value]
+    if any(hasattr(item, "__arrow_c_stream__") and not _is_dataset(item) for item in items):
+        raise ValueError("save the table as a Parquet file, or make it a datasets.Dataset")
+    inputs = tuple(item if _is_dataset(item) else location(item) for item in items)
     if not inputs:
         raise ValueError("name at least one input")
     return inputs

@@ -159,6 +159,22 @@ def test_a_gone_input_stays_until_pruned(done):
     assert tokshard("verify", done.out).code == 0
 
 
+@pytest.mark.parametrize("name", ["b.parquet", "b.*"])
+def test_a_gone_input_may_still_be_named(done, name):
+    def run(*flags, names=(name, "d.parquet")):
+        command, _, *options = done.arguments(*flags)
+        return tokshard(command, *(done.corpus / each for each in names), *options)
+
+    (done.corpus / "b.parquet").unlink()
+    result = run()
+    assert result.shards == (0, 0, 4)
+    assert "b.parquet" in result.json["warnings"][0]
+    # A name that the output never knew is a mistake, and so is a job with nothing left.
+    assert run(names=("c.parquet", "d.parquet")).code == run("--prune", names=[name]).code == 2
+    assert run("--prune").shards == (0, 0, 2)
+    assert holds(done, done.texts["d"])
+
+
 def test_a_gone_input_that_is_half_done_is_an_error(done):
     done.parts()[0].unlink()
     (done.corpus / "b.parquet").unlink()

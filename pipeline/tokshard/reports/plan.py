@@ -12,7 +12,7 @@ from tokshard import sources
 from tokshard.engine.files import read_tokenizer
 from tokshard.job import Job
 from tokshard.rows import BadRow, Counts, Rows
-from tokshard.runners.planner import Planner, share
+from tokshard.runners.planner import Planner, discover, share
 from tokshard.shaping.arrays import row_bytes
 from tokshard.sinks import sink_for
 from tokshard.state.ledger import Ledger
@@ -57,8 +57,9 @@ def plan_report(job: Job) -> PlanReport:
     """With `--rank`, the shards to run and to reuse are that rank's. The rest covers the job."""
     file = read_tokenizer(job.tokenizer)
     with tempfile.TemporaryDirectory(prefix="tokshard-") as scratch:
-        inputs = sources.discover(job, os.path.join(scratch, "inputs"))
-        planner = Planner(job, file, Ledger(open_store(job.output), forgive_damage=job.restart))
+        ledger = Ledger(open_store(job.output), forgive_damage=job.restart)
+        inputs = discover(job, os.path.join(scratch, "inputs"), ledger)
+        planner = Planner(job, file, ledger)
         proposal = planner.propose(inputs)
         plan = proposal.plan
         waiting = [task for task in proposal.tasks if task.part not in plan.receipts]

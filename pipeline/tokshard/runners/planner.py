@@ -195,6 +195,12 @@ class Planner:
         return bytes(schema.serialize())
 
 
+def discover(job: Job, scratch: str | None, ledger: Ledger) -> list[Input]:
+    """The job's inputs. One that is named but gone is no error if the output has its rows."""
+    entries = ledger.plan.entries if ledger.plan and not job.restart else []
+    return sources.discover(job, scratch, [entry.input.name for entry in entries])
+
+
 def _types(schema: pa.Schema) -> str:
     return "(" + ", ".join(f"{field.name}: {field.type}" for field in schema) + ")"
 

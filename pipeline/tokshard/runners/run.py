@@ -11,13 +11,13 @@ from collections.abc import Iterator
 
 import msgspec
 
-from tokshard import logs, sources
+from tokshard import logs
 from tokshard.engine.files import TokenizerFile, read_tokenizer
 from tokshard.errors import DataError, TryAgainError
 from tokshard.job import Job
 from tokshard.runners import verdict
 from tokshard.runners.cpus import usable_cpus
-from tokshard.runners.planner import Planner, Proposal, share
+from tokshard.runners.planner import Planner, Proposal, discover, share
 from tokshard.runners.progress import Progress
 from tokshard.runners.schedule import Schedule
 from tokshard.runners.shard import Work, check_bad_rows, describe_row
@@ -72,8 +72,8 @@ class Run:
             file = read_tokenizer(job.tokenizer)
             with self._claim.turn(self._deadline):
                 # In the turn, so that no rank plans from an older view than the rank before it.
-                inputs = sources.discover(job, scratch)
                 ledger = Ledger(self._store, forgive_damage=job.restart)
+                inputs = discover(job, scratch, ledger)
                 planner = Planner(job, file, ledger)
                 with self._withdrawing_on_failure(planner.old_format):
                     proposal = planner.propose(inputs)

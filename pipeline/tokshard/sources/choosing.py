@@ -21,6 +21,10 @@ _COMPANION = re.compile(
 _METADATA = re.compile(r"(?i)_.*|(manifest|meta|metadata|stats|config|schema|tokenizer.*)\.json")
 
 
+class NothingThereError(UsageError):
+    """A path, folder or glob names no data."""
+
+
 def is_hidden(name: str) -> bool:
     return name.startswith((".", "~$")) or name == "__MACOSX"
 
@@ -51,7 +55,7 @@ def choose(found: list[Entry], named: Container[str], job: Job, where: str) -> l
     chosen = [e for e in found if e.path in named or kinds.get(e.path, "companion") in wanted]
     if not chosen:
         holds = f"only {some(unread)}" if unread else "no data"
-        raise UsageError(
+        raise NothingThereError(
             f"{where} holds {holds}. tokshard looks for Parquet, Arrow, JSON, CSV and .txt files. "
             "For other names, give a pattern such as 'corpus/*.md', and --input-format."
         )

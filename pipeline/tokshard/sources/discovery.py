@@ -3,7 +3,7 @@
 import logging
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from fnmatch import fnmatchcase
 
 import msgspec
@@ -12,7 +12,13 @@ from tokshard import storage
 from tokshard.errors import DataError, UsageError
 from tokshard.job import Job
 from tokshard.sources import stores
-from tokshard.sources.choosing import choose, is_hidden, is_private, mention_unread
+from tokshard.sources.choosing import (
+    NothingThereError,
+    choose,
+    is_hidden,
+    is_private,
+    mention_unread,
+)
 from tokshard.sources.model import Input
 from tokshard.sources.splits import choose_splits
 from tokshard.sources.stores.base import Entry, Store
@@ -27,18 +33,25 @@ _CHOOSING_OPTIONS = {
 _TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
 
 
-def discover(job: Job, scratch: str | None = None) -> list[Input]:
+def discover(job: Job, scratch: str | None = None, known: Collection[str] = ()) -> list[Input]:
     """The files that `job.inputs` names: in its order, by path within a folder or glob, once each.
 
     No data file is opened, except that objects of `datasets` are copied to files in the folder
     `scratch`. It is made if needed; workers must be able to read it; the caller removes it.
+
+    A path that holds nothing is an error, unless it held some of the `known` files.
     """
     entries: list[Entry] = []
-    objects = 0
+    objects, emptied = 0, None
     heeded: set[str] = set()
     for item in job.inputs:
         if isinstance(item, str):
-            entries += _expand(item, job, heeded)
+            try:
+                entries += _expand(item, job, heeded)
+            except NothingThereError as error:
+                if not _held_any(item, known):
+                    raise
+                emptied = emptied or error
         else:
             from tokshard.sources.memory import spool
 
@@ -52,11 +65,18 @@ def discover(job: Job, scratch: str | None = None) -> list[Input]:
             log.warning("--%s has no effect, since no input is %s. All are read.", option, kind)
     inputs = _distinct(entries)
     if not inputs:
-        raise UsageError("the inputs lie in the output folder. Choose another --output.")
+        # All gone at once is more likely a disk that is not mounted.
+        raise emptied or UsageError("the inputs lie in the output folder. Choose another --output.")
     for name in (each.name for each in inputs):
         if not name.isascii() and re.search("[\ud800-\udfff]", name):
             raise UsageError(f"the name of {os.fsencode(name)!r} is not valid UTF-8. Rename it.")
     return inputs
+
+
+def _held_any(location: str, known: Collection[str]) -> bool:
+    is_url = storage.is_url(location)
+    place = storage.redact(location).rstrip("/") if is_url else os.path.abspath(location)
+    return any(f"{name}/".startswith(f"{place}/") or fnmatchcase(name, place) for name in known)
 
 
 def _distinct(entries: list[Entry]) -> list[Input]:
@@ -185,11 +205,13 @@ class _Search:
         steps = pattern.rstrip("/").split("/")
         fixed = next((i for i, step in enumerate(steps) if re.search(r"[*?[]", step)), None)
         if fixed is None or storage.scheme(pattern) in ("http", "https"):
-            raise UsageError(f"{pattern} does not exist. Check the path.")
+            raise NothingThereError(f"{pattern} does not exist. Check the path.")
         start = self._store.find("/".join(steps[:fixed]) or ("/" if fixed else "."))
         matches = list(self._matches(start, steps[fixed:], ())) if start and not start.file else []
         if not matches:
-            raise UsageError(f"{pattern} does not exist, and matches nothing. Check the path.")
+            raise NothingThereError(
+                f"{pattern} does not exist, and matches nothing. Check the path."
+            )
         return sorted(matches, key=lambda entry: entry.path if entry.file else f"{entry.path}/")
 
     def _matches(self, at: Entry, steps: list[str], trail: tuple[str, ...]) -> Iterator[Entry]:

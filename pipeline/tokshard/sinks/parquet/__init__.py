@@ -23,7 +23,6 @@ class ParquetSink(Sink):
     def write(
         self, batches: Iterable[pa.RecordBatch], schema: pa.Schema, files: Sequence[BinaryIO]
     ) -> None:
-        self.check(schema)
         write_parquet(batches, schema, files[0])
 
     def read(

@@ -5,7 +5,7 @@ A struct is a dict from field number to value. A plain int is an i64.
 
 import io
 import struct
-from typing import Any
+from typing import Any, NamedTuple
 
 Struct = dict[int, Any]
 
@@ -19,16 +19,28 @@ class I16(int): ...
 class I32(int): ...
 
 
+class Encoded(NamedTuple):
+    """A value that is written many times, and so encoded only once."""
+
+    code: int
+    data: bytes
+
+
 _TRUE, _FALSE = 1, 2
 _CODES: dict[type, int] = {I8: 3, I16: 4, I32: 5, int: 6, float: 7, bytes: 8, list: 9, dict: 12}
 _TYPES = {code: kind for kind, code in _CODES.items()}
 _LONG_LIST = 15
 
 
-def encode(fields: Struct) -> bytes:
+def encode(value: Any) -> bytes:
     out = bytearray()
-    _write(out, fields)
+    _write(out, value)
     return bytes(out)
+
+
+def encoded(fields: Struct) -> Struct:
+    """The same struct, quicker to write."""
+    return {number: Encoded(_CODES[type(v)], encode(v)) for number, v in fields.items()}
 
 
 def decode(data: bytes) -> Struct:
@@ -60,14 +72,19 @@ def _write(out: bytearray, value: Any) -> None:
 def _write_struct(out: bytearray, fields: Struct) -> None:
     previous = 0
     for number, value in sorted(fields.items()):
-        is_bool = isinstance(value, bool)
-        code = (_TRUE if value else _FALSE) if is_bool else _CODES[type(value)]
+        kind = type(value)
+        if kind is bool:
+            code = _TRUE if value else _FALSE
+        else:
+            code = value.code if kind is Encoded else _CODES[kind]
         if number - previous < 16:
             out.append(number - previous << 4 | code)
         else:
             out.append(code)
             _write(out, number)
-        if not is_bool:
+        if kind is Encoded:
+            out += value.data
+        elif kind is not bool:
             _write(out, value)
         previous = number
     out.append(0)

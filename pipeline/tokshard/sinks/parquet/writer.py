@@ -1,6 +1,7 @@
 """Joins our column chunks and pyarrow's into row groups, and writes the footer."""
 
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import chain
 from typing import BinaryIO
 
@@ -36,13 +37,19 @@ def write_parquet(batches: Iterable[pa.RecordBatch], schema: pa.Schema, file: Bi
         )
         position += row_groups[-1][RowGroup.COMPRESSED_SIZE]
 
-    # An empty file from pyarrow supplies the schema, in Parquet's terms and in Arrow's.
-    footer = _footer_of(write_with_pyarrow(schema, []))
+    footer = _empty_footer(schema.serialize().to_pybytes()).copy()
     footer[FileMetaData.NUM_ROWS] = sum(group[RowGroup.NUM_ROWS] for group in row_groups)
     footer[FileMetaData.ROW_GROUPS] = row_groups
     footer[FileMetaData.CREATED_BY] = b"tokshard version 1"
     encoded = thrift.encode(footer)
     file.write(encoded + len(encoded).to_bytes(4, "little") + MAGIC)
+
+
+@lru_cache(maxsize=4)
+def _empty_footer(schema: bytes) -> thrift.Struct:
+    """An empty file from pyarrow supplies the schema, in Parquet's terms and in Arrow's."""
+    empty = write_with_pyarrow(pa.ipc.read_schema(pa.py_buffer(schema)), [])
+    return thrift.encoded(_footer_of(empty))
 
 
 def write_with_pyarrow(schema: pa.Schema, slices: list[pa.RecordBatch]) -> pa.Buffer:
