@@ -11,6 +11,7 @@ os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["TOKENIZERS_PARALLELISM"] = "false"
+os.environ["RUST_BACKTRACE"] = "0"  # Tests make the reference panic, and a backtrace is slow.
 
 _scratch = tempfile.TemporaryDirectory(prefix="tokshard-tests-")
 os.environ["TOKSHARD_CACHE"] = os.path.join(_scratch.name, "tokshard")

@@ -1,11 +1,13 @@
 """Random pipelines of all the components against the reference, with the fast layers on and off."""
 
+import itertools
 import json
 import random
 
 import pyarrow as pa
 import pytest
 import tokenizers
+from tokenizers.models import WordLevel
 
 from support.effort import seeds
 from support.hard_text import HARD_STRINGS, random_text
@@ -64,7 +66,7 @@ def differences(config, texts, plain_special):
     try:
         engines = [Tokenizer(file, **switches) for switches in SWITCHES]
     except TokenizerError as error:
-        # The reference's choice between added tokens that normalize alike varies between loads.
+        # With some added tokens the reference is random, or never ends.
         if reference is not FAILS and "added_tokens" not in str(error):
             yield "", "loading", str(error), "loads"
         return
@@ -99,6 +101,22 @@ def random_case(seed):
     config, favourites = random_pipeline(rng)
     texts = [random_text(rng, favourites, longest) for longest in [4, 12] * 15 + [120] * 3]
     return config, texts + rng.sample(HARD_STRINGS, 8), rng.random() < 0.2
+
+
+def test_an_added_token_that_is_normalized_away():
+    rng = random.Random(0)
+    texts = ["".join(rng.choices(["a", "b", "ab", " ", "-"], k=n % 6)) for n in range(60)] + ["aé"]
+    for *flags, plain_special in itertools.product([False, True], repeat=5):
+        reference = tokenizers.Tokenizer(WordLevel({"?": 0, "a": 1, "b": 2, " ": 3}, "?"))
+        reference.normalizer = tokenizers.normalizers.Replace("x", "")
+        flags = dict(zip(("single_word", "lstrip", "rstrip", "special"), flags, strict=True))
+        reference.add_tokens([tokenizers.AddedToken("x", normalized=True, **flags)])
+        found = differences(json.loads(reference.to_str()), texts, plain_special)
+        assert next(found, None) is None, flags
+
+    reference.add_tokens(["ab"])
+    with pytest.raises(TokenizerError, match=r"added_tokens.*normalized to nothing"):
+        Tokenizer(TokenizerFile.from_bytes("t.json", reference.to_str().encode()))
 
 
 @pytest.mark.parametrize("group", range(GROUPS))

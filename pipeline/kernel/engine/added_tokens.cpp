@@ -62,8 +62,10 @@ std::span<const AddedTokens::Part> AddedTokens::Split(Text text, bool plain_spec
     done = stop;
   };
 
-  // A token whose content is normalized away matches wherever no other does.
+  // A token whose content is normalized away matches wherever no other does, and at the end.
   const Trie::Node root = tokens_.trie().root();
+  const bool has_empty =
+      root.key != Trie::kNoKey && !(plain_special && (flags_[root.key] & kSpecial));
   for (const char* p = text.data(); !tokens_.empty() && (p = first_bytes_.Find(p, end)) < end;) {
     const bool possible = first_pairs_[Byte(p[0]) << 8 | Byte(p[1])];
     const Trie::Match match = tokens_.trie().Longest(root, p, possible ? end : p);
@@ -72,7 +74,7 @@ std::span<const AddedTokens::Part> AddedTokens::Split(Text text, bool plain_spec
       p = match.end;
       continue;
     }
-    if (root.key != Trie::kNoKey) {
+    if (has_empty) {
       if (IsContinuation(*p)) {
         throw RowFailure(
             "an added token is normalized to nothing, and the reference crashes on text that is "
@@ -82,6 +84,7 @@ std::span<const AddedTokens::Part> AddedTokens::Split(Text text, bool plain_spec
     }
     ++p;
   }
+  if (has_empty) add(root.key, end, end);
   if (done < end) parts_.push_back({Between(done, end), kNoId});
   return parts_;
 }

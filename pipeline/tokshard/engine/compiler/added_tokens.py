@@ -53,6 +53,13 @@ def lower_added_tokens(
                 "normalized, so tokenizers picks one of their ids at random",
                 'Remove one, or set its "normalized" to false',
             )
+    if "" in normalized and len(normalized) > 1:
+        raise Invalid(
+            "added_tokens",
+            f"{quote(by_id[normalized['']].content)} is normalized to nothing, and beside other "
+            "normalized tokens that makes tokenizers loop for ever",
+            'Remove it, or set its "normalized" to false',
+        )
     return Added(_matcher(raw, by_id, names), _matcher(normalized, by_id, names), names)
 
 
