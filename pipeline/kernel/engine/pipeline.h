@@ -54,7 +54,7 @@ struct Components {
 // Tests turn the fast layers off, to show that they change nothing.
 struct Switches {
   bool cache;
-  bool cuts;
+  bool cuts;  // Off, the normalizer is not fused either.
   bool vector;
 };
 

@@ -100,10 +100,10 @@ struct Avx2Records {
 
   struct Cursor {
     TOKSHARD_AVX2 explicit Cursor(int32_t start) : first(_mm256_set1_epi32(start)) {}
-    TOKSHARD_AVX2 int32_t index() const { return _mm256_cvtsi256_si32(first); }
+    TOKSHARD_AVX2 int32_t index() const { return _mm256_extract_epi32(first, 0); }
 
     TOKSHARD_AVX2 void Pass(const RecordHeader& header) {
-      const __m256i headers = _mm256_broadcastd_epi32(_mm_loadu_si32(&header));
+      const __m256i headers = _mm256_set1_epi32(std::bit_cast<int32_t>(header));
       first = _mm256_add_epi32(first, _mm256_srli_epi32(headers, 24));  // `chars` is the top byte.
     }
 
