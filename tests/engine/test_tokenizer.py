@@ -75,14 +75,20 @@ def test_long_rows_and_long_words(family):
         assert_equal(ours(reference, vector=vector), reference, texts)
 
 
-def test_more_distinct_words_than_the_cache_holds():
+@pytest.mark.parametrize("vector", [True, False])
+def test_more_distinct_words_than_the_cache_holds(vector):
+    """Enough for some hundred to meet another word's record, with which they share 33 bytes."""
     reference, rng = trained("byte-level"), np.random.default_rng(0)
-    letters = rng.integers(ord("a"), ord("z") + 1, (400, 1000, 24), np.uint8)
-    letters[:, :, 0] = ord(" ")
-    texts = [row.tobytes().decode() for row in letters]
-    tokenizer = ours(reference)
-    tokenizer.tokenize(pa.array(texts), Request())
-    assert_equal(tokenizer, reference, [texts[0], texts[200], texts[-1]])
+    letters = rng.integers(ord("a"), ord("z") + 1, (300, 1000, 44), np.uint8)
+    letters[:, :, :33] = np.frombuffer(b" " + b"a" * 32, np.uint8)
+    letters[:, :, 38:] *= rng.random((300, 1000, 6)) < 0.8
+    texts = pa.array(row[row > 0].tobytes().decode() for row in letters)
+    tokenizer = ours(reference, vector=vector)
+    cached = tokenizer.tokenize(texts, Request())
+    uncached = ours(reference, cache=False).tokenize(texts, Request())
+    assert np.array_equal(cached.ids, uncached.ids)
+    assert np.array_equal(cached.offsets, uncached.offsets)
+    assert_equal(tokenizer, reference, texts[::100].to_pylist())
 
 
 def random_byte_level(rng, alphabet):

@@ -17,8 +17,7 @@ constexpr uint8_t kNoRecord = 0xFD;  // It is at place 0, and is neither text no
 // A check against the wrong record reads as far as the longest text, and a copy overruns.
 constexpr size_t kOverrun = ChunkCache::kLongestText + kPadding;
 
-// A slot is a tag from the hash's top bits, above a place in units. A free slot is 0, and no tag
-// is.
+// A slot is a tag from the hash's top bits, above a place in units. A tag is never 0, a free slot.
 constexpr uint32_t kUnits = kRecordBytes / kUnit;
 
 uint32_t Tag(uint32_t hash) { return (hash & ~(kUnits - 1)) | kUnits; }
@@ -61,7 +60,7 @@ inline void HashAll(Chunks& chunks, const uint32_t* slots, uint32_t mask) {
   }
 }
 
-// Like ChunkCache::Locate, from chunk `from` on. Returns the end of the strays.
+// Turns the slots into places, from chunk `from` on. Lists the strays, and returns their end.
 uint32_t* PlacePortably(Chunks& chunks, size_t from, uint32_t* strays) {
   for (size_t i = from; i < chunks.count; ++i) {
     const uint32_t unit = chunks.places[i] ^ Tag(chunks.hashes[i]);
@@ -73,11 +72,12 @@ uint32_t* PlacePortably(Chunks& chunks, size_t from, uint32_t* strays) {
 }
 
 template <typename Records>
-inline bool EqualAfterKey(const char* a, const char* b, uint32_t size) {
-  for (uint32_t at = kKeySize; at < size; at += kKeySize) {
-    if (!Records::Equal(a + at, b + at, size - at)) return false;
+inline bool EqualInSteps(const char* a, const char* b, size_t size) {
+  size_t at = 0;
+  for (; at + kKeySize < size; at += kKeySize) {
+    if (!Records::Equal(a + at, b + at, kKeySize)) return false;
   }
-  return true;
+  return Records::Equal(a + at, b + at, size - at);
 }
 
 // The hot loop. Place 0 ends it: it follows the last chunk, and is that of each chunk too long for
@@ -89,18 +89,20 @@ inline size_t CopyAll(const Chunks& chunks, size_t i, const char* records, uint3
   Span* spans = out.offset(out.size);
   typename Records::Cursor cursor(static_cast<int32_t>(first));
   const char* text = chunks.text + chunks.bounds[i];
-  // Copies chunk i and moves on, if its record has this mark and holds its text.
+  // Copies chunk i and moves on, if its record has this mark and holds its text. A record of a
+  // shorter text has its mark among the bytes compared, and one of a longer text has none after
+  // them.
   auto copy = [&]<uint8_t kMark> {
     __builtin_prefetch(records + chunks.places[i + Chunks::kAhead]);
     const size_t size = static_cast<uint8_t>(chunks.bounds[i + 1] - chunks.bounds[i]);
     const char* const record = records + chunks.places[i];
     const auto& header = *reinterpret_cast<const RecordHeader*>(record + size);
-    if (header.mark != kMark || !Records::Equal(record, text, size)) return false;
+    constexpr auto kEqual = kMark == RecordHeader::kPlain ? Records::Equal : EqualInSteps<Records>;
+    if (header.mark != kMark || !kEqual(record, text, size)) return false;
     const char* const tokens = record + size + sizeof header;
     const size_t count = header.count;
     size_t steps_end = 1;
     if constexpr (kMark == RecordHeader::kOther) {
-      if (!EqualAfterKey<Records>(record, text, size)) return false;
       // Long records come in runs, so one that is due soon is likely to have a second line.
       __builtin_prefetch(records + chunks.places[i + Chunks::kAhead - 1] + 64);
       out.dropped += header.dropped;
@@ -196,8 +198,8 @@ uint32_t ChunkCache::Search(uint32_t hash) {
 
 size_t ChunkCache::Copy(const Chunks& chunks, size_t from, uint32_t& first, Output& out) {
   // A record has at most kTokenStep more tokens than bytes, and a copy overruns by fewer.
-  const size_t left = chunks.count - from,
-               bytes = chunks.bounds[chunks.count] - chunks.bounds[from];
+  const size_t left = chunks.count - from;
+  const size_t bytes = chunks.bounds[chunks.count] - chunks.bounds[from];
   out.Reserve(std::min(bytes, kLongestText * left) + (left + 1) * kTokenStep);
 #if TOKSHARD_X86
   const size_t stop = vector_ ? CopyAvx2(chunks, from, records_.data(), first, out)

@@ -56,9 +56,10 @@ struct PortableRecords {
     return static_cast<uint32_t>(Mix(Mix(word(0), word(8)) ^ word(16), word(24)));
   }
 
-  // Whether the first `size` bytes are equal, of which it looks at kKeySize at most.
-  static bool Equal(const char* a, const char* b, uint32_t size) {
-    const uint8_t* const mask = Mask(std::min(size, kKeySize));
+  // Whether the first `size` bytes are equal. Never, if they are more than kKeySize.
+  static bool Equal(const char* a, const char* b, size_t size) {
+    if (size > kKeySize) return false;
+    const uint8_t* const mask = Mask(size);
     uint64_t differs = 0;
     for (uint32_t at = 0; at < kKeySize; at += 8) {
       differs |= (Load64(a + at) ^ Load64(b + at)) & Load64(mask + at);
@@ -93,9 +94,10 @@ struct Avx2Records {
     return _mm_cvtsi128_si32(_mm_aesenc_si128(_mm_aesenc_si128(both, low), low));
   }
 
-  // Adding 1 clears the run of ones at the mask's low end. `size` is below 256.
-  TOKSHARD_AVX2 static bool Equal(const char* a, const char* b, uint32_t size) {
-    return _bzhi_u32(Bits(_mm256_cmpeq_epi8(Load256(a), Load256(b))) + 1, size) == 0;
+  // Adding 1 clears the run of ones at the mask's low end, and sets the bit after it. `size` is
+  // below 256.
+  TOKSHARD_AVX2 static bool Equal(const char* a, const char* b, size_t size) {
+    return _bzhi_u64(uint64_t{Bits(_mm256_cmpeq_epi8(Load256(a), Load256(b)))} + 1, size) == 0;
   }
 
   struct Cursor {
