@@ -98,7 +98,7 @@ def status(output: str, as_json: bool) -> None:
 )
 @json_flag
 def verify(output: str, sample: int, as_json: bool) -> int:
-    """Check that an output is complete, and that its parts match their checksums and counts."""
+    """Check that an output is complete and its parts are undamaged."""
     from tokshard.reports.verify import verify_report
 
     report = verify_report(output, sample)
@@ -111,7 +111,7 @@ def verify(output: str, sample: int, as_json: bool) -> int:
 @click.option("--by", metavar="COLUMN", help="Also give the figures for each value of a column.")
 @json_flag
 def stats(output: str, by: str | None, as_json: bool) -> None:
-    """Show an output's rows, tokens and lengths, and how much is cut, padded or unknown."""
+    """Show an output's lengths, and how much is cut, padded or unknown."""
     from tokshard.reports.stats import stats_report
 
     _print(stats_report(output, by), as_json)
@@ -125,7 +125,7 @@ def stats(output: str, by: str | None, as_json: bool) -> None:
 @click.option("--color/--no-color", default=None, help="Default: colour on a terminal.")
 @json_flag
 def show(output: str, row: int, color: bool | None, as_json: bool) -> None:
-    """Show one row: its tokens with their ids and offsets, and its decoded text."""
+    """Show a row's tokens, ids, offsets and decoded text."""
     from tokshard.reports.show import show_report
 
     report = show_report(output, row)
