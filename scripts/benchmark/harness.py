@@ -4,7 +4,6 @@ import os
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 import venv
 from collections.abc import Callable, Mapping
@@ -36,8 +35,6 @@ class Setting:
 
 class Outcome(NamedTuple):
     seconds: float
-    megabytes: float
-    """The peak resident memory of the command's largest process."""
     stdout: str
 
 
@@ -60,19 +57,13 @@ def python_with(name: str) -> Path:
 
 def run(*command: object, **variables: object) -> Outcome:
     environment = os.environ | {name: str(value) for name, value in variables.items()}
-    with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
-        started = time.perf_counter()
-        with subprocess.Popen(
-            list(map(str, command)), stdout=stdout, stderr=stderr, env=environment
-        ) as process:
-            _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - started
-        stdout.seek(0)
-        stderr.seek(0)
-        if status:
-            raise TrialError(stderr.read())
-        unit = 1 if sys.platform == "darwin" else 1024
-        return Outcome(seconds, usage.ru_maxrss * unit / 1e6, stdout.read())
+    started = time.perf_counter()
+    process = subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, env=environment
+    )
+    if process.returncode:
+        raise TrialError(process.stderr)
+    return Outcome(time.perf_counter() - started, process.stdout)
 
 
 def medians(trials: Mapping[str, Callable[[], float]], repeats: int) -> dict[str, float]:

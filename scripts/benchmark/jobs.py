@@ -22,6 +22,13 @@ load, started = tokshard.Engine.load, time.perf_counter()
 load(sys.argv[1])
 print(time.perf_counter() - started)
 """
+# A child's peak includes that of the process that starts it, so a small one goes in between.
+_PEAK = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+unit = 1 if sys.platform == "darwin" else 1024
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * unit / 1e6)
+"""
 
 
 def emptied(folder: Path) -> Path:
@@ -158,18 +165,20 @@ def memory(setting: Setting) -> None:
         with pq.ParquetWriter(inputs[name][0], pa.schema([("text", pa.string())])) as writer:
             for table in random_words(groups):
                 writer.write_table(table)
+
+    def peak(files: list[Path], tokenizer: Path) -> float:
+        flags = ("-t", tokenizer, "-o", emptied(setting.scratch / "out"), "--workers", 2)
+        return float(run(sys.executable, "-c", _PEAK, TOKSHARD, "run", *files, *flags).stdout)
+
     print("The peak resident MB of a job's largest process, in one trial each.\n")
     print_head("tokenizer", *inputs, "largest growth")
     for tokenizer in setting.tokenizers:
         run(
             sys.executable, "-c", _LOAD, tokenizer
         )  # Compiling is the parent's work, and done once.
-        peaks = [
-            job(files, tokenizer, setting.scratch / "out", "--workers", 2).megabytes
-            for files in inputs.values()
-        ]
+        peaks = [peak(files, tokenizer) for files in inputs.values()]
         growth = max(peaks[1] / peaks[0], peaks[3] / peaks[2])
-        print_row(tokenizer.stem, *(f"{peak:.0f}" for peak in peaks), f"{growth:.2f}")
+        print_row(tokenizer.stem, *(f"{each:.0f}" for each in peaks), f"{growth:.2f}")
 
 
 def start_up(setting: Setting) -> None:

@@ -125,6 +125,7 @@ def _fingerprint(input: Input, file: BinaryIO) -> str:
         digest.update(f"{input.size} {input.checksum}".encode())
     else:
         file.seek(0)
-        while block := file.read(4 << 20 if input.size > 1 << 16 else 1 << 16):
+        # Small blocks: each thread's heap keeps its last ones, and forked workers inherit them.
+        while block := file.read(1 << 17):
             digest.update(block)
     return digest.hexdigest()
