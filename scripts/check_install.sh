@@ -27,7 +27,7 @@ for way in "$@"; do
       package=$(ls dist/*-abi3-*.whl)
       ;;
     sdist) package=$(ls dist/*.tar.gz) ;;
-    git) package="tokshard @ git+$(venv/bin/python -c \
+    git) package="git+$(venv/bin/python -c \
       'import pathlib, sys; print(pathlib.Path(sys.argv[1]).as_uri())' "$checkout")" ;;
     *) fail "there is no way called '$way'. Choose from wheel, sdist and git." ;;
   esac
