@@ -2,6 +2,7 @@
 
 import datetime
 import logging
+import os
 import sys
 import time
 from collections.abc import Sequence
@@ -55,4 +56,10 @@ def _bar(total: int) -> Any:
     class Bar(tqdm):  # type: ignore[misc]
         monitor_interval = 0  # tqdm's monitor is a thread, and a thread would rule out fork
 
-    return Bar(total=total, unit="B", unit_scale=True, dynamic_ncols=True, miniters=1, leave=False)
+    # Some terminals, as in containers, give their size as 0, and tqdm would draw nothing on them.
+    try:
+        sized = all(os.get_terminal_size(sys.stderr.fileno()))
+    except OSError:  # a console that is no file
+        sized = False
+    shape = {"dynamic_ncols": True} if sized else {"ncols": 80, "nrows": 24}
+    return Bar(total=total, unit="B", unit_scale=True, miniters=1, leave=False, **shape)
