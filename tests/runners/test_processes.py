@@ -184,10 +184,11 @@ def test_workers_log_to_the_parents_file(space):
     assert str(process.popen.pid) not in {words[2] for words in finished}
 
 
-def test_a_terminal_gets_a_bar(space):
+@pytest.mark.parametrize("size", [(24, 100), (0, 0)])
+def test_a_terminal_gets_a_bar(space, size):
     space.add("a", shards=4)
     controller, terminal = os.openpty()
-    termios.tcsetwinsize(terminal, (24, 100))
+    termios.tcsetwinsize(terminal, size)
     command = [sys.executable, "-m", "tokshard", *space.arguments()]
     subprocess.run(command, stdout=subprocess.DEVNULL, stderr=terminal, check=True)
     shown = os.read(controller, 65536).decode()
