@@ -7,6 +7,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokshard import _engine
+from tokshard.buffers import offsets_of
 from tokshard.engine.files import TokenizerFile
 from tokshard.engine.program import NO_ID
 from tokshard.engine.store import load_program
@@ -78,14 +79,10 @@ class Tokenizer:
 
 
 def _row_bounds(texts: pa.Array) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    if len(texts) == 0:
-        return np.zeros(0, np.int64), np.zeros(0, np.int64)
-    validity, offsets, _ = texts.buffers()
-    end = texts.offset + len(texts)
-    width = np.int64 if pa.types.is_large_string(texts.type) else np.int32
-    bounds = np.frombuffer(offsets, width, end + 1)[texts.offset :].astype(np.int64)
+    bounds = offsets_of(texts).astype(np.int64)
     if texts.null_count == 0:
         return bounds[:-1], bounds[1:]
     # Arrow lets a null cover bytes.
+    validity, end = texts.buffers()[0], texts.offset + len(texts)
     valid = np.unpackbits(np.frombuffer(validity, np.uint8), count=end, bitorder="little")
     return bounds[:-1], np.where(valid[texts.offset :], bounds[1:], bounds[:-1])

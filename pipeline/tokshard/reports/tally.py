@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from tokshard.buffers import offsets_of
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.errors import UsageError
 from tokshard.reports.show import kept_text_column
@@ -18,7 +19,6 @@ from tokshard.shaping.arrays import (
     Integers,
     flat_values,
     lengths_of,
-    offsets_of,
     row_bytes,
     starts_of,
 )

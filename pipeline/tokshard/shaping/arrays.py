@@ -9,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokshard import _columns
+from tokshard.buffers import joined, offsets_of
 
 Integers = NDArray[np.int64]
 
@@ -66,11 +67,7 @@ def to_lists(starts: NDArray[Any], values: pa.Array, kind: pa.DataType | None = 
 
 
 def to_strings(texts: list[str | None]) -> pa.Array:
-    """None becomes "". Raises TypeError or UnicodeError for anything else that is no text."""
-    starts = np.empty(len(texts) + 1, np.int64)
-    _columns.measure_texts(texts, starts)
-    data = pa.allocate_buffer(int(starts[-1]))
-    _columns.join_texts(texts, np.frombuffer(data, np.uint8))
+    starts, data = joined(texts)
     return pa.Array.from_buffers(pa.large_string(), len(texts), [None, pa.py_buffer(starts), data])
 
 
@@ -79,15 +76,6 @@ def repeated_string(text: str, count: int) -> pa.Array:
     starts = np.arange(count + 1, dtype=np.int32) * len(data)
     buffers = [None, pa.py_buffer(starts), pa.py_buffer(data * count)]
     return pa.Array.from_buffers(pa.string(), count, buffers)
-
-
-def offsets_of(array: pa.Array) -> NDArray[Any]:
-    """Where each string or list of `array` starts in its values, and where the last ends."""
-    is_large = isinstance(array, pa.LargeStringArray | pa.LargeBinaryArray | pa.LargeListArray)
-    dtype = np.int64 if is_large else np.int32
-    if not len(array):
-        return np.zeros(1, dtype)
-    return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array) + 1)[array.offset :]
 
 
 def lengths_of(array: pa.Array) -> NDArray[Any]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tokshard import _columns
+from tokshard.buffers import joined
 
 _NUMBERS = {pa.int64(): (int, np.int64), pa.float64(): (float, np.float64)}
 
@@ -17,10 +17,8 @@ def array_of(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
     present = set(map(type, values))
     buffers: list[Any]
     if kind == pa.string() and present <= {str, NoneType}:
-        texts, starts = list(values), np.empty(len(values) + 1, np.int64)
-        _columns.measure_texts(texts, starts)
-        buffers = [starts.astype(np.int32), np.empty(starts[-1], np.uint8)]
-        _columns.join_texts(texts, buffers[1])
+        starts, data = joined(list(values))
+        buffers = [starts.astype(np.int32), data]
     elif kind in _NUMBERS and present <= {_NUMBERS[kind][0], NoneType}:
         buffers = [np.array([0 if v is None else v for v in values], _NUMBERS[kind][1])]
     else:

@@ -1,12 +1,11 @@
 """Turns a format's chunks into what the engine takes: valid rows, in batches of even size."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
+from tokshard.buffers import offsets_of
 from tokshard.job import Job
 from tokshard.rows import BadRow, OnBadRow, Rows
 from tokshard.sources import columns
@@ -132,9 +131,8 @@ def _faults(rows: Rows) -> dict[int, str]:
 
 
 def _text_bytes(array: pa.Array) -> int:
-    width = np.int64 if array.type == pa.large_string() else np.int32
-    offsets: NDArray[Any] = np.frombuffer(array.buffers()[1], width, array.offset + len(array) + 1)
-    return int(offsets[-1] - offsets[array.offset])
+    offsets = offsets_of(array)
+    return int(offsets[-1] - offsets[0])
 
 
 def _invalid(array: pa.Array, first: int = 0) -> Iterator[int]:
