@@ -19,9 +19,12 @@ find_python() {
   fail "tokshard needs Python 3.11 or newer. Install one, or name it in PYTHON."
 }
 
-# Python sources are left out: the install is editable, so they need no build.
+# Of the Python sources only the names count: the install is editable, but lists the modules.
 build_checksum() {
-  find pyproject.toml CMakeLists.txt pipeline/kernel -type f -exec cksum {} + | sort | cksum
+  {
+    find pyproject.toml CMakeLists.txt pipeline/kernel -type f -exec cksum {} +
+    find pipeline/tokshard -name "*.py"
+  } | sort | cksum
 }
 
 prepare() {

@@ -24,9 +24,9 @@ import pytest
 
 from support.command import tokshard
 from support.paths import ROOT
-from tokshard.cli import commands
-from tokshard.job import FIELDS
-from tokshard.summary import Status, Summary
+from tokshard.cli.commands import commands
+from tokshard.options.job import FIELDS
+from tokshard.runners.summary import Status, Summary
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"^( *)```(\w*)([^\n]*)\n(.*?)^\1```", re.M | re.S)

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 from tokshard.errors import DataError, TokenizerError, TokshardError, TryAgainError, UsageError
 
 if TYPE_CHECKING:
-    from tokshard.api import Engine
-    from tokshard.job import Job
-    from tokshard.runners.run import run
-    from tokshard.summary import Summary
+    from tokshard.api.engine import Engine
+    from tokshard.options.job import Job
+    from tokshard.runners.summary import Summary
+    from tokshard.tokenizing.stage import run
 
 __version__ = "0.1.0"
 
@@ -27,7 +27,12 @@ __all__ = [
 ]
 
 # These load on first use, so that `tokshard --help` does not wait for NumPy and Arrow.
-_HOMES = {"Engine": "api", "Job": "job", "Summary": "summary", "run": "runners.run"}
+_HOMES = {
+    "Engine": "api.engine",
+    "Job": "options.job",
+    "Summary": "runners.summary",
+    "run": "tokenizing.stage",
+}
 
 
 def __getattr__(name: str) -> Any:

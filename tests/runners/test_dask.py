@@ -61,17 +61,19 @@ def test_a_shard_that_outlasts_its_run_is_not_published(space, client):
     folder = space.root
 
     def hold_up():
-        def held(work, task, run_shard=dask.run_shard):
-            dask.run_shard = run_shard
+        from tokshard.runners.work import Work
+
+        def held(work, task, run=Work.run):
+            Work.run = run
             (folder / "started").touch()
             while not (folder / "go-on").exists():
                 time.sleep(0.01)
             try:
-                return run_shard(work, task)
+                return run(work, task)
             finally:
                 (folder / "ended").touch()
 
-        dask.run_shard = held
+        Work.run = held
 
     client.wait_for_workers(2)
     client.run(hold_up)

@@ -7,7 +7,7 @@ import pytest
 from support.effort import seeds
 from support.shaped import FIELDS, both, random_cuts, reference_row, shape
 from tokshard.errors import TokenizerError, UsageError
-from tokshard.shaping import encoder, padding
+from tokshard.shaping import assembler, padding
 
 WORDS = ["a", " a", " yang", " dan", "  ", " mereka", "[EOS]", " ", "\n", "é", " x"]
 STRATEGIES = {
@@ -167,8 +167,8 @@ def compare(rng):
 @pytest.mark.parametrize("seed", seeds(8))
 def test_rows_equal_the_reference(seed, monkeypatch):
     if seed % 2:  # Tiny blocks put a border at every place where one can fall.
-        monkeypatch.setattr(encoder, "BLOCK_TOKENS", 20)
-        monkeypatch.setattr(encoder, "_PLANNED_ROWS", 7)
+        monkeypatch.setattr(assembler, "BLOCK_TOKENS", 20)
+        monkeypatch.setattr(assembler, "_PLANNED_ROWS", 7)
         monkeypatch.setattr(padding, "BLOCK_TOKENS", 30)
     compared = [compare(random.Random(f"{seed}/{case}")) for case in range(60)]
     assert sum(compared) > 40

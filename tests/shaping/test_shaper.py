@@ -10,9 +10,9 @@ from support.shaped import both, job, shape, starter
 from tokshard.engine.files import read_tokenizer
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.errors import TokenizerError, UsageError
-from tokshard.rows import Counts, Rows
 from tokshard.shaping import Shaper
 from tokshard.shaping.block import BLOCK_TOKENS
+from tokshard.tables.rows import Counts, Rows
 
 CHARS, CHARS_REFERENCE = both("wordlevel-chars")  # <unk> <bos> <eos> <pad> are 0 1 2 3
 BYTES, BYTES_REFERENCE = both("bpe-chat-markers")  # [PAD] [UNK] [BOS] [EOS] are 0 1 2 3
@@ -136,9 +136,9 @@ class TestEos:
     def test_auto_reads_the_config_once(self, tmp_path, token):
         config = {"eos_token": token, "pad_token": "[UNK]"}
         options = job(eos="auto", padding="longest")
-        settings = Shaper(model_folder(tmp_path, json.dumps(config)), options).settings
+        settings = Shaper(model_folder(tmp_path, json.dumps(config)), options).token_ids
         assert settings == {"eos_id": 3, "pad_id": 1}
-        assert Shaper(BYTES, options, settings).settings == settings
+        assert Shaper(BYTES, options, settings).token_ids == settings
 
     @pytest.mark.parametrize(
         ("config", "message"),
@@ -163,10 +163,10 @@ def model_folder(folder, config):
 
 
 def test_the_pad_token_is_the_vocabularys_else_eos():
-    assert Shaper(CHARS, job(padding="longest", eos="<eos>")).settings["pad_id"] == 3
+    assert Shaper(CHARS, job(padding="longest", eos="<eos>")).token_ids["pad_id"] == 3
     model = {"type": "WordLevel", "vocab": {"a": 0, "end": 1}, "unk_token": "a"}
     padless, _ = both("wordlevel-chars", model=model, added_tokens=[], post_processor=None)
-    assert Shaper(padless, job(pack="concat", max_length=4, eos="end")).settings["pad_id"] == 1
+    assert Shaper(padless, job(pack="concat", max_length=4, eos="end")).token_ids["pad_id"] == 1
 
 
 @pytest.mark.parametrize("options", [{"format": "megatron"}, {"pack": "concat", "max_length": 7}])

@@ -15,8 +15,8 @@ import pytest
 from support.cluster import local_cluster
 from support.command import tokshard, wait_until
 from tokshard.errors import TryAgainError
-from tokshard.state import leases
-from tokshard.state.store import open_store
+from tokshard.storage import leases
+from tokshard.storage.folder import Folder
 
 s3fs = pytest.importorskip("s3fs")
 moto_server = pytest.importorskip("moto.server")
@@ -130,7 +130,7 @@ def test_s3_to_s3_killed_and_run_again_gives_the_local_bytes(space, bucket):
 def test_server_errors_lose_nothing(space, bucket, server, monkeypatch):
     space.add("a", shards=3)
     expected = bucket.take_over()
-    monkeypatch.setattr("tokshard.storage.FIRST_PAUSE", 0.001)
+    monkeypatch.setattr("tokshard.storage.retries.FIRST_PAUSE", 0.001)
     with monkeypatch.context() as patch:
         patch.setattr(server, "every", 5)
         result = space.run()
@@ -184,12 +184,12 @@ def test_a_lease_from_another_machine_is_honoured_until_it_expires(space, bucket
 
 
 def test_a_lease_is_renewed_and_knows_when_it_has_run_out(bucket, monkeypatch):
-    store = open_store(bucket.out)
+    store = Folder(bucket.out)
     monkeypatch.setattr(leases, "LIFETIME_SECONDS", 6.0)
-    lease = store.lock("run")
+    lease = leases.Lease.take(store, "run")
     first = bucket.objects(".state/leases")
     wait_until(lambda: bucket.objects(".state/leases") != first)
-    assert store.lock("run") is None
+    assert leases.Lease.take(store, "run") is None
     with monkeypatch.context() as patch:
         later = time.time() + 100
         patch.setattr(leases.time, "time", lambda: later)
@@ -199,15 +199,18 @@ def test_a_lease_is_renewed_and_knows_when_it_has_run_out(bucket, monkeypatch):
 
 
 def test_of_many_takers_one_gets_the_lease(bucket):
-    store, taken = open_store(bucket.out), []
-    takers = [threading.Thread(target=lambda: taken.append(store.lock("run"))) for _ in range(6)]
+    store, taken = Folder(bucket.out), []
+    takers = [
+        threading.Thread(target=lambda: taken.append(leases.Lease.take(store, "run")))
+        for _ in range(6)
+    ]
     for taker in takers:
         taker.start()
     for taker in takers:
         taker.join()
     (winner,) = filter(None, taken)
     winner.release()
-    assert store.held_locks() == set()
+    assert leases.held(store) == set()
 
 
 def test_a_missing_bucket_is_named(space, server):

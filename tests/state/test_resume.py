@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from support.command import WORDS, fingerprint, published, tokshard, write_tokenizer
-from tokshard.state import store
+from tokshard.storage.local import LocalStore
 
 
 @pytest.fixture
@@ -296,7 +296,7 @@ def test_a_damaged_part_is_found_and_repaired(space, format, damage):
 
 
 def test_rot_that_leaves_no_trace_is_repaired_once_verify_has_seen_it(done, monkeypatch):
-    monkeypatch.setattr(store, "_stat", lambda status: store.Stat(status.st_size, "constant"))
+    monkeypatch.setattr(LocalStore, "part_stamp", lambda *_: "constant")
     assert done.run().shards == (0, 0, 4)
     expected = published(done.out)
     flip_a_bit(done.parts()[2])

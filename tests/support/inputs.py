@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from tokshard import sources
-from tokshard.job import Job
+from tokshard.messages.logs import collecting
+from tokshard.options.job import Job
 
 TEXTS = [
     "plain",
@@ -49,7 +50,8 @@ class Loaded:
 def load(*inputs, scratch=None, **options):
     """Everything that the inputs hold. Bad rows are collected, as with --on-bad-row skip."""
     job = job_for(*inputs, **options)
-    surveys = [sources.survey(each, job) for each in sources.discover(job, scratch)]
+    with collecting([]):
+        surveys = [sources.survey(each, job) for each in sources.discover(job, scratch)]
     kept = sources.kept_schema(surveys)
     shards = [shard for survey in surveys for shard in survey.shards]
     bad = []

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from tokshard import cli
-from tokshard.runners import shard
+from tokshard.runners.work import Work
 
 
 def victims(folder):
@@ -20,7 +20,7 @@ def victims(folder):
 
 def install(folder, mishap):
     kind, _, part = mishap.partition("@")
-    write = shard.write
+    write = Work.write
 
     def troubled(work, task):
         if task.part.endswith(part) and (kind == "die" or not victims(folder)):
@@ -34,7 +34,7 @@ def install(folder, mishap):
                     time.sleep(0.01)
         return write(work, task)
 
-    shard.write = troubled
+    Work.write = troubled
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pyarrow as pa
 
-from tokshard.shaping.block import TOKEN_COLUMNS
+from tokshard.shaping.block import arrow_type
 
 KEPT = {
     "name": (pa.string(), ["", "é", "long " * 50, None]),
@@ -46,8 +46,8 @@ def random_table(seed):
     }
     starts = np.concatenate([[0], lengths.cumsum()])
     columns = {
-        name: pa.ListArray.from_arrays(starts, pa.array(values[name], kind.value_type))
-        for name, kind in TOKEN_COLUMNS.items()
+        name: pa.ListArray.from_arrays(starts, pa.array(values[name], arrow_type(name).value_type))
+        for name in values
     }
     for name, (kind, choices) in KEPT.items():
         columns[name] = pa.array([choices[rng.integers(len(choices))] for _ in lengths], kind)
@@ -62,7 +62,7 @@ def written(sink, table, cuts=()):
         for start, stop in pairwise([0, *cuts, len(table)])
         for batch in table[start:stop].to_batches()
     ]
-    files = [io.BytesIO() for _ in sink.suffixes]
+    files = [io.BytesIO() for _ in sink.format.suffixes]
     sink.write(batches, table.schema, [SimpleNamespace(write=file.write) for file in files])
     return [file.getvalue() for file in files]
 

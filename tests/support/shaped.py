@@ -11,9 +11,9 @@ import tokenizers
 from support.paths import ROOT
 from tokshard.engine.files import TokenizerFile
 from tokshard.engine.tokenizer import Tokenizer
-from tokshard.job import Job
-from tokshard.rows import Counts, Rows
+from tokshard.options.job import Job
 from tokshard.shaping import Shaper
+from tokshard.tables.rows import Counts, Rows
 
 FIELDS = {
     "input_ids": "ids",

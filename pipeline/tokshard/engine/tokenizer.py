@@ -7,13 +7,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokshard import _engine
-from tokshard.buffers import offsets_of
 from tokshard.engine.files import TokenizerFile
 from tokshard.engine.program import NO_ID
 from tokshard.engine.store import load_program
 from tokshard.engine.tokens import Request, Tokens
 from tokshard.engine.vocabulary import Vocabulary
 from tokshard.errors import TokenizerError
+from tokshard.tables.arrays import offsets_of
 
 
 class Tokenizer:

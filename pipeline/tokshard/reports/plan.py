@@ -1,26 +1,22 @@
 """`tokshard plan`: what a run would do, and how much it would write."""
 
-import logging
-import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO, cast
 
 import msgspec
 
-from tokshard import sources
-from tokshard.engine.files import read_tokenizer
-from tokshard.job import Job
-from tokshard.rows import BadRow, Counts, Rows
-from tokshard.runners.planner import Planner, discover, share
-from tokshard.shaping.arrays import row_bytes
+from tokshard.messages.wording import byte_size, plural
+from tokshard.options.job import Job
+from tokshard.runners.stage import check_folder, share
 from tokshard.sinks import sink_for
 from tokshard.state.ledger import Ledger
 from tokshard.state.plan import Plan, Task, total
-from tokshard.state.store import open_store
-from tokshard.text import byte_size, plural
-
-log = logging.getLogger(__name__)
+from tokshard.storage.folder import Folder
+from tokshard.tables.arrays import row_bytes
+from tokshard.tables.rows import BadRow, Counts, Rows
+from tokshard.tokenizing.planner import Planner
+from tokshard.tokenizing.shard import ShardPipeline
 
 _SAMPLED_SHARDS = 5
 _TOKENIZED_BYTES = 1_000_000
@@ -55,31 +51,28 @@ class PlanReport(msgspec.Struct):
 
 def plan_report(job: Job) -> PlanReport:
     """With `--rank`, the shards to run and to reuse are that rank's. The rest covers the job."""
-    file = read_tokenizer(job.tokenizer)
     with tempfile.TemporaryDirectory(prefix="tokshard-") as scratch:
-        ledger = Ledger(open_store(job.output), forgive_damage=job.restart)
-        inputs = discover(job, os.path.join(scratch, "inputs"), ledger)
-        planner = Planner(job, file, ledger)
-        proposal = planner.propose(inputs)
-        plan = proposal.plan
-        waiting = [task for task in proposal.tasks if task.part not in plan.receipts]
-        trial = _Trial(planner, plan, waiting, job)
-    for warning in proposal.warnings:
-        log.warning(warning)
+        ledger, planner = Ledger(Folder(job.output), forgive_damage=job.restart), Planner(job)
+        check_folder(ledger, job)
+        plan, tasks = planner.propose(ledger, scratch)
+        waiting = [task for task in tasks if task.part not in plan.receipts]
+        trial = _Trial(planner, plan, waiting)
 
     done = total(plan.receipts.values())
     done_size = sum(file.bytes for receipt in plan.receipts.values() for file in receipt.files)
     waiting_bytes = round(trial.text_share * sum(task.shard.text_bytes for task in waiting))
     scale = waiting_bytes / max(trial.counts.text_bytes, 1)
-    mine = share(proposal.tasks, job)
+    mine = share(tasks, job)
     reused = sum(task.part in plan.receipts for task in mine)
     return PlanReport(
-        inputs=len(inputs),
-        inputs_gone=len(proposal.gone),
-        shards_total=len(proposal.tasks),
+        inputs=len(plan.inputs) - len(planner.gone),
+        inputs_gone=len(planner.gone),
+        shards_total=len(tasks),
         shards_reused=reused,
         shards_to_run=len(mine) - reused,
-        files_to_remove=len(proposal.stale),
+        files_to_remove=len(
+            ledger.stale_files(plan, ledger.standing([] if job.restart else tasks))
+        ),
         estimated_text_bytes=done.text_bytes + waiting_bytes,
         estimated_tokens=done.tokens + round(trial.counts.tokens * scale),
         estimated_output_bytes=done_size + round(trial.size * scale),
@@ -91,17 +84,15 @@ class _Trial:
 
     closed = False
 
-    def __init__(self, planner: Planner, plan: Plan, tasks: Sequence[Task], job: Job) -> None:
+    def __init__(self, planner: Planner, plan: Plan, tasks: Sequence[Task]) -> None:
         self.counts = Counts()
-        self.size = 0
-        self._surveyed = self._found = 0
-        kept = plan.kept_schema()
+        self.size = self._surveyed = self._found = 0
         for task in _spread(tasks):
-            sink = sink_for(job.format, planner.tokenizer.id_limit)
-            rows = self._start_of(task, sources.read(task.shard, job, kept, _ignore))
-            batches = planner.shaper.shape(rows, kept, self.counts, _ignore)
-            files = [cast(BinaryIO, self)] * len(sink.suffixes)
-            sink.write(batches, planner.shaper.schema(kept), files)
+            shaper, kept = planner.shaper, plan.kept_schema()
+            sink = sink_for(planner.job.format, shaper.tokenizer.id_limit)
+            rows = self._start_of(task, ShardPipeline(shaper, kept).texts(task.shard, _ignore))
+            files = [cast(BinaryIO, self)] * len(sink.format.suffixes)
+            sink.write(shaper.shape(rows, kept, self.counts, _ignore), shaper.schema(kept), files)
 
     def write(self, data: bytes | memoryview) -> int:
         self.size += (size := memoryview(data).nbytes)
@@ -109,7 +100,7 @@ class _Trial:
 
     @property
     def text_share(self) -> float:
-        """Of the bytes that a survey reckons with, which can include other columns and syntax."""
+        """How much of a shard's estimated size is text, and not other columns or syntax."""
         return self._found / self._surveyed if self._surveyed else 1.0
 
     def _start_of(self, task: Task, batches: Iterator[Rows]) -> Iterator[Rows]:

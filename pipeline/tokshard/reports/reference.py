@@ -8,20 +8,16 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
-from tokshard import sources
-from tokshard.engine.tokenizer import Tokenizer
 from tokshard.errors import DataError
-from tokshard.job import Job
-from tokshard.shaping import Shaper
-from tokshard.shaping.arrays import flat_values
 from tokshard.shaping.packing import Packing
 from tokshard.shaping.padding import Padding
 from tokshard.state.ledger import Ledger
 from tokshard.state.manifest import Part
 from tokshard.state.output import Output
 from tokshard.state.plan import Task
+from tokshard.tables.arrays import flat_values
+from tokshard.tokenizing.shard import ShardPipeline
 
 log = logging.getLogger(__name__)
 
@@ -46,19 +42,20 @@ def compare_sample(output: Output, ledger: Ledger, count: int) -> tuple[int, lis
         log.warning("--sample needs the output's .state folder. No row compared.")
         return 0, []
     reference = _Reference(tokenizers, output)
+    pipeline = ShardPipeline(output.shaper, ledger.plan.kept_schema())
     tasks = {task.part: task for task in ledger.tasks}
     compared, problems = 0, []
     for part, places in _choose(output.parts(), count):
         task = tasks[part.name]
         skipped = [row.row for row in ledger.receipts[part.name].skipped]
         try:
-            rows = dict(_input_rows(output.job, ledger.plan.kept_schema(), task, skipped, places))
+            rows = dict(_input_rows(pipeline, task, skipped, places))
         except DataError as error:
             log.warning("%s is not compared, since its input cannot be read: %s", part.name, error)
             continue
         compared += len(rows)
         problems += [
-            f"{output.store.url(part.files[0].path)}: {column} differs from the reference for row "
+            f"{output.folder.url(part.files[0].path)}: {column} differs from the reference for row "
             f"{row.source_row:,} of {task.shard.input.name}"
             for row, column in reference.differences(part, rows)
         ]
@@ -76,10 +73,10 @@ def _choose(parts: list[Part], count: int) -> Iterator[tuple[Part, set[int]]]:
 
 
 def _input_rows(
-    job: Job, kept: pa.Schema, task: Task, skipped: list[int], places: set[int]
+    pipeline: ShardPipeline, task: Task, skipped: list[int], places: set[int]
 ) -> Iterator[tuple[int, _Row]]:
     place = 0
-    for rows in sources.read(task.shard, job, kept, lambda _: None):
+    for rows in pipeline.texts(task.shard, lambda _: None):
         columns = [rows.text] if rows.pair is None else [rows.text, rows.pair]
         for index in np.flatnonzero(~np.isin(rows.source_row, skipped)).tolist():
             if place in places:
@@ -95,7 +92,7 @@ class _Reference:
         self._output = output
         self._job = job = output.job
         file = output.tokenizer_file()
-        self._recipe = Shaper(Tokenizer(file), job, output.manifest.settings.token_ids).recipe
+        self._recipe = output.shaper.recipe
         self._tokenizer = tokenizer = library.Tokenizer.from_str(file.data.decode())
         tokenizer.encode_special_tokens = self._recipe.plain_special
         tokenizer.no_padding()

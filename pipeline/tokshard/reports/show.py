@@ -8,23 +8,15 @@ import click
 import msgspec
 import pyarrow as pa
 
-from tokshard.engine.tokenizer import Tokenizer
 from tokshard.errors import DataError, UsageError
-from tokshard.job import Job
+from tokshard.messages.wording import plural
+from tokshard.options.job import Job
 from tokshard.reports.tables import align, join, one_line
-from tokshard.shaping.block import TOKEN_COLUMNS
 from tokshard.state.manifest import Part
 from tokshard.state.output import Output
-from tokshard.text import plural
+from tokshard.tables.columns import TOKEN_COLUMNS
 
 _COLOURS = ("cyan", "yellow", "green", "magenta")
-_HEADINGS = {
-    "offset_mapping": "offsets",
-    "token_type_ids": "type",
-    "special_tokens_mask": "special",
-    "word_ids": "word",
-    "position_ids": "position",
-}
 _LONGEST_VALUE = 100
 
 
@@ -65,7 +57,9 @@ class ShowReport(msgspec.Struct, kw_only=True):
             "token": [one_line("(no such id)" if t is None else t) for t in self.tokens],
         }
         columns |= {
-            _HEADINGS[name]: self.columns[name] for name in _HEADINGS if name in self.columns
+            column.heading: self.columns[name]
+            for name, column in TOKEN_COLUMNS.items()
+            if column.heading and name in self.columns
         }
         if self.spans is not None:
             columns["text"] = [f'"{one_line(span)}"' for span in self.spans]
@@ -82,14 +76,14 @@ def show_report(location: str, row: int) -> ShowReport:
     part, batch = _find(output, row)
     if "input_ids" not in batch.schema.names:
         raise UsageError(
-            f"{output.store.location} has no input_ids, so there are no tokens to show. "
+            f"{output.folder.location} has no input_ids, so there are no tokens to show. "
             "Make it with input_ids among its --columns."
         )
     columns = {name: _plain(batch[name][0]) for name in batch.schema.names}
     ids = columns["input_ids"]
     mask = columns.get("attention_mask") or [1] * len(ids)
     real_ids = [id for id, is_real in zip(ids, mask, strict=True) if is_real]
-    tokenizer = Tokenizer(output.tokenizer_file())
+    tokenizer = output.shaper.tokenizer
     return ShowReport(
         row=row,
         part=part.name,
@@ -125,7 +119,7 @@ def _find(output: Output, row: int) -> tuple[Part, pa.RecordBatch]:
         raise DataError(f"{part.name} has too few rows. Remove it and run the job again.")
     rows = plural(output.manifest.counts.rows_out, "row")
     raise UsageError(
-        f"there is no row {row:,}: {output.store.location} has {rows}"
+        f"there is no row {row:,}: {output.folder.location} has {rows}"
         f"{'' if output.complete else ' so far'}, counted from 0. Give a lower --row."
     )
 

@@ -7,11 +7,11 @@ from collections import defaultdict
 
 import msgspec
 
+from tokshard.messages.wording import percent
 from tokshard.reports.lengths import Bin, bars, histogram, percentiles
 from tokshard.reports.tables import align, join, one_line
 from tokshard.reports.tally import PartReader, Tally, check_groups
 from tokshard.state.output import Output
-from tokshard.text import percent
 
 
 class Stats(msgspec.Struct, kw_only=True):

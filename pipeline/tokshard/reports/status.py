@@ -4,14 +4,14 @@ from typing import Literal
 
 import msgspec
 
-from tokshard.rows import Counts
+from tokshard.messages.wording import byte_size, plural, some
 from tokshard.state.claims import running
 from tokshard.state.ledger import Ledger
 from tokshard.state.manifest import MANIFEST, Manifest
 from tokshard.state.output import not_an_output
 from tokshard.state.plan import add_up
-from tokshard.state.store import open_store
-from tokshard.text import byte_size, plural, some
+from tokshard.storage.folder import Folder
+from tokshard.tables.rows import Counts
 
 
 class StatusReport(Counts, kw_only=True):
@@ -39,21 +39,21 @@ class StatusReport(Counts, kw_only=True):
 
 
 def status_report(location: str) -> StatusReport:
-    store = open_store(location)
-    runs = running(store)
-    ledger = Ledger(store)
-    has_manifest = MANIFEST in store.listing("")
+    folder = Folder(location)
+    runs = running(folder)
+    ledger = Ledger(folder)
+    has_manifest = MANIFEST in folder.listing("")
     if ledger.plan:
-        inputs, shards = len(ledger.plan.entries), len(ledger.tasks)
+        inputs, shards = len(ledger.plan.inputs), len(ledger.tasks)
         receipts = ledger.finished(ledger.tasks, reread=False).values()
         finished = [(receipt.files, receipt.counts) for receipt in receipts]
-    elif manifest := Manifest.read(store):  # a copy made without the .state folder
+    elif manifest := Manifest.read(folder):  # a copy made without the .state folder
         inputs, shards = len(manifest.inputs), len(manifest.parts)
         finished = [(p.files, p.counts) for p in manifest.parts if ledger.has_sizes(p.files)]
     elif runs:  # a first run that is still planning
         inputs, shards, finished = 0, 0, []
     else:
-        raise not_an_output(store)
+        raise not_an_output(folder)
     complete = has_manifest and len(finished) == shards
     return StatusReport(
         **msgspec.structs.asdict(add_up(counts for _, counts in finished)),

@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Sequence
 
-from tokshard.text import printable
+from tokshard.messages.wording import printable
 
 
 def one_line(text: str) -> str:

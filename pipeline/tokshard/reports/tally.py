@@ -9,23 +9,21 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokshard.buffers import offsets_of
-from tokshard.engine.tokenizer import Tokenizer
 from tokshard.errors import UsageError
 from tokshard.reports.show import kept_text_column
-from tokshard.rows import Counts
-from tokshard.shaping import Shaper
-from tokshard.shaping.arrays import (
-    Integers,
-    flat_values,
-    lengths_of,
-    row_bytes,
-    starts_of,
-)
-from tokshard.shaping.block import TOKEN_COLUMNS
 from tokshard.state.manifest import Part
 from tokshard.state.output import Output
 from tokshard.state.plan import add_up
+from tokshard.tables.arrays import (
+    Integers,
+    flat_values,
+    lengths_of,
+    offsets_of,
+    row_bytes,
+    starts_of,
+)
+from tokshard.tables.columns import TOKEN_COLUMNS
+from tokshard.tables.rows import Counts
 
 _MOST_GROUPS = 10_000
 _OPTIONAL_COUNTS = ("text_bytes", "rows_truncated", "padding_tokens", "unknown_tokens")
@@ -45,7 +43,7 @@ class Tally:
 
 
 class PartReader:
-    """Works out which columns tell what is asked for, and reads only those."""
+    """Reads only the columns from which the figures can be worked out."""
 
     def __init__(self, output: Output, by: str | None) -> None:
         self._output, self._by = output, by
@@ -74,12 +72,11 @@ class PartReader:
         self._columns = [name for name in schema.names if name in wanted] or schema.names[:1]
 
     def _find_unknown_id(self) -> None:
-        tokenizer = Tokenizer(self._output.tokenizer_file())
-        token_ids = self._output.manifest.settings.token_ids
-        if tokenizer.unk_id is not None and tokenizer.unk_id != token_ids.get("pad_id"):
-            template = Shaper(tokenizer, self._output.job, token_ids).recipe.template
-            self._unknown_id = tokenizer.unk_id
-            self._unknown_in_template = template.ids.count(tokenizer.unk_id)
+        shaper = self._output.shaper
+        unknown = shaper.tokenizer.unk_id
+        if unknown is not None and unknown != shaper.token_ids.get("pad_id"):
+            self._unknown_id = unknown
+            self._unknown_in_template = shaper.recipe.template.ids.count(unknown)
 
     def tally(self, part: Part) -> dict[str, Tally]:
         tallies: dict[str, Tally] = defaultdict(Tally)
@@ -92,13 +89,13 @@ class PartReader:
                 counts = Counts(rows_in=len(rows), rows_out=len(rows), **sums)
                 tallies[value].add(Tally(counts, lengths, missing))
             check_groups(len(tallies), self._by)
-        if len(tallies) == 1:  # The part is all one group, so its receipt tells everything.
+        if len(tallies) == 1:  # The part is all one group, so its receipt has that group's counts.
             ((value, tally),) = tallies.items()
             return {value: Tally(part.counts, tally.rows_by_length)}
         return tallies
 
     def _count_rows(self, batch: pa.RecordBatch) -> dict[str, Integers]:
-        """Those fields of Counts that the columns tell, for each row."""
+        """For each row, those fields of Counts that can be worked out from the columns."""
         counts = {}
         if self._real == "length":
             counts["tokens"] = batch["length"].to_numpy().astype(np.int64)

@@ -8,14 +8,15 @@ from typing import Literal
 import msgspec
 
 from tokshard.errors import DataError
+from tokshard.messages.wording import plural
 from tokshard.runners.cpus import usable_cpus
 from tokshard.state.claims import running
 from tokshard.state.ledger import Ledger, part_of
 from tokshard.state.manifest import MANIFEST, Manifest, Part
 from tokshard.state.output import Output, not_an_output
 from tokshard.state.plan import add_up
-from tokshard.state.store import open_store
-from tokshard.text import plural
+from tokshard.storage.folder import Folder
+from tokshard.tables.formats import PART_FORMATS
 
 log = logging.getLogger(__name__)
 
@@ -46,14 +47,14 @@ class VerifyReport(msgspec.Struct):
 
 
 def verify_report(location: str, sample: int = 0) -> VerifyReport:
-    store = open_store(location)
-    ledger = Ledger(store)
-    written = Manifest.read(store)
+    folder = Folder(location)
+    ledger = Ledger(folder)
+    written = Manifest.read(folder)
     planned = Manifest.of(ledger.plan, ledger.receipts) if ledger.plan else None
     manifest = written or planned
     if not manifest:
-        raise not_an_output(store)
-    output = Output(store, manifest, complete=written is not None)
+        raise not_an_output(folder)
+    output = Output(folder, manifest, complete=written is not None)
 
     problems = list(_check_lists(output, ledger, planned))
     threads = ThreadPoolExecutor(usable_cpus())
@@ -75,7 +76,7 @@ def verify_report(location: str, sample: int = 0) -> VerifyReport:
     if not output.complete:
         status = "damaged" if problems else "incomplete"
         finished = f"{len(manifest.parts):,} of {plural(len(ledger.tasks), 'shard')} finished"
-        problems.append(f"{store.url(MANIFEST)} is missing, with {finished}")
+        problems.append(f"{folder.url(MANIFEST)} is missing, with {finished}")
     counts = manifest.counts
     return VerifyReport(
         status, len(output.parts()), counts.rows_out, counts.tokens, compared, problems
@@ -84,7 +85,7 @@ def verify_report(location: str, sample: int = 0) -> VerifyReport:
 
 def _note_damage(ledger: Ledger, parts: Iterable[str]) -> None:
     """Bit rot leaves a file's size and times alone, so a run would not notice it by itself."""
-    if running(ledger.store):
+    if running(ledger.folder):
         log.warning("a run is at work on this output. Verify it again when that has ended.")
         return
     try:
@@ -94,7 +95,7 @@ def _note_damage(ledger: Ledger, parts: Iterable[str]) -> None:
 
 
 def _check_lists(output: Output, ledger: Ledger, planned: Manifest | None) -> Iterator[str]:
-    manifest, url = output.manifest, output.store.url
+    manifest, url = output.manifest, output.folder.url
     if manifest.counts != add_up(part.counts for part in manifest.parts):
         yield f"{url(MANIFEST)}: its totals are not those of its parts"
     elif planned and planned != manifest:
@@ -108,20 +109,20 @@ def _check_lists(output: Output, ledger: Ledger, planned: Manifest | None) -> It
 
 
 def _check_part(output: Output, ledger: Ledger, part: Part) -> str | None:
-    store = output.store
+    folder = output.folder
     try:
         for file in part.files:
-            stat, url = ledger.files.get(file.path), store.url(file.path)
+            stat, url = ledger.files.get(file.path), folder.url(file.path)
             if stat is None:
                 return f"{url} is missing"
             if stat.size != file.bytes:
                 return f"{url} has {stat.size:,} bytes, and should have {file.bytes:,}"
-            if store.checksum(file.path) != file.xxh3_128:
+            if folder.checksum(file.path) != file.xxh3_128:
                 return f"{url} does not match its checksum"
         rows, ids = _count(output, part)
     except DataError as error:
         return str(error)
-    counts, url = part.counts, store.url(part.files[0].path)
+    counts, url = part.counts, folder.url(part.files[0].path)
     if rows != counts.rows_out:
         return f"{url} has {plural(rows, 'row')}, and should have {counts.rows_out:,}"
     if ids is not None and ids != (expected := counts.tokens + counts.padding_tokens):
@@ -131,10 +132,8 @@ def _check_part(output: Output, ledger: Ledger, part: Part) -> str | None:
 
 def _count(output: Output, part: Part) -> tuple[int, int | None]:
     """The part's rows and, if it has that column, its ids."""
-    options = output.manifest.settings.options
-    has_ids = options["format"] == "megatron" or "input_ids" in (
-        options["columns"] or ["input_ids"]
-    )
+    job = output.job
+    has_ids = PART_FORMATS[job.format].ids_only or "input_ids" in (job.columns or ["input_ids"])
     rows = ids = 0
     for batch in output.read(part, ["input_ids"] if has_ids else None):
         rows += batch.num_rows

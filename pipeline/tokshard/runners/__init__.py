@@ -1,1 +1,1 @@
-"""Runs a job: plans it, has its shards run here or on a cluster, and completes the output."""
+"""Runs the tasks of any stage, here or on a cluster, and completes the output."""

@@ -1,4 +1,4 @@
-"""Runs shards on a dask.distributed cluster, whose scheduler retries those of a lost worker."""
+"""Runs tasks on a dask.distributed cluster, whose scheduler retries those of a lost worker."""
 
 import contextlib
 import logging
@@ -11,19 +11,19 @@ import zlib
 from typing import Any
 
 from tokshard.errors import DataError, TokshardError, UsageError
+from tokshard.messages.wording import describe
 from tokshard.runners.schedule import Schedule
-from tokshard.runners.shard import Work, run_shard
+from tokshard.runners.work import Work
 from tokshard.state.plan import Receipt, Task
-from tokshard.storage import describe
 
 log = logging.getLogger(__name__)
 
 CONNECT_SECONDS = 15
 _LOOK_SECONDS = 1.0
 
-# The engine of the latest run, on a worker. Its threads share it.
-_warm: dict[str, Work] = {}
-_warming = threading.Lock()
+# On a Dask worker, the work of the latest run, which its threads share.
+_unpacked: dict[str, Work] = {}
+_unpacking = threading.Lock()
 
 
 def require_dask() -> Any:
@@ -108,21 +108,21 @@ def _outcome(future: Any, task: Task) -> Receipt | TokshardError:
 def _run(run: str, shipped: bytes, task: Task) -> Receipt | TokshardError:
     """Our errors go back as values, so that Dask does not log them as crashes."""
     try:
-        with _warming:
-            if run not in _warm:
-                _warm.clear()
-                _warm[run] = _arrive(shipped)
-            work = _warm[run]
-        return run_shard(work, task)
+        with _unpacking:
+            if run not in _unpacked:
+                _unpacked.clear()
+                _unpacked[run] = _unpack(shipped)
+            work = _unpacked[run]
+        return work.run(task)
     except TokshardError as error:
         return error
 
 
-def _arrive(shipped: bytes) -> Work:
+def _unpack(shipped: bytes) -> Work:
     work: Work = pickle.loads(zlib.decompress(shipped))
-    if work.store.read(work.permit) is None:
+    if work.folder.read(work.permit) is None:
         raise UsageError(
-            f"a Dask worker cannot see the output {work.store.location}. "
+            f"a Dask worker cannot see the output {work.folder.location}. "
             "Write to a file system that all machines share, or to an object store."
         )
     return work

@@ -1,4 +1,4 @@
-"""Runs shards in worker processes, and replaces a worker that dies.
+"""Runs tasks in worker processes, and replaces a worker that dies.
 
 The standard pools will not do: one hangs when a worker is killed, and the other's workers outlive
 a killed parent. Both run the caller's script again unless they fork.
@@ -17,9 +17,10 @@ from multiprocessing_logging import MultiProcessingHandler
 
 from tokshard.errors import DataError, TokshardError
 from tokshard.runners.schedule import Schedule
-from tokshard.runners.shard import Work, run_shard
+from tokshard.runners.work import Work
 from tokshard.runners.worker import STOP_SIGNALS, LogPipe, serve
 from tokshard.state.plan import Task
+from tokshard.storage.drafts import sweep
 
 log = logging.getLogger(__name__)
 
@@ -37,10 +38,10 @@ _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM
 
 
 def run_in_pool(work: Work, schedule: Schedule, workers: int) -> None:
-    # A fork inherits the imports and the engine, and is so cheap that even one worker gets a
-    # process, which can be stopped at any moment. Only a time limit is worth a new interpreter.
+    # A fork is so cheap that even a single worker gets one, since it can be stopped at any moment.
+    # Without fork, a single worker runs in this process, unless a time limit must stop it.
     fork = _can_fork()
-    if workers == 1 and not fork and schedule.patience() is None:
+    if workers == 1 and not fork and schedule.seconds_to_wait() is None:
         _run_here(work, schedule)
         return
     pool = _Pool(work, schedule, fork)
@@ -48,7 +49,7 @@ def run_in_pool(work: Work, schedule: Schedule, workers: int) -> None:
         pool.run(workers)
     finally:
         pool.stop()
-        work.store.sweep()  # Abandoned drafts may be what fills the disk.
+        sweep(work.folder.drafts)  # Abandoned drafts may be what fills the disk.
 
 
 def _can_fork() -> bool:
@@ -60,7 +61,7 @@ def _run_here(work: Work, schedule: Schedule) -> None:
     while schedule.peek():
         task = schedule.take()
         try:
-            schedule.report(task, run_shard(work, task))
+            schedule.report(task, work.run(task))
         except TokshardError as error:
             schedule.report(task, error)
 
@@ -132,9 +133,9 @@ class _Pool:
                 self._feed(worker)
             if self._schedule.over:
                 break
-            for channel in wait(list(self._workers), self._schedule.patience()):
+            for channel in wait(list(self._workers), self._schedule.seconds_to_wait()):
                 assert isinstance(channel, Connection)
-                self._hear(self._workers[channel])
+                self._receive(self._workers[channel])
 
     def stop(self) -> None:
         for worker in self._workers.values():
@@ -153,11 +154,11 @@ class _Pool:
         worker.writing = True
         worker.send(task)
 
-    def _hear(self, worker: _Worker) -> None:
+    def _receive(self, worker: _Worker) -> None:
         try:
             message = worker.channel.recv()
         except (EOFError, OSError):
-            self._bury(worker)
+            self._handle_death(worker)
             return
         if message is None:
             worker.writing = False
@@ -165,7 +166,7 @@ class _Pool:
             part, outcome = message
             self._schedule.report(worker.tasks.pop(part), outcome)
 
-    def _bury(self, worker: _Worker) -> None:
+    def _handle_death(self, worker: _Worker) -> None:
         del self._workers[worker.channel]
         worker.kill()
         cause = worker.reap()
@@ -177,7 +178,7 @@ class _Pool:
             else:
                 error = DataError(
                     f"the shard {task} killed its worker {ATTEMPTS} times ({cause}). If memory "
-                    "ran out, use fewer --workers; otherwise look for a monstrous row there."
+                    "ran out, use fewer --workers; otherwise look for a very long row there."
                 )
                 self._schedule.report(task, error)
 

@@ -8,8 +8,8 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from tokshard.messages.wording import byte_size
 from tokshard.state.plan import Task
-from tokshard.text import byte_size
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ class Progress:
 
 
 def _weight(task: Task) -> int:
-    return max(task.shard.text_bytes, 1)
+    return max(task.size, 1)
 
 
 def _bar(total: int) -> Any:

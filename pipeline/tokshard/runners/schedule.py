@@ -51,9 +51,9 @@ class Schedule:
 
     @property
     def over(self) -> bool:
-        return (not self.in_flight and self.peek() is None) or self.patience() == 0
+        return (not self.in_flight and self.peek() is None) or self.seconds_to_wait() == 0
 
-    def patience(self) -> float | None:
+    def seconds_to_wait(self) -> float | None:
         """How many seconds a runner may wait for the next shard to end. None is for ever."""
         left = self._deadline + GRACE_SECONDS - time.monotonic()
         return None if math.isinf(left) else min(max(left, 0), 3600)
@@ -61,6 +61,6 @@ class Schedule:
 
 def _long_ones_first(tasks: Sequence[Task]) -> list[Task]:
     """Input order, except that a shard that could not be split must not be the last to start."""
-    sizes = [task.shard.text_bytes for task in tasks]
+    sizes = [task.size for task in tasks]
     long = 4 * sum(sizes) // max(len(sizes), 1) + 1
-    return sorted(tasks, key=lambda task: -(task.shard.text_bytes // long))
+    return sorted(tasks, key=lambda task: -(task.size // long))

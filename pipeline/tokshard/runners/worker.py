@@ -13,8 +13,7 @@ from typing import Any, NoReturn
 import pyarrow as pa
 
 from tokshard.errors import TokshardError
-from tokshard.runners import shard
-from tokshard.runners.shard import Work, Written
+from tokshard.runners.work import Work, Written
 from tokshard.state.plan import Task
 
 STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
@@ -83,7 +82,7 @@ class _Server:
         while True:
             task = self._tasks.get()
             try:
-                publisher.submit(self._publish, shard.write(self._work, task))
+                publisher.submit(self._publish, self._work.write(task))
             except TokshardError as error:
                 self._send((task.part, error))
             self._send(None)
@@ -98,7 +97,7 @@ class _Server:
 
     def _publish(self, written: Written) -> None:
         try:
-            self._send((written.task.part, shard.publish(self._work, written)))
+            self._send((written.task.part, self._work.publish(written)))
         except TokshardError as error:
             self._send((written.task.part, error))
         except BaseException:

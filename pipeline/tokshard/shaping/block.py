@@ -1,4 +1,4 @@
-"""The output's columns, and rows of them on their way from one stage to the next."""
+"""Output rows on their way from one step of shaping to the next."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,30 +7,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokshard.shaping.arrays import Integers, to_arrow, to_lists
-
-TOKEN_COLUMNS = {
-    "input_ids": pa.list_(pa.int32()),
-    "attention_mask": pa.list_(pa.int8()),
-    "offset_mapping": pa.list_(pa.list_(pa.int32(), 2)),
-    "token_type_ids": pa.list_(pa.int8()),
-    "special_tokens_mask": pa.list_(pa.int8()),
-    "word_ids": pa.list_(pa.int32()),
-    "position_ids": pa.list_(pa.int32()),
-}
-ROW_COLUMNS = {
-    "seq_lengths": pa.list_(pa.int32()),
-    "length": pa.int32(),
-    "source_file": pa.string(),
-    "source_row": pa.int64(),
-    "window": pa.int32(),
-}
+from tokshard.tables.arrays import Integers, to_arrow, to_lists
+from tokshard.tables.columns import COLUMNS, NO_VALUE, TOKEN_COLUMNS
 
 BLOCK_TOKENS = 1 << 19
-"""Stages that can multiply their input, such as windows and padding, emit this many at a time."""
+"""Steps that can multiply their input, such as windows and padding, emit this many at a time."""
 
-NO_WORD = -1
-
+_PAIR = pa.list_(pa.int32(), 2)
 # Never written to, so every unpadded block can share it as its mask.
 _ones = pa.py_buffer(b"")
 
@@ -66,10 +49,10 @@ class Block:
     def to_batch(self, schema: pa.Schema) -> pa.RecordBatch:
         starts = self.starts.astype(np.int32)
         columns = [
-            to_lists(starts, self._token_values(name), TOKEN_COLUMNS[name])
-            if name in TOKEN_COLUMNS
-            else self.per_row[name]
-            for name in schema.names
+            to_lists(starts, self._token_values(field.name), field.type)
+            if field.name in TOKEN_COLUMNS
+            else self.per_row[field.name]
+            for field in schema
         ]
         return pa.RecordBatch.from_arrays(columns, schema=schema)
 
@@ -77,10 +60,16 @@ class Block:
         if name == "attention_mask" and name not in self.per_token:
             return _all_ones(int(self.starts[-1]))
         values = self.per_token[name]
-        if name == "offset_mapping":
-            pair, numbers = TOKEN_COLUMNS[name].value_type, to_arrow(values.view(np.int32))
-            return pa.Array.from_buffers(pair, len(values), [None], children=[numbers])
-        return to_arrow(values, values != NO_WORD if name == "word_ids" else None)
+        if COLUMNS[name].type == "int32 pair":
+            numbers = to_arrow(values.view(np.int32))
+            return pa.Array.from_buffers(_PAIR, len(values), [None], children=[numbers])
+        return to_arrow(values, values != NO_VALUE if COLUMNS[name].nullable else None)
+
+
+def arrow_type(name: str) -> pa.DataType:
+    column = COLUMNS[name]
+    kind = _PAIR if column.type == "int32 pair" else pa.type_for_alias(column.type)
+    return kind if column.holds == "one value" else pa.list_(kind)
 
 
 def _all_ones(count: int) -> pa.Array:

@@ -1,6 +1,6 @@
 """Packs a shard's documents into rows of one length.
 
-Documents are gathered into a pool, the pool is cut into pieces that fit a row, and each piece is
+Documents are gathered into a pool, and cut into sequences that fit a row. Each sequence is then
 given a row. The result follows from the documents' lengths alone, however they were batched.
 """
 
@@ -11,10 +11,10 @@ from typing import Literal
 import numpy as np
 
 from tokshard import _columns
-from tokshard.rows import Counts
-from tokshard.shaping.arrays import FILL, Integers, repeat, splice, starts_of, to_arrow, to_lists
 from tokshard.shaping.block import BLOCK_TOKENS, Block
 from tokshard.shaping.padding import PadToken
+from tokshard.tables.arrays import FILL, Integers, repeat, splice, starts_of, to_arrow, to_lists
+from tokshard.tables.rows import Counts
 
 # Best-fit leaves gaps in the last few rows of a pool, so a pool should make many rows.
 _POOL_ROWS = 1000
@@ -42,12 +42,12 @@ class Packing:
             if tokens >= self.length:
                 pool = _join(held)
                 end = tokens - tokens % self.length
-                yield from self._run_on(pool, end, counts)
+                yield from self._fill_in_order(pool, end, counts)
                 held, tokens = [_after(pool, end)], tokens - end
         if tokens:
-            yield from self._run_on(_join(held), tokens, counts)
+            yield from self._fill_in_order(_join(held), tokens, counts)
 
-    def _run_on(self, pool: Block, end: int, counts: Counts) -> Iterator[Block]:
+    def _fill_in_order(self, pool: Block, end: int, counts: Counts) -> Iterator[Block]:
         """Fills rows with the pool's first `end` tokens, in order."""
         within_rows = pool.starts[(pool.starts < end) & (pool.starts % self.length > 0)]
         starts = np.sort(np.concatenate([np.arange(0, end, self.length), within_rows]))
@@ -56,9 +56,9 @@ class Packing:
     def _best_fit(self, blocks: Iterable[Block], counts: Counts) -> Iterator[Block]:
         pool_tokens = min(max(_POOL_ROWS * self.length, _LEAST_POOL_TOKENS), _MOST_POOL_TOKENS)
         for pool in _pools(blocks, pool_tokens):
-            pieces = -(-pool.lengths // self.length)
-            index = np.arange(pieces.sum()) - np.repeat(starts_of(pieces)[:-1], pieces)
-            starts = np.repeat(pool.starts[:-1], pieces) + index * self.length
+            sequences = -(-pool.lengths // self.length)
+            index = np.arange(sequences.sum()) - np.repeat(starts_of(sequences)[:-1], sequences)
+            starts = np.repeat(pool.starts[:-1], sequences) + index * self.length
             lengths = np.diff(starts, append=pool.starts[-1])
             rows = _assign_rows(lengths, self.length)
             order = np.argsort(rows, kind="stable")
@@ -67,14 +67,14 @@ class Packing:
     def _fill(
         self, pool: Block, starts: Integers, lengths: Integers, rows: Integers, counts: Counts
     ) -> Iterator[Block]:
-        """Copies the pieces, which are sorted by row, into their rows and pads these."""
+        """Copies the sequences, which are sorted by row, into their rows and pads these."""
         firsts = rows.searchsorted(np.arange(rows[-1] + 2))
         counts.padding_tokens += (len(firsts) - 1) * self.length - int(lengths.sum())
         step = max(BLOCK_TOKENS // self.length, 1)
         for row in range(0, len(firsts) - 1, step):
             borders = firsts[row : row + step + 1]
-            pieces = slice(borders[0], borders[-1])
-            yield self._rows(pool, starts[pieces], lengths[pieces], borders - borders[0])
+            sequences = slice(borders[0], borders[-1])
+            yield self._rows(pool, starts[sequences], lengths[sequences], borders - borders[0])
 
     def _rows(self, pool: Block, starts: Integers, lengths: Integers, firsts: Integers) -> Block:
         used = np.add.reduceat(lengths, firsts[:-1])
@@ -99,14 +99,14 @@ class Packing:
 
 
 def _assign_rows(lengths: Integers, capacity: int) -> Integers:
-    """Best-fit decreasing. Rows go by their last piece, so a split document stays in order."""
+    """Best-fit decreasing. Ordering rows by their last sequence keeps a long document in order."""
     order = np.argsort(-lengths, kind="stable")
     placed, rows = np.empty_like(lengths), np.empty_like(lengths)
     _columns.best_fit(lengths[order], capacity, placed)
     rows[order] = placed
-    last_piece = np.zeros(placed.max() + 1, np.int64)
-    np.maximum.at(last_piece, rows, np.arange(len(rows)))
-    return last_piece.argsort().argsort()[rows]
+    last_sequence = np.zeros(placed.max() + 1, np.int64)
+    np.maximum.at(last_sequence, rows, np.arange(len(rows)))
+    return last_sequence.argsort().argsort()[rows]
 
 
 def _pools(blocks: Iterable[Block], size: int) -> Iterator[Block]:

@@ -1,13 +1,14 @@
-"""Pads rows to a fixed length, or to the longest of their group."""
+"""Pads rows to a fixed length, or to the longest of their batch."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from tokshard.rows import Counts
-from tokshard.shaping.arrays import FILL, Integers, cuts, repeat, splice, starts_of
-from tokshard.shaping.block import BLOCK_TOKENS, NO_WORD, Block
+from tokshard.shaping.block import BLOCK_TOKENS, Block
+from tokshard.tables.arrays import FILL, Integers, repeat, slices_by_weight, splice, starts_of
+from tokshard.tables.columns import COLUMNS
+from tokshard.tables.rows import Counts
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,16 +17,16 @@ class PadToken:
     type_id: int = 0
 
     def value_in(self, column: str) -> int:
-        values = {"input_ids": self.id, "token_type_ids": self.type_id, "word_ids": NO_WORD}
-        return values.get(column, int(column == "special_tokens_mask"))
+        values = {"input_ids": self.id, "token_type_ids": self.type_id}
+        return values.get(column, COLUMNS[column].pad)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Padding:
     token: PadToken
     length: int | None
-    """None pads each group of input rows to its longest first window."""
-    group_size: int
+    """None pads each batch of input rows to its longest first window."""
+    batch_size: int
     multiple: int
     left: bool
     ceiling: int | None
@@ -39,29 +40,29 @@ class Padding:
         for block, target in targeted:
             padded = np.maximum(block.lengths, -(-target // self.multiple) * self.multiple)
             counts.padding_tokens += int(padded.sum() - block.starts[-1])
-            for rows in cuts(padded, BLOCK_TOKENS):
+            for rows in slices_by_weight(padded, BLOCK_TOKENS):
                 yield self._pad(block[rows], padded[rows])
 
     def _with_longest(self, blocks: Iterable[Block]) -> Iterator[tuple[Block, Integers | int]]:
-        """Gives each row its group's longest. A group's rows are held until that is certain."""
+        """Pairs rows with the longest length in their batch, holding them until that is known."""
         held: list[Block] = []
-        inputs_seen = open_group = longest = 0
+        inputs_seen = open_batch = longest = 0
         for block in blocks:
             opens = np.ones(len(block), bool) if block.opens_input is None else block.opens_input
-            group = (inputs_seen + np.cumsum(opens) - 1) // self.group_size - open_group
-            longests = np.zeros(group[-1] + 1, np.int64)
+            batch = (inputs_seen + np.cumsum(opens) - 1) // self.batch_size - open_batch
+            longests = np.zeros(batch[-1] + 1, np.int64)
             longests[0] = longest
-            np.maximum.at(longests, group[opens], block.lengths[opens])
+            np.maximum.at(longests, batch[opens], block.lengths[opens])
             inputs_seen += int(opens.sum())
-            open_group += int(group[-1])
+            open_batch += int(batch[-1])
             longest = int(longests[-1])
 
-            # Releasing a group that reached the ceiling keeps its windows from piling up.
-            certain = len(block) if longest == self.ceiling else int(group.searchsorted(group[-1]))
-            if certain or group[-1]:
+            # No row can be longer than the ceiling, so a batch that has reached it need not wait.
+            certain = len(block) if longest == self.ceiling else int(batch.searchsorted(batch[-1]))
+            if certain or batch[-1]:
                 yield from ((earlier, int(longests[0])) for earlier in held)
                 held = []
-                yield block[:certain], longests[group[:certain]]
+                yield block[:certain], longests[batch[:certain]]
             if certain < len(block):
                 held.append(block[certain:])
         yield from ((earlier, longest) for earlier in held)

@@ -7,13 +7,14 @@ from typing import Literal
 from tokshard.engine import spec
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.errors import TokenizerError, UsageError
-from tokshard.job import DEFAULT_COLUMNS, Job
-from tokshard.shaping.block import TOKEN_COLUMNS
+from tokshard.options.job import RowOptions
 from tokshard.shaping.packing import Packing
 from tokshard.shaping.padding import Padding, PadToken
 from tokshard.shaping.special import find_eos, find_pad
 from tokshard.shaping.template import Template, TemplateError, build_template
 from tokshard.shaping.truncation import Strategy, Truncation
+from tokshard.tables.columns import DEFAULT_COLUMNS, TOKEN_COLUMNS
+from tokshard.tables.formats import PART_FORMATS
 
 MAX_PADDED_LENGTH = 1 << 24
 
@@ -44,25 +45,29 @@ class Recipe:
         return self.truncation is not None and self.truncation.overflow
 
 
-def resolve(tokenizer: Tokenizer, job: Job, token_ids: Mapping[str, int] | None = None) -> Recipe:
+def resolve(
+    tokenizer: Tokenizer, options: RowOptions, token_ids: Mapping[str, int] | None = None
+) -> Recipe:
     """`token_ids` are an earlier recipe's, for where the model's config is out of reach."""
-    _refuse_conflicts(job)
-    columns = _columns(job)
-    pads = _pads(tokenizer, job)
-    ids = _find_tokens(tokenizer, job, pads) if token_ids is None else dict(token_ids)
-    template = _template(tokenizer, job, ids.get("eos_id"))
-    truncation = _truncation(tokenizer, job, template)
+    _refuse_conflicts(options)
+    columns = _columns(options)
+    pads = _pads(tokenizer, options)
+    ids = _find_tokens(tokenizer, options, pads) if token_ids is None else dict(token_ids)
+    template = _template(tokenizer, options, ids.get("eos_id"))
+    truncation = _truncation(tokenizer, options, template)
 
     finish: Padding | Packing | None = None
-    if job.pack and job.max_length:
-        finish = Packing(method=job.pack, length=job.max_length, token=PadToken(id=ids["pad_id"]))
+    if options.pack and options.max_length:
+        finish = Packing(
+            method=options.pack, length=options.max_length, token=PadToken(id=ids["pad_id"])
+        )
     elif pads:
-        finish = _padding(tokenizer, job, ids["pad_id"], template, truncation)
+        finish = _padding(tokenizer, options, ids["pad_id"], template, truncation)
     recipe = Recipe(
         columns=columns,
-        offset_unit=job.offset_unit,
-        plain_special=job.special_text == "plain",
-        pair=job.pair_column is not None,
+        offset_unit=options.offset_unit,
+        plain_special=options.special_text == "plain",
+        pair=options.pair_column is not None,
         template=template,
         truncation=truncation,
         finish=finish,
@@ -72,38 +77,44 @@ def resolve(tokenizer: Tokenizer, job: Job, token_ids: Mapping[str, int] | None 
     return recipe
 
 
-def _refuse_conflicts(job: Job) -> None:
-    pads = job.padding not in (None, "none")
-    per_input = [name for name in job.columns or () if name.startswith("source_")]
-    if job.pack:
-        _refuse(job.max_length is None, "--pack needs --max-length, the length of a row. Give it.")
+def _refuse_conflicts(options: RowOptions) -> None:
+    pads = options.padding not in (None, "none")
+    per_input = [name for name in options.columns or () if name.startswith("source_")]
+    if options.pack:
+        _refuse(
+            options.max_length is None, "--pack needs --max-length, the length of a row. Give it."
+        )
         _refuse_with(
             "--pack",
             "a packed row holds several documents, none of them cut, and pads itself",
             {
-                "--overflow": job.overflow,
-                "--keep": bool(job.keep),
+                "--overflow": options.overflow,
+                "--keep": bool(options.keep),
                 f"--columns {','.join(per_input)}": bool(per_input),
-                "--padding longest": job.padding == "longest",
-                "--padding-side left": job.padding_side == "left",
-                "--pad-to-multiple-of": job.pad_to_multiple_of is not None,
+                "--padding longest": options.padding == "longest",
+                "--padding-side left": options.padding_side == "left",
+                "--pad-to-multiple-of": options.pad_to_multiple_of is not None,
             },
         )
-    if job.format == "megatron":
+    if PART_FORMATS[options.format].ids_only:
         _refuse_with(
-            "--format megatron",
-            "that format stores ids alone, with no mask, and Megatron packs them as it reads",
-            {"--pack": bool(job.pack), "--keep": bool(job.keep), f"--padding {job.padding}": pads},
+            f"--format {options.format}",
+            "that format stores ids alone, with no mask, and trainers pack them as they read",
+            {
+                "--pack": bool(options.pack),
+                "--keep": bool(options.keep),
+                f"--padding {options.padding}": pads,
+            },
         )
-    if job.overflow:
+    if options.overflow:
         why = "windows are made by cutting"
-        _refuse_with("--overflow", why, {"--no-truncation": not job.truncation})
+        _refuse_with("--overflow", why, {"--no-truncation": not options.truncation})
     _refuse(
-        bool(job.stride) and not job.overflow,
+        bool(options.stride) and not options.overflow,
         "--stride is the overlap of windows. Add --overflow, or drop --stride.",
     )
     _refuse(
-        job.truncation_strategy == "only-second" and job.pair_column is None,
+        options.truncation_strategy == "only-second" and options.pair_column is None,
         "--truncation-strategy only-second cuts the second text of a pair. Add --pair-column.",
     )
 
@@ -118,49 +129,55 @@ def _refuse_with(flag: str, why: str, others: dict[str, bool]) -> None:
         _refuse(given, f"{flag} cannot go with {other}: {why}. Drop one of them.")
 
 
-def _columns(job: Job) -> tuple[str, ...]:
-    if job.format == "megatron":
+def _columns(options: RowOptions) -> tuple[str, ...]:
+    if PART_FORMATS[options.format].ids_only:
         return ("input_ids",)
-    _refuse(job.columns == (), "--columns names no column. Give at least one, such as input_ids.")
-    columns: list[str] = list(job.columns or DEFAULT_COLUMNS)
-    if job.pack:
+    _refuse(
+        options.columns == (), "--columns names no column. Give at least one, such as input_ids."
+    )
+    columns: list[str] = list(options.columns or DEFAULT_COLUMNS)
+    if options.pack:
         # Packed rows do not say which text an offset points into, so offsets are on request only.
-        columns = [*(job.columns or ("input_ids", "attention_mask")), "position_ids", "seq_lengths"]
-    if job.overflow:
+        columns = [
+            *(options.columns or ("input_ids", "attention_mask")),
+            "position_ids",
+            "seq_lengths",
+        ]
+    if options.overflow:
         columns += ["source_row", "window"]
     return tuple(dict.fromkeys(columns))
 
 
-def _inherits(job: Job) -> bool:
+def _inherits(options: RowOptions) -> bool:
     """Whether the tokenizer file's truncation and padding apply."""
-    return job.pack is None and job.format != "megatron"
+    return options.pack is None and not PART_FORMATS[options.format].ids_only
 
 
-def _pads(tokenizer: Tokenizer, job: Job) -> bool:
-    if job.padding is not None:
-        pads = job.padding != "none"
+def _pads(tokenizer: Tokenizer, options: RowOptions) -> bool:
+    if options.padding is not None:
+        pads = options.padding != "none"
     else:
-        pads = tokenizer.padding is not None and _inherits(job)
+        pads = tokenizer.padding is not None and _inherits(options)
     _refuse(
-        not pads and job.pad_to_multiple_of is not None,
+        not pads and options.pad_to_multiple_of is not None,
         "--pad-to-multiple-of rounds the padded length. Add --padding longest or max-length.",
     )
     return pads
 
 
-def _find_tokens(tokenizer: Tokenizer, job: Job, pads: bool) -> dict[str, int]:
-    ids = {} if job.eos is None else {"eos_id": find_eos(tokenizer, job.eos)}
-    if pads or job.pack:
-        ids["pad_id"] = find_pad(tokenizer, job.pad_token, ids.get("eos_id"))
+def _find_tokens(tokenizer: Tokenizer, options: RowOptions, pads: bool) -> dict[str, int]:
+    ids = {} if options.eos is None else {"eos_id": find_eos(tokenizer, options.eos)}
+    if pads or options.pack:
+        ids["pad_id"] = find_pad(tokenizer, options.pad_token, ids.get("eos_id"))
     return ids
 
 
-def _template(tokenizer: Tokenizer, job: Job, eos: int | None) -> Template:
+def _template(tokenizer: Tokenizer, options: RowOptions, eos: int | None) -> Template:
     try:
         template = build_template(
             tokenizer.post_processor,
-            pair=job.pair_column is not None,
-            special_tokens=job.special_tokens,
+            pair=options.pair_column is not None,
+            special_tokens=options.special_tokens,
         )
     except TemplateError as error:
         raise TokenizerError(
@@ -169,22 +186,24 @@ def _template(tokenizer: Tokenizer, job: Job, eos: int | None) -> Template:
     return template if eos is None else template.ending_in(eos)
 
 
-def _truncation(tokenizer: Tokenizer, job: Job, template: Template) -> Truncation | None:
-    if job.pack or not job.truncation:
+def _truncation(tokenizer: Tokenizer, options: RowOptions, template: Template) -> Truncation | None:
+    if options.pack or not options.truncation:
         return None
-    saved = tokenizer.truncation if _inherits(job) else None
+    saved = tokenizer.truncation if _inherits(options) else None
     if saved is None:
-        if job.max_length is None:
-            _refuse(job.overflow, "--overflow needs --max-length, the length of a window. Give it.")
+        if options.max_length is None:
+            _refuse(
+                options.overflow, "--overflow needs --max-length, the length of a window. Give it."
+            )
             return None
-        saved = spec.Truncation(max_length=job.max_length, strategy="LongestFirst", stride=0)
+        saved = spec.Truncation(max_length=options.max_length, strategy="LongestFirst", stride=0)
 
-    length = job.max_length or saved.max_length
+    length = options.max_length or saved.max_length
     room = length - template.reserved
-    stride = saved.stride if job.stride is None else job.stride
-    if job.max_length and not job.overflow:
+    stride = saved.stride if options.stride is None else options.stride
+    if options.max_length and not options.overflow:
         stride = 0  # The file's stride was chosen for another length, and is of no use here.
-    if job.max_length or job.overflow:
+    if options.max_length or options.overflow:
         _refuse(
             room < 0,
             f"a length of {length} is less than the {template.reserved} special tokens of each "
@@ -199,22 +218,26 @@ def _truncation(tokenizer: Tokenizer, job: Job, template: Template) -> Truncatio
         return None  # The reference's subtraction wraps around, and it cuts nothing.
     return Truncation(
         room=min(room, 2 * _INT32_MAX),
-        strategy=job.truncation_strategy or _STRATEGIES[saved.strategy],
-        left=(job.truncation_side or saved.direction.lower()) == "left",
+        strategy=options.truncation_strategy or _STRATEGIES[saved.strategy],
+        left=(options.truncation_side or saved.direction.lower()) == "left",
         stride=min(stride, 2 * _INT32_MAX),
-        overflow=job.overflow,
+        overflow=options.overflow,
     )
 
 
 def _padding(
-    tokenizer: Tokenizer, job: Job, pad_id: int, template: Template, truncation: Truncation | None
+    tokenizer: Tokenizer,
+    options: RowOptions,
+    pad_id: int,
+    template: Template,
+    truncation: Truncation | None,
 ) -> Padding:
     saved = tokenizer.padding or spec.Padding("BatchLongest", "Right", 0, 0, "")
     length = saved.strategy.length if isinstance(saved.strategy, spec.Fixed) else None
-    if job.padding == "longest":
+    if options.padding == "longest":
         length = None
-    elif job.padding == "max-length":
-        length = job.max_length or length
+    elif options.padding == "max-length":
+        length = options.max_length or length
         if length is None and tokenizer.truncation:
             length = tokenizer.truncation.max_length
         _refuse(length is None, "--padding max-length needs a length. Give --max-length.")
@@ -224,9 +247,9 @@ def _padding(
     return Padding(
         token=PadToken(id=pad_id, type_id=saved.pad_type_id),
         length=length,
-        group_size=job.batch_size,
-        multiple=job.pad_to_multiple_of or saved.pad_to_multiple_of or 1,
-        left=(job.padding_side or saved.direction.lower()) == "left",
+        batch_size=options.batch_size,
+        multiple=options.pad_to_multiple_of or saved.pad_to_multiple_of or 1,
+        left=(options.padding_side or saved.direction.lower()) == "left",
         ceiling=ceiling,
     )
 
@@ -234,7 +257,7 @@ def _padding(
 def _check_ranges(recipe: Recipe, name: str) -> None:
     """Refuses numbers that the columns' types, or any machine's memory, cannot hold."""
     ids = [*recipe.template.ids, *recipe.token_ids.values()]
-    type_ids = [piece.type_id for piece in recipe.template.pieces]
+    type_ids = [slot.type_id for slot in recipe.template.slots]
     if finish := recipe.finish:
         type_ids.append(finish.token.type_id)
         length = max(finish.length or 0, finish.multiple if isinstance(finish, Padding) else 0)

@@ -1,35 +1,37 @@
 """The whole way from a shard's rows of text to its record batches."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import pyarrow as pa
 
+from tokshard.engine.files import TokenizerFile
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.errors import DataError
-from tokshard.job import Job
-from tokshard.rows import Counts, OnBadRow, Rows
-from tokshard.shaping.block import ROW_COLUMNS, TOKEN_COLUMNS, Block
-from tokshard.shaping.encoder import Encoder
+from tokshard.options.job import RowOptions
+from tokshard.shaping.assembler import Assembler
+from tokshard.shaping.block import Block, arrow_type
 from tokshard.shaping.recipe import check_kept, resolve
+from tokshard.tables.rows import Counts, OnBadRow, Rows
 
 
 class Shaper:
     """Raises UsageError, before any work, if the job's options cannot go together."""
 
     def __init__(
-        self, tokenizer: Tokenizer, job: Job, settings: Mapping[str, int] | None = None
+        self, tokenizer: Tokenizer, options: RowOptions, token_ids: Mapping[str, int] | None = None
     ) -> None:
-        """A worker passes the planner's `settings`, and so needs no tokenizer_config.json."""
-        self.recipe = resolve(tokenizer, job, settings)
-        check_kept(self.recipe, list(job.keep))
-        self._encoder = Encoder(tokenizer, self.recipe)
-        types = TOKEN_COLUMNS | ROW_COLUMNS
-        self._own_schema = pa.schema([(name, types[name]) for name in self.recipe.columns])
+        """A worker passes the planner's `token_ids`, and so needs no tokenizer_config.json."""
+        self.tokenizer = tokenizer
+        self.options = options
+        self.recipe = resolve(tokenizer, options, token_ids)
+        self.token_ids = self.recipe.token_ids
+        check_kept(self.recipe, list(options.keep))
+        self._assembler = Assembler(tokenizer, self.recipe)
+        self._own_schema = pa.schema([(name, arrow_type(name)) for name in self.recipe.columns])
 
-    @property
-    def settings(self) -> dict[str, int]:
-        """What the bytes depend on, but neither the job nor the tokenizer file shows."""
-        return self.recipe.token_ids
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _load, (self.tokenizer.file, self.options, self.token_ids)
 
     def schema(self, kept: pa.Schema) -> pa.Schema:
         check_kept(self.recipe, kept.names)
@@ -41,7 +43,7 @@ class Shaper:
         """The output rows of one shard. They do not depend on how `batches` is cut."""
         schema = self.schema(kept)
         blocks: Iterator[Block] = (
-            block for rows in batches for block in self._encoder.encode(rows, counts, on_bad_row)
+            block for rows in batches for block in self._assembler.blocks(rows, counts, on_bad_row)
         )
         if self.recipe.finish:
             blocks = self.recipe.finish.apply(blocks, counts)
@@ -51,7 +53,7 @@ class Shaper:
 
     def shape_batch(self, rows: Rows, on_bad_row: OnBadRow) -> pa.RecordBatch:
         """One batch in and one out, with no kept columns. Nothing is counted, to save the time."""
-        blocks = self._encoder.encode(rows, None, on_bad_row)
+        blocks = self._assembler.blocks(rows, None, on_bad_row)
         if self.recipe.finish:
             blocks = self.recipe.finish.apply(blocks, Counts())
         batches = [block.to_batch(self._own_schema) for block in blocks]
@@ -64,3 +66,7 @@ class Shaper:
                 "the texts have more tokens than one record batch can hold (2,147,483,647). "
                 "Encode fewer at a time."
             ) from None
+
+
+def _load(file: TokenizerFile, options: RowOptions, token_ids: Mapping[str, int]) -> Shaper:
+    return Shaper(Tokenizer(file), options, token_ids)

@@ -1,6 +1,6 @@
 """What the post-processors put around a text or a pair.
 
-They are run once, on placeholders for the texts. That leaves a flat list of pieces which holds
+They are run once, on placeholders for the texts. That leaves a flat list of slots which holds
 for every row, however the processors are chained.
 """
 
@@ -15,7 +15,7 @@ class TemplateError(Exception):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Piece:
+class Slot:
     """One token of the template, or the place of a text."""
 
     text: int | None = None
@@ -27,7 +27,7 @@ class Piece:
     """The type id in windows after the first, which some processors forget to set."""
 
 
-Segment = tuple[Piece, ...]
+Segment = tuple[Slot, ...]
 """What a processor takes for one encoding. It holds at most one text, and follows its windows."""
 
 
@@ -37,24 +37,24 @@ class Template:
     reserved: int
     """The tokens that truncation leaves room for."""
     wrapped_after: tuple[int, ...]
-    """For each text, the processors that trim its offsets while it still opens its segment."""
+    """For each text, how many processors trim its offsets before one puts a token in front."""
 
     @cached_property
-    def pieces(self) -> tuple[Piece, ...]:
-        return tuple(piece for segment in self.segments for piece in segment)
+    def slots(self) -> tuple[Slot, ...]:
+        return tuple(slot for segment in self.segments for slot in segment)
 
     @cached_property
     def texts(self) -> tuple[int, ...]:
         """The texts in the order of their places. An odd template repeats one or leaves it out."""
-        return tuple(piece.text for piece in self.pieces if piece.text is not None)
+        return tuple(slot.text for slot in self.slots if slot.text is not None)
 
     @cached_property
     def ids(self) -> tuple[int, ...]:
-        return tuple(piece.id for piece in self.pieces if piece.text is None)
+        return tuple(slot.id for slot in self.slots if slot.text is None)
 
     def ending_in(self, eos: int) -> "Template":
-        last = self.pieces[-1] if self.pieces else _token(eos, 0)
-        if self.pieces and last.text is None and last.id == eos:
+        last = self.slots[-1] if self.slots else _token(eos, 0)
+        if self.slots and last.text is None and last.id == eos:
             return self
         segments = (*self.segments, (_token(eos, last.type_id),))
         return replace(self, segments=segments, reserved=self.reserved + 1)
@@ -64,7 +64,7 @@ def build_template(
     processor: spec.PostProcessor | None, *, pair: bool, special_tokens: bool
 ) -> Template:
     segments: list[Segment] = [
-        (Piece(text=text, type_id=text, later_type_id=text),) for text in range(1 + pair)
+        (Slot(text=text, type_id=text, later_type_id=text),) for text in range(1 + pair)
     ]
     reserved, wrapped_after = 0, [0] * len(segments)
     for step in _steps(processor):
@@ -90,18 +90,18 @@ def _steps(processor: spec.PostProcessor | None) -> list[spec.PostProcessor]:
     return [] if processor is None else [processor]
 
 
-def _token(id: int, type_id: int) -> Piece:
-    return Piece(id=id, special=True, type_id=type_id, later_type_id=type_id)
+def _token(id: int, type_id: int) -> Slot:
+    return Slot(id=id, special=True, type_id=type_id, later_type_id=type_id)
 
 
 def _wrap(before: list[int], segment: Segment, after: int, type_id: int) -> Segment:
     """Whatever is wrapped counts as text from then on, even another processor's tokens."""
-    inner = [replace(piece, special=False) for piece in segment]
+    inner = [replace(slot, special=False) for slot in segment]
     return (*(_token(id, type_id) for id in before), *inner, _token(after, type_id))
 
 
 def _with_type(segment: Segment, type_id: int) -> Segment:
-    return tuple(replace(piece, type_id=type_id) for piece in segment)
+    return tuple(replace(slot, type_id=type_id) for slot in segment)
 
 
 def _apply_bert(step: spec.BertProcessing, segments: list[Segment]) -> list[Segment]:
@@ -134,12 +134,12 @@ def _apply_template(
             f"{len(segments)}"
         )
     result = []
-    for piece in step.pair if len(segments) == 2 else step.single:
-        if place := piece.sequence:
+    for slot in step.pair if len(segments) == 2 else step.single:
+        if place := slot.sequence:
             if place.id == "B" and len(segments) == 1:
                 raise TemplateError("the template for a single text uses the second text, $B")
             result.append(_with_type(segments[place.id == "B"], place.type_id))
-        elif special_tokens and (token := piece.special_token):
+        elif special_tokens and (token := slot.special_token):
             if token.id not in step.special_tokens:
                 raise TemplateError(f"the template uses {token.id!r}, which special_tokens lacks")
             ids = step.special_tokens[token.id].ids
@@ -147,6 +147,6 @@ def _apply_template(
     return result
 
 
-def _count_tokens(step: spec.TemplateProcessing, pieces: list[spec.Piece]) -> int:
-    names = [piece.special_token.id for piece in pieces if piece.special_token]
+def _count_tokens(step: spec.TemplateProcessing, slots: list[spec.Piece]) -> int:
+    names = [slot.special_token.id for slot in slots if slot.special_token]
     return sum(len(step.special_tokens[name].ids) for name in names if name in step.special_tokens)

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from tokshard.shaping.arrays import Integers
+from tokshard.tables.arrays import Integers
 
 Strategy = Literal["longest-first", "only-first", "only-second"]
 
@@ -23,7 +23,7 @@ class Truncation:
     def keep(self, lengths: Integers) -> tuple[Integers, dict[int, str]]:
         """The window size for each text, and the rows that cannot be cut, with the reason.
 
-        `lengths` and the sizes have a line for each text of a row, and a column for each row.
+        `lengths` and the sizes are indexed by [text of a pair, row].
         """
         excess = np.maximum(lengths.sum(axis=0) - self.room, 0)
         sizes, failures = lengths.copy(), {}
@@ -67,17 +67,17 @@ def _longest_first(lengths: Integers, room: int) -> Integers:
     return np.where(first_is_shorter, [shorter, longer], [longer, shorter])
 
 
-def pair_windows(counts: list[Integers], rank: Integers) -> list[Integers]:
-    """Which window of each text stands in the output row of this rank among its input row's.
+def pair_windows(counts: list[Integers], window: Integers) -> list[Integers]:
+    """For each text of a pair, which of its own windows stands in the row's window `window`.
 
-    The reference joins the texts one by one. Each time it lists the two first windows, then every
-    later window so far with each window of the new text, then the first with the new later ones.
+    The order is the reference's. With 3 windows of A and 2 of B it is A0 B0; then each later A with
+    each B (A1 B0, A1 B1, A2 B0, A2 B1); then A0 with each later B (A0 B1).
     """
     indices = []
     for position in reversed(range(1, len(counts))):
         count = counts[position]
         crossed = (np.prod(counts[:position], axis=0) - 1) * count
-        is_crossed = (rank > 0) & (rank <= crossed)
-        indices.append(np.where(is_crossed, (rank - 1) % count, np.maximum(rank - crossed, 0)))
-        rank = np.where(is_crossed, (rank - 1) // count + 1, 0)
-    return [rank, *reversed(indices)]
+        is_crossed = (window > 0) & (window <= crossed)
+        indices.append(np.where(is_crossed, (window - 1) % count, np.maximum(window - crossed, 0)))
+        window = np.where(is_crossed, (window - 1) // count + 1, 0)
+    return [window, *reversed(indices)]

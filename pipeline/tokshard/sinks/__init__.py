@@ -1,20 +1,17 @@
-"""Record batches to the files of a part, and back. A module for each format."""
+"""Record batches to the files of a part, and back. `tables/formats.py` lists the formats."""
+
+from importlib import import_module
 
 from tokshard.sinks.base import Sink
+from tokshard.tables.formats import PART_FORMATS
 
 __all__ = ["Sink", "sink_for"]
 
 
 def sink_for(format: str, id_limit: int | None = None) -> Sink:
     """`id_limit` is one more than the tokenizer's largest id. Only writing has a use for it."""
-    if format == "megatron":
-        from tokshard.sinks.megatron import MegatronSink
-
-        return MegatronSink(id_limit)
-    if format == "arrow":
-        from tokshard.sinks.arrow import ArrowSink
-
-        return ArrowSink()
-    from tokshard.sinks.parquet import ParquetSink
-
-    return ParquetSink()
+    module, _, name = PART_FORMATS[format].sink.partition(".")
+    sink: Sink = getattr(import_module(f"{__name__}.{module}"), name)(
+        PART_FORMATS[format], id_limit
+    )
+    return sink

@@ -7,20 +7,18 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 
 from tokshard.sinks.base import Sink
-from tokshard.sinks.regroup import regroup
+from tokshard.sinks.rebatch import rebatch
 
 _BATCH_BYTES = 4 << 20
 
 
 class ArrowSink(Sink):
-    suffixes = (".arrow",)
-
     def write(
         self, batches: Iterable[pa.RecordBatch], schema: pa.Schema, files: Sequence[BinaryIO]
     ) -> None:
         writer = pa.ipc.new_stream(_Stream(files[0]), schema)
-        for group in regroup(batches, _BATCH_BYTES):
-            writer.write_batch(pa.concat_batches(group.slices))
+        for rows in rebatch(batches, _BATCH_BYTES):
+            writer.write_batch(pa.concat_batches(rows.slices))
         writer.close()
 
     def read(

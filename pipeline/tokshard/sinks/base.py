@@ -6,10 +6,15 @@ from typing import BinaryIO
 
 import pyarrow as pa
 
+from tokshard.tables.formats import PartFormat
+
 
 class Sink(ABC):
-    suffixes: tuple[str, ...]
-    """A part is one file for each of these. `files` below are in the same order."""
+    """The `files` of a part are in the order of its format's suffixes."""
+
+    def __init__(self, format: PartFormat, id_limit: int | None) -> None:
+        self.format = format
+        self.id_limit = id_limit
 
     @abstractmethod
     def write(

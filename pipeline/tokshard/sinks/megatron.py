@@ -9,9 +9,16 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokshard.errors import TokenizerError
-from tokshard.shaping.arrays import cuts, flat_values, lengths_of, starts_of, to_arrow, to_lists
 from tokshard.shaping.block import BLOCK_TOKENS
 from tokshard.sinks.base import Sink
+from tokshard.tables.arrays import (
+    flat_values,
+    lengths_of,
+    slices_by_weight,
+    starts_of,
+    to_arrow,
+    to_lists,
+)
 
 # Magic, version, the ids' type, the number of sequences, the number of document borders.
 _HEADER = struct.Struct("<9sQBQQ")
@@ -23,16 +30,12 @@ _UINT16_VOCABULARY = 65_500
 
 
 class MegatronSink(Sink):
-    suffixes = (".bin", ".idx")
-
-    def __init__(self, id_limit: int | None) -> None:
-        self._type = _UINT16 if id_limit and id_limit < _UINT16_VOCABULARY else _INT32
-
     def write(
         self, batches: Iterable[pa.RecordBatch], schema: pa.Schema, files: Sequence[BinaryIO]
     ) -> None:
         data, index = files
-        id_type = _ID_TYPES[self._type]
+        type_code = _UINT16 if self.id_limit and self.id_limit < _UINT16_VOCABULARY else _INT32
+        id_type = _ID_TYPES[type_code]
         lengths = [np.empty(0, np.int32)]
         for batch in batches:
             column = batch.column("input_ids")
@@ -44,14 +47,14 @@ class MegatronSink(Sink):
                 )
             data.write(ids.astype(id_type, copy=False).view(np.uint8).data)
             lengths.append(lengths_of(column))
-        write_index(index, np.concatenate(lengths), self._type)
+        write_index(index, np.concatenate(lengths), type_code)
 
     def read(
         self, files: Sequence[BinaryIO], columns: Sequence[str] | None = None
     ) -> Iterator[pa.RecordBatch]:
         data, index = files
         lengths, id_type = _read_index(index)
-        for rows in cuts(lengths + 1, BLOCK_TOKENS):
+        for rows in slices_by_weight(lengths + 1, BLOCK_TOKENS):
             starts = starts_of(lengths[rows])
             ids = _read_array(data, id_type, int(starts[-1])).astype(np.int32)
             yield pa.RecordBatch.from_arrays([to_lists(starts, to_arrow(ids))], ["input_ids"])

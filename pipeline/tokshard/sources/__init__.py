@@ -6,7 +6,7 @@ The planner calls `discover`, then `survey` for each input whose stamp it has no
 
 from tokshard.sources.discovery import discover
 from tokshard.sources.kept import kept_schema
-from tokshard.sources.model import Input, Shard, Survey
+from tokshard.sources.model import Shard, Survey
 from tokshard.sources.reading import read, survey
 
-__all__ = ["Input", "Shard", "Survey", "discover", "kept_schema", "read", "survey"]
+__all__ = ["Shard", "Survey", "discover", "kept_schema", "read", "survey"]

@@ -1,43 +1,43 @@
-"""Turns a format's chunks into what the engine takes: valid rows, in batches of even size."""
+"""Turns a format's raw rows into what the engine takes: valid rows, in batches of even size."""
 
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
 
-from tokshard.buffers import offsets_of
-from tokshard.job import Job
-from tokshard.rows import BadRow, OnBadRow, Rows
+from tokshard.options.job import RowOptions
 from tokshard.sources import columns
 from tokshard.sources.formats import base
 from tokshard.sources.formats.base import (
     BATCH_BYTES,
     BATCH_ROWS,
     CAUTIOUS_ROWS,
-    Chunk,
+    RawRows,
     direct,
     why_not_utf8,
 )
 from tokshard.sources.kept import conform
+from tokshard.tables.arrays import offsets_of
+from tokshard.tables.rows import BadRow, OnBadRow, Rows
 
 
 def batches(
-    chunks: Iterable[Chunk], file: str, job: Job, kept: pa.Schema, on_bad_row: OnBadRow
+    stored: Iterable[RawRows], file: str, options: RowOptions, kept: pa.Schema, on_bad_row: OnBadRow
 ) -> Iterator[Rows]:
-    texts = columns.text_names(job)
-    for chunk in _joined(_pieces(chunks)):
-        strings = {name: _as_string(chunk.columns[name]) for name in texts}
+    texts = columns.text_names(options)
+    for raw in _joined(_portions(stored)):
+        strings = {name: _as_string(raw.columns[name]) for name in texts}
         rows = Rows(
-            text=strings[job.text_column],
-            pair=None if job.pair_column is None else strings[job.pair_column],
-            kept={field.name: chunk.columns[field.name] for field in kept},
+            text=strings[options.text_column],
+            pair=None if options.pair_column is None else strings[options.pair_column],
+            kept={field.name: raw.columns[field.name] for field in kept},
             source_file=file,
-            source_row=chunk.rows,
+            source_row=raw.rows,
         )
         if faults := _faults(rows):
             for index, reason in faults.items():
-                line = None if chunk.lines is None else int(chunk.lines[index])
-                on_bad_row(BadRow(file, int(chunk.rows[index]), reason, line))
+                line = None if raw.lines is None else int(raw.lines[index])
+                on_bad_row(BadRow(file, int(raw.rows[index]), reason, line))
             rows = _without(rows, faults)
         if len(rows.text):
             for field in kept:
@@ -45,16 +45,16 @@ def batches(
             yield rows
 
 
-def _pieces(chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, int]]:
-    """Cuts chunks to a batch's size, or to single rows, and gives each with its bytes."""
-    for chunk in chunks:
-        if not any(_is_indirect(array.type) for array in chunk.columns.values()):
-            yield from _cut(chunk)
+def _portions(stored: Iterable[RawRows]) -> Iterator[tuple[RawRows, int]]:
+    """Cuts raw rows to a batch's size, or to single rows, and gives each with its bytes."""
+    for raw in stored:
+        if not any(_is_indirect(array.type) for array in raw.columns.values()):
+            yield from _cut(raw)
             continue
-        for start in range(0, len(chunk.rows), CAUTIOUS_ROWS):
-            piece = chunk[start : start + CAUTIOUS_ROWS]
-            arrays = {name: direct(array) for name, array in piece.columns.items()}
-            yield from _cut(Chunk(arrays, piece.rows, piece.lines))
+        for start in range(0, len(raw.rows), CAUTIOUS_ROWS):
+            portion = raw[start : start + CAUTIOUS_ROWS]
+            arrays = {name: direct(array) for name, array in portion.columns.items()}
+            yield from _cut(RawRows(arrays, portion.rows, portion.lines))
 
 
 def _is_indirect(kind: pa.DataType) -> bool:
@@ -67,38 +67,38 @@ def _is_indirect(kind: pa.DataType) -> bool:
     return pa.types.is_dictionary(kind) or kind in (pa.string_view(), pa.binary_view())
 
 
-def _cut(chunk: Chunk) -> Iterator[tuple[Chunk, int]]:
-    count = len(chunk.rows)
-    size = sum(array.nbytes for array in chunk.columns.values())
+def _cut(raw: RawRows) -> Iterator[tuple[RawRows, int]]:
+    count = len(raw.rows)
+    size = sum(array.nbytes for array in raw.columns.values())
     if count == 1 or (size <= 2 * BATCH_BYTES and count <= BATCH_ROWS):
-        yield chunk, size
+        yield raw, size
     else:
-        yield from _cut(chunk[: count // 2])
-        yield from _cut(chunk[count // 2 :])
+        yield from _cut(raw[: count // 2])
+        yield from _cut(raw[count // 2 :])
 
 
-def _joined(pieces: Iterable[tuple[Chunk, int]]) -> Iterator[Chunk]:
-    waiting: list[Chunk] = []
+def _joined(portions: Iterable[tuple[RawRows, int]]) -> Iterator[RawRows]:
+    waiting: list[RawRows] = []
     total_bytes = total_rows = 0
-    for piece, size in pieces:
+    for portion, size in portions:
         full = total_bytes >= BATCH_BYTES or total_bytes + size > 2 * BATCH_BYTES
-        if waiting and (full or total_rows + len(piece.rows) > BATCH_ROWS):
+        if waiting and (full or total_rows + len(portion.rows) > BATCH_ROWS):
             yield _join(waiting)
             waiting, total_bytes, total_rows = [], 0, 0
-        waiting.append(piece)
+        waiting.append(portion)
         total_bytes += size
-        total_rows += len(piece.rows)
+        total_rows += len(portion.rows)
     if waiting:
         yield _join(waiting)
 
 
-def _join(chunks: list[Chunk]) -> Chunk:
-    if len(chunks) == 1:
-        return chunks[0]
-    lines = [chunk.lines for chunk in chunks if chunk.lines is not None]
-    return Chunk(
-        {name: pa.concat_arrays([c.columns[name] for c in chunks]) for name in chunks[0].columns},
-        np.concatenate([chunk.rows for chunk in chunks]),
+def _join(stored: list[RawRows]) -> RawRows:
+    if len(stored) == 1:
+        return stored[0]
+    lines = [raw.lines for raw in stored if raw.lines is not None]
+    return RawRows(
+        {name: pa.concat_arrays([c.columns[name] for c in stored]) for name in stored[0].columns},
+        np.concatenate([raw.rows for raw in stored]),
         np.concatenate(lines) if lines else None,
     )
 

@@ -5,10 +5,10 @@ import re
 from collections.abc import Container
 
 from tokshard.errors import UsageError
-from tokshard.job import Job
+from tokshard.messages.wording import some
+from tokshard.options.job import RowOptions
 from tokshard.sources import formats
-from tokshard.sources.stores.base import Entry
-from tokshard.text import some
+from tokshard.storage.base import Listed
 
 log = logging.getLogger(__name__)
 
@@ -34,18 +34,20 @@ def is_private(name: str) -> bool:
     return name.startswith("_") and "=" not in name
 
 
-def choose(found: list[Entry], named: Container[str], job: Job, where: str) -> list[Entry]:
+def choose(
+    found: list[Listed], named: Container[str], options: RowOptions, where: str
+) -> list[Listed]:
     """The data among the files found at `where`. Those in `named` were asked for by name."""
     kinds: dict[str, str | None] = {}
-    for entry in found:
-        name = entry.path.rpartition("/")[2]
-        if entry.path not in named and not _COMPANION.fullmatch(name):
-            kind = formats.BY_EXTENSION.get(formats.extension(name))
-            kinds[entry.path] = "metadata" if _METADATA.fullmatch(name) else kind
+    for listed in found:
+        name = listed.path.rpartition("/")[2]
+        if listed.path not in named and not _COMPANION.fullmatch(name):
+            kind = formats.by_name(name)
+            kinds[listed.path] = "metadata" if _METADATA.fullmatch(name) else kind
 
     wanted: set[str | None]
-    if job.input_format:
-        wanted = {None, "text" if job.input_format == "lines" else job.input_format}
+    if options.input_format:
+        wanted = {None, "text" if options.input_format == "lines" else options.input_format}
         if not wanted & set(kinds.values()):  # The option may be there to overrule the names.
             wanted = {"json", "csv", "text"}
     else:
@@ -60,7 +62,7 @@ def choose(found: list[Entry], named: Container[str], job: Job, where: str) -> l
             "For other names, give a pattern such as 'corpus/*.md', and --input-format."
         )
     mention_unread(unread, "not data, going by the name; to read a file, name it as an input")
-    _mention_forms([entry.path for entry in chosen])
+    _mention_forms([listed.path for listed in chosen])
     return chosen
 
 

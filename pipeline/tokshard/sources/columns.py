@@ -5,18 +5,20 @@ from collections.abc import Iterable, Sequence
 import pyarrow as pa
 
 from tokshard.errors import UsageError
-from tokshard.job import Job
-from tokshard.text import some
+from tokshard.messages.wording import some
+from tokshard.options.job import RowOptions
 
 _MOST_LISTED = 30
 
 
-def text_names(job: Job) -> list[str]:
-    return list(dict.fromkeys(n for n in (job.text_column, job.pair_column) if n is not None))
+def text_names(options: RowOptions) -> list[str]:
+    return list(
+        dict.fromkeys(n for n in (options.text_column, options.pair_column) if n is not None)
+    )
 
 
-def wanted_names(job: Job) -> list[str]:
-    return list(dict.fromkeys([*text_names(job), *job.keep]))
+def wanted_names(options: RowOptions) -> list[str]:
+    return list(dict.fromkeys([*text_names(options), *options.keep]))
 
 
 def matches(wanted: str, present: Iterable[str]) -> list[str]:
@@ -29,40 +31,40 @@ def _fold(name: str) -> str:
     return name.lstrip("\ufeff").strip().casefold()
 
 
-def locate(job: Job, present: Sequence[str], file: str) -> dict[str, str]:
+def locate(options: RowOptions, present: Sequence[str], file: str) -> dict[str, str]:
     """Maps each column that the job names to the file's spelling of it."""
     located = {}
-    for wanted in wanted_names(job):
+    for wanted in wanted_names(options):
         found = matches(wanted, present)
         if not found:
-            raise UsageError(no_such_column(wanted, job, present, file))
+            raise UsageError(no_such_column(wanted, options, present, file))
         if len(found) > 1:
             raise UsageError(
                 f"{file} has several columns that {wanted!r} could mean: {_listed(found)}. "
-                f"Give {_flag(wanted, job)} the exact name, or rename one of them."
+                f"Give {_flag(wanted, options)} the exact name, or rename one of them."
             )
         located[wanted] = found[0]
     return located
 
 
-def locate_typed(job: Job, schema: pa.Schema, file: str) -> dict[str, str]:
+def locate_typed(options: RowOptions, schema: pa.Schema, file: str) -> dict[str, str]:
     """Does what `locate` does, and checks that the text columns hold text."""
-    located = locate(job, schema.names, file)
-    for wanted in text_names(job):
+    located = locate(options, schema.names, file)
+    for wanted in text_names(options):
         kind = schema.field(located[wanted]).type
         if not is_text(kind) and kind != pa.null():
             others = [field.name for field in schema if is_text(field.type)]
             raise UsageError(
                 f"{file}: the column {located[wanted]!r} holds {kind}, not text. "
-                f"Its text columns: {_listed(others)}. Name one with {_flag(wanted, job)}."
+                f"Its text columns: {_listed(others)}. Name one with {_flag(wanted, options)}."
             )
     return located
 
 
-def of_plain_text(job: Job, file: str) -> dict[str, pa.DataType]:
+def of_plain_text(options: RowOptions, file: str) -> dict[str, pa.DataType]:
     """Checks a job against a file that is nothing but text, and gives the kept types."""
-    locate(job, [job.text_column], file)
-    return dict.fromkeys(job.keep, pa.string())
+    locate(options, [options.text_column], file)
+    return dict.fromkeys(options.keep, pa.string())
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -80,8 +82,8 @@ def is_text(kind: pa.DataType) -> bool:
     )
 
 
-def no_such_column(wanted: str, job: Job, present: Sequence[str], file: str) -> str:
-    remedy = f"Name one of them with {_flag(wanted, job)}."
+def no_such_column(wanted: str, options: RowOptions, present: Sequence[str], file: str) -> str:
+    remedy = f"Name one of them with {_flag(wanted, options)}."
     if f"/{wanted}=" in file:
         remedy += f" Folder names such as {wanted}=... are not columns; --columns has source_file."
     elif "." in wanted and matches(wanted.partition(".")[0], present):
@@ -89,10 +91,10 @@ def no_such_column(wanted: str, job: Job, present: Sequence[str], file: str) -> 
     return f"{file} has no column {wanted!r}. Its columns: {_listed(present)}. {remedy}"
 
 
-def _flag(wanted: str, job: Job) -> str:
-    if wanted == job.text_column:
+def _flag(wanted: str, options: RowOptions) -> str:
+    if wanted == options.text_column:
         return "--text-column"
-    return "--pair-column" if wanted == job.pair_column else "--keep"
+    return "--pair-column" if wanted == options.pair_column else "--keep"
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -1,4 +1,4 @@
-"""Gives each kept column one type for the whole job, whatever types the files give it.
+"""Gives each kept column one type for the whole options, whatever types the files give it.
 
 Types widen without loss: null to anything, a number to a wider one, a struct to one with more
 fields. Where nothing else holds all the values, the column is text, with other values as JSON.
@@ -15,9 +15,9 @@ import msgspec
 import pyarrow as pa
 
 from tokshard.errors import DataError, UsageError
-from tokshard.sources.arrays import array_of
+from tokshard.messages.wording import describe
 from tokshard.sources.model import Survey
-from tokshard.storage import describe
+from tokshard.tables.arrays import array_of
 
 _MOST_FIELDS = 256
 

@@ -9,29 +9,29 @@ import logging
 import os
 import tempfile
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO, Any, BinaryIO, cast
 
 import datasets
 import pyarrow as pa
-import xxhash
 
 from tokshard.errors import DataError, UsageError
-from tokshard.job import Job
+from tokshard.messages.wording import describe
+from tokshard.options.job import RowOptions
 from tokshard.sources import columns
 from tokshard.sources.formats.base import CAUTIOUS_ROWS
 from tokshard.sources.kept import plain_type
-from tokshard.sources.model import Input
 from tokshard.sources.splits import choose_splits
-from tokshard.storage import describe
+from tokshard.storage.base import FileInfo
+from tokshard.storage.folder import checksum_of
 
 log = logging.getLogger(__name__)
 
 
-def spool(dataset: Any, name: str, job: Job, scratch: str) -> Iterator[Input]:
+def spool(dataset: Any, name: str, options: RowOptions, scratch: str) -> Iterator[FileInfo]:
     if isinstance(dataset, datasets.DatasetDict | datasets.IterableDatasetDict):
         splits = {str(split): each for split, each in dataset.items()}
-        for split in choose_splits([*splits], job, name):
-            yield from spool(splits[split], f"{name}/{split}", job, scratch)
+        for split in choose_splits([*splits], options, name):
+            yield from spool(splits[split], f"{name}/{split}", options, scratch)
         return
     if isinstance(dataset, datasets.IterableDataset):
         log.warning(
@@ -42,12 +42,12 @@ def spool(dataset: Any, name: str, job: Job, scratch: str) -> Iterator[Input]:
     elif not isinstance(dataset, datasets.Dataset):
         raise UsageError(f"a {type(dataset).__name__} cannot be an input. Pass the dataset itself.")
     try:
-        yield _copy(dataset, name, job, scratch)
+        yield _copy(dataset, name, options, scratch)
     except (OSError, UnicodeError, pa.ArrowException) as error:
         raise DataError(f"cannot copy {name} to {scratch}: {describe(error)}.") from error
 
 
-def _copy(dataset: Any, name: str, job: Job, scratch: str) -> Input:
+def _copy(dataset: Any, name: str, options: RowOptions, scratch: str) -> FileInfo:
     # With a transform, or no features, only the rows themselves tell what the columns are.
     transformed = isinstance(dataset, datasets.Dataset) and dataset.format["type"] == "custom"
     typed = dataset.features is not None and not transformed
@@ -55,24 +55,20 @@ def _copy(dataset: Any, name: str, job: Job, scratch: str) -> Input:
         dataset = dataset.with_format(None)
     os.makedirs(scratch, exist_ok=True)
     with tempfile.NamedTemporaryFile(dir=scratch, delete=False) as file:
-        (_write_arrow if typed else _write_json)(dataset, name, job, file)
-        file.seek(0)
-        digest = xxhash.xxh3_128()
-        while block := file.read(1 << 20):
-            digest.update(block)
-        size = file.tell()
+        (_write_arrow if typed else _write_json)(dataset, name, options, file)
+        digest, size = checksum_of(cast(BinaryIO, file)), file.tell()
     # Named by content, so that ranks that share `scratch` agree on what each file holds.
-    path = os.path.join(os.path.abspath(scratch), digest.hexdigest())
+    path = os.path.join(os.path.abspath(scratch), digest)
     os.replace(file.name, path)
-    return Input(name, size, path, checksum=digest.hexdigest(), location=path)
+    return FileInfo(name, size, path, checksum=digest, location=path)
 
 
-def _write_arrow(dataset: Any, name: str, job: Job, file: IO[bytes]) -> None:
+def _write_arrow(dataset: Any, name: str, options: RowOptions, file: IO[bytes]) -> None:
     whole = dataset.features.arrow_schema
-    names = list(dict.fromkeys(columns.locate_typed(job, whole, name).values()))
+    names = list(dict.fromkeys(columns.locate_typed(options, whole, name).values()))
     schema = pa.schema([whole.field(each) for each in names])
     # Small batches, since shards are cut only between them.
-    most_bytes = job.shard_bytes(0) // 4 + 1
+    most_bytes = options.shard_bytes(0) // 4 + 1
     with pa.ipc.new_stream(file, schema) as writer:
         for table in _tables(dataset.select_columns(names)):
             table = table.select(names).cast(schema).combine_chunks()
@@ -93,13 +89,13 @@ def _tables(dataset: Any) -> Iterator[pa.Table]:
         yield pa.table(batch, schema)
 
 
-def _write_json(dataset: Any, name: str, job: Job, file: IO[bytes]) -> None:
+def _write_json(dataset: Any, name: str, options: RowOptions, file: IO[bytes]) -> None:
     def plain(value: Any) -> Any:
         if isinstance(value, bytes):
             return value.decode("utf-8", "surrogateescape")
         return value.tolist() if hasattr(value, "tolist") else str(value)
 
-    wanted = columns.wanted_names(job)
+    wanted = columns.wanted_names(options)
     for index, row in enumerate(dataset):
         # The first row lists the other keys too, for the message about a wrong column.
         copy = dict.fromkeys(row) if index == 0 else {}

@@ -1,23 +1,11 @@
-"""The descriptions of inputs and shards. They are kept in an output's plan, so hold no secret."""
+"""The descriptions of inputs and their shards, which an output's plan keeps."""
 
 import msgspec
 
-
-class Input(msgspec.Struct, frozen=True, omit_defaults=True):
-    """One file to read."""
-
-    name: str
-    """Its lasting identity: an absolute path, or a URL without credentials or revision."""
-    size: int
-    stamp: str
-    """Differs whenever the file may have changed, and costs no read to get."""
-    checksum: str | None = None
-    """The store's own digest of the content, which spares us a download to compute one."""
-    location: str | None = None
-    """Where the bytes are, if not at `name`. The stamp changes with it."""
+from tokshard.storage.base import FileInfo
 
 
-class Span(msgspec.Struct, frozen=True, omit_defaults=True):
+class Extent(msgspec.Struct, frozen=True, omit_defaults=True):
     """A range of one file."""
 
     start: int
@@ -34,30 +22,30 @@ class Span(msgspec.Struct, frozen=True, omit_defaults=True):
 class Shard(msgspec.Struct, frozen=True):
     """All that a worker on any machine needs, with the job, to read a range of an input."""
 
-    input: Input
+    input: FileInfo
     fingerprint: str
     format: str
-    span: Span
+    extent: Extent = msgspec.field(name="span")
 
     @property
     def first_row(self) -> int:
-        return self.span.first_row
+        return self.extent.first_row
 
     @property
     def text_bytes(self) -> int:
-        return self.span.text_bytes
+        return self.extent.text_bytes
 
     @property
     def key(self) -> str:
         """With the job's settings, decides the rows that are read, wherever the file lies."""
-        return f"{self.fingerprint}:{self.format}:{self.span.start}:{self.span.stop}"
+        return f"{self.fingerprint}:{self.format}:{self.extent.start}:{self.extent.stop}"
 
 
 class Survey(msgspec.Struct, frozen=True, omit_defaults=True):
     """What one input holds."""
 
     fingerprint: str
-    """Of the content alone, so a touched or copied file keeps it."""
+    """A digest of the content alone, so a touched or copied file keeps it."""
     shards: list[Shard]
     """In row order. A file with no rows has none."""
     kept: bytes = b""

@@ -1,5 +1,6 @@
 """Surveys and reads inputs, and makes sure that what is read is what was surveyed."""
 
+import functools
 import lzma
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,16 +10,18 @@ import pyarrow as pa
 import xxhash
 from zlib_ng import zlib_ng
 
-from tokshard import storage
 from tokshard.errors import DataError, TokshardError
-from tokshard.job import Job
-from tokshard.rows import BadRow, OnBadRow, Rows
-from tokshard.sources import formats, stores
+from tokshard.messages.wording import describe
+from tokshard.options.job import RowOptions
+from tokshard.sources import formats
 from tokshard.sources.batches import batches
-from tokshard.sources.formats.base import Source
+from tokshard.sources.formats.base import OpenInput
 from tokshard.sources.kept import pack
-from tokshard.sources.model import Input, Shard, Survey
-from tokshard.sources.stores.base import Store, same_stamp
+from tokshard.sources.model import Shard, Survey
+from tokshard.storage.base import FileInfo, Store
+from tokshard.storage.folder import checksum_of
+from tokshard.storage.locations import is_local, is_web, locate, public_name
+from tokshard.tables.rows import BadRow, OnBadRow, Rows
 
 _READ_ERRORS: tuple[Any, ...] = (
     OSError,
@@ -30,36 +33,38 @@ _READ_ERRORS: tuple[Any, ...] = (
 )
 
 
-def survey(input: Input, job: Job) -> Survey:
+def survey(input: FileInfo, options: RowOptions) -> Survey:
     """Fingerprints an input, checks the job's columns and divides it into shards. Thread-safe.
 
     Raises UsageError for a wrong column or format, and DataError for a damaged file.
     """
-    with _opened(stores.holding(input, job), input, job) as source:
-        format = formats.detect(source)
-        layout = formats.load(format).survey(source)
-        fingerprint = _fingerprint(input, source.file)
-    shards = [Shard(input, fingerprint, format, span) for span in layout.spans]
-    return Survey(fingerprint, shards, pack(layout.kept), layout.absent)
+    with _open(_store_of(input, options), input, options) as opened:
+        format = formats.detect(opened)
+        division = formats.load(format).survey(opened)
+        fingerprint = _fingerprint(input, opened.file)
+    shards = [Shard(input, fingerprint, format, extent) for extent in division.extents]
+    return Survey(fingerprint, shards, pack(division.kept), division.absent)
 
 
-def read(shard: Shard, job: Job, kept: pa.Schema, on_bad_row: OnBadRow) -> Iterator[Rows]:
+def read(
+    shard: Shard, options: RowOptions, kept: pa.Schema, on_bad_row: OnBadRow
+) -> Iterator[Rows]:
     """Streams a shard's rows, in batches that are never empty and hold about 1-2 MB.
 
     `kept` is what `kept_schema` gave. Raises DataError if the file is damaged or is not the one
     surveyed. That may show only after the last batch, so publish nothing before the end.
     """
-    if shard.format in ("csv", "lines", "text") and not job.encoding:
+    if shard.format in ("csv", "lines", "text") and not options.encoding:
         on_bad_row = _suggesting_encoding(on_bad_row)
-    store = stores.holding(shard.input, job)
+    store = _store_of(shard.input, options)
     now = _current(store, shard.input)
-    input = shard.input if same_stamp(now, shard.input) else now
-    with _opened(store, input, job) as source:
+    input = shard.input if now.has_stamp_of(shard.input) else now
+    with _open(store, input, options) as opened:
         # A file that was only touched, or that another machine sees with another inode, is good.
-        if input is not shard.input and _fingerprint(input, source.file) != shard.fingerprint:
+        if input is not shard.input and _fingerprint(input, opened.file) != shard.fingerprint:
             raise _changed(input)
-        chunks = formats.load(shard.format).read(source, shard.span, kept, on_bad_row)
-        yield from batches(chunks, source.name, job, kept, on_bad_row)
+        stored = formats.load(shard.format).read(opened, shard.extent, kept, on_bad_row)
+        yield from batches(stored, opened.name, options, kept, on_bad_row)
 
 
 def _suggesting_encoding(on_bad_row: OnBadRow) -> OnBadRow:
@@ -75,18 +80,18 @@ def _suggesting_encoding(on_bad_row: OnBadRow) -> OnBadRow:
 
 
 @contextmanager
-def _opened(store: Store, input: Input, job: Job) -> Iterator[Source]:
+def _open(store: Store, input: FileInfo, options: RowOptions) -> Iterator[OpenInput]:
     """Opens an input, names it in any failure, and checks at the end that it did not change."""
 
     def check_unchanged() -> None:
-        if not same_stamp(_current(store, input), input):
+        if not _current(store, input).has_stamp_of(input):
             raise _changed(input) from None
 
     try:
         with store.open(input) as file:
-            yield Source(file, input.name, input.size, job)
+            yield OpenInput(file, input.name, input.size, options)
     except TokshardError:
-        if not storage.is_url(input.name):  # A store that just failed would only fail again.
+        if is_local(input.name):  # A store that just failed would only fail again.
             check_unchanged()
         raise
     except _READ_ERRORS as error:
@@ -96,7 +101,7 @@ def _opened(store: Store, input: Input, job: Job) -> Iterator[Source]:
 
 
 def _unreadable(name: str, error: Exception) -> str:
-    why = storage.describe(error)
+    why = describe(error)
     if isinstance(error, OSError) and error.errno:
         return f"cannot read {name}: {error.strerror}."
     if isinstance(error, MemoryError | NotImplementedError):
@@ -106,26 +111,38 @@ def _unreadable(name: str, error: Exception) -> str:
     return f"{name} is damaged or cut short ({why}). Replace it with a good copy and run again."
 
 
-def _current(store: Store, input: Input) -> Input:
+def _current(store: Store, input: FileInfo) -> FileInfo:
     if input.location:  # A Hub commit or a copy named by its content, neither of which changes.
         return input
-    entry = store.find(input.name)
-    if entry is None or entry.file is None:
+    found = store.find(input.name)
+    if found is None or found.file is None:
         raise DataError(f"{input.name} went away during the run. Put it back, or run again.")
-    return entry.file
+    return found.file
 
 
-def _changed(input: Input) -> DataError:
+def _changed(input: FileInfo) -> DataError:
     return DataError(f"{input.name} changed during the run. Run again once it is complete.")
 
 
-def _fingerprint(input: Input, file: BinaryIO) -> str:
-    digest = xxhash.xxh3_128()
+def _fingerprint(input: FileInfo, file: BinaryIO) -> str:
     if input.checksum:
-        digest.update(f"{input.size} {input.checksum}".encode())
-    else:
-        file.seek(0)
-        # Small blocks: each thread's heap keeps its last ones, and forked workers inherit them.
-        while block := file.read(1 << 17):
-            digest.update(block)
-    return digest.hexdigest()
+        return xxhash.xxh3_128_hexdigest(f"{input.size} {input.checksum}".encode())
+    return checksum_of(file)
+
+
+def _store_of(input: FileInfo, options: RowOptions) -> Store:
+    """An input's name has no credentials, so they are taken from the URL that the user gave."""
+    if input.location or is_local(input.name):
+        return locate(input.location or input.name)[0]
+    written = _urls_by_address(tuple(item for item in options.inputs if isinstance(item, str)))
+    return locate(written.get(_address(input.name), input.name))[0]
+
+
+@functools.lru_cache(maxsize=1)
+def _urls_by_address(locations: tuple[str, ...]) -> dict[str, str]:
+    return {_address(each): each for each in locations}
+
+
+def _address(url: str) -> str:
+    """What one set of credentials is good for: a web URL, or all of another kind of server."""
+    return public_name(url) if is_web(url) else "/".join(public_name(url).split("/")[:3])

@@ -5,9 +5,9 @@ import os
 
 import xxhash
 
-from tokshard.job import FIELDS
-from tokshard.sinks import sink_for
+from tokshard.options.job import FIELDS
 from tokshard.state.manifest import Manifest
+from tokshard.tables.formats import PART_FORMATS
 
 CARD = "README.md"
 
@@ -30,20 +30,16 @@ configs:
   - split: train
     path: data/part-*{suffix}
 """
-_LOADING = """\
-```python
-dataset = datasets.load_dataset("path/to/this/folder", split="train")
-```"""
-_MEGATRON = "`prefixes.txt` lists the parts, in the form that Megatron's data path takes."
 
 
 def render(manifest: Manifest) -> bytes:
     settings, counts = manifest.settings, manifest.counts
-    if settings.format == "megatron":
-        header = _HEADER.format(configs="", loading=_MEGATRON)
+    format = PART_FORMATS[settings.format]
+    if format.ids_only:
+        header = _HEADER.format(configs="", loading=format.how_to_read)
     else:
-        configs = _CONFIGS.format(suffix=sink_for(settings.format).suffixes[0])
-        header = _HEADER.format(configs=configs, loading=_LOADING)
+        configs = _CONFIGS.format(suffix=format.suffixes[0])
+        header = _HEADER.format(configs=configs, loading=f"```python\n{format.how_to_read}\n```")
     figures = {
         "input files": len(manifest.inputs),
         "rows in": counts.rows_in,

@@ -6,10 +6,13 @@ import random
 import re
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 from tokshard.errors import DataError, TryAgainError
-from tokshard.job import Job
-from tokshard.state.store import STATE, Lock, Store
+from tokshard.options.job import Job
+from tokshard.storage import leases, locks
+from tokshard.storage.drafts import failing_as
+from tokshard.storage.folder import STATE, Folder
 
 _RUN = "run"
 _PLAN = "plan"
@@ -19,17 +22,17 @@ _PERMITS = f"{STATE}/permits"
 class Claim:
     """The right to run a share of an output's shards. Leaving the `with` block gives it up."""
 
-    def __init__(self, store: Store, job: Job) -> None:
-        self._store = store
+    def __init__(self, folder: Folder, job: Job) -> None:
+        self._folder = folder
         self._world_size = job.world_size
         self.name = _RUN if job.rank is None else f"rank-{job.rank}-of-{job.world_size}"
 
     def __enter__(self) -> "Claim":
-        lock = self._store.lock(self.name)
+        lock = self._take(self.name)
         if lock is None:
             raise self._held_by(self.name)
-        self._lock: Lock = lock
-        # Each run shows itself before it looks, so two that conflict cannot both miss the other.
+        self._lock = lock
+        # A run takes its own lock before it looks for others, so two cannot miss each other.
         with contextlib.ExitStack() as undo:
             undo.callback(lock.release)
             for other in self.others():
@@ -46,7 +49,7 @@ class Claim:
         self._lock.check()
 
     def others(self) -> list[str]:
-        return [name for name in running(self._store) if name != self.name]
+        return [name for name in running(self._folder) if name != self.name]
 
     @contextlib.contextmanager
     def permit(self) -> Iterator[str]:
@@ -56,26 +59,26 @@ class Claim:
         Without a permit it could then put its part among those of a run with other settings.
         """
         name = f"{_PERMITS}/{os.urandom(12).hex()}"
-        self._store.write(name, self.name.encode())
+        self._folder.write(name, self.name.encode())
         try:
             yield name
         finally:
             with contextlib.suppress(DataError, TryAgainError):  # the next run revokes it
                 self.check()  # spares us the wait for a store that has long been down
-                self._store.delete([name])
+                self._folder.delete([name])
 
     def revoke_permits(self) -> None:
         """Ends the permits of runs that have lost their claims. Call it in a turn."""
-        permits = [f"{_PERMITS}/{name}" for name in self._store.listing(_PERMITS)]
+        permits = [f"{_PERMITS}/{name}" for name in self._folder.listing(_PERMITS)]
         if permits and not self.others():
-            self._store.delete(permits)
+            self._folder.delete(permits)
 
     @contextlib.contextmanager
     def turn(self, deadline: float = float("inf")) -> Iterator[None]:
         """Waits until no other rank is changing the plan or the manifest, and keeps them off."""
         with contextlib.ExitStack() as cleanup:
             if self._world_size is not None:
-                while (lock := self._store.lock(_PLAN)) is None:
+                while (lock := self._take(_PLAN)) is None:
                     if time.monotonic() > deadline:
                         raise TryAgainError("the time limit came while another rank was planning.")
                     time.sleep(random.uniform(0.02, 0.3))
@@ -83,22 +86,33 @@ class Claim:
             self.check()
             yield
 
+    def _take(self, name: str) -> locks.FileLock | leases.Lease | None:
+        """Returns None if someone else holds the lock."""
+        if not self._folder.is_local:
+            return leases.Lease.take(self._folder, name)
+        with failing_as("write to", self._folder.location):
+            return locks.FileLock.take(Path(self._folder.url(f"{STATE}/{name}.lock")))
+
     def _held_by(self, other: str) -> TryAgainError:
         who = "" if other == _RUN else f" ({other.replace('-', ' ')})"
         return TryAgainError(
-            f"another run{who} is writing to {self._store.location}. Try again when it has ended."
+            f"another run{who} is writing to {self._folder.location}. Try again when it has ended."
         )
 
 
-def check_permit(store: Store, permit: str) -> None:
-    if store.read(permit) is None:
+def check_permit(folder: Folder, permit: str) -> None:
+    if folder.read(permit) is None:
         raise TryAgainError(
-            f"{store.location} was removed, moved or taken over by another run while this one "
+            f"{folder.location} was removed, moved or taken over by another run while this one "
             "was at work. Run again."
         )
 
 
-def running(store: Store) -> list[str]:
+def running(folder: Folder) -> list[str]:
     """The names of the claims that live runs hold."""
-    claims = rf"{_RUN}|rank-\d+-of-\d+"
-    return sorted(name for name in store.held_locks() if re.fullmatch(claims, name))
+    held = leases.held(folder)
+    if folder.is_local:
+        with failing_as("read", folder.url(STATE)):
+            paths = Path(folder.url(STATE)).glob("*.lock")
+            held.update(path.stem for path in paths if locks.is_locked(path))
+    return sorted(name for name in held if re.fullmatch(rf"{_RUN}|rank-\d+-of-\d+", name))

@@ -10,9 +10,9 @@ import xxhash
 
 from tokshard.engine.files import TokenizerFile
 from tokshard.errors import DataError
-from tokshard.sinks import sink_for
 from tokshard.state.plan import PartFile, Plan, Receipt, Task
-from tokshard.state.store import STATE, Store
+from tokshard.storage.folder import STATE, Folder
+from tokshard.tables.formats import PART_FORMATS
 
 log = logging.getLogger(__name__)
 
@@ -26,40 +26,40 @@ _HARMLESS = re.compile(r"\.DS_Store|\.nfs[0-9a-f]+")
 _PART = re.compile(r"part-\d{6,}-\d{6,}")
 
 
-def write_receipt(store: Store, part: str, receipt: Receipt) -> None:
+def write_receipt(folder: Folder, part: str, receipt: Receipt) -> None:
     """Leaves a receipt for the next `Ledger.save` to move into the plan.
 
     It needs no sync: a receipt that a power cut loses or tears only has its shard redone.
     """
-    store.write(f"{RECEIPTS}/{part}.json", msgspec.json.encode(receipt), sync=False)
+    folder.write(f"{RECEIPTS}/{part}.json", msgspec.json.encode(receipt), sync=False)
 
 
-def read_tokenizer_copy(store: Store, digest: str) -> TokenizerFile | None:
+def read_tokenizer_copy(folder: Folder, digest: str) -> TokenizerFile | None:
     """The output's copy of its tokenizer, unless that is missing or damaged."""
-    content = store.read(TOKENIZER)
+    content = folder.read(TOKENIZER)
     if content is None or xxhash.xxh3_128_hexdigest(content) != digest:
         return None
-    return TokenizerFile(store.url(TOKENIZER), content, digest)
+    return TokenizerFile(folder.url(TOKENIZER), content, digest)
 
 
 class Ledger:
     """An output's state as it was at one moment. Reading it needs no lock."""
 
-    def __init__(self, store: Store, *, forgive_damage: bool = False) -> None:
+    def __init__(self, folder: Folder, *, forgive_damage: bool = False) -> None:
         """With `forgive_damage`, an unreadable plan counts as none."""
-        self.store = store
-        # Other runs write a part, then its receipt, then move that into the plan. Reading the
-        # receipts first and the parts last, we miss no receipt's part and no moved receipt.
+        self.folder = folder
+        # Other ranks write a part, then a loose receipt, and later move the receipt into the plan.
+        # So we read loose receipts, then the plan, then the parts: that order misses nothing.
         self._loose_names = [
-            f"{RECEIPTS}/{name}" for name in store.listing(RECEIPTS) if _is_receipt(name)
+            f"{RECEIPTS}/{name}" for name in folder.listing(RECEIPTS) if _is_receipt(name)
         ]
-        loose = store.read_many(self._loose_names)
-        content = store.read(PLAN)
+        loose = folder.read_many(self._loose_names)
+        content = folder.read(PLAN)
         self.has_plan_file = content is not None
         self.plan: Plan | None = None
         try:
             if content is not None:
-                self.plan = Plan.decode(content, store.url(PLAN))
+                self.plan = Plan.decode(content, folder.url(PLAN))
         except DataError:
             if not forgive_damage:
                 raise
@@ -67,13 +67,13 @@ class Ledger:
         self.receipts = self._merge(loose)
         self.files = {
             f"{DATA}/{name}": stat
-            for name, stat in store.listing(DATA).items()
+            for name, stat in folder.listing(DATA).items()
             if not _HARMLESS.fullmatch(name)
         }
 
-    def _merge(self, loose: list[bytes | None]) -> dict[str, Receipt]:
+    def _merge(self, loose: Iterable[bytes | None]) -> dict[str, Receipt]:
         receipts = dict(self.plan.receipts) if self.plan else {}
-        keys = {task.part: task.key for task in self.tasks} if loose else {}
+        keys = {task.part: task.key for task in self.tasks} if self._loose_names else {}
         for name, content in zip(self._loose_names, loose, strict=True):
             try:
                 receipt = msgspec.json.decode(content or b"", type=Receipt)
@@ -109,20 +109,31 @@ class Ledger:
                     del finished[part]
         return finished
 
+    def standing(self, tasks: Iterable[Task]) -> set[str]:
+        """The parts of the present plan that these tasks leave as they are."""
+        keys = {task.part: task.key for task in tasks}
+        return {task.part for task in self.tasks if keys.get(task.part) == task.key}
+
+    def stale_files(self, plan: Plan, standing: set[str]) -> list[str]:
+        """The files that are damaged, or that the new `plan` has no place for."""
+        # A part that has no receipt yet may be another rank's, a moment before its receipt.
+        keep = plan.receipts.keys() | (standing - self.receipts.keys())
+        return [path for path in self.files if part_of(path) not in keep]
+
     def doubt(self, parts: Iterable[str]) -> None:
         """Has the next run read these parts again, although their files look untouched."""
         receipts = self.finished(self.tasks, reread=False)
         for part in receipts.keys() & parts:
             receipt = receipts[part]
             if receipt.stamps == [self.files[file.path].stamp for file in receipt.files]:
-                write_receipt(self.store, part, msgspec.structs.replace(receipt, stamps=[]))
+                write_receipt(self.folder, part, msgspec.structs.replace(receipt, stamps=[]))
 
     def has_sizes(self, files: list[PartFile]) -> bool:
         """Whether all the files are there, with the sizes that they should have."""
         return all((stat := self.files.get(f.path)) and stat.size == f.bytes for f in files)
 
     def _is_intact(self, receipt: Receipt) -> bool:
-        return all(self.store.checksum(file.path) == file.xxh3_128 for file in receipt.files)
+        return all(self.folder.checksum(file.path) == file.xxh3_128 for file in receipt.files)
 
     def foreign_files(self) -> list[str]:
         """The files among the parts that the plan does not name.
@@ -131,16 +142,16 @@ class Ledger:
         """
         if self.plan is None:
             return [path for path in self.files if not _PART.fullmatch(part_of(path))]
-        suffixes = sink_for(self.plan.settings.format).suffixes
+        suffixes = PART_FORMATS[self.plan.settings.format].suffixes
         ours = {f"{DATA}/{task.part}{suffix}" for task in self.tasks for suffix in suffixes}
         return sorted(self.files.keys() - ours)
 
     def save(self, plan: Plan) -> None:
         """Makes `plan`, which must hold every receipt worth keeping, the output's plan."""
         if plan != self.plan:
-            self.store.write(PLAN, plan.encode())
-            self.store.sync(STATE)
-        self.store.delete(self._loose_names)
+            self.folder.write(PLAN, plan.encode())
+            self.folder.sync(STATE)
+        self.folder.delete(self._loose_names)
 
 
 def part_of(path: str) -> str:

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import msgspec
 
-from tokshard.rows import Counts
 from tokshard.state.plan import FORMAT_VERSION, PartFile, Plan, Receipt, add_up, decode
 from tokshard.state.settings import Settings
-from tokshard.state.store import Store
+from tokshard.storage.folder import Folder
+from tokshard.tables.rows import Counts
 
 MANIFEST = "manifest.json"
 
@@ -23,7 +23,7 @@ class Part(msgspec.Struct, frozen=True, gc=False):
     input: int
     """An index into the manifest's inputs."""
     first_row: int
-    """Of the shard in its input, from 0."""
+    """The shard's first row in its input, from 0."""
     files: list[PartFile]
     counts: Counts
 
@@ -39,22 +39,22 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 
     @classmethod
     def of(cls, plan: Plan, finished: Mapping[str, Receipt]) -> "Manifest":
-        inputs = [InputFile(e.input.name, e.input.size, e.survey.fingerprint) for e in plan.entries]
+        inputs = [InputFile(e.input.name, e.input.size, e.survey.fingerprint) for e in plan.inputs]
         parts = [
             Part(part, index, shard.first_row, receipt.files, receipt.counts)
-            for index, entry in enumerate(plan.entries)
-            for part, shard in zip(entry.parts, entry.survey.shards, strict=True)
+            for index, each in enumerate(plan.inputs)
+            for part, shard in zip(each.parts, each.survey.shards, strict=True)
             if (receipt := finished.get(part))
         ]
         counts = add_up(part.counts for part in parts)
         return cls(settings=plan.settings, counts=counts, inputs=inputs, parts=parts)
 
     @classmethod
-    def read(cls, store: Store) -> "Manifest | None":
-        content = store.read(MANIFEST)
+    def read(cls, folder: Folder) -> "Manifest | None":
+        content = folder.read(MANIFEST)
         if content is None:
             return None
-        return decode(content, cls, store.url(MANIFEST), "Run the job again to rewrite it.")
+        return decode(content, cls, folder.url(MANIFEST), "Run the job again to rewrite it.")
 
     def encode(self) -> bytes:
         """JSON with a line for each input and part, so that it can be searched and compared."""

@@ -3,41 +3,49 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import pyarrow as pa
 
 from tokshard.engine.files import TokenizerFile
+from tokshard.engine.tokenizer import Tokenizer
 from tokshard.errors import DataError, UsageError
-from tokshard.job import Job
+from tokshard.messages.wording import describe
+from tokshard.options.job import Job
+from tokshard.shaping import Shaper
 from tokshard.sinks import sink_for
 from tokshard.state.ledger import TOKENIZER, Ledger, read_tokenizer_copy
 from tokshard.state.manifest import Manifest, Part
-from tokshard.state.store import Store, open_store
-from tokshard.storage import describe
+from tokshard.storage.folder import Folder
 
 
 @dataclass(frozen=True)
 class Output:
-    store: Store
+    folder: Folder
     manifest: Manifest
     """If the output is not complete, a manifest of the parts that are finished."""
     complete: bool
 
     @classmethod
     def open(cls, location: str) -> "Output":
-        store = open_store(location)
-        if manifest := Manifest.read(store):
-            return cls(store, manifest, complete=True)
-        ledger = Ledger(store)
+        folder = Folder(location)
+        if manifest := Manifest.read(folder):
+            return cls(folder, manifest, complete=True)
+        ledger = Ledger(folder)
         if ledger.plan is None:
-            raise not_an_output(store)
+            raise not_an_output(folder)
         finished = ledger.finished(ledger.tasks, reread=False)
-        return cls(store, Manifest.of(ledger.plan, finished), complete=False)
+        return cls(folder, Manifest.of(ledger.plan, finished), complete=False)
 
-    @property
+    @cached_property
     def job(self) -> Job:
         """The options that the output was made with."""
-        return self.manifest.settings.job(self.store.location)
+        return self.manifest.settings.job(self.folder.location)
+
+    @cached_property
+    def shaper(self) -> Shaper:
+        tokenizer = Tokenizer(self.tokenizer_file())
+        return Shaper(tokenizer, self.job, self.manifest.settings.token_ids)
 
     def parts(self) -> list[Part]:
         """The parts that have rows, in order."""
@@ -47,26 +55,26 @@ class Output:
         """Streams a part's rows."""
         try:
             with contextlib.ExitStack() as stack:
-                files = [stack.enter_context(self.store.open(file.path)) for file in part.files]
+                files = [stack.enter_context(self.folder.open(file.path)) for file in part.files]
                 yield from sink_for(self.manifest.settings.format).read(files, columns)
         except (OSError, ValueError, pa.ArrowException) as error:
             raise DataError(
-                f"{self.store.url(part.files[0].path)} is damaged ({describe(error)}). "
+                f"{self.folder.url(part.files[0].path)} is damaged ({describe(error)}). "
                 "Remove it and run the job again."
             ) from None
 
     def tokenizer_file(self) -> TokenizerFile:
-        file = read_tokenizer_copy(self.store, self.manifest.settings.tokenizer_digest)
+        file = read_tokenizer_copy(self.folder, self.manifest.settings.tokenizer_digest)
         if file is None:
             raise DataError(
-                f"{self.store.url(TOKENIZER)}, the output's copy of its tokenizer, is missing or "
+                f"{self.folder.url(TOKENIZER)}, the output's copy of its tokenizer, is missing or "
                 "damaged. Run the job again to restore it."
             )
         return file
 
 
-def not_an_output(store: Store) -> UsageError:
+def not_an_output(folder: Folder) -> UsageError:
     return UsageError(
-        f"{store.location} is not an output of tokshard: it has no manifest and no plan. "
+        f"{folder.location} is not an output of tokshard: it has no manifest and no plan. "
         "Give the folder that was passed to --output."
     )

@@ -8,9 +8,10 @@ import pyarrow as pa
 import xxhash
 
 from tokshard.errors import DataError, UsageError
-from tokshard.rows import BadRow, Counts
-from tokshard.sources import Input, Shard, Survey
+from tokshard.sources import Shard, Survey
 from tokshard.state.settings import Settings
+from tokshard.storage.base import FileInfo
+from tokshard.tables.rows import BadRow, Counts
 
 FORMAT_VERSION = 1
 
@@ -31,7 +32,7 @@ class Receipt(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     files: list[PartFile]
     """Empty if the shard gave no rows."""
     stamps: list[str]
-    """Of the files when they last matched their checksums, which spares reading them again."""
+    """The files' stamps when they last matched their checksums. An equal stamp spares a read."""
     counts: Counts
     skipped: list[BadRow] = []
 
@@ -44,15 +45,20 @@ class Task(msgspec.Struct, frozen=True, gc=False):
     """A digest of all that decides the part's bytes, and of nothing else."""
     shard: Shard
 
+    @property
+    def size(self) -> int:
+        """About the bytes that it works through."""
+        return self.shard.text_bytes
+
     def __str__(self) -> str:
         return f"{self.shard.input.name} from row {self.shard.first_row:,} ({self.part})"
 
 
-class Entry(msgspec.Struct, frozen=True):
+class PlannedInput(msgspec.Struct, frozen=True):
     """An input. It keeps its number, and so its parts' names, whatever happens to the others."""
 
     number: int
-    input: Input
+    input: FileInfo
     survey: Survey
 
     @property
@@ -65,10 +71,10 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     settings: Settings
     kept: bytes
     """The Arrow schema of the kept columns."""
-    entries: list[Entry]
+    inputs: list[PlannedInput] = msgspec.field(name="entries")
     """In the order of their numbers."""
     receipts: dict[str, Receipt]
-    """By part. They are claims: see `Ledger.finished` for the test."""
+    """By part. `Ledger.finished` tells which of them still match their files."""
 
     @classmethod
     def decode(cls, content: bytes, url: str) -> "Plan":
@@ -91,9 +97,9 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
         common = self.settings.digest() + xxhash.xxh3_128_hexdigest(self.kept)
         writes_names = "source_file" in (self.settings.options["columns"] or ())
         tasks = []
-        for entry in self.entries:
-            name = entry.input.name if writes_names else ""
-            for part, shard in zip(entry.parts, entry.survey.shards, strict=True):
+        for each in self.inputs:
+            name = each.input.name if writes_names else ""
+            for part, shard in zip(each.parts, each.survey.shards, strict=True):
                 key = xxhash.xxh3_128_hexdigest(f"{common}{shard.key} {name}".encode())
                 tasks.append(Task(part, key, shard))
         return tasks

@@ -8,8 +8,9 @@ import msgspec
 import xxhash
 
 from tokshard.engine.files import TokenizerFile, is_hub_name
-from tokshard.errors import TokenizerError
-from tokshard.job import DEFAULT_COLUMNS, FIELDS, Job
+from tokshard.errors import TokenizerError, UsageError
+from tokshard.options.job import FIELDS, Job
+from tokshard.tables.columns import DEFAULT_COLUMNS
 
 
 class Settings(msgspec.Struct, frozen=True):
@@ -39,7 +40,16 @@ class Settings(msgspec.Struct, frozen=True):
         known = {name: value for name, value in self.options.items() if name in FIELDS}
         return Job(inputs=(output,), tokenizer=self.tokenizer, output=output, **known)
 
-    def changed_options(self, job: Job) -> Iterator[str]:
+    def check(self, job: Job, file: TokenizerFile, copy: TokenizerFile | None, output: str) -> None:
+        """Refuses a job that differs. `copy` is the output's own copy of its tokenizer."""
+        changes = list(self._changed_options(job))
+        if self.tokenizer_digest != file.digest and not (copy and same_tokenizer(copy, file)):
+            old = f"{self.tokenizer} (content {self.tokenizer_digest[:12]})"
+            new = f"{file.name} (content {file.digest[:12]})"
+            changes.append(changed("the tokenizer", old, new))
+        refuse_changes(changes, output)
+
+    def _changed_options(self, job: Job) -> Iterator[str]:
         """Describes each option that `job` sets otherwise."""
         wanted = _options(job)
         for name in self.options.keys() - wanted.keys():
@@ -54,6 +64,15 @@ class Settings(msgspec.Struct, frozen=True):
 
 def changed(what: str, recorded: object, wanted: object) -> str:
     return f"{what}: the output has {recorded}, this run has {wanted}"
+
+
+def refuse_changes(changes: list[str], output: str) -> None:
+    if changes:
+        raise UsageError(
+            f"{output} was begun with other settings:\n  "
+            + "\n  ".join(changes)
+            + "\nUse the same ones, choose another output, or pass --restart to start over."
+        )
 
 
 def same_tokenizer(one: TokenizerFile, other: TokenizerFile) -> bool:

@@ -164,7 +164,7 @@ def test_any_text_reads_alike_however_it_is_divided(tmp_path_factory, pieces, sh
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(streams, "_HEAD_BYTES", block)
         patch.setattr(streams, "_BLOCK_BYTES", block)
-        patch.setattr(streams, "_encoding", lambda *_: ("utf-8", 0))
+        patch.setattr(streams, "_encoding", lambda *_: "utf-8")
         divided = outcome(shard_size)
         patch.setattr(csv_blocks, "FEWEST_BYTES", 10**9)
         assert divided == outcome(10**9)

@@ -18,8 +18,6 @@ _READ_BYTES = 4 << 20
 
 
 class ParquetSink(Sink):
-    suffixes = (".parquet",)
-
     def write(
         self, batches: Iterable[pa.RecordBatch], schema: pa.Schema, files: Sequence[BinaryIO]
     ) -> None:

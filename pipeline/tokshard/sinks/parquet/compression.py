@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokshard import _columns
-from tokshard.shaping.arrays import flat_values
+from tokshard.tables.arrays import flat_values
 
 ZSTD = pa.Codec("zstd", 1)
 

@@ -9,7 +9,6 @@ from zlib_ng.zlib_ng import crc32
 
 from tokshard import _columns
 from tokshard.errors import DataError
-from tokshard.shaping.arrays import flat_values, lengths_of
 from tokshard.sinks.parquet import thrift
 from tokshard.sinks.parquet.compression import ZSTD
 from tokshard.sinks.parquet.layout import (
@@ -22,22 +21,19 @@ from tokshard.sinks.parquet.layout import (
     PageType,
 )
 from tokshard.sinks.parquet.thrift import I32
+from tokshard.tables.arrays import flat_values, lengths_of
+from tokshard.tables.columns import TOKEN_COLUMNS
 
-ENCODINGS = {
-    "input_ids": Encoding.RLE_DICTIONARY,
-    "attention_mask": Encoding.RLE_DICTIONARY,
-    "token_type_ids": Encoding.RLE_DICTIONARY,
-    "special_tokens_mask": Encoding.RLE_DICTIONARY,
-    "offset_mapping": Encoding.DELTA_BINARY_PACKED,
-    "position_ids": Encoding.DELTA_BINARY_PACKED,
-}
-"""The columns that are encoded here. None of them has nulls."""
-
+_ENCODINGS = {"dictionary": Encoding.RLE_DICTIONARY, "deltas": Encoding.DELTA_BINARY_PACKED}
 _INT32_MAX = 2**31 - 1
 
 
+def has_own_encoding(field: pa.Field) -> bool:
+    return field.name in TOKEN_COLUMNS and TOKEN_COLUMNS[field.name].encoding is not None
+
+
 @dataclass(frozen=True)
-class Chunk:
+class EncodedColumn:
     """One leaf column of one row group."""
 
     data: Sequence[bytes | pa.Buffer]
@@ -45,13 +41,13 @@ class Chunk:
     """Its ColumnMetaData, with the pages' offsets counted from the start of `data`."""
 
 
-class ChunkEncoder:
-    """Takes a token column page by page, and gives its chunk."""
+class ColumnWriter:
+    """Takes a token column page by page, for one row group."""
 
     def __init__(self, field: pa.Field, *, compress: bool) -> None:
         self._name: str = field.name
         self._has_pairs = pa.types.is_fixed_size_list(field.type.value_type)
-        self._encoding = ENCODINGS[field.name]
+        self._encoding = _ENCODINGS[str(TOKEN_COLUMNS[field.name].encoding)]
         self._compress = compress
         self._dictionary = _columns.Dictionary()
         self._pages: list[bytes] = []
@@ -84,7 +80,7 @@ class ChunkEncoder:
         header = {PageHeader.TYPE: PageType.DATA, PageHeader.DATA_HEADER: content}
         self._pages += self._page(header, body)
 
-    def finish(self) -> Chunk:
+    def finish(self) -> EncodedColumn:
         uses_dictionary = self._encoding == Encoding.RLE_DICTIONARY
         dictionary = self._dictionary_page() if uses_dictionary else []
         data = [*dictionary, *self._pages]
@@ -102,7 +98,7 @@ class ChunkEncoder:
         if uses_dictionary:
             metadata[ColumnMetaData.ENCODINGS] = [Encoding.PLAIN, Encoding.RLE, self._encoding]
             metadata[ColumnMetaData.DICTIONARY_PAGE_OFFSET] = 0
-        return Chunk(data, metadata)
+        return EncodedColumn(data, metadata)
 
     def _dictionary_page(self) -> list[bytes]:
         values = self._dictionary.values()

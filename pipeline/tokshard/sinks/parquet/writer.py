@@ -1,4 +1,4 @@
-"""Joins our column chunks and pyarrow's into row groups, and writes the footer."""
+"""Joins our columns and pyarrow's into row groups, and writes the footer."""
 
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
@@ -17,8 +17,8 @@ from tokshard.sinks.parquet.layout import (
     FileMetaData,
     RowGroup,
 )
-from tokshard.sinks.parquet.pages import ENCODINGS, Chunk, ChunkEncoder
-from tokshard.sinks.regroup import Group, regroup
+from tokshard.sinks.parquet.pages import ColumnWriter, EncodedColumn, has_own_encoding
+from tokshard.sinks.rebatch import Slices, rebatch
 
 # Both are in bytes of Arrow data, of which a token with the default columns takes 13.
 PAGE_BYTES = 4 << 20
@@ -30,7 +30,7 @@ _PAGE_OFFSETS = (ColumnMetaData.DATA_PAGE_OFFSET, ColumnMetaData.DICTIONARY_PAGE
 def write_parquet(batches: Iterable[pa.RecordBatch], schema: pa.Schema, file: BinaryIO) -> None:
     file.write(MAGIC)
     position, row_groups = len(MAGIC), []
-    pages = regroup(batches, PAGE_BYTES)
+    pages = rebatch(batches, PAGE_BYTES)
     for first in pages:
         row_groups.append(
             _write_row_group(*_encode_row_group(first, pages, schema), file, position)
@@ -63,48 +63,48 @@ def write_with_pyarrow(schema: pa.Schema, slices: list[pa.RecordBatch]) -> pa.Bu
 
 
 def _encode_row_group(
-    first: Group, following: Iterator[Group], schema: pa.Schema
-) -> tuple[list[Chunk], int]:
-    """Takes pages until the row group is full. Gives its chunks and its number of rows."""
+    first: Slices, following: Iterator[Slices], schema: pa.Schema
+) -> tuple[list[EncodedColumn], int]:
+    """Takes pages until the row group is full. Gives its columns and its number of rows."""
     plain = left_uncompressed(first.slices)
     ours = {
-        field.name: ChunkEncoder(field, compress=field.name not in plain)
+        field.name: ColumnWriter(field, compress=field.name not in plain)
         for field in schema
-        if field.name in ENCODINGS
+        if has_own_encoding(field)
     }
     others = [name for name in schema.names if name not in ours]
     other_slices: list[pa.RecordBatch] = []
     size = rows = 0
     for page in chain([first], following):
-        for name, encoder in ours.items():
-            encoder.add_page([batch.column(name) for batch in page.slices])
+        for name, writer in ours.items():
+            writer.add_page([batch.column(name) for batch in page.slices])
         if others:
             other_slices += [batch.select(others) for batch in page.slices]
         rows += sum(map(len, page.slices))
         size += page.size
         if size >= ROW_GROUP_BYTES:
             break
-    chunks = [encoder.finish() for encoder in ours.values()]
+    columns = [writer.finish() for writer in ours.values()]
     if others:
-        chunks += _chunks_of(write_with_pyarrow(other_slices[0].schema, other_slices))
-    chunks.sort(key=lambda c: schema.names.index(c.metadata[ColumnMetaData.PATH][0].decode()))
-    return chunks, rows
+        columns += _columns_of(write_with_pyarrow(other_slices[0].schema, other_slices))
+    columns.sort(key=lambda c: schema.names.index(c.metadata[ColumnMetaData.PATH][0].decode()))
+    return columns, rows
 
 
 def _write_row_group(
-    chunks: list[Chunk], rows: int, file: BinaryIO, position: int
+    columns: list[EncodedColumn], rows: int, file: BinaryIO, position: int
 ) -> thrift.Struct:
-    start, columns = position, []
-    for chunk in chunks:
-        for data in chunk.data:
+    start, listed = position, []
+    for column in columns:
+        for data in column.data:
             file.write(data)
-        columns.append(
-            {ColumnChunk.FILE_OFFSET: 0, ColumnChunk.META_DATA: _moved(chunk.metadata, position)}
+        listed.append(
+            {ColumnChunk.FILE_OFFSET: 0, ColumnChunk.META_DATA: _moved(column.metadata, position)}
         )
-        position += chunk.metadata[ColumnMetaData.COMPRESSED_SIZE]
-    uncompressed_size = sum(chunk.metadata[ColumnMetaData.UNCOMPRESSED_SIZE] for chunk in chunks)
+        position += column.metadata[ColumnMetaData.COMPRESSED_SIZE]
+    uncompressed_size = sum(column.metadata[ColumnMetaData.UNCOMPRESSED_SIZE] for column in columns)
     return {
-        RowGroup.COLUMNS: columns,
+        RowGroup.COLUMNS: listed,
         RowGroup.UNCOMPRESSED_SIZE: uncompressed_size,
         RowGroup.NUM_ROWS: rows,
         RowGroup.FILE_OFFSET: start,
@@ -112,8 +112,8 @@ def _write_row_group(
     }
 
 
-def _chunks_of(file: pa.Buffer) -> Iterator[Chunk]:
-    """Lifts the chunks out of a file with one row group. Pages hold no offsets, so can move."""
+def _columns_of(file: pa.Buffer) -> Iterator[EncodedColumn]:
+    """Lifts the columns out of a file with one row group. Their pages can be moved as they are."""
     (group,) = _footer_of(file)[FileMetaData.ROW_GROUPS]
     for column in group[RowGroup.COLUMNS]:
         # The fields after the statistics are optional, and some point into the file.
@@ -121,7 +121,7 @@ def _chunks_of(file: pa.Buffer) -> Iterator[Chunk]:
         metadata = {key: value for key, value in fields if key <= ColumnMetaData.STATISTICS}
         start = min(metadata[key] for key in _PAGE_OFFSETS if key in metadata)
         data = file.slice(start, metadata[ColumnMetaData.COMPRESSED_SIZE])
-        yield Chunk([data], _moved(metadata, -start))
+        yield EncodedColumn([data], _moved(metadata, -start))
 
 
 def _moved(metadata: thrift.Struct, distance: int) -> thrift.Struct:

@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import cast
 
 from tokshard.errors import DataError, UsageError
-from tokshard.sources.formats.base import Format, Source
+from tokshard.sources.formats.base import Format, OpenInput
 from tokshard.sources.formats.streams import TextStream
 
 BY_EXTENSION = {
@@ -38,6 +38,7 @@ _IMPOSTORS = {
     rb"SQLite format 3\0": "an SQLite database. Export the table as Parquet or CSV",
     rb"%PDF-\d\.\d\s+%": "a PDF document. Extract its text",
     rb"\{\\rtf1": "rich text (RTF). Save it as plain text",
+    rb"(?s)(?:.{1,60}?[ \n]\0){8}": "UTF-16 with no mark. Pass --encoding utf-16-le or utf-16-be",
 }
 _FINE_ONLY_AS_TEXT = {
     rb"(?i)\s*<(!doctype html|html|\?xml)": "HTML or XML, as a failed download is. Fetch it again",
@@ -55,25 +56,29 @@ def extension(name: str) -> str:
     return os.path.splitext(stem)[1] if suffix in _COMPRESSED + _UNSUPPORTED_COMPRESSION else suffix
 
 
-def detect(source: Source) -> str:
-    """A binary format goes by its signature; a text format by the job, else by the file's name."""
-    source.file.seek(0)
-    if binary := _by_signature(source.file.read(8)):
+def by_name(name: str) -> str | None:
+    return BY_EXTENSION.get(extension(name))
+
+
+def detect(opened: OpenInput) -> str:
+    """A binary format is known by its signature; a text format by an option, else by its name."""
+    opened.file.seek(0)
+    if binary := _by_signature(opened.file.read(8)):
         return binary
-    name, text = source.name, TextStream(source)
+    name, text = opened.name, TextStream(opened)
     if binary := _by_signature(text.head):
         raise UsageError(f"{name} is compressed as a whole, unlike usual {binary}. Decompress it.")
 
     if name.lower().endswith(_UNSUPPORTED_COMPRESSION) and not text.compressed:
         raise UsageError(f"{name} has a compression that tokshard cannot read. Decompress it.")
 
-    named = source.job.input_format or BY_EXTENSION.get(extension(name))
+    named = opened.options.input_format or by_name(name)
     impostors = _IMPOSTORS if named in ("text", "lines", None) else _IMPOSTORS | _FINE_ONLY_AS_TEXT
     for signature, what in impostors.items():
         if re.match(signature, text.head):
             raise DataError(f"{name} is {what}.")
-    if named in _SIGNATURES or (source.size == 0 and name.lower().endswith(_COMPRESSED)):
-        found = f"not {named}: it begins with {text.head[:20]!r}" if source.size else "empty"
+    if named in _SIGNATURES or (opened.size == 0 and name.lower().endswith(_COMPRESSED)):
+        found = f"not {named}: it begins with {text.head[:20]!r}" if opened.size else "empty"
         raise DataError(f"{name} is {found}. Replace it with a good copy, or rename it.")
     # A browser may decompress a download and keep its name, so only what is no text is refused.
     misnamed = name.lower().endswith(_COMPRESSED) and not text.compressed
@@ -81,7 +86,7 @@ def detect(source: Source) -> str:
         raise DataError(f"{name} is damaged or cut short. Replace it with a good copy.")
     if named:
         return named
-    if source.size == 0 or re.match(rb'\s*(\[\s*)?\{\s*"', text.head):
+    if opened.size == 0 or re.match(rb'\s*(\[\s*)?\{\s*"', text.head):
         return "json"
     raise UsageError(
         f"{name}: neither its name nor its first bytes tell its format. "

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokshard.job import Job
-from tokshard.rows import OnBadRow
-from tokshard.sources.model import Span
+from tokshard.options.job import RowOptions
+from tokshard.sources.model import Extent
+from tokshard.tables.rows import OnBadRow
 
 BATCH_BYTES = 1 << 20
 BATCH_ROWS = 8192
@@ -38,13 +38,13 @@ def why_not_utf8(error: UnicodeError) -> str:
 
 
 @dataclass(frozen=True)
-class Source:
+class OpenInput:
     """An open input, and the job that reads it."""
 
     file: BinaryIO
     name: str
     size: int
-    job: Job
+    options: RowOptions
 
     def ends_with(self, tail: bytes) -> bool:
         self.file.seek(max(self.size - len(tail), 0))
@@ -52,20 +52,20 @@ class Source:
 
     @property
     def shard_bytes(self) -> int:
-        return self.job.shard_bytes(self.size)
+        return self.options.shard_bytes(self.size)
 
 
 @dataclass(frozen=True)
-class Layout:
+class Division:
     """How a file divides into shards, and the types of its kept columns."""
 
-    spans: list[Span]
+    extents: list[Extent]
     kept: dict[str, pa.DataType]
     absent: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
-class Chunk:
+class RawRows:
     """Rows as a format stores them: any number, of any type of text, and not yet validated."""
 
     columns: dict[str, pa.Array]
@@ -73,36 +73,36 @@ class Chunk:
     rows: NDArray[np.int64]
     lines: NDArray[np.int64] | None = None
 
-    def __getitem__(self, rows: slice) -> "Chunk":
+    def __getitem__(self, rows: slice) -> "RawRows":
         columns = {name: array[rows] for name, array in self.columns.items()}
-        return Chunk(columns, self.rows[rows], None if self.lines is None else self.lines[rows])
+        return RawRows(columns, self.rows[rows], None if self.lines is None else self.lines[rows])
 
 
 class Format(Protocol):
-    def survey(self, source: Source) -> Layout:
+    def survey(self, opened: OpenInput) -> Division:
         """Checks the job's columns and divides the file."""
 
     def read(
-        self, source: Source, span: Span, kept: pa.Schema, on_bad_row: OnBadRow
-    ) -> Iterator[Chunk]:
-        """Streams one of the spans that `survey` gave."""
+        self, opened: OpenInput, extent: Extent, kept: pa.Schema, on_bad_row: OnBadRow
+    ) -> Iterator[RawRows]:
+        """Streams one of the extents that `survey` gave."""
 
 
-def gather(pieces: Iterable[Span], target: int) -> list[Span]:
-    """Joins neighbouring pieces into spans, each as near to `target` bytes as the pieces allow."""
-    spans: list[Span] = []
-    for piece in pieces:
-        if spans and spans[-1].text_bytes + piece.text_bytes // 2 < target:
-            last = spans.pop()
-            text_bytes = last.text_bytes + piece.text_bytes
-            piece = Span(last.start, piece.stop, text_bytes, last.first_row, last.first_line)
-        spans.append(piece)
-    return spans
+def gather(portions: Iterable[Extent], target: int) -> list[Extent]:
+    """Joins neighbouring extents into larger ones, each as near to `target` bytes as they allow."""
+    extents: list[Extent] = []
+    for portion in portions:
+        if extents and extents[-1].text_bytes + portion.text_bytes // 2 < target:
+            last = extents.pop()
+            text_bytes = last.text_bytes + portion.text_bytes
+            portion = Extent(last.start, portion.stop, text_bytes, last.first_row, last.first_line)
+        extents.append(portion)
+    return extents
 
 
-def numbered(batch: pa.RecordBatch, names: dict[str, str], first_row: int) -> Chunk:
+def numbered(batch: pa.RecordBatch, names: dict[str, str], first_row: int) -> RawRows:
     columns = {wanted: batch.column(name) for wanted, name in names.items()}
-    return Chunk(columns, np.arange(first_row, first_row + batch.num_rows, dtype=np.int64))
+    return RawRows(columns, np.arange(first_row, first_row + batch.num_rows, dtype=np.int64))
 
 
 def direct(array: pa.Array) -> pa.Array:

@@ -9,7 +9,7 @@ from typing import Any
 from tokshard.errors import UsageError
 from tokshard.sources import columns
 from tokshard.sources.formats import base, extension
-from tokshard.sources.formats.base import Source
+from tokshard.sources.formats.base import OpenInput
 from tokshard.sources.formats.streams import LongLine, TextStream
 
 PADDING = ' \t"\xa0\ufeff'
@@ -50,26 +50,26 @@ class Dialect:
         }
 
 
-def sniff(source: Source, text: TextStream, bare_quotes: bool | None = None) -> Dialect | None:
+def sniff(opened: OpenInput, text: TextStream, bare_quotes: bool | None = None) -> Dialect | None:
     """None for a blank file. `bare_quotes` is what an earlier call found, and spares a search."""
     # The module's default is 128 kB, and it has only this one setting for the whole process.
     csv.field_size_limit(max(csv.field_size_limit(), 2 * base.MAX_ROW_BYTES))
-    job, sample = source.job, _sample(text)
+    options, sample = opened.options, _sample(text)
     first = next((index for index, line in enumerate(sample) if line.strip()), None)
     if first is None:
         return None
-    tabs = extension(source.name) in (".tsv", ".tab")
+    tabs = extension(opened.name) in (".tsv", ".tab")
     delimiters: tuple[str, ...] = ("\t", *_DELIMITERS) if tabs else _DELIMITERS
     if declared := re.fullmatch(r'"?sep=(.)"?[\r\n]*', sample[first], re.IGNORECASE):
         delimiters, first = (declared[1],), first + 1
-    if job.delimiter is not None:
-        delimiters = (_asked_delimiter(job.delimiter),)
+    if options.delimiter is not None:
+        delimiters = (_asked_delimiter(options.delimiter),)
 
-    above, delimiter = _find_header(sample, first, delimiters, job.text_column)
+    above, delimiter = _find_header(sample, first, delimiters, options.text_column)
     header = _fields(sample, above, delimiter)
     header_lines = 1 + len(re.findall("\r\n?|\n", "\0".join(header)))
-    if job.quoting or delimiter != "\t":
-        bare_quotes = job.quoting == "none"
+    if options.quoting or delimiter != "\t":
+        bare_quotes = options.quoting == "none"
     elif bare_quotes is None:
         bare_quotes = _bare(_sample(text, b'"', above))
     if len(header) == 1 and len(delimiters) > 1 and not bare_quotes:

@@ -8,12 +8,12 @@ from itertools import chain
 from typing import cast
 
 from tokshard.errors import DataError
+from tokshard.messages.wording import plural
 from tokshard.sources.formats import base
-from tokshard.sources.formats.base import Source
+from tokshard.sources.formats.base import OpenInput
 from tokshard.sources.formats.csv_dialect import PADDING, Dialect
 from tokshard.sources.formats.streams import Line, LongLine, TextStream
-from tokshard.sources.model import Span
-from tokshard.text import plural
+from tokshard.sources.model import Extent
 
 _LINES_IN_A_FIELD = 10_000
 """How far the end of a misquoted field is looked for."""
@@ -24,23 +24,25 @@ class _TooLongError(Exception):
 
 
 class Cursor:
-    """A place between two rows. It reads on past its span's end if a bad row needs that."""
+    """A place between two rows. It reads on past its extent's end if a bad row needs that."""
 
-    def __init__(self, source: Source, text: TextStream, dialect: Dialect, span: Span) -> None:
-        self.file = source.name
-        self.row = span.first_row
-        self.line = span.first_line if span.start else 1
-        self.position = max(span.start, text.start)
+    def __init__(
+        self, opened: OpenInput, text: TextStream, dialect: Dialect, extent: Extent
+    ) -> None:
+        self.file = opened.name
+        self.row = extent.first_row
+        self.line = extent.first_line if extent.start else 1
+        self.position = max(extent.start, text.start)
         self._text = text
         self._dialect = dialect
-        self._blocks = text.line_blocks(Span(span.start, source.size, 0))
+        self._blocks = text.line_blocks(Extent(extent.start, opened.size, 0))
         # What is read but not yet taken: either `_lines` or `_block`.
         self._lines: deque[Line] = deque()
         self._block: Line = b""
         self._taken: list[Line] = []
         self._row_start = self.position
         self._reader = csv.reader(iter(self._next_line, ""), **dialect.options)
-        if not span.start:
+        if not extent.start:
             for _ in range(dialect.lines_above + dialect.header_lines):
                 self._pop()
 

@@ -15,15 +15,15 @@ import numpy as np
 import pyarrow as pa
 
 from tokshard.errors import UsageError
-from tokshard.rows import BadRow, OnBadRow
 from tokshard.sources import columns
-from tokshard.sources.arrays import array_of
 from tokshard.sources.formats import json_document, records
-from tokshard.sources.formats.base import Chunk, Layout, Source, oversized, why_not_utf8
-from tokshard.sources.formats.records import Group
+from tokshard.sources.formats.base import Division, OpenInput, RawRows, oversized, why_not_utf8
+from tokshard.sources.formats.records import Records
 from tokshard.sources.formats.streams import Line, LongLine, TextStream
 from tokshard.sources.kept import from_values, infer, widen
-from tokshard.sources.model import Span
+from tokshard.sources.model import Extent
+from tokshard.tables.arrays import array_of
+from tokshard.tables.rows import BadRow, OnBadRow
 
 _ROWS_SEARCHED = 1_000_000
 """How far a text column is looked for, before its name is taken to be wrong."""
@@ -41,59 +41,61 @@ class _BadRecordError(Exception):
     """Says why one row is bad."""
 
 
-def survey(source: Source) -> Layout:
-    job, text = source.job, TextStream(source)
-    parser = _Parser(source, text)
-    _refuse_whole_table(source, text, parser)
-    absent = _absent(source, text, parser)
-    for name in columns.text_names(job):
+def survey(opened: OpenInput) -> Division:
+    options, text = opened.options, TextStream(opened)
+    parser = _Parser(opened, text)
+    _refuse_whole_table(opened, text, parser)
+    absent = _absent(opened, text, parser)
+    for name in columns.text_names(options):
         if name in absent:
             raise UsageError(absent[name])
 
-    types = dict.fromkeys(job.keep, pa.null())
+    types = dict.fromkeys(options.keep, pa.null())
     # The last row can change a column's type, so all are looked at.
-    for group in _groups(source, text, text.whole()) if job.keep else ():
-        _, values = parser.columns(group, lambda bad: None)
+    for batch in _all_records(opened, text, text.whole()) if options.keep else ():
+        _, values = parser.columns(batch, lambda bad: None)
         types = {name: widen(kind, infer(values[name])) for name, kind in types.items()}
 
     if not json_document.is_document(text.head):
-        spans = records.divide_lines(source, text)
+        extents = records.divide_lines(opened, text)
     else:
-        spans = [text.whole()] if next(_groups(source, text, text.whole()), None) else []
-    return Layout(spans, types, absent)
+        extents = [text.whole()] if next(_all_records(opened, text, text.whole()), None) else []
+    return Division(extents, types, absent)
 
 
-def read(source: Source, span: Span, kept: pa.Schema, on_bad_row: OnBadRow) -> Iterator[Chunk]:
-    text, texts = TextStream(source), columns.text_names(source.job)
-    parser = _Parser(source, text)
-    for group in _groups(source, text, span):
-        good, values = parser.columns(group, on_bad_row)
+def read(
+    opened: OpenInput, extent: Extent, kept: pa.Schema, on_bad_row: OnBadRow
+) -> Iterator[RawRows]:
+    text, texts = TextStream(opened), columns.text_names(opened.options)
+    parser = _Parser(opened, text)
+    for batch in _all_records(opened, text, extent):
+        good, values = parser.columns(batch, on_bad_row)
         arrays = {name: array_of(values.pop(name), pa.string()) for name in texts}
-        arrays |= {n: from_values(rest, kept.field(n), source.name) for n, rest in values.items()}
+        arrays |= {n: from_values(rest, kept.field(n), opened.name) for n, rest in values.items()}
         if good:
-            yield Chunk(arrays, np.fromiter(good, np.int64, len(good)) + group.first_row)
+            yield RawRows(arrays, np.fromiter(good, np.int64, len(good)) + batch.first_row)
 
 
-def _groups(source: Source, text: TextStream, span: Span) -> Iterator[Group]:
+def _all_records(opened: OpenInput, text: TextStream, extent: Extent) -> Iterator[Records]:
     if json_document.is_document(text.head):
-        return json_document.groups(text.blocks(), source.name)
-    return records.line_groups(text, span)
+        return json_document.all_records(text.blocks(), opened.name)
+    return records.line_records(text, extent)
 
 
-def _rows(source: Source, text: TextStream) -> Iterator[Line]:
-    return chain.from_iterable(group.rows for group in _groups(source, text, text.whole()))
+def _rows(opened: OpenInput, text: TextStream) -> Iterator[Line]:
+    return chain.from_iterable(batch.rows for batch in _all_records(opened, text, text.whole()))
 
 
-def _refuse_whole_table(source: Source, text: TextStream, parser: "_Parser") -> None:
+def _refuse_whole_table(opened: OpenInput, text: TextStream, parser: "_Parser") -> None:
     """Names a file that is one object with the rows inside it, rather than call it a bad row."""
-    rows = list(islice(_rows(source, text), 2))
+    rows = list(islice(_rows(opened, text), 2))
     if len(rows) != 1:
         return
     try:
         found = parser.whole(rows[0])
     except _BadRecordError:
         return
-    wanted = source.job.text_column
+    wanted = opened.options.text_column
     inside = {key: found[key] for key in columns.matches(wanted, found)} or found
     for key, value in inside.items():
         first = value[0] if isinstance(value, list) and value else None
@@ -107,15 +109,15 @@ def _refuse_whole_table(source: Source, text: TextStream, parser: "_Parser") -> 
             remedy = 'Save a row a line. In pandas: to_json(orient="records", lines=True)'
         else:
             continue
-        raise UsageError(f"{source.name} is one JSON object, with its rows inside. {remedy}")
+        raise UsageError(f"{opened.name} is one JSON object, with its rows inside. {remedy}")
 
 
-def _absent(source: Source, text: TextStream, parser: "_Parser") -> dict[str, str]:
+def _absent(opened: OpenInput, text: TextStream, parser: "_Parser") -> dict[str, str]:
     """The job's columns that no row has, each with its error."""
-    missing = columns.wanted_names(source.job)
+    missing = columns.wanted_names(opened.options)
     keys: dict[str, None] = {}
     any_object = False
-    for encoded in islice(_rows(source, text), None if source.job.keep else _ROWS_SEARCHED):
+    for encoded in islice(_rows(opened, text), None if opened.options.keep else _ROWS_SEARCHED):
         try:
             found = parser.whole(encoded)
         except _BadRecordError:
@@ -129,7 +131,7 @@ def _absent(source: Source, text: TextStream, parser: "_Parser") -> dict[str, st
     if not any_object:
         return {}  # Reading will say what is wrong with each row.
     return {
-        name: columns.no_such_column(name, source.job, [*keys], source.name) for name in missing
+        name: columns.no_such_column(name, opened.options, [*keys], opened.name) for name in missing
     }
 
 
@@ -137,34 +139,34 @@ class _Parser:
     """Takes the job's columns from rows. A usual row needs only a decoder made for those columns,
     and any that it refuses gets a closer look."""
 
-    def __init__(self, source: Source, text: TextStream) -> None:
-        self._file = source.name
-        self._names = columns.wanted_names(source.job)
-        self._texts = columns.text_names(source.job)
+    def __init__(self, opened: OpenInput, text: TextStream) -> None:
+        self._file = opened.name
+        self._names = columns.wanted_names(opened.options)
+        self._texts = columns.text_names(opened.options)
         self._row, self._decode = _decoder(tuple(self._names), len(self._texts))
         self._bare = re.match(rb'\s*(\[\s*)?"', text.head) is not None
         """Whether the file begins with a string. Its rows are then texts, with no object around."""
 
     def columns(
-        self, group: Group, on_bad_row: OnBadRow
+        self, batch: Records, on_bad_row: OnBadRow
     ) -> tuple[Sequence[int], dict[str, list[Any]]]:
-        """The places of the good rows in the group, and their values."""
-        good: Sequence[int] = range(len(group.rows))
+        """The places of the good rows in the batch, and their values."""
+        good: Sequence[int] = range(len(batch.rows))
         rows = None
         with contextlib.suppress(*_REFUSALS):
-            rows = list(map(self._decode, group.rows)) if self._decode else None
+            rows = list(map(self._decode, batch.rows)) if self._decode else None
         if rows is None:
-            numbered = dict(self._one_by_one(group, on_bad_row))
+            numbered = dict(self._one_by_one(batch, on_bad_row))
             good, rows = list(numbered), list(numbered.values())
         fields = zip(self._names, self._row.__struct_fields__, strict=True)
         return good, {name: list(map(attrgetter(field), rows)) for name, field in fields}
 
-    def _one_by_one(self, group: Group, on_bad_row: OnBadRow) -> Iterator[tuple[int, Any]]:
-        for index, (encoded, line) in enumerate(zip(group.rows, group.lines, strict=True)):
+    def _one_by_one(self, batch: Records, on_bad_row: OnBadRow) -> Iterator[tuple[int, Any]]:
+        for index, (encoded, line) in enumerate(zip(batch.rows, batch.lines, strict=True)):
             try:
                 yield index, self._row(*self._values(encoded))
             except _BadRecordError as error:
-                on_bad_row(BadRow(self._file, group.first_row + index, str(error), line))
+                on_bad_row(BadRow(self._file, batch.first_row + index, str(error), line))
 
     def _values(self, encoded: Line) -> list[Any]:
         found = self.whole(encoded, self._names)

@@ -12,7 +12,7 @@ import msgspec
 
 from tokshard.errors import DataError
 from tokshard.sources.formats import base
-from tokshard.sources.formats.records import Group
+from tokshard.sources.formats.records import Records
 
 _SPACE = re.compile(r"[ \t\r\n]*")
 _OPENING = re.compile(r'\{[ \t\r\n]*"[^"]{0,200}"')
@@ -39,8 +39,8 @@ def problem(error: json.JSONDecodeError) -> str:
     return error.msg[0].lower() + error.msg[1:].removesuffix(" at").removesuffix(" starting")
 
 
-def groups(blocks: Iterator[bytes], file: str) -> Iterator[Group]:
-    return _Scanner(blocks, file).groups()
+def all_records(blocks: Iterator[bytes], file: str) -> Iterator[Records]:
+    return _Scanner(blocks, file).all_records()
 
 
 def _lines_of(rows: list[Any], text: bytes, line: int) -> Iterator[int]:
@@ -65,7 +65,7 @@ class _Scanner:
         self._guessed = False
         """Whether `_run` has had its try at the text in hand."""
 
-    def groups(self) -> Iterator[Group]:
+    def all_records(self) -> Iterator[Records]:
         rows: list[bytes] = []
         lines: list[int] = []
         size = 0
@@ -83,9 +83,9 @@ class _Scanner:
         if rows:
             yield self._numbered(rows, iter(lines))
 
-    def _numbered(self, rows: list[Any], lines: Iterator[int]) -> Group:
+    def _numbered(self, rows: list[Any], lines: Iterator[int]) -> Records:
         self._row += len(rows)
-        return Group(self._row - len(rows), rows, lines)
+        return Records(self._row - len(rows), rows, lines)
 
     def _starts(self) -> Iterator[bool]:
         """Stops before each row, for the caller to take it, and says if it is in an array."""

@@ -8,46 +8,46 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokshard.errors import DataError
-from tokshard.rows import OnBadRow
 from tokshard.sources import columns
 from tokshard.sources.formats.base import (
     BATCH_BYTES,
     BATCH_ROWS,
     CAUTIOUS_ROWS,
-    Chunk,
-    Layout,
-    Source,
+    Division,
+    OpenInput,
+    RawRows,
     direct,
     gather,
     numbered,
 )
-from tokshard.sources.model import Span
+from tokshard.sources.model import Extent
+from tokshard.tables.rows import OnBadRow
 
 _ROWS_SAMPLED = 32
 _SMALL_GROUP_BYTES = 32 << 20
 
 
-def survey(source: Source) -> Layout:
-    file = _open(source)
+def survey(opened: OpenInput) -> Division:
+    file = _open(opened)
     schema = file.schema_arrow
     if not schema.names and not file.metadata.num_rows:  # As pandas saves an empty DataFrame.
-        return Layout([], {})
-    names = columns.locate_typed(source.job, schema, source.name)
+        return Division([], {})
+    names = columns.locate_typed(opened.options, schema, opened.name)
     paths = [file.schema.column(index).path for index in range(len(file.schema))]
-    leaves = [paths.index(names[wanted]) for wanted in columns.text_names(source.job)]
+    leaves = [paths.index(names[wanted]) for wanted in columns.text_names(opened.options)]
     least_a_row = sum(_repeated_row_bytes(file, leaf) for leaf in leaves)
 
-    pieces, first_row = [], 0
+    portions, first_row = [], 0
     for index in range(file.num_row_groups):
         group = file.metadata.row_group(index)
         if group.num_rows:
             stored = sum(group.column(leaf).total_uncompressed_size for leaf in leaves)
             text_bytes = max(stored, least_a_row * group.num_rows)
-            pieces.append(Span(index, index + 1, text_bytes, first_row))
+            portions.append(Extent(index, index + 1, text_bytes, first_row))
         first_row += group.num_rows
-    _check_count(source, first_row, file.metadata.num_rows)
-    kept = {wanted: schema.field(names[wanted]).type for wanted in source.job.keep}
-    return Layout(gather(pieces, source.shard_bytes), kept)
+    _check_count(opened, first_row, file.metadata.num_rows)
+    kept = {wanted: schema.field(names[wanted]).type for wanted in opened.options.keep}
+    return Division(gather(portions, opened.shard_bytes), kept)
 
 
 def _repeated_row_bytes(file: pq.ParquetFile, leaf: int) -> int:
@@ -71,11 +71,13 @@ def _repeated_row_bytes(file: pq.ParquetFile, leaf: int) -> int:
     return int(usual) if usual * stored.num_values > 2 * stored.total_uncompressed_size else 0
 
 
-def read(source: Source, span: Span, kept: pa.Schema, on_bad_row: OnBadRow) -> Iterator[Chunk]:
-    file = _open(source)
-    names = columns.locate(source.job, file.schema_arrow.names, source.name)
-    groups, stored = range(span.start, span.stop), list(dict.fromkeys(names.values()))
-    row, rows_a_read, most = span.first_row, 1, _most_rows(file, groups, stored)
+def read(
+    opened: OpenInput, extent: Extent, kept: pa.Schema, on_bad_row: OnBadRow
+) -> Iterator[RawRows]:
+    file = _open(opened)
+    names = columns.locate(opened.options, file.schema_arrow.names, opened.name)
+    groups, stored = range(extent.start, extent.stop), list(dict.fromkeys(names.values()))
+    row, rows_a_read, most = extent.first_row, 1, _most_rows(file, groups, stored)
     for batch in file.iter_batches(rows_a_read, groups, stored, use_threads=False):
         yield numbered(batch, names, row)
         row += batch.num_rows
@@ -83,13 +85,13 @@ def read(source: Source, span: Span, kept: pa.Schema, on_bad_row: OnBadRow) -> I
         file.reader.set_batch_size(rows_a_read)
 
     listed = sum(file.metadata.row_group(index).num_rows for index in groups)
-    _check_count(source, row - span.first_row, listed)
+    _check_count(opened, row - extent.first_row, listed)
 
 
-def _check_count(source: Source, found: int, listed: int) -> None:
+def _check_count(opened: OpenInput, found: int, listed: int) -> None:
     if found != listed:
         raise DataError(
-            f"{source.name} is damaged: it has {found:,} rows where its footer lists {listed:,}. "
+            f"{opened.name} is damaged: it has {found:,} rows where its footer lists {listed:,}. "
             "Replace it with a good copy."
         )
 
@@ -109,8 +111,8 @@ def _rows_that_fit(last: pa.RecordBatch) -> int:
     return int(max(last.num_rows * BATCH_BYTES // max(size, 1), 1))
 
 
-def _open(source: Source) -> pq.ParquetFile:
+def _open(opened: OpenInput) -> pq.ParquetFile:
     # Pre-buffering, the default, would hold whole row groups in memory.
     return pq.ParquetFile(
-        source.file, pre_buffer=False, buffer_size=4 << 20, page_checksum_verification=True
+        opened.file, pre_buffer=False, buffer_size=4 << 20, page_checksum_verification=True
     )

@@ -4,16 +4,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress
 
-from tokshard.sources.formats.base import Source
+from tokshard.sources.formats.base import OpenInput
 from tokshard.sources.formats.streams import Line, LongLine, TextStream
-from tokshard.sources.model import Span
+from tokshard.sources.model import Extent
 
 BOM = b"\xef\xbb\xbf"
 
 
 @dataclass(frozen=True)
-class Group:
-    """Neighbouring rows, as the file spells them. A row over the limit is alone in its group."""
+class Records:
+    """Neighbouring rows, as the file spells them. A row over the limit is alone in its batch."""
 
     first_row: int
     rows: Sequence[Line]
@@ -34,26 +34,26 @@ def _split(text: TextStream, block: Line) -> tuple[Sequence[Line], list[bool] | 
     return lines, [not line.isspace() for line in bare]
 
 
-def line_groups(text: TextStream, span: Span) -> Iterator[Group]:
+def line_records(text: TextStream, extent: Extent) -> Iterator[Records]:
     """The lines that are not blank."""
-    row, number = span.first_row, span.first_line
-    for block in text.line_blocks(span):
+    row, number = extent.first_row, extent.first_line
+    for block in text.line_blocks(extent):
         lines, filled = _split(text, block)
         numbers = range(number, number + len(lines))
-        group = Group(row, lines, numbers)
+        batch = Records(row, lines, numbers)
         if filled:
-            group = Group(row, list(compress(lines, filled)), compress(numbers, filled))
-        if group.rows:
-            yield group
-        row, number = row + len(group.rows), numbers.stop
+            batch = Records(row, list(compress(lines, filled)), compress(numbers, filled))
+        if batch.rows:
+            yield batch
+        row, number = row + len(batch.rows), numbers.stop
 
 
-def divide_lines(source: Source, text: TextStream) -> list[Span]:
+def divide_lines(opened: OpenInput, text: TextStream) -> list[Extent]:
     """Divides a file of one row a line. It takes a pass, to count the rows before each shard."""
-    target = source.shard_bytes
-    if not text.divisible or source.size <= target:
-        return [text.whole()] if next(line_groups(text, text.whole()), None) else []
-    spans = []
+    target = opened.shard_bytes
+    if not text.divisible or opened.size <= target:
+        return [text.whole()] if next(line_records(text, text.whole()), None) else []
+    extents = []
     start = position = text.start
     first_row, first_line, row, number = 0, 1, 0, 1
     for block in text.line_blocks():
@@ -65,11 +65,13 @@ def divide_lines(source: Source, text: TextStream) -> list[Span]:
             for index, line in enumerate(lines):
                 if not filled or filled[index]:
                     if position - start >= target and row > first_row:
-                        spans.append(Span(start, position, position - start, first_row, first_line))
+                        extents.append(
+                            Extent(start, position, position - start, first_row, first_line)
+                        )
                         start, first_row, first_line = position, row, number + index
                     row += 1
                 position += len(line)
         number += len(lines)
     if row > first_row:
-        spans.append(Span(start, position, position - start, first_row, first_line))
-    return spans
+        extents.append(Extent(start, position, position - start, first_row, first_line))
+    return extents

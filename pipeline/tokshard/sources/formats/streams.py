@@ -3,6 +3,7 @@
 import bz2
 import codecs
 import io
+import json
 import lzma
 import re
 from collections.abc import Callable, Iterator
@@ -14,8 +15,8 @@ from zlib_ng import gzip_ng
 
 from tokshard.errors import UsageError
 from tokshard.sources.formats import base
-from tokshard.sources.formats.base import Source
-from tokshard.sources.model import Span
+from tokshard.sources.formats.base import OpenInput
+from tokshard.sources.model import Extent
 
 _HEAD_BYTES = 1 << 16
 _BLOCK_BYTES = 1 << 20
@@ -29,8 +30,6 @@ _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": lambda f: pa.CompressedInputStream(f, "zstd"),
     rb"\x04\x22\x4d\x18": lambda f: pa.CompressedInputStream(f, "lz4"),
 }
-# UTF-32 comes first because its little-endian mark begins with that of UTF-16.
-_MARKED_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")
 
 
 @dataclass(frozen=True)
@@ -49,17 +48,18 @@ Line = bytes | LongLine
 class TextStream:
     """A text file, however it was compressed and encoded. Invalid text stays invalid."""
 
-    def __init__(self, source: Source, *, any_ending: bool = False) -> None:
+    def __init__(self, opened: OpenInput, *, any_ending: bool = False) -> None:
         """A lone CR ends a line only with `any_ending`, or in a file that is written so."""
-        self._source = source
-        source.file.seek(0)
-        head = source.file.read(_HEAD_BYTES)
+        self._opened = opened
+        opened.file.seek(0)
+        head = opened.file.read(_HEAD_BYTES)
         found = [opener for magic, opener in _DECOMPRESSORS.items() if re.match(magic, head)]
         self._decompress = found[0] if found else None
         if self._decompress:
             head = self._open().read(_HEAD_BYTES)
-        self._encoding, self._mark = _encoding(head, source.job.encoding)
-        self.head = self._transcoder()(head[self._mark :], False)
+        self._encoding = _encoding(head, opened.options.encoding)
+        self.start = len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
+        self.head = self._transcoder()(head[self.start :], False)
         """The first few pages, for telling formats and dialects apart."""
         self._at_cr = any_ending or self.head.count(b"\r") > 2 * self.head.count(b"\n")
 
@@ -72,23 +72,19 @@ class TextStream:
         """Whether a position in the text is a position in the file."""
         return not self.compressed and self._encoding == "utf-8"
 
-    def whole(self) -> Span:
-        size = self._source.size
-        return Span(0, size, size * (_USUAL_COMPRESSION if self.compressed else 1))
+    def whole(self) -> Extent:
+        size = self._opened.size
+        return Extent(0, size, size * (_USUAL_COMPRESSION if self.compressed else 1))
 
-    @property
-    def start(self) -> int:
-        return self._mark
-
-    def blocks(self, span: Span | None = None) -> Iterator[bytes]:
-        """The text of `span`, or all of it, in blocks that are not empty."""
-        if span and self.divisible:
-            file, start = self._source.file, max(span.start, self._mark)
+    def blocks(self, extent: Extent | None = None) -> Iterator[bytes]:
+        """The text of `extent`, or all of it, in blocks that are not empty."""
+        if extent and self.divisible:
+            file, start = self._opened.file, max(extent.start, self.start)
             file.seek(start)
-            left: float = span.stop - start
+            left: float = extent.stop - start
         else:
             file, left = self._open(), float("inf")
-            file.read(self._mark)
+            file.read(self.start)
         transcode = self._transcoder()
         size = _HEAD_BYTES  # Small at first: a survey often needs only the first row.
         while block := file.read(int(min(size, left))):
@@ -99,10 +95,10 @@ class TextStream:
         if text := transcode(b"", True):
             yield text
 
-    def line_blocks(self, span: Span | None = None) -> Iterator[Line]:
+    def line_blocks(self, extent: Extent | None = None) -> Iterator[Line]:
         """The text in blocks of whole lines, each of a batch's size or so."""
         unfinished = _Unfinished()
-        for block in _whole_endings(self.blocks(span)):
+        for block in _whole_endings(self.blocks(extent)):
             end = max(block.rfind(b"\n"), block.rfind(b"\r") if self._at_cr else -1) + 1
             if end:
                 ending = re.search(b"\r\n?|\n" if self._at_cr else b"\n", block)
@@ -122,10 +118,10 @@ class TextStream:
         return block.splitlines(keepends=True) if self._at_cr else io.BytesIO(block).readlines()
 
     def _open(self) -> BinaryIO:
-        self._source.file.seek(0)
+        self._opened.file.seek(0)
         if not self._decompress:
-            return self._source.file
-        stream: BinaryIO = self._decompress(io.BufferedReader(_Lent(self._source.file), 1 << 20))
+            return self._opened.file
+        stream: BinaryIO = self._decompress(io.BufferedReader(_Lent(self._opened.file), 1 << 20))
         return stream
 
     def _transcoder(self) -> Callable[[bytes, bool], bytes]:
@@ -136,23 +132,17 @@ class TextStream:
         return lambda block, final: decoder.decode(block, final).encode("utf-8", "surrogatepass")
 
 
-def _encoding(head: bytes, asked: str | None) -> tuple[str, int]:
-    """The file's encoding, and the length of its byte order mark."""
-    for name in _MARKED_ENCODINGS:
-        if head.startswith(mark := "\ufeff".encode(name)):
-            return name, len(mark)
-    if asked:
-        try:
-            "".encode(asked)
-        except LookupError:
-            raise UsageError(f"--encoding {asked!r} is unknown. Try cp1252 or latin-1.") from None
-        name = codecs.lookup(asked).name
-        return {"utf-8-sig": "utf-8", "utf-16": "utf-16-le"}.get(name, name), 0
-    # Unmarked UTF-16 would pass for UTF-8. Its ASCII has a zero in every other byte.
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) > max(len(head) // 20, 2) and min(even, odd) * 10 < max(even, odd):
-        return ("utf-16-be" if even > odd else "utf-16-le"), 0
-    return "utf-8", 0
+def _encoding(head: bytes, asked: str | None) -> str:
+    """A byte order mark overrules what was asked for."""
+    detected = json.detect_encoding(head)
+    if not asked or detected in ("utf-8-sig", "utf-16", "utf-32"):
+        return detected.removesuffix("-sig")
+    try:
+        "".encode(asked)
+    except LookupError:
+        raise UsageError(f"--encoding {asked!r} is unknown. Try cp1252 or latin-1.") from None
+    name = codecs.lookup(asked).name
+    return {"utf-8-sig": "utf-8", "utf-16": "utf-16-le"}.get(name, name)
 
 
 def _whole_endings(blocks: Iterator[bytes]) -> Iterator[bytes]:
@@ -174,9 +164,9 @@ class _Unfinished:
         self._pieces: list[bytes] = []
         self._size = 0
 
-    def add(self, piece: bytes) -> None:
-        self._size += len(piece)
-        self._pieces.append(piece)
+    def add(self, portion: bytes) -> None:
+        self._size += len(portion)
+        self._pieces.append(portion)
         if self._size > base.MAX_ROW_BYTES:
             self._pieces.clear()
 

@@ -1,0 +1,5 @@
+"""The `tokshard` command."""
+
+from tokshard.cli.commands import main
+
+__all__ = ["main"]

@@ -1,0 +1,1 @@
+"""What tokshard says to people: logs, warnings, and the wording that messages share."""

@@ -1,0 +1,178 @@
+"""A job's options. Each is declared once, here, and serves as flag, TOML key and field."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from tokshard.errors import UsageError
+from tokshard.options.declaring import (
+    Checked,
+    Option,
+    declared,
+    duration,
+    location,
+    locations,
+    size,
+)
+from tokshard.tables.columns import COLUMNS
+from tokshard.tables.formats import PART_FORMATS
+
+SECTIONS = INPUT, TOKENS, OUTPUT, CHECKS, RUNNING = "Input", "Tokens", "Output", "Checks", "Running"
+Inputs = Annotated[
+    tuple[Any, ...],
+    Option(INPUT, "Files, folders, globs, URLs or hf://datasets/NAME.", parse=locations),
+]
+_INT32_MAX = 2**31 - 1
+
+
+# A table reads better with an option to a line or two.
+# fmt: off
+class RowOptions(msgspec.Struct, frozen=True, kw_only=True, metaclass=Checked):
+    """Which rows are read, and what becomes of them. `Engine` needs no more than these."""
+
+    inputs: Inputs = ()
+    text_column: Annotated[str, Option(INPUT,
+        "The column that holds the text.", shapes=True, metavar="NAME")] = "text"
+    pair_column: Annotated[str | None, Option(INPUT,
+        "The column that holds the second text of a pair.", shapes=True, metavar="NAME")] = None
+    keep: Annotated[tuple[str, ...], Option(INPUT,
+        "Input columns to copy to the output.", shapes=True, metavar="A,B")] = ()
+
+    input_format: Annotated[
+        Literal["parquet", "arrow", "json", "csv", "text", "lines"] | None, Option(INPUT,
+        "How to read the inputs: 'text' is a document a file, 'lines' a document a line. "
+        "Default: by each file's name.", shapes=True)] = None
+    encoding: Annotated[str | None, Option(INPUT,
+        "The encoding of text files that have no byte order mark. Default: UTF-8.",
+        shapes=True, metavar="NAME")] = None
+    delimiter: Annotated[str | None, Option(INPUT,
+        "The character between CSV fields, or 'tab'. Default: the one in the header.",
+        shapes=True, metavar="CHAR")] = None
+    quoting: Annotated[Literal["csv", "none"] | None, Option(INPUT,
+        "Whether quotes enclose CSV and TSV fields, or are ordinary text. Default: detected.",
+        shapes=True)] = None
+    config: Annotated[str | None, Option(INPUT,
+        "The configuration of a Hub dataset.", metavar="NAME")] = None
+    split: Annotated[tuple[str, ...], Option(INPUT,
+        "The splits to read of a Hub dataset or a DatasetDict. Default: all.", metavar="A,B")] = ()
+    revision: Annotated[str | None, Option(INPUT,
+        "The branch, tag or commit of a Hub dataset.", metavar="NAME")] = None
+
+    columns: Annotated[tuple[str, ...] | None, Option(OUTPUT,
+        "The columns to write. Default: input_ids,attention_mask,offset_mapping.",
+        choices=tuple(name for name, column in COLUMNS.items() if column.on_request),
+        shapes=True, metavar="A,B")] = None
+    offset_unit: Annotated[Literal["char", "byte"], Option(OUTPUT,
+        "Whether offsets count code points or UTF-8 bytes.", shapes=True)] = "char"
+    max_length: Annotated[int | None, Option(TOKENS,
+        "The most tokens in a row. Default: what the tokenizer file says.",
+        shapes=True, least=1, most=_INT32_MAX)] = None
+    truncation: Annotated[bool, Option(TOKENS,
+        "Cut rows that are longer than the maximum length.", shapes=True)] = True
+    truncation_strategy: Annotated[
+        Literal["longest-first", "only-first", "only-second"] | None, Option(TOKENS,
+        "Which text of a pair is cut. Default: what the tokenizer file says.", shapes=True)] = None
+    truncation_side: Annotated[Literal["right", "left"] | None, Option(TOKENS,
+        "The end that is cut off. Default: what the tokenizer file says.", shapes=True)] = None
+    padding: Annotated[Literal["none", "longest", "max-length"] | None, Option(TOKENS,
+        "How rows are padded. Default: what the tokenizer file says.", shapes=True)] = None
+    padding_side: Annotated[Literal["right", "left"] | None, Option(TOKENS,
+        "The end that is padded. Default: what the tokenizer file says.", shapes=True)] = None
+    pad_to_multiple_of: Annotated[int | None, Option(TOKENS,
+        "Round the padded length up to a multiple of this.", shapes=True, least=1)] = None
+    pad_token: Annotated[str | None, Option(TOKENS,
+        "The token to pad with. Default: the tokenizer's pad token, else EOS.",
+        shapes=True, metavar="TOKEN")] = None
+    batch_size: Annotated[int, Option(TOKENS,
+        "The rows that 'longest' pads together.", shapes=True, least=1)] = 1000
+    overflow: Annotated[bool, Option(TOKENS,
+        "Write a row for each window of a long text, instead of cutting it.", shapes=True)] = False
+    stride: Annotated[int | None, Option(TOKENS,
+        "The tokens that neighbouring windows share. Default: what the tokenizer file says.",
+        shapes=True, least=0, most=_INT32_MAX)] = None
+    special_tokens: Annotated[bool, Option(TOKENS,
+        "Add the special tokens of the tokenizer's template.", shapes=True)] = True
+    special_text: Annotated[Literal["match", "plain"], Option(TOKENS,
+        "Whether a special token that stands in the text is that token or ordinary text.",
+        shapes=True)] = "match"
+    eos: Annotated[str | None, Option(TOKENS,
+        "A token to end each document with; 'auto' takes it from the model's config.",
+        shapes=True, metavar="TOKEN")] = None
+    pack: Annotated[Literal["concat", "best-fit"] | None, Option(TOKENS,
+        "Pack documents into rows of --max-length.", shapes=True)] = None
+    format: Annotated[str, Option(OUTPUT,
+        "The format of the parts.", shapes=True, choices=tuple(PART_FORMATS))] = "parquet"
+    shard_size: Annotated[int | None, Option(OUTPUT,
+        "The input text in a shard. Default: a sixteenth of its file, from 8MB to 256MB.",
+        shapes=True, metavar="SIZE", parse=size, least=1)] = None
+
+    def shard_bytes(self, input_bytes: int) -> int:
+        """The text to put in each shard of an input that takes `input_bytes` in storage.
+
+        The default looks at that input alone, so that adding another moves no border.
+        """
+        return self.shard_size or min(max(input_bytes // 16, 8_000_000), 256_000_000)
+
+
+class Job(RowOptions, frozen=True, kw_only=True):
+    """What to tokenize, how, and where to put it. The fields are the flags of `tokshard run`.
+
+        job = tokshard.Job(inputs=["corpus/"], tokenizer="t.json", output="out", max_length=512)
+    """
+
+    inputs: Inputs
+    tokenizer: Annotated[str, Option(INPUT,
+        "A tokenizer.json, a model folder or a Hub name[@revision].",
+        short="-t", metavar="PATH", parse=location)]
+    output: Annotated[str, Option(OUTPUT,
+        "The output folder, or its URL on an object store.",
+        short="-o", metavar="PATH", parse=location)]
+
+    on_bad_row: Annotated[Literal["fail", "skip"], Option(CHECKS,
+        "Whether a row that cannot be read or tokenized stops the run.")] = "fail"
+    max_bad_rows: Annotated[int | None, Option(CHECKS,
+        "Fail if more rows than this are skipped.", least=0)] = None
+    max_unknown_rate: Annotated[float | None, Option(CHECKS,
+        "Fail if a larger share of the tokens is unknown or dropped.",
+        metavar="SHARE", least=0, most=1)] = None
+    max_truncated_rate: Annotated[float | None, Option(CHECKS,
+        "Fail if a larger share of the rows is cut.", metavar="SHARE", least=0, most=1)] = None
+
+    restart: Annotated[bool, Option(RUNNING,
+        "Discard what the output holds and start over.")] = False
+    prune: Annotated[bool, Option(RUNNING, "Drop the parts of inputs that are gone.")] = False
+    time_limit: Annotated[float | None, Option(RUNNING,
+        "Stop cleanly after this long, such as 50m.", metavar="TIME", parse=duration)] = None
+
+    workers: Annotated[int | None, Option(RUNNING,
+        "Worker processes. Default: the CPUs that this process may use.", least=1)] = None
+    rank: Annotated[int | None, Option(RUNNING,
+        "Which share of the shards this run takes, from 0.", least=0)] = None
+    world_size: Annotated[int | None, Option(RUNNING,
+        "How many ranks share the output.", least=1)] = None
+    dask: Annotated[str | None, Option(RUNNING,
+        "Run the shards on the Dask scheduler at this address.", metavar="ADDRESS")] = None
+
+    json: Annotated[bool, Option(RUNNING,
+        "Print the summary on stdout, as one JSON object.")] = False
+    quiet: Annotated[bool, Option(RUNNING, "Print only warnings and errors.")] = False
+    log_file: Annotated[str | None, Option(RUNNING,
+        "Append a detailed log to this file.", metavar="PATH", parse=location)] = None
+    # fmt: on
+
+    def __post_init__(self) -> None:
+        if (self.rank is None) != (self.world_size is None):
+            raise UsageError("--rank and --world-size go together. Give both or neither.")
+        if self.rank is not None and self.restart:
+            raise UsageError(
+                "--restart cannot go with --rank, since each rank would discard the others' work. "
+                "Run once with --restart --time-limit 0 and no rank, then start the ranks."
+            )
+        if self.rank is not None and self.world_size is not None and self.rank >= self.world_size:
+            raise UsageError(
+                f"--rank counts from 0, so with --world-size {self.world_size} "
+                f"it is at most {self.world_size - 1}, not {self.rank}."
+            )
+
+
+FIELDS = declared(Job)

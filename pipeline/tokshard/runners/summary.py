@@ -1,0 +1,50 @@
+"""What a run reports when it ends."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from tokshard.messages.wording import byte_size, percent, plural
+from tokshard.tables.rows import Counts
+
+Status = Literal["complete", "share_complete", "failed", "refused", "try_again", "interrupted"]
+
+
+class Summary(Counts, kw_only=True):
+    """The counts cover reused shards too. With `--rank` they cover that rank's share."""
+
+    status: Status
+    shards_total: int = 0
+    shards_run: int = 0
+    shards_reused: int = 0
+    seconds: float = 0.0
+    warnings: list[str] = []  # noqa: RUF012 (msgspec copies the default)
+    error: str | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The object that `--json` prints."""
+        return {"status": self.status} | msgspec.structs.asdict(self)
+
+    def __getitem__(self, key: str) -> Any:
+        return self.to_dict()[key]
+
+
+def closing_line(summary: Summary) -> str:
+    figures = [
+        f"{plural(summary.rows_in, 'row')} in ({byte_size(summary.text_bytes)})",
+        f"{summary.rows_out:,} out",
+        plural(summary.tokens, "token"),
+        f"{summary.rows_truncated:,} truncated",
+        f"{summary.unknown_tokens:,} unknown",
+        plural(summary.dropped_characters, "dropped character"),
+    ]
+    if summary.rows_null:
+        figures.append(plural(summary.rows_null, "null text"))
+    if summary.padding_tokens:
+        share = summary.padding_tokens / (summary.tokens + summary.padding_tokens)
+        figures.append(f"{percent(share)} padding")
+    outcome = "complete" if summary.status == "complete" else "this rank's share is complete"
+    return (
+        f"{outcome} in {summary.seconds:.1f} s: {plural(summary.shards_run, 'shard')} run, "
+        f"{summary.shards_reused:,} reused\n{', '.join(figures)}"
+    )

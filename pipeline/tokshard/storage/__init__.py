@@ -1,0 +1,1 @@
+"""The places that hold files, for inputs and outputs alike. `locate` is the way in."""

@@ -1,0 +1,97 @@
+"""What a store provides. A store is a kind of place that holds files: a disk, S3, a web server."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection
+from typing import BinaryIO, NamedTuple, TypeVar
+
+import msgspec
+
+from tokshard.storage.drafts import Draft
+
+T = TypeVar("T")
+
+
+class FileInfo(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """One file. An output's plan keeps this for each input, so it holds no secret."""
+
+    name: str
+    """Its lasting identity: an absolute path, or a URL without credentials or revision."""
+    size: int
+    stamp: str
+    """Differs whenever the file may have changed, and costs no read to get."""
+    checksum: str | None = None
+    """The store's own digest of the content, which spares us a download to compute one."""
+    location: str | None = None
+    """Where the bytes are, if not at `name`. The stamp changes with it."""
+
+    def has_stamp_of(self, other: "FileInfo") -> bool:
+        return self.stamp.partition("\n")[0] == other.stamp.partition("\n")[0]
+
+
+def unreliable(stamp: str) -> str:
+    """Adds a random line to a stamp that can miss a change, so that each run reads the content."""
+    return f"{stamp}\n{os.urandom(16).hex()}"
+
+
+class Listed(NamedTuple):
+    """A file or a folder that a store has found."""
+
+    path: str
+    file: FileInfo | None = None
+    """None for a folder."""
+    resolved: str | None = None
+    """The path with its links to folders resolved, on a store that has links."""
+    target: str | None = None
+    """Where the file leads, if it is a link itself."""
+
+    @property
+    def real(self) -> str:
+        return self.resolved or self.path
+
+
+class Store(ABC):
+    """Enough to hold inputs."""
+
+    @abstractmethod
+    def find(self, path: str) -> Listed | None:
+        """What is at `path` now, if anything."""
+
+    @abstractmethod
+    def list(self, folder: str) -> dict[str, Listed]:
+        """What a folder holds, by name. Raises FileNotFoundError if there is no such folder."""
+
+    @abstractmethod
+    def open(self, file: FileInfo) -> BinaryIO:
+        """The file, seekable, with reads that are short only at its end."""
+
+
+class WritableStore(Store):
+    """Enough to hold an output. A file appears under its name whole, or not at all."""
+
+    @abstractmethod
+    def read(self, path: str) -> bytes:
+        """Raises FileNotFoundError if there is no such file."""
+
+    @abstractmethod
+    def publish(self, draft: Draft, path: str, *, sync: bool) -> None:
+        """Puts a finished draft in place. With `sync`, its bytes reach the disk first."""
+
+    @abstractmethod
+    def create(self, draft: Draft, path: str) -> None:
+        """Publishes the draft, or raises FileExistsError. Of several racing callers, one wins."""
+
+    @abstractmethod
+    def remove(self, path: str) -> None: ...
+
+    @abstractmethod
+    def sync(self, folder: str) -> None:
+        """Makes the folder's present list of names survive a power cut."""
+
+    @abstractmethod
+    def part_stamp(self, file: FileInfo) -> str:
+        """The file's stamp as a receipt records it, which all machines must see alike."""
+
+    @abstractmethod
+    def for_each(self, action: Callable[[str], T], paths: Collection[str]) -> tuple[T, ...]:
+        """Does the same for many paths, several at once if that is quicker."""

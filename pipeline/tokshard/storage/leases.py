@@ -1,0 +1,141 @@
+"""Locks for where there is no `flock`: leases that their holder renews, and that expire.
+
+A lease is a file NAME.N. A taker creates the file with the next number, which only one taker can.
+"""
+
+import contextlib
+import logging
+import os
+import threading
+import time
+from pathlib import Path
+
+import msgspec
+
+from tokshard.errors import DataError, TryAgainError
+from tokshard.storage.folder import STATE, Folder
+
+log = logging.getLogger(__name__)
+
+LIFETIME_SECONDS = 60.0
+_LEASES = f"{STATE}/leases"
+
+
+class _Terms(msgspec.Struct):
+    expires: float
+    machine: str | None
+    pid: int
+    token: str
+
+    def in_force(self) -> bool:
+        # On the holder's own machine there is no need to wait for a dead run's lease to expire.
+        if self.machine and self.machine == _machine() and not _is_running(self.pid):
+            return False
+        return time.time() < self.expires
+
+
+class Lease:
+    """A held lease, renewed by a thread until it is released."""
+
+    def __init__(self, folder: Folder, name: str, number: int) -> None:
+        self._folder = folder
+        self._name = name
+        self._file = _file(name, number)
+        token = os.urandom(12).hex()
+        self._terms = _Terms(time.time() + LIFETIME_SECONDS, _machine(), os.getpid(), token)
+        self._released = threading.Event()
+        self._renewer = threading.Thread(target=self._keep_renewing, daemon=True)
+
+    @classmethod
+    def take(cls, folder: Folder, name: str) -> "Lease | None":
+        """Returns None if someone else holds the lease."""
+        earlier = _numbers(folder, name)
+        if _in_force(folder, [_file(name, number) for number in earlier]):
+            return None
+        lease = cls(folder, name, max(earlier, default=0) + 1)
+        if not folder.create(lease._file, msgspec.json.encode(lease._terms)):
+            return None
+        # Numbers start again after a release, so a slow taker may have chosen a different one.
+        others = lease._others()
+        if _in_force(folder, others):
+            folder.delete([lease._file])
+            return None
+        folder.delete([_file(name, number) for number in earlier])
+        lease._renewer.start()
+        return lease
+
+    def check(self) -> None:
+        if time.time() >= self._terms.expires:
+            raise TryAgainError(
+                f"the lease on {self._folder.location} ran out before it could be renewed, "
+                "and another run may hold it now. Run again."
+            )
+
+    def release(self) -> None:
+        self._released.set()
+        self._renewer.join()
+        # Once it has expired, the name may be someone else's.
+        with contextlib.suppress(DataError, TryAgainError):
+            self.check()
+            self._folder.delete([self._file])
+
+    def _others(self) -> list[str]:
+        files = (_file(self._name, number) for number in _numbers(self._folder, self._name))
+        return [each for each in files if each != self._file]
+
+    def _keep_renewing(self) -> None:
+        while not self._released.wait(LIFETIME_SECONDS / 6):
+            renewed = msgspec.structs.replace(self._terms, expires=time.time() + LIFETIME_SECONDS)
+            try:
+                self.check()
+                self._folder.write(self._file, msgspec.json.encode(renewed))
+                self.check()
+            except TryAgainError:
+                return
+            except DataError as error:
+                log.debug("the lease was not renewed: %s", error)
+            else:
+                self._terms = renewed
+
+
+def held(folder: Folder) -> set[str]:
+    """The names of the leases that are in force."""
+    files = [f"{_LEASES}/{file}" for file in folder.listing(_LEASES)]
+    return {Path(each).stem for each in _in_force(folder, files)}
+
+
+def _file(name: str, number: int) -> str:
+    return f"{_LEASES}/{name}.{number}"
+
+
+def _numbers(folder: Folder, name: str) -> list[int]:
+    pairs = (file.rpartition(".")[::2] for file in folder.listing(_LEASES))
+    return [int(number) for stem, number in pairs if stem == name and number.isdecimal()]
+
+
+def _in_force(folder: Folder, files: list[str]) -> list[str]:
+    found = []
+    for each, content in zip(files, folder.read_many(files), strict=True):
+        with contextlib.suppress(msgspec.DecodeError):
+            if content and msgspec.json.decode(content, type=_Terms).in_force():
+                found.append(each)
+    return found
+
+
+def _machine() -> str | None:
+    """Names this boot of this machine or container, within which a process id is unique."""
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{boot}/{os.stat('/proc/self/ns/pid').st_ino}"
+    except OSError:
+        return None
+
+
+def _is_running(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    except PermissionError:
+        pass
+    return True

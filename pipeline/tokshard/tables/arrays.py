@@ -1,0 +1,164 @@
+"""Moves values between Python, NumPy and Arrow through their buffers.
+
+That saves copies, and `pa.array` would import pandas, which costs a worker a second.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from types import NoneType
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tokshard import _columns
+
+Integers = NDArray[np.int64]
+
+FILL = -1
+"""In place of a start, makes `splice` repeat a value instead of copying from the source."""
+
+_INTEGERS = {1: pa.int8(), 4: pa.int32(), 8: pa.int64()}
+_STRINGS = (pa.StringArray, pa.BinaryArray, pa.LargeStringArray, pa.LargeBinaryArray)
+_NUMBERS = {pa.int64(): (int, np.int64), pa.float64(): (float, np.float64)}
+_GUESSED_BYTES = 64
+
+
+def splice(source: NDArray[Any], starts: Integers, lengths: Integers, fills: Any) -> NDArray[Any]:
+    """Joins runs: `source[start:start + length]`, or `length` times the fill if start is FILL.
+
+    `starts` and `lengths` may have two dimensions, and `fills` is broadcast to their shape.
+    """
+    out = np.empty(int(lengths.sum()), source.dtype)
+    each_fill = np.empty(lengths.shape, source.dtype)
+    each_fill[...] = fills
+    _columns.splice(source, starts.ravel(), lengths.ravel(), each_fill.ravel(), out)
+    return out
+
+
+def repeat(values: Any, lengths: Integers, dtype: type[np.generic]) -> NDArray[Any]:
+    """`np.repeat`, at the speed of memset."""
+    return splice(np.empty(0, dtype), np.full(lengths.shape, FILL), lengths, values)
+
+
+def starts_of(lengths: NDArray[np.integer[Any]]) -> Integers:
+    """Where each of these lengths starts when they lie back to back, and where the last ends."""
+    starts = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=starts[1:])
+    return starts
+
+
+def slices_by_weight(weights: Integers, limit: int) -> Iterator[slice]:
+    """Splits items into stretches that weigh less than `limit` without their last item."""
+    borders = np.flatnonzero(np.diff(starts_of(weights)[:-1] // limit)) + 1
+    for start, stop in pairwise([0, *borders.tolist(), len(weights)]):
+        if stop > start:
+            yield slice(start, stop)
+
+
+def to_arrow(values: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> pa.Array:
+    validity = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
+    buffers = [validity, pa.py_buffer(np.ascontiguousarray(values))]
+    return pa.Array.from_buffers(_INTEGERS[values.itemsize], len(values), buffers)
+
+
+def to_lists(starts: NDArray[Any], values: pa.Array, kind: pa.DataType | None = None) -> pa.Array:
+    """Lists that start at `starts` in `values`. A caller that knows their type can give it."""
+    buffers = [None, pa.py_buffer(starts.astype(np.int32, copy=False))]
+    kind = pa.list_(values.type) if kind is None else kind
+    return pa.Array.from_buffers(kind, len(starts) - 1, buffers, children=[values])
+
+
+def to_strings(texts: Sequence[str | None]) -> pa.Array:
+    """A large_string array, with None as "". Raises TypeError or UnicodeError for other values."""
+    items, starts = list(texts), np.empty(len(texts) + 1, np.int64)
+    _columns.measure_texts(items, starts)
+    data = pa.allocate_buffer(int(starts[-1]))
+    _columns.join_texts(items, np.frombuffer(data, np.uint8))
+    return pa.Array.from_buffers(pa.large_string(), len(items), [None, pa.py_buffer(starts), data])
+
+
+def array_of(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
+    """What `pa.array` gives, by a shorter way for text and numbers."""
+    present = set(map(type, values))
+    buffers: list[Any]
+    if kind == pa.string() and present <= {str, NoneType}:
+        texts = to_strings(values)
+        buffers = [offsets_of(texts).astype(np.int32), texts.buffers()[2]]
+    elif kind in _NUMBERS and present <= {_NUMBERS[kind][0], NoneType}:
+        buffers = [np.array([0 if v is None else v for v in values], _NUMBERS[kind][1])]
+    else:
+        return pa.array(values, kind)
+    validity = None
+    if NoneType in present:
+        validity = pa.py_buffer(np.packbits([v is not None for v in values], bitorder="little"))
+    return pa.Array.from_buffers(kind, len(values), [validity, *map(pa.py_buffer, buffers)])
+
+
+def unchecked_text(values: Sequence[bytes]) -> pa.Array:
+    """An array of text that may not be UTF-8. It is validated later, row by row."""
+    offsets = starts_of(np.fromiter(map(len, values), np.int32, len(values))).astype(np.int32)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(values))]
+    return pa.Array.from_buffers(pa.string(), len(values), buffers)
+
+
+def offsets_of(array: pa.Array) -> NDArray[Any]:
+    """Where each string or list of `array` starts in its values, and where the last ends."""
+    is_large = isinstance(array, pa.LargeStringArray | pa.LargeBinaryArray | pa.LargeListArray)
+    dtype = np.int64 if is_large else np.int32
+    if not len(array):
+        return np.zeros(1, dtype)
+    return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array) + 1)[array.offset :]
+
+
+def lengths_of(array: pa.Array) -> NDArray[Any]:
+    return np.diff(offsets_of(array))
+
+
+def flat_values(array: pa.Array) -> NDArray[Any]:
+    """The integers of a column of lists, or of lists of pairs, that has no nulls."""
+    offsets = offsets_of(array)
+    start, stop, values = int(offsets[0]), int(offsets[-1]), array.values
+    if pa.types.is_fixed_size_list(values.type):
+        size = values.type.list_size
+        start, stop = (values.offset + start) * size, (values.offset + stop) * size
+        values = values.values
+    dtype = np.dtype(f"i{values.type.byte_width}")
+    if start == stop:
+        return np.empty(0, dtype)
+    return np.frombuffer(values.buffers()[1], dtype, values.offset + stop)[values.offset + start :]
+
+
+def valid_rows(array: pa.Array) -> NDArray[np.bool_]:
+    if array.null_count in (0, len(array)):
+        return np.full(len(array), not array.null_count)
+    bits = np.unpackbits(np.frombuffer(array.buffers()[0], np.uint8), bitorder="little")
+    return bits[array.offset : array.offset + len(array)].view(np.bool_)
+
+
+def row_bytes(array: pa.Array) -> Integers:
+    """The bytes of each row's content. It does not depend on the rows around it."""
+    if isinstance(array, _STRINGS):
+        sizes = lengths_of(array).astype(np.int64)
+    elif isinstance(array, pa.ListArray | pa.LargeListArray):  # maps too
+        if width := _fixed_width(array.values.type):
+            sizes = lengths_of(array).astype(np.int64) * width
+        else:
+            offsets = offsets_of(array)
+            values = array.values[offsets[0] : offsets[-1]]
+            sizes = np.diff(starts_of(row_bytes(values))[offsets - offsets[0]])
+    elif isinstance(array, pa.StructArray):
+        sizes = sum(map(row_bytes, array.flatten()), np.zeros(len(array), np.int64))
+    elif isinstance(array, pa.ExtensionArray):
+        sizes = row_bytes(array.storage)
+    else:
+        sizes = np.full(len(array), _fixed_width(array.type) or _GUESSED_BYTES)
+    return sizes * valid_rows(array) if array.null_count else sizes
+
+
+def _fixed_width(kind: pa.DataType) -> int:
+    """The bytes that each value takes, or 0 if that varies."""
+    if pa.types.is_fixed_size_list(kind):
+        return int(kind.list_size) * _fixed_width(kind.value_type)
+    return int(kind.bit_width + 7) // 8 if pa.types.is_primitive(kind) else 0

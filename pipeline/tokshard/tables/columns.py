@@ -1,0 +1,54 @@
+"""The columns that tokshard writes, each declared once. It imports nothing slow, for `--help`."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+NO_VALUE = -1
+"""Stands for null in a nullable column, until the column becomes an Arrow array."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Column:
+    type: Literal["int8", "int32", "int64", "string", "int32 pair"]
+    holds: Literal["a value a token", "a list", "one value"] = "a value a token"
+    on_request: bool = True
+    """Whether `--columns` may name it. The other columns come with an option, such as `--pack`."""
+    pad: int = 0
+    """Its value for padding. The pad token's id and type id are the tokenizer's to say."""
+    nullable: bool = False
+    encoding: Literal["dictionary", "deltas"] | None = None
+    """How our own Parquet writer encodes it. pyarrow encodes a column that has none."""
+    reference: str | None = None
+    """Its name on an `Encoding` of the tokenizers library."""
+    heading: str | None = None
+    """Its heading in the table of `tokshard show`."""
+
+
+COLUMNS = {
+    "input_ids": Column(type="int32", encoding="dictionary", reference="ids"),
+    "attention_mask": Column(type="int8", encoding="dictionary", reference="attention_mask"),
+    "offset_mapping": Column(
+        type="int32 pair", encoding="deltas", reference="offsets", heading="offsets"
+    ),
+    "token_type_ids": Column(
+        type="int8", encoding="dictionary", reference="type_ids", heading="type"
+    ),
+    "special_tokens_mask": Column(
+        type="int8",
+        pad=1,
+        encoding="dictionary",
+        reference="special_tokens_mask",
+        heading="special",
+    ),
+    "word_ids": Column(
+        type="int32", pad=NO_VALUE, nullable=True, reference="word_ids", heading="word"
+    ),
+    "position_ids": Column(type="int32", on_request=False, encoding="deltas", heading="position"),
+    "seq_lengths": Column(type="int32", holds="a list", on_request=False),
+    "length": Column(type="int32", holds="one value"),
+    "source_file": Column(type="string", holds="one value"),
+    "source_row": Column(type="int64", holds="one value"),
+    "window": Column(type="int32", holds="one value", on_request=False),
+}
+TOKEN_COLUMNS = {name: each for name, each in COLUMNS.items() if each.holds == "a value a token"}
+DEFAULT_COLUMNS = ("input_ids", "attention_mask", "offset_mapping")

@@ -1,0 +1,27 @@
+"""The formats of an output's parts, and what the rest of the code may know of each."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class PartFormat:
+    sink: str
+    """The class in `tokshard.sinks` that writes and reads it, as "module.Class"."""
+    suffixes: tuple[str, ...]
+    """A part is one file for each of these."""
+    ids_only: bool = False
+    """It stores ids and no other column, so it takes neither padding nor packing."""
+    how_to_read: str = 'dataset = datasets.load_dataset("path/to/this/folder", split="train")'
+    """For the dataset card: a line of Python or, where `datasets` cannot read it, a sentence."""
+
+
+PART_FORMATS = {
+    "parquet": PartFormat(sink="parquet.ParquetSink", suffixes=(".parquet",)),
+    "arrow": PartFormat(sink="arrow.ArrowSink", suffixes=(".arrow",)),
+    "megatron": PartFormat(
+        sink="megatron.MegatronSink",
+        suffixes=(".bin", ".idx"),
+        ids_only=True,
+        how_to_read="`prefixes.txt` lists the parts, in the form that Megatron's data path takes.",
+    ),
+}
