@@ -63,7 +63,9 @@ def written(sink, table, cuts=()):
         for batch in table[start:stop].to_batches()
     ]
     files = [io.BytesIO() for _ in sink.format.suffixes]
-    sink.write(batches, table.schema, [SimpleNamespace(write=file.write) for file in files])
+    sink.write(
+        batches, table.schema, [SimpleNamespace(write=file.write, closed=False) for file in files]
+    )
     return [file.getvalue() for file in files]
 
 

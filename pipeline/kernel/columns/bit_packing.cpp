@@ -11,13 +11,13 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "Parquet's words are little-endian");
 
-// Offsets change width from group to group, so this takes up to 8 bits with no branch on it.
+// Offsets change width from call to call, so this takes up to 8 bits with no branch on it.
 // Eight values are narrowed into a word, and three steps close the gaps between its bytes, its
 // pairs of bytes and its halves.
 void PackNarrow(const uint32_t* __restrict values, int width, uint8_t* __restrict out) {
-  std::array<uint8_t, kGroup> bytes;
-  std::copy_n(values, kGroup, bytes.begin());
-  auto words = std::bit_cast<std::array<uint64_t, kGroup / 8>>(bytes);
+  std::array<uint8_t, kPackedAtOnce> bytes;
+  std::copy_n(values, kPackedAtOnce, bytes.begin());
+  auto words = std::bit_cast<std::array<uint64_t, kPackedAtOnce / 8>>(bytes);
   const auto close_gaps = [](uint64_t word, uint64_t lower, int gap) {
     return (word & lower) | (word & ~lower) >> gap;
   };
@@ -32,8 +32,8 @@ void PackNarrow(const uint32_t* __restrict values, int width, uint8_t* __restric
 }
 
 void PackSixteen(const uint32_t* __restrict values, uint8_t* __restrict out) {
-  std::array<uint16_t, kGroup> halves;
-  std::copy_n(values, kGroup, halves.begin());
+  std::array<uint16_t, kPackedAtOnce> halves;
+  std::copy_n(values, kPackedAtOnce, halves.begin());
   std::memcpy(out, halves.data(), sizeof halves);
 }
 
@@ -42,7 +42,7 @@ template <size_t Width>
 void PackWide(const uint32_t* __restrict values, uint8_t* __restrict out) {
   uint64_t word = 0;
 #pragma GCC unroll 64
-  for (size_t i = 0; i < kGroup; ++i) {
+  for (size_t i = 0; i < kPackedAtOnce; ++i) {
     const size_t shift = i * Width % 32;
     word |= uint64_t{values[i]} << shift;
     if (shift + Width >= 32) {
@@ -59,7 +59,7 @@ constexpr auto kWidePackers = []<size_t... Index>(std::index_sequence<Index...>)
 
 }  // namespace
 
-void PackGroup(const uint32_t* values, int width, uint8_t* out) {
+void PackValues(const uint32_t* values, int width, uint8_t* out) {
   if (width < kNarrowestWide) {
     PackNarrow(values, width, out);
   } else if (width == 16) {

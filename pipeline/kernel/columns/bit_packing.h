@@ -8,12 +8,12 @@
 namespace tokshard {
 
 // Values are packed this many at a time, which makes a whole number of words at any width.
-inline constexpr size_t kGroup = 64;
+inline constexpr size_t kPackedAtOnce = 64;
 
-// The bytes after a group's own that packing may overwrite.
+// The bytes after its own that packing may overwrite.
 inline constexpr size_t kPackingSpill = 8;
 
-// Packs kGroup values, each below 2^width, into 8 * width bytes. The width is 0 to 32.
-void PackGroup(const uint32_t* values, int width, uint8_t* out);
+// Packs kPackedAtOnce values, each below 2^width, into 8 * width bytes. The width is 0 to 32.
+void PackValues(const uint32_t* values, int width, uint8_t* out);
 
 }  // namespace tokshard

@@ -8,11 +8,11 @@ namespace {
 constexpr uint32_t kAbsent = UINT32_MAX;
 constexpr uint32_t kTableLimit = 1 << 22;
 
-// Whether the group that starts at `group` holds nothing but `value`.
-bool IsAll(const uint32_t* group, uint32_t value) {
-  if (group[0] != value || group[kGroup - 1] != value) return false;
+// Whether the kPackedAtOnce values from `first` on hold nothing but `value`.
+bool IsAll(const uint32_t* first, uint32_t value) {
+  if (first[0] != value || first[kPackedAtOnce - 1] != value) return false;
   uint32_t difference = 0;
-  for (size_t i = 0; i < kGroup; ++i) difference |= group[i] ^ value;
+  for (size_t i = 0; i < kPackedAtOnce; ++i) difference |= first[i] ^ value;
   return difference == 0;
 }
 
@@ -47,7 +47,7 @@ int Dictionary::IndexWidth() const {
 
 PageBytes Dictionary::EncodeIds(const Stretches<int32_t>& ids) {
   const size_t count = TotalSize(ids);
-  const size_t padded = (count + kGroup - 1) / kGroup * kGroup;
+  const size_t padded = (count + kPackedAtOnce - 1) / kPackedAtOnce * kPackedAtOnce;
   indices_.resize(padded);
   uint32_t* next = indices_.data();
   std::span<const uint32_t> table = table_;
@@ -70,16 +70,17 @@ PageBytes Dictionary::EncodeIds(const Stretches<int32_t>& ids) {
   out.Reserve(padded / 8 * (width + 1));
   out.Byte(static_cast<uint8_t>(width));
   for (size_t start = 0, end = 0; start < padded; start = end) {
-    while (end < padded && IsAll(&indices_[end], indices_[start])) end += kGroup;
+    while (end < padded && IsAll(&indices_[end], indices_[start])) end += kPackedAtOnce;
     if (end > start) {
       out.RepeatedRun(indices_[start], std::min(end, count) - start, width);
       continue;
     }
-    while (end < padded && !IsAll(&indices_[end], indices_[end])) end += kGroup;
+    while (end < padded && !IsAll(&indices_[end], indices_[end])) end += kPackedAtOnce;
     const size_t eights = (std::min(end, count) - start + 7) / 8;
     out.PackedRunHeader(eights);
     out.Pack(std::span(indices_).subspan(start, end - start), width);
-    out.Trim(((end - start) / 8 - eights) * width);  // Only the page's last group has any excess.
+    out.Trim(((end - start) / 8 - eights) *
+             width);  // Only the last values of a page have any excess.
   }
   return out;
 }

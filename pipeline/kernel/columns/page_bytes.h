@@ -1,4 +1,4 @@
-// The primitives of Parquet's encodings: varints, runs and bit-packed groups.
+// The primitives of Parquet's encodings: varints, runs and bit-packing.
 // The format is described in Encodings.md of apache/parquet-format.
 #pragma once
 
@@ -15,7 +15,8 @@
 
 namespace tokshard {
 
-// A page's values, in the stretches in which they arrived. The bytes never depend on the cuts.
+// A page's values, in the stretches in which they arrived. The bytes never depend on where those
+// end.
 template <typename T>
 using Stretches = std::vector<std::span<const T>>;
 
@@ -61,11 +62,11 @@ class PageBytes {
     Varint(static_cast<uint32_t>(value) << 1 ^ static_cast<uint32_t>(value >> 31));
   }
 
-  // `values` is whole groups, each value below 2^width.
+  // `values` is a multiple of kPackedAtOnce values, each value below 2^width.
   void Pack(std::span<const uint32_t> values, int width) {
     uint8_t* out = Extend(values.size() / 8 * width);
-    for (size_t i = 0; i < values.size(); i += kGroup) {
-      PackGroup(&values[i], width, out + i / 8 * width);
+    for (size_t i = 0; i < values.size(); i += kPackedAtOnce) {
+      PackValues(&values[i], width, out + i / 8 * width);
     }
   }
 

@@ -60,7 +60,7 @@ def plan_report(job: Job) -> PlanReport:
 
     done = total(plan.receipts.values())
     done_size = sum(file.bytes for receipt in plan.receipts.values() for file in receipt.files)
-    waiting_bytes = round(trial.text_share * sum(task.shard.text_bytes for task in waiting))
+    waiting_bytes = round(trial.text_share * sum(task.size for task in waiting))
     scale = waiting_bytes / max(trial.counts.text_bytes, 1)
     mine = share(tasks, job)
     reused = sum(task.part in plan.receipts for task in mine)
@@ -112,7 +112,7 @@ class _Trial:
                 return
             texts = [rows.text] if rows.pair is None else [rows.text, rows.pair]
             found += sum(int(row_bytes(text).sum()) for text in texts)
-        self._surveyed += task.shard.text_bytes
+        self._surveyed += task.size
         self._found += found
 
 
@@ -121,10 +121,10 @@ def _ignore(_row: BadRow) -> None:
 
 
 def _spread(tasks: Sequence[Task]) -> Iterator[Task]:
-    step = sum(task.shard.text_bytes for task in tasks) / _SAMPLED_SHARDS
+    step = sum(task.size for task in tasks) / _SAMPLED_SHARDS
     position, mark = 0, step / 2
     for task in tasks if step else ():
-        position += task.shard.text_bytes
+        position += task.size
         if position > mark:
             mark += step * ((position - mark) // step + 1)
             yield task

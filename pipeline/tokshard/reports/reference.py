@@ -17,6 +17,7 @@ from tokshard.state.manifest import Part
 from tokshard.state.output import Output
 from tokshard.state.plan import Task
 from tokshard.tables.arrays import flat_values
+from tokshard.tables.columns import TOKEN_COLUMNS
 from tokshard.tokenizing.shard import ShardPipeline
 
 log = logging.getLogger(__name__)
@@ -158,30 +159,31 @@ class _Reference:
         return [self._columns(window, row) for window in windows]
 
     def _columns(self, encoding: Any, row: _Row) -> Columns:
-        columns: Columns = {
-            "input_ids": encoding.ids,
-            "attention_mask": encoding.attention_mask,
-            "special_tokens_mask": encoding.special_tokens_mask,
-        }
+        names = {name: each.reference for name, each in TOKEN_COLUMNS.items() if each.reference}
+        columns = {name: getattr(encoding, attribute) for name, attribute in names.items()}
+        if self._appends_eos:
+            eos = {"input_ids": self._recipe.token_ids["eos_id"], "attention_mask": 1}
+            del columns["token_type_ids"]
+            for name, values in columns.items():
+                values.append(eos.get(name, _pad_value(name)))
+        spans = columns.pop("offset_mapping")
         if self._recipe.offset_unit == "char":
-            columns["offset_mapping"] = [list(span) for span in encoding.offsets]
+            columns["offset_mapping"] = list(map(list, spans))
         elif not self._recipe.pair:
             at = [0, *accumulate(len(character.encode()) for character in row.texts[0])]
-            columns["offset_mapping"] = [
-                [at[min(end, len(at) - 1)] for end in span] for span in encoding.offsets
-            ]
-        if self._appends_eos:
-            last = [self._recipe.token_ids["eos_id"], 1, 1, [0, 0]]
-            for values, value in zip(columns.values(), last, strict=False):
-                values.append(value)
-        else:
-            columns["token_type_ids"] = encoding.type_ids
+            columns["offset_mapping"] = [[at[min(end, len(at) - 1)] for end in s] for s in spans]
         return columns
 
     def _padded(self, name: str, values: list[Any], length: int) -> list[Any]:
         padding = self._recipe.finish
         if not isinstance(padding, Padding):
             return values
-        value = [0, 0] if name == "offset_mapping" else padding.token.value_in(name)
+        is_the_tokens = name in ("input_ids", "token_type_ids")
+        value = padding.token.value_in(name) if is_the_tokens else _pad_value(name)
         fill = [value] * (length - len(values))
         return fill + values if padding.left else values + fill
+
+
+def _pad_value(name: str) -> Any:
+    column = TOKEN_COLUMNS[name]
+    return None if column.nullable else [0, 0] if column.type == "int32 pair" else column.pad

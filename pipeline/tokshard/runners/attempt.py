@@ -170,7 +170,7 @@ class Attempt:
         self._share = {task.part for task in mine}
         reused = (self._share & plan.receipts.keys()) - self._ran.keys()
         self._reused = [plan.receipts[part] for part in reused]
-        self._stage.check_progress(plan)
+        self._stage.take_receipts(plan.receipts)
         return [task for task in mine if task.part not in plan.receipts]
 
     def _run_tasks(self, work: Work, tasks: list[Task]) -> None:
@@ -181,7 +181,7 @@ class Attempt:
             self._shards_finished += 1
             progress.advance(task)
             self._claim.check()
-            self._stage.check_receipt(receipt)
+            self._stage.take_receipts({task.part: receipt})
 
         schedule = Schedule(tasks, self._deadline, on_done)
         workers = min(job.workers or usable_cpus(), len(tasks))

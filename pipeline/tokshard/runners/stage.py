@@ -2,6 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 
 from tokshard.engine.files import TokenizerFile
 from tokshard.errors import TokshardError, UsageError
@@ -33,12 +34,8 @@ class Stage(ABC):
     def work(self, folder: Folder, plan: Plan, permit: str) -> Work: ...
 
     @abstractmethod
-    def check_progress(self, plan: Plan) -> None:
-        """Raises if the finished tasks already break a limit of the job."""
-
-    @abstractmethod
-    def check_receipt(self, receipt: Receipt) -> None:
-        """Does the same as each further task ends."""
+    def take_receipts(self, receipts: Mapping[str, Receipt]) -> None:
+        """Hears of finished tasks, maybe not for the first time. Raises if they break a limit."""
 
     @abstractmethod
     def judge(self, plan: Plan, counts: Counts, *, whole: bool) -> None:

@@ -1,8 +1,7 @@
 """Arrow IPC streams, uncompressed: the layout that `datasets` keeps on disk and memory-maps."""
 
-import io
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import pyarrow as pa
 
@@ -16,7 +15,7 @@ class ArrowSink(Sink):
     def write(
         self, batches: Iterable[pa.RecordBatch], schema: pa.Schema, files: Sequence[BinaryIO]
     ) -> None:
-        writer = pa.ipc.new_stream(_Stream(files[0]), schema)
+        writer = pa.ipc.new_stream(files[0], schema)
         for rows in rebatch(batches, _BATCH_BYTES):
             writer.write_batch(pa.concat_batches(rows.slices))
         writer.close()
@@ -27,17 +26,3 @@ class ArrowSink(Sink):
         for batch in pa.ipc.open_stream(files[0]):
             batch.validate(full=True)
             yield batch if columns is None else batch.select(columns)
-
-
-class _Stream(io.RawIOBase):
-    """Gives anything with a `write` the rest of what pyarrow expects of a file."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-
-    def writable(self) -> bool:
-        return True
-
-    def write(self, data: Any) -> int:
-        self._file.write(data)
-        return len(data)

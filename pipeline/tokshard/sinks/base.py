@@ -20,7 +20,7 @@ class Sink(ABC):
     def write(
         self, batches: Iterable[pa.RecordBatch], schema: pa.Schema, files: Sequence[BinaryIO]
     ) -> None:
-        """Writes a part, calling nothing on the files but `write`.
+        """Writes a part, using nothing of the files but `write` and `closed`.
 
         The bytes depend on the rows alone, not on how they are cut into batches.
         """

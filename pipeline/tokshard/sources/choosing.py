@@ -1,4 +1,4 @@
-"""Which of the files in a folder are data. What might be data and is left out gets a warning."""
+"""Which files of a folder, and which splits of a dataset, are read."""
 
 import logging
 import re
@@ -86,3 +86,19 @@ def _mention_forms(paths: list[str]) -> None:
 def mention_unread(paths: list[str], why: str) -> None:
     if paths:
         log.warning("left out %s (%s).", some(list(dict.fromkeys(paths))), why)
+
+
+def choose_splits(present: list[str], options: RowOptions, dataset: str) -> list[str]:
+    for split in options.split:
+        if split not in present:
+            raise UsageError(
+                f"{dataset} has no split {split!r}. Its splits: {', '.join(present)}. "
+                "Name one of them with --split."
+            )
+    if not options.split and len(present) > 1:
+        log.warning(
+            "%s has the splits %s, and all go into one output. Choose with --split.",
+            dataset,
+            ", ".join(present),
+        )
+    return list(options.split) or present

@@ -14,11 +14,11 @@ from tokshard.options.job import Job
 from tokshard.sources.choosing import (
     NothingThereError,
     choose,
+    choose_splits,
     is_hidden,
     is_private,
     mention_unread,
 )
-from tokshard.sources.splits import choose_splits
 from tokshard.storage.base import FileInfo, Listed, Store
 from tokshard.storage.locations import is_local, is_web, locate, public_name, scheme
 

@@ -9,7 +9,7 @@ from tokshard.messages.secrets import redact
 from tokshard.messages.wording import describe
 from tokshard.options.job import RowOptions
 from tokshard.sources import formats
-from tokshard.sources.splits import choose_splits
+from tokshard.sources.choosing import choose_splits
 from tokshard.storage.base import Listed
 from tokshard.storage.hub import HUB_URL, HubStore
 from tokshard.storage.retries import http_status

@@ -18,9 +18,9 @@ from tokshard.errors import DataError, UsageError
 from tokshard.messages.wording import describe
 from tokshard.options.job import RowOptions
 from tokshard.sources import columns
+from tokshard.sources.choosing import choose_splits
 from tokshard.sources.formats.base import CAUTIOUS_ROWS
 from tokshard.sources.kept import plain_type
-from tokshard.sources.splits import choose_splits
 from tokshard.storage.base import FileInfo
 from tokshard.storage.folder import checksum_of
 

@@ -28,14 +28,6 @@ class Shard(msgspec.Struct, frozen=True):
     extent: Extent = msgspec.field(name="span")
 
     @property
-    def first_row(self) -> int:
-        return self.extent.first_row
-
-    @property
-    def text_bytes(self) -> int:
-        return self.extent.text_bytes
-
-    @property
     def key(self) -> str:
         """With the job's settings, decides the rows that are read, wherever the file lies."""
         return f"{self.fingerprint}:{self.format}:{self.extent.start}:{self.extent.stop}"

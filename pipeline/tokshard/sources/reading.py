@@ -1,14 +1,12 @@
 """Surveys and reads inputs, and makes sure that what is read is what was surveyed."""
 
 import functools
-import lzma
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import pyarrow as pa
 import xxhash
-from zlib_ng import zlib_ng
 
 from tokshard.errors import DataError, TokshardError
 from tokshard.messages.wording import describe
@@ -16,21 +14,13 @@ from tokshard.options.job import RowOptions
 from tokshard.sources import formats
 from tokshard.sources.batches import batches
 from tokshard.sources.formats.base import OpenInput
+from tokshard.sources.formats.streams import DAMAGE_ERRORS
 from tokshard.sources.kept import pack
 from tokshard.sources.model import Shard, Survey
 from tokshard.storage.base import FileInfo, Store
 from tokshard.storage.folder import checksum_of
 from tokshard.storage.locations import is_local, is_web, locate, public_name
 from tokshard.tables.rows import BadRow, OnBadRow, Rows
-
-_READ_ERRORS: tuple[Any, ...] = (
-    OSError,
-    EOFError,
-    UnicodeError,
-    pa.ArrowException,
-    zlib_ng.error,
-    lzma.LZMAError,
-)
 
 
 def survey(input: FileInfo, options: RowOptions) -> Survey:
@@ -94,7 +84,7 @@ def _open(store: Store, input: FileInfo, options: RowOptions) -> Iterator[OpenIn
         if is_local(input.name):  # A store that just failed would only fail again.
             check_unchanged()
         raise
-    except _READ_ERRORS as error:
+    except (OSError, UnicodeError, pa.ArrowException, *DAMAGE_ERRORS) as error:
         check_unchanged()
         raise DataError(_unreadable(input.name, error)) from None
     check_unchanged()
@@ -106,8 +96,6 @@ def _unreadable(name: str, error: Exception) -> str:
         return f"cannot read {name}: {error.strerror}."
     if isinstance(error, MemoryError | NotImplementedError):
         return f"cannot read {name}: {why}."
-    if "Frame requires too much memory" in why:
-        return f"{name} was compressed with zstd --long. Decompress it with zstd -d --long=31."
     return f"{name} is damaged or cut short ({why}). Replace it with a good copy and run again."
 
 

@@ -41,7 +41,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     def of(cls, plan: Plan, finished: Mapping[str, Receipt]) -> "Manifest":
         inputs = [InputFile(e.input.name, e.input.size, e.survey.fingerprint) for e in plan.inputs]
         parts = [
-            Part(part, index, shard.first_row, receipt.files, receipt.counts)
+            Part(part, index, shard.extent.first_row, receipt.files, receipt.counts)
             for index, each in enumerate(plan.inputs)
             for part, shard in zip(each.parts, each.survey.shards, strict=True)
             if (receipt := finished.get(part))

@@ -48,10 +48,10 @@ class Task(msgspec.Struct, frozen=True, gc=False):
     @property
     def size(self) -> int:
         """About the bytes that it works through."""
-        return self.shard.text_bytes
+        return self.shard.extent.text_bytes
 
     def __str__(self) -> str:
-        return f"{self.shard.input.name} from row {self.shard.first_row:,} ({self.part})"
+        return f"{self.shard.input.name} from row {self.shard.extent.first_row:,} ({self.part})"
 
 
 class PlannedInput(msgspec.Struct, frozen=True):

@@ -2,14 +2,9 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
-from typing import BinaryIO, NamedTuple, TypeVar
+from typing import BinaryIO, NamedTuple
 
 import msgspec
-
-from tokshard.storage.drafts import Draft
-
-T = TypeVar("T")
 
 
 class FileInfo(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -51,7 +46,7 @@ class Listed(NamedTuple):
 
 
 class Store(ABC):
-    """Enough to hold inputs."""
+    """Enough to hold inputs. The local and object stores can also be written: see `Folder`."""
 
     @abstractmethod
     def find(self, path: str) -> Listed | None:
@@ -64,34 +59,3 @@ class Store(ABC):
     @abstractmethod
     def open(self, file: FileInfo) -> BinaryIO:
         """The file, seekable, with reads that are short only at its end."""
-
-
-class WritableStore(Store):
-    """Enough to hold an output. A file appears under its name whole, or not at all."""
-
-    @abstractmethod
-    def read(self, path: str) -> bytes:
-        """Raises FileNotFoundError if there is no such file."""
-
-    @abstractmethod
-    def publish(self, draft: Draft, path: str, *, sync: bool) -> None:
-        """Puts a finished draft in place. With `sync`, its bytes reach the disk first."""
-
-    @abstractmethod
-    def create(self, draft: Draft, path: str) -> None:
-        """Publishes the draft, or raises FileExistsError. Of several racing callers, one wins."""
-
-    @abstractmethod
-    def remove(self, path: str) -> None: ...
-
-    @abstractmethod
-    def sync(self, folder: str) -> None:
-        """Makes the folder's present list of names survive a power cut."""
-
-    @abstractmethod
-    def part_stamp(self, file: FileInfo) -> str:
-        """The file's stamp as a receipt records it, which all machines must see alike."""
-
-    @abstractmethod
-    def for_each(self, action: Callable[[str], T], paths: Collection[str]) -> tuple[T, ...]:
-        """Does the same for many paths, several at once if that is quicker."""

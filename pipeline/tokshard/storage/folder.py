@@ -5,14 +5,18 @@ import os
 import tempfile
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 import xxhash
 
 from tokshard.errors import UsageError
-from tokshard.storage.base import FileInfo, WritableStore
+from tokshard.storage.base import FileInfo
 from tokshard.storage.drafts import Draft, failing_as
-from tokshard.storage.locations import is_local, locate, public_name, scheme
+from tokshard.storage.local import LocalStore
+from tokshard.storage.locations import is_local, public_name, scheme
+
+if TYPE_CHECKING:
+    from tokshard.storage.objects import ObjectStore
 
 STATE = ".state"
 """The subfolder that is private to tokshard."""
@@ -25,9 +29,9 @@ class Stat(NamedTuple):
 
 
 class Folder:
-    """Any failure is a DataError that names the file."""
+    """A file appears under its name whole or not at all. Any failure is a DataError."""
 
-    _store: WritableStore
+    _store: "LocalStore | ObjectStore"
 
     def __init__(self, location: str) -> None:
         self.is_local = is_local(location)
@@ -38,9 +42,9 @@ class Folder:
                     raise UsageError(
                         f"{path} is not a folder. Choose another place for the output."
                     )
-            location, self.drafts = str(root), root / STATE / "drafts"
+            self._store, self.drafts, location = LocalStore(), root / STATE / "drafts", str(root)
         else:
-            from tokshard.storage.objects import PACKAGES
+            from tokshard.storage.objects import PACKAGES, ObjectStore
 
             if scheme(location) not in PACKAGES:
                 raise UsageError(
@@ -48,9 +52,8 @@ class Folder:
                     "Write to a folder or to s3://, and upload the result."
                 )
             self.drafts = Path(tempfile.gettempdir(), f"tokshard-{os.getuid()}")
-        store, self.location = locate(location)
-        assert isinstance(store, WritableStore)
-        self._store, self._as_written = store, location
+            self._store = ObjectStore(location, scheme(location))
+        self.location, self._as_written = public_name(location), location
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Folder, (self._as_written,)

@@ -6,6 +6,7 @@ A lease is a file NAME.N. A taker creates the file with the next number, which o
 import contextlib
 import logging
 import os
+import re
 import threading
 import time
 from pathlib import Path
@@ -37,10 +38,9 @@ class _Terms(msgspec.Struct):
 class Lease:
     """A held lease, renewed by a thread until it is released."""
 
-    def __init__(self, folder: Folder, name: str, number: int) -> None:
+    def __init__(self, folder: Folder, file: str) -> None:
         self._folder = folder
-        self._name = name
-        self._file = _file(name, number)
+        self._file = file
         token = os.urandom(12).hex()
         self._terms = _Terms(time.time() + LIFETIME_SECONDS, _machine(), os.getpid(), token)
         self._released = threading.Event()
@@ -49,18 +49,17 @@ class Lease:
     @classmethod
     def take(cls, folder: Folder, name: str) -> "Lease | None":
         """Returns None if someone else holds the lease."""
-        earlier = _numbers(folder, name)
-        if _in_force(folder, [_file(name, number) for number in earlier]):
+        earlier = _files(folder, name)
+        if _in_force(folder, list(earlier)):
             return None
-        lease = cls(folder, name, max(earlier, default=0) + 1)
+        lease = cls(folder, f"{_LEASES}/{name}.{max(earlier.values(), default=0) + 1}")
         if not folder.create(lease._file, msgspec.json.encode(lease._terms)):
             return None
         # Numbers start again after a release, so a slow taker may have chosen a different one.
-        others = lease._others()
-        if _in_force(folder, others):
+        if _in_force(folder, [file for file in _files(folder, name) if file != lease._file]):
             folder.delete([lease._file])
             return None
-        folder.delete([_file(name, number) for number in earlier])
+        folder.delete(earlier)
         lease._renewer.start()
         return lease
 
@@ -79,10 +78,6 @@ class Lease:
             self.check()
             self._folder.delete([self._file])
 
-    def _others(self) -> list[str]:
-        files = (_file(self._name, number) for number in _numbers(self._folder, self._name))
-        return [each for each in files if each != self._file]
-
     def _keep_renewing(self) -> None:
         while not self._released.wait(LIFETIME_SECONDS / 6):
             renewed = msgspec.structs.replace(self._terms, expires=time.time() + LIFETIME_SECONDS)
@@ -100,17 +95,13 @@ class Lease:
 
 def held(folder: Folder) -> set[str]:
     """The names of the leases that are in force."""
-    files = [f"{_LEASES}/{file}" for file in folder.listing(_LEASES)]
-    return {Path(each).stem for each in _in_force(folder, files)}
+    return {Path(file).stem for file in _in_force(folder, list(_files(folder, ".*")))}
 
 
-def _file(name: str, number: int) -> str:
-    return f"{_LEASES}/{name}.{number}"
-
-
-def _numbers(folder: Folder, name: str) -> list[int]:
-    pairs = (file.rpartition(".")[::2] for file in folder.listing(_LEASES))
-    return [int(number) for stem, number in pairs if stem == name and number.isdecimal()]
+def _files(folder: Folder, name_pattern: str) -> dict[str, int]:
+    """The files of a lease, with their numbers."""
+    found = (re.fullmatch(rf"{name_pattern}\.(\d+)", file) for file in folder.listing(_LEASES))
+    return {f"{_LEASES}/{each[0]}": int(each[1]) for each in found if each}
 
 
 def _in_force(folder: Folder, files: list[str]) -> list[str]:

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import BinaryIO, TypeVar
 
 from tokshard.errors import UsageError
-from tokshard.storage.base import FileInfo, Listed, WritableStore
+from tokshard.storage.base import FileInfo, Listed, Store
 from tokshard.storage.drafts import Draft
 
 T = TypeVar("T")
 
 
-class LocalStore(WritableStore):
+class LocalStore(Store):
     """Names are absolute but keep their links. So when a link is pointed at newer data, that input
     counts as changed, and not as a second input."""
 
@@ -54,6 +54,7 @@ class LocalStore(WritableStore):
         return Path(path).read_bytes()
 
     def publish(self, draft: Draft, path: str, *, sync: bool) -> None:
+        """With `sync`, the draft's bytes reach the disk before it gets its name."""
         if sync:
             os.fsync(draft.descriptor)
         Path(path).parent.mkdir(exist_ok=True)
@@ -67,6 +68,7 @@ class LocalStore(WritableStore):
         os.unlink(path)
 
     def sync(self, folder: str) -> None:
+        """Makes the folder's present list of names survive a power cut."""
         try:
             descriptor = os.open(folder, os.O_RDONLY)
             try:
@@ -79,7 +81,7 @@ class LocalStore(WritableStore):
                 raise
 
     def part_stamp(self, file: FileInfo) -> str:
-        """The two times. The inode is left out, since machines may number it differently."""
+        """The stamp for a receipt: without the inode, which machines may number differently."""
         return "-".join(f"{int(time):x}" for time in file.stamp.split(":")[1:3])
 
     def for_each(self, action: Callable[[str], T], paths: Collection[str]) -> tuple[T, ...]:

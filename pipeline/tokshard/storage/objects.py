@@ -9,7 +9,7 @@ import fsspec
 from tokshard.errors import DataError, UsageError
 from tokshard.messages.secrets import redact
 from tokshard.messages.wording import describe
-from tokshard.storage.base import FileInfo, Listed, WritableStore, unreliable
+from tokshard.storage.base import FileInfo, Listed, Store, unreliable
 from tokshard.storage.drafts import Draft
 from tokshard.storage.ranged import RangedFile
 from tokshard.storage.retries import retry
@@ -27,7 +27,7 @@ _TIMES = ("LastModified", "last_modified", "updated", "mtime", "modify", "create
 _REQUESTS_AT_ONCE = 16
 
 
-class ObjectStore(WritableStore):
+class ObjectStore(Store):
     def __init__(self, url: str, scheme: str) -> None:
         """`url` is any URL on the store, with the credentials that the user gave it."""
         name = redact(url)

@@ -1,5 +1,6 @@
 """Tells which of a run's inputs an output knows already, even if they have moved or changed."""
 
+import contextlib
 import logging
 import os
 import re
@@ -105,19 +106,14 @@ def _survey(inputs: list[FileInfo], known: dict[str, PlannedInput], job: Job) ->
     unseen = [each for each in inputs if each.name not in surveys]
     # Threads pay where the time goes into waiting or hashing; on small files they only contend.
     slow = [each for each in unseen if each.size > 1 << 20 or not is_local(each.name)]
-    threads = ThreadPoolExecutor(_SURVEYS_AT_ONCE)
-    try:
-        started = {
-            each.name: threads.submit(copy_context().run, sources.survey, each, job)
-            for each in slow
-        }
+    with contextlib.ExitStack() as cleanup:
+        threads = ThreadPoolExecutor(_SURVEYS_AT_ONCE)
+        cleanup.callback(threads.shutdown, wait=False, cancel_futures=True)
+        started = {e.name: threads.submit(copy_context().run, sources.survey, e, job) for e in slow}
         for each in unseen:
             future = started.get(each.name)
             surveys[each.name] = future.result() if future else sources.survey(each, job)
-    except BaseException:
-        threads.shutdown(wait=False, cancel_futures=True)
-        raise
-    threads.shutdown()
+        threads.shutdown()
     return surveys
 
 

@@ -1,5 +1,7 @@
 """Tokenizing as a stage that the runner can run."""
 
+from collections.abc import Mapping
+
 import msgspec
 
 from tokshard.engine.files import TokenizerFile
@@ -37,6 +39,7 @@ class Tokenizing(Stage):
         self.job = job
         self._planner = Planner(job)
         self._bad_rows = 0
+        self._bad_rows_by_part: dict[str, int] = {}
 
     def tokenizer_file(self) -> TokenizerFile:
         return self._planner.tokenizer_file
@@ -51,17 +54,13 @@ class Tokenizing(Stage):
         shaper = Shaper(self._planner.shaper.tokenizer, job, plan.settings.token_ids)
         return _ShardWork(folder, permit, job, ShardPipeline(shaper, plan.kept_schema()))
 
-    def check_progress(self, plan: Plan) -> None:
+    def take_receipts(self, receipts: Mapping[str, Receipt]) -> None:
         """Rows that an earlier run skipped are missing from this one's output too."""
-        rows = skipped_rows(plan)
-        self._bad_rows = len(rows)
-        if rows:
-            verdict.check_bad_rows(self.job, rows[-1], len(rows))
-
-    def check_receipt(self, receipt: Receipt) -> None:
-        if receipt.skipped:
-            self._bad_rows += len(receipt.skipped)
-            verdict.check_bad_rows(self.job, receipt.skipped[-1], self._bad_rows)
+        for part, receipt in receipts.items():
+            if receipt.skipped:
+                self._bad_rows += len(receipt.skipped) - self._bad_rows_by_part.get(part, 0)
+                self._bad_rows_by_part[part] = len(receipt.skipped)
+                verdict.check_bad_rows(self.job, receipt.skipped[-1], self._bad_rows)
 
     def judge(self, plan: Plan, counts: Counts, *, whole: bool) -> None:
         for warning in verdict.losses(counts):

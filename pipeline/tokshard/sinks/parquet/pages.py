@@ -10,7 +10,6 @@ from zlib_ng.zlib_ng import crc32
 from tokshard import _columns
 from tokshard.errors import DataError
 from tokshard.sinks.parquet import thrift
-from tokshard.sinks.parquet.compression import ZSTD
 from tokshard.sinks.parquet.layout import (
     INT32,
     Codec,
@@ -26,6 +25,30 @@ from tokshard.tables.columns import TOKEN_COLUMNS
 
 _ENCODINGS = {"dictionary": Encoding.RLE_DICTIONARY, "deltas": Encoding.DELTA_BINARY_PACKED}
 _INT32_MAX = 2**31 - 1
+_ZSTD = pa.Codec("zstd", 1)
+_LONG_ROW_TOKENS = 256
+_SAMPLE_TOKENS = 1 << 15
+_ORDINARY_OFFSET_BYTES = 0.2
+"""Offsets that compress to fewer bytes a token are mostly padding, and worth compressing."""
+
+
+def left_uncompressed(first_page: list[pa.RecordBatch]) -> tuple[str, ...]:
+    """zstd takes longer than all the encoding does, and we aim only to be no larger than pyarrow.
+
+    In long rows of ordinary text, delta-coded offsets save so much that no codec is needed.
+    """
+    names = first_page[0].schema.names
+    if "offset_mapping" not in names:
+        # Packed rows are meant to be as quick as the default ones.
+        return ("input_ids",) if "position_ids" in names else ()
+    offsets = [flat_values(batch.column("offset_mapping")) for batch in first_page]
+    if sum(map(len, offsets)) // 2 < _LONG_ROW_TOKENS * sum(map(len, first_page)):
+        return ()
+    sample = np.concatenate([values[: 2 * _SAMPLE_TOKENS] for values in offsets])
+    sample = sample[: 2 * _SAMPLE_TOKENS]
+    size = len(_ZSTD.compress(_columns.encode_deltas([sample])))
+    ordinary = size >= _ORDINARY_OFFSET_BYTES * len(sample) / 2
+    return ("input_ids", "offset_mapping") if ordinary else ()
 
 
 def has_own_encoding(field: pa.Field) -> bool:
@@ -110,7 +133,7 @@ class ColumnWriter:
         return self._page(header, [values])
 
     def _page(self, header: thrift.Struct, body: list[bytes]) -> list[bytes]:
-        stored = [ZSTD.compress(b"".join(body), asbytes=True)] if self._compress else body
+        stored = [_ZSTD.compress(b"".join(body), asbytes=True)] if self._compress else body
         size, checksum = sum(map(len, body)), 0
         for data in stored:
             checksum = crc32(data, checksum)

@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokshard.sinks.parquet import thrift
-from tokshard.sinks.parquet.compression import left_uncompressed
 from tokshard.sinks.parquet.layout import (
     MAGIC,
     ColumnChunk,
@@ -17,7 +16,12 @@ from tokshard.sinks.parquet.layout import (
     FileMetaData,
     RowGroup,
 )
-from tokshard.sinks.parquet.pages import ColumnWriter, EncodedColumn, has_own_encoding
+from tokshard.sinks.parquet.pages import (
+    ColumnWriter,
+    EncodedColumn,
+    has_own_encoding,
+    left_uncompressed,
+)
 from tokshard.sinks.rebatch import Slices, rebatch
 
 # Both are in bytes of Arrow data, of which a token with the default columns takes 13.

@@ -2,10 +2,10 @@
 
 import csv
 import re
+import sys
 from collections import deque
 from collections.abc import Iterator
-from itertools import chain
-from typing import cast
+from itertools import islice
 
 from tokshard.errors import DataError
 from tokshard.messages.wording import plural
@@ -15,6 +15,7 @@ from tokshard.sources.formats.csv_dialect import PADDING, Dialect
 from tokshard.sources.formats.streams import Line, LongLine, TextStream
 from tokshard.sources.model import Extent
 
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n|\Z)")
 _LINES_IN_A_FIELD = 10_000
 """How far the end of a misquoted field is looked for."""
 
@@ -33,12 +34,11 @@ class Cursor:
         self.row = extent.first_row
         self.line = extent.first_line if extent.start else 1
         self.position = max(extent.start, text.start)
-        self._text = text
         self._dialect = dialect
-        self._blocks = text.line_blocks(Extent(extent.start, opened.size, 0))
-        # What is read but not yet taken: either `_lines` or `_block`.
-        self._lines: deque[Line] = deque()
-        self._block: Line = b""
+        self._unread = text.line_blocks(Extent(extent.start, opened.size, 0))
+        self._ahead: deque[Line] = deque()
+        """Blocks of lines that are read but not yet taken. The first counts from `_offset`."""
+        self._offset = 0
         self._taken: list[Line] = []
         self._row_start = self.position
         self._reader = csv.reader(iter(self._next_line, ""), **dialect.options)
@@ -48,28 +48,21 @@ class Cursor:
 
     def ahead(self) -> bool:
         """Whether any text is left."""
-        if not self._lines and not self._block:
-            self._block = next(self._blocks, b"")
-        return bool(self._lines or self._block)
+        if not self._ahead:
+            self._ahead.extend(islice(self._unread, 1))
+        return bool(self._ahead)
 
     def block(self, most: int) -> bytes:
         """Up to `most` bytes of the text ahead, without taking them. It may give none."""
-        # Lines are joined again only if a good part of them will be taken.
-        if self._lines and most > len(self._lines) and LongLine not in map(type, self._lines):
-            self._block = b"".join(cast(deque[bytes], self._lines))
-            self._lines.clear()
-        return b"" if isinstance(self._block, LongLine) else self._block[:most]
+        block = self._ahead[0]
+        return b"" if isinstance(block, LongLine) else block[self._offset : self._offset + most]
 
     def skip(self, size: int, rows: int, lines: int) -> None:
-        """Moves past rows at the start of `block` that were parsed elsewhere."""
-        rest = cast(bytes, self._block)[size:]
-        self._block = rest
-        if 0 < len(rest) < size:  # Most likely the start of a row that ends in the next block.
-            following = next(self._blocks, b"")
-            if isinstance(following, LongLine):
-                self._blocks = chain([following], self._blocks)
-            else:
-                self._block = rest + following
+        """Moves past `size` bytes at the start of `block`."""
+        self._offset += size
+        if self._offset == len(self._ahead[0]):
+            self._ahead.popleft()
+            self._offset = 0
         self.position += size
         self.row += rows
         self.line += lines
@@ -88,15 +81,13 @@ class Cursor:
         return found
 
     def _pop(self) -> Line:
-        if not self._lines and self.ahead():
-            block, self._block = self._block, b""
-            self._lines.extend([block] if isinstance(block, LongLine) else self._text.split(block))
-        if not self._lines:
+        if not self.ahead():
             return b""
-        line = self._lines.popleft()
+        line = self._ahead[0]
+        if isinstance(line, bytes):
+            line = next(_LINE.finditer(line, self._offset))[0]
         self._taken.append(line)
-        self.position += len(line)
-        self.line += 1
+        self.skip(len(line), 0, 1)
         return line
 
     def _next_line(self) -> str:
@@ -109,7 +100,9 @@ class Cursor:
         """Gives back all but the first lines of this row, which a stray quote swallowed."""
         returned = self._taken[count:]
         del self._taken[count:]
-        self._lines.extendleft(reversed(returned))
+        if self._offset:
+            self._ahead[0], self._offset = self.block(sys.maxsize), 0
+        self._ahead.extendleft(reversed(returned))
         self.position -= sum(map(len, returned))
         self.line -= len(returned)
         # The reader may have met the end of its lines, which it never gets over.

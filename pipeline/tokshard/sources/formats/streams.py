@@ -6,17 +6,24 @@ import io
 import json
 import lzma
 import re
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, BinaryIO
+from functools import partial
+from typing import Any
 
-import pyarrow as pa
-from zlib_ng import gzip_ng
+import lz4.frame
+from zlib_ng import gzip_ng, zlib_ng
 
 from tokshard.errors import UsageError
 from tokshard.sources.formats import base
 from tokshard.sources.formats.base import OpenInput
 from tokshard.sources.model import Extent
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 _HEAD_BYTES = 1 << 16
 _BLOCK_BYTES = 1 << 20
@@ -27,9 +34,13 @@ _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.open,
     rb"\xfd7zXZ\x00": lzma.open,
     # The second form is a skippable frame, with which parallel compressors begin.
-    rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": lambda f: pa.CompressedInputStream(f, "zstd"),
-    rb"\x04\x22\x4d\x18": lambda f: pa.CompressedInputStream(f, "lz4"),
+    rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": partial(
+        zstd.open, options={zstd.DecompressionParameter.window_log_max: 31}
+    ),
+    rb"\x04\x22\x4d\x18": lz4.frame.open,
 }
+DAMAGE_ERRORS = (EOFError, zlib_ng.error, lzma.LZMAError, zstd.ZstdError, RuntimeError)
+"""What the decompressors raise, besides OSError. RuntimeError is LZ4's."""
 
 
 @dataclass(frozen=True)
@@ -54,23 +65,17 @@ class TextStream:
         opened.file.seek(0)
         head = opened.file.read(_HEAD_BYTES)
         found = [opener for magic, opener in _DECOMPRESSORS.items() if re.match(magic, head)]
-        self._decompress = found[0] if found else None
-        if self._decompress:
+        self.compressed = bool(found)
+        self._decompress = found[0] if found else lambda file: file
+        if self.compressed:
             head = self._open().read(_HEAD_BYTES)
         self._encoding = _encoding(head, opened.options.encoding)
+        self.divisible = not self.compressed and self._encoding == "utf-8"
+        """Whether a position in the text is a position in the file."""
         self.start = len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
         self.head = self._transcoder()(head[self.start :], False)
         """The first few pages, for telling formats and dialects apart."""
         self._at_cr = any_ending or self.head.count(b"\r") > 2 * self.head.count(b"\n")
-
-    @property
-    def compressed(self) -> bool:
-        return self._decompress is not None
-
-    @property
-    def divisible(self) -> bool:
-        """Whether a position in the text is a position in the file."""
-        return not self.compressed and self._encoding == "utf-8"
 
     def whole(self) -> Extent:
         size = self._opened.size
@@ -78,16 +83,11 @@ class TextStream:
 
     def blocks(self, extent: Extent | None = None) -> Iterator[bytes]:
         """The text of `extent`, or all of it, in blocks that are not empty."""
-        if extent and self.divisible:
-            file, start = self._opened.file, max(extent.start, self.start)
-            file.seek(start)
-            left: float = extent.stop - start
-        else:
-            file, left = self._open(), float("inf")
-            file.read(self.start)
-        transcode = self._transcoder()
+        start, stop = (extent.start, extent.stop) if extent and self.divisible else (0, sys.maxsize)
+        file, transcode = self._open(), self._transcoder()
+        left = stop - file.seek(max(start, self.start))
         size = _HEAD_BYTES  # Small at first: a survey often needs only the first row.
-        while block := file.read(int(min(size, left))):
+        while block := file.read(min(size, left)):
             left -= len(block)
             size = min(4 * size, _BLOCK_BYTES)
             if text := transcode(block, False):
@@ -97,32 +97,28 @@ class TextStream:
 
     def line_blocks(self, extent: Extent | None = None) -> Iterator[Line]:
         """The text in blocks of whole lines, each of a batch's size or so."""
-        unfinished = _Unfinished()
+        unfinished: list[bytes] = []  # Of a line that runs across blocks. Past the limit, nothing.
+        size = 0
         for block in _whole_endings(self.blocks(extent)):
-            end = max(block.rfind(b"\n"), block.rfind(b"\r") if self._at_cr else -1) + 1
-            if end:
-                ending = re.search(b"\r\n?|\n" if self._at_cr else b"\n", block)
-                assert ending
-                unfinished.add(block[: ending.end()])
-                first, rest = unfinished.finish(), memoryview(block)[ending.end() : end]
-                if isinstance(first, LongLine):
-                    yield from filter(None, (first, bytes(rest)))
+            if end := max(block.rfind(b"\n"), block.rfind(b"\r") if self._at_cr else -1) + 1:
+                first = next(re.finditer(b"\r\n?|\n" if self._at_cr else b"\n", block)).end()
+                if size + first > base.MAX_ROW_BYTES:
+                    yield from filter(None, (LongLine(size + first), block[first:end]))
                 else:
-                    yield first + rest
-            unfinished.add(block[end:])
-        if last := unfinished.finish():
-            yield last
+                    yield b"".join([*unfinished, memoryview(block)[:end]])
+                unfinished, size = [], 0
+            size += len(block) - end
+            unfinished = [*unfinished, block[end:]] if size <= base.MAX_ROW_BYTES else []
+        if size:
+            yield b"".join(unfinished) or LongLine(size)
 
     def split(self, block: bytes) -> list[bytes]:
         """The lines of a block, with their endings."""
         return block.splitlines(keepends=True) if self._at_cr else io.BytesIO(block).readlines()
 
-    def _open(self) -> BinaryIO:
+    def _open(self) -> Any:
         self._opened.file.seek(0)
-        if not self._decompress:
-            return self._opened.file
-        stream: BinaryIO = self._decompress(io.BufferedReader(_Lent(self._opened.file), 1 << 20))
-        return stream
+        return self._decompress(self._opened.file)
 
     def _transcoder(self) -> Callable[[bytes, bool], bytes]:
         if self._encoding == "utf-8":
@@ -151,41 +147,5 @@ def _whole_endings(blocks: Iterator[bytes]) -> Iterator[bytes]:
     for block in blocks:
         block = held + block
         block, held = (block[:-1], b"\r") if block.endswith(b"\r") else (block, b"")
-        if block:
-            yield block
-    if held:
-        yield held
-
-
-class _Unfinished:
-    """A line that runs across blocks. Past the limit, only its length is kept."""
-
-    def __init__(self) -> None:
-        self._pieces: list[bytes] = []
-        self._size = 0
-
-    def add(self, portion: bytes) -> None:
-        self._size += len(portion)
-        self._pieces.append(portion)
-        if self._size > base.MAX_ROW_BYTES:
-            self._pieces.clear()
-
-    def finish(self) -> Line:
-        line = LongLine(self._size) if self._size > base.MAX_ROW_BYTES else b"".join(self._pieces)
-        self._pieces, self._size = [], 0
-        return line
-
-
-class _Lent(io.RawIOBase):
-    """A file for a decompressor, which would close the real one when it is done."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        block = self._file.read(len(buffer))
-        buffer[: len(block)] = block
-        return len(block)
+        yield block
+    yield held
