@@ -23,9 +23,10 @@ endif()
 
 # Each folder of pipeline/kernel is one extension module: engine/ becomes tokshard._engine.
 foreach(name engine columns)
-  file(GLOB sources CONFIGURE_DEPENDS pipeline/kernel/${name}/*.cpp)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS pipeline/kernel/${name}/*.cpp)
   if(sources)
     nanobind_add_module(_${name} ${sources} NOMINSIZE ${linkage})
+    target_include_directories(_${name} PRIVATE pipeline/kernel/${name})
     # As one unit it compiles in a quarter of the time, and calls between files are inlined.
     set_target_properties(_${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
     install(TARGETS _${name} LIBRARY DESTINATION tokshard)

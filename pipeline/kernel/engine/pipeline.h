@@ -3,12 +3,12 @@
 
 #include <variant>
 
-#include "added_tokens.h"
-#include "bpe.h"
-#include "byte_spelling.h"
-#include "char_map.h"
-#include "shortcut.h"
-#include "stage.h"
+#include "fast/shortcut.h"
+#include "models/bpe.h"
+#include "models/byte_spelling.h"
+#include "stages/added_tokens.h"
+#include "stages/char_map.h"
+#include "stages/stage.h"
 
 namespace tokshard {
 

@@ -1,0 +1,176 @@
+// tokshard._engine: the boundary between Python and the kernel. _engine.pyi describes it.
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <mutex>
+
+#include "binding/program.h"
+
+namespace nb = nanobind;
+
+namespace tokshard {
+namespace {
+
+template <typename T, typename Owner>
+nb::object Wrap(const void* data, size_t count, std::unique_ptr<Owner> owner) {
+  const nb::capsule keeper(owner.get(), [](void* p) noexcept { delete static_cast<Owner*>(p); });
+  owner.release();
+  return nb::cast(nb::ndarray<nb::numpy, T>(const_cast<void*>(data), {count}, keeper));
+}
+
+template <typename T>
+nb::object ToArray(std::vector<T> items) {
+  items.reserve(1);
+  auto owner = std::make_unique<std::vector<T>>(std::move(items));
+  const std::vector<T>& held = *owner;
+  return Wrap<T>(held.data(), held.size(), std::move(owner));
+}
+
+// Lends buffers to Python as int32 arrays, and takes them back for the next batch: fresh memory
+// costs page faults. It is only used with the GIL held.
+template <typename T>
+class Lender {
+ public:
+  Buffer<T> Take(size_t count) {
+    Buffer<T> buffer;
+    const auto fits = std::find_if(spare_->begin(), spare_->end(), [&](const Buffer<T>& spare) {
+      return count <= spare.capacity() && spare.capacity() <= 4 * count;
+    });
+    if (fits != spare_->end()) {
+      buffer = std::move(*fits);
+      spare_->erase(fits);
+    }
+    buffer.Reserve(count);
+    return buffer;
+  }
+
+  nb::object Lend(Buffer<T> buffer, size_t count) {
+    buffer.Reserve(1);
+    const T* const data = buffer.data();
+    return Wrap<int32_t>(data, count * sizeof(T) / sizeof(int32_t),
+                         std::make_unique<Loan>(std::move(buffer), spare_));
+  }
+
+ private:
+  using Spares = std::vector<Buffer<T>>;
+  static constexpr size_t kMostSpares = 3, kLargestSpare = size_t{96} << 20;
+
+  struct Loan {
+    Loan(Buffer<T> buffer, std::weak_ptr<Spares> home)
+        : buffer(std::move(buffer)), home(std::move(home)) {}
+    ~Loan() {
+      const std::shared_ptr<Spares> spare = home.lock();
+      if (!spare || buffer.capacity() * sizeof(T) > kLargestSpare) return;
+      if (spare->size() == kMostSpares) spare->erase(spare->begin());
+      spare->push_back(std::move(buffer));
+    }
+    Buffer<T> buffer;
+    std::weak_ptr<Spares> home;
+  };
+
+  std::shared_ptr<Spares> spare_ = std::make_shared<Spares>();
+};
+
+using Bounds = nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+
+std::vector<Text> Rows(Text data, const Bounds& starts, const Bounds& ends) {
+  Require(starts.size() == ends.size(), "starts and ends differ in number");
+  std::vector<Text> rows(starts.size());
+  for (size_t i = 0; i < rows.size(); ++i) {
+    const int64_t start = starts.data()[i], end = ends.data()[i];
+    Require(0 <= start && start <= end && end <= std::ssize(data), "a row lies outside its buffer");
+    rows[i] = data.substr(start, end - start);
+  }
+  return rows;
+}
+
+class PyEncoder {
+ public:
+  PyEncoder(nb::handle program, bool cache, bool cuts, bool vector)
+      : encoder_(LoadComponents(program, vector && HasAvx2()), LoadTrimming(program),
+                 {cache, cuts, vector && HasAvx2()}) {}
+
+  nb::tuple Encode(nb::handle data, const Bounds& starts, const Bounds& ends,
+                   const std::optional<std::string>& offsets, bool word_ids, bool opening_offsets,
+                   size_t wrapped_after, bool plain_special, std::vector<int32_t> prefix,
+                   std::vector<int32_t> suffix) {
+    const Request request{!offsets             ? Request::kNone
+                          : *offsets == "byte" ? Request::kBytes
+                                               : Request::kChars,
+                          word_ids,
+                          opening_offsets && offsets,
+                          wrapped_after,
+                          plain_special,
+                          std::move(prefix),
+                          std::move(suffix)};
+    const Memory memory(data);
+    const std::vector<Text> rows = Rows(memory.text(), starts, ends);
+    size_t bytes = rows.size();
+    for (Text row : rows) bytes += row.size();
+
+    // A guess that is too low costs a copy. One that is too high costs address space only.
+    const auto expected =
+        static_cast<size_t>(1.3 * tokens_per_byte_ * bytes) + std::min<size_t>(4 * bytes, 1 << 15);
+    Batch batch;
+    batch.tokens.ids = ids_.Take(expected);
+    if (offsets) batch.tokens.offsets = spans_.Take(expected);
+    {
+      const nb::gil_scoped_release release;
+      const std::lock_guard lock(mutex_);
+      encoder_.Encode(rows, memory.text(), request, batch);
+    }
+    Output& out = batch.tokens;
+    if (bytes > 1 << 16) tokens_per_byte_ = static_cast<double>(out.size) / bytes;
+    return nb::make_tuple(ToArray(std::move(batch.starts)), ids_.Lend(std::move(out.ids), out.size),
+                          offsets ? spans_.Lend(std::move(out.offsets), out.size) : nb::none(),
+                          request.opening_offsets
+                              ? spans_.Lend(std::move(batch.opening_offsets), out.size)
+                              : nb::none(),
+                          word_ids ? ids_.Lend(std::move(out.words), out.size) : nb::none(),
+                          ToArray(std::move(batch.dropped)), batch.failures);
+  }
+
+ private:
+  Encoder encoder_;
+  std::mutex mutex_;  // The encoder's cache and scratch space serve one batch at a time.
+  Lender<int32_t> ids_;
+  Lender<Span> spans_;
+  double tokens_per_byte_ = 0.7;
+};
+
+std::vector<std::string> Normalize(nb::handle stages, std::vector<std::string> texts) {
+  GrowthLimit limit;
+  Normalizer normalizer(LoadNormalizer(stages, HasAvx2()), {}, limit);
+  for (std::string& text : texts) {
+    const std::string padded = text + std::string(kPadding, '\0');
+    limit.Reset(text.size());
+    text = normalizer.Apply(Piece{{padded.data(), text.size()}}).text;
+  }
+  return texts;
+}
+
+}  // namespace
+}  // namespace tokshard
+
+NB_MODULE(_engine, module) {
+  using namespace nb::literals;
+  using tokshard::PyEncoder;
+  nb::set_leak_warnings(false);
+  nb::exception<tokshard::RowFailure>(module, "RowFailure");
+  nb::class_<PyEncoder>(module, "Encoder")
+      .def(nb::init<nb::handle, bool, bool, bool>(), "program"_a, nb::kw_only(), "cache"_a,
+           "cuts"_a, "vector"_a)
+      .def("encode", &PyEncoder::Encode, "data"_a, "starts"_a, "ends"_a, nb::kw_only(),
+           "offsets"_a.none(), "word_ids"_a, "opening_offsets"_a, "wrapped_after"_a,
+           "plain_special"_a, "prefix"_a, "suffix"_a);
+  module.def("normalize", &tokshard::Normalize, "stages"_a, "texts"_a);
+  module.def(
+      "final_pairs",
+      [](nb::handle bpe, nb::handle tokens) {
+        return tokshard::ToArray(tokshard::FinalPairs(bpe, tokens));
+      },
+      "bpe"_a, "tokens"_a);
+}

@@ -1,0 +1,245 @@
+#include "binding/program.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "models/bpe.h"
+#include "models/unigram.h"
+#include "models/word_models.h"
+#include "stages/normal_form.h"
+#include "stages/precompiled.h"
+#include "stages/rewrites.h"
+#include "stages/splitters.h"
+
+namespace nb = nanobind;
+
+namespace tokshard {
+namespace {
+
+// One struct of the program. Its fields are read by name.
+class Node {
+ public:
+  explicit Node(nb::handle object) : object_(nb::borrow(object)) {}
+
+  bool Is(Text type) const {
+    return nb::cast<std::string>(object_.type().attr("__name__")) == type;
+  }
+  Node operator[](const char* name) const { return Node(object_.attr(name)); }
+  const nb::object& object() const { return object_; }
+
+  template <typename T>
+  T Get(const char* name) const {
+    return nb::cast<T>(object_.attr(name));
+  }
+
+  template <typename T>
+  std::vector<T> Array(const char* name) const {
+    return Memory(object_.attr(name)).Items<T>();
+  }
+
+  std::string Bytes(const char* name) const {
+    return std::string(Memory(object_.attr(name)).text());
+  }
+
+  template <typename Load>
+  auto Map(Load load) const {
+    std::vector<decltype(load(*this))> items;
+    for (nb::handle item : object_) items.push_back(load(Node(item)));
+    return items;
+  }
+
+ private:
+  nb::object object_;
+};
+
+CharTable LoadTable(const Node& node) {
+  return CharTable(node.Array<uint32_t>("starts"), node.Array<uint32_t>("values"));
+}
+
+Strings LoadStrings(const Node& node) {
+  return Strings(Memory(node["data"].object()).text(), node.Array<uint32_t>("bounds"));
+}
+
+Vocabulary LoadVocabulary(const Node& node) {
+  return Vocabulary(LoadStrings(node["tokens"]), node.Array<int32_t>("ids"));
+}
+
+// A pattern that no automaton can express, matched in Python.
+class Backtracking final : public Pattern {
+ public:
+  explicit Backtracking(nb::object spans) : spans_(std::move(spans)) {}
+
+  void FindAll(Text text, std::vector<Text>& matches) override {
+    nb::gil_scoped_acquire gil;
+    std::vector<std::pair<size_t, size_t>> spans;
+    try {
+      spans = nb::cast<decltype(spans)>(spans_(nb::str(text.data(), text.size())));
+    } catch (const nb::python_error& error) {
+      if (!error.matches(PyExc_TimeoutError)) throw;
+      throw RowFailure("a regular expression of the tokenizer ran past its time limit");
+    }
+    const char* p = text.data();
+    size_t index = 0;
+    auto advance = [&](size_t to) {
+      for (; index < to && p < End(text); ++index) p += CharSize(*p);
+      return p;
+    };
+    for (const auto& [start, end] : spans) {
+      const char* const begin = advance(start);
+      matches.push_back(Between(begin, advance(end)));
+    }
+  }
+
+ private:
+  nb::object spans_;
+};
+
+std::unique_ptr<Pattern> LoadPattern(const Node& node, bool vector) {
+  if (node.Is("Backtracking")) return std::make_unique<Backtracking>(node["matcher"].object()());
+  return std::make_unique<Automaton>(LoadTable(node["classes"]), node.Array<uint16_t>("next"),
+                                     node.Array<uint8_t>("accepts"), node.Array<uint16_t>("starts"),
+                                     vector);
+}
+
+std::unique_ptr<CharMap> LoadCharMap(const Node& node, bool vector) {
+  return std::make_unique<CharMap>(
+      LoadTable(node["table"]), LoadStrings(node["replacements"]),
+      node.Get<bool>("transform") ? Rewriter::kTransform : Rewriter::kSplice, vector);
+}
+
+Fused LoadFused(const Node& node, bool vector) {
+  if (node.object().is_none()) return {};
+  return {LoadCharMap(node["map"], vector), node.Get<size_t>("steps")};
+}
+
+std::unique_ptr<Rewrite> LoadRewrite(const Node& node, bool vector) {
+  if (node.Is("CharMap")) return LoadCharMap(node, vector);
+  if (node.Is("NormalForm")) {
+    return std::make_unique<NormalForm>(LoadTable(node["table"]),
+                                        LoadStrings(node["decompositions"]),
+                                        node.Array<uint32_t>("compositions"), vector);
+  }
+  if (node.Is("Precompiled")) {
+    return std::make_unique<Precompiled>(node.Array<uint32_t>("units"), node.Bytes("replacements"),
+                                         LoadTable(node["graphemes"]), vector);
+  }
+  if (node.Is("Replace")) {
+    return std::make_unique<Replace>(LoadPattern(node["pattern"], vector),
+                                     node.Get<std::string>("content"));
+  }
+  if (node.Is("Prepend")) {
+    return std::make_unique<Prepend>(node.Get<std::string>("prefix"),
+                                     node.Get<bool>("unless_present"),
+                                     node.Get<bool>("row_start_only"));
+  }
+  if (node.Is("Strip")) {
+    return std::make_unique<Strip>(node.Get<bool>("left"), node.Get<bool>("right"));
+  }
+  Require(node.Is("ByteMap"), "an unknown stage");
+  return std::make_unique<ByteMap>();
+}
+
+Behavior LoadBehavior(const std::string& name) {
+  if (name == "Removed") return Behavior::kRemoved;
+  if (name == "Isolated") return Behavior::kIsolated;
+  if (name == "MergedWithPrevious") return Behavior::kMergedWithPrevious;
+  if (name == "MergedWithNext") return Behavior::kMergedWithNext;
+  Require(name == "Contiguous", "an unknown behavior");
+  return Behavior::kContiguous;
+}
+
+Stage LoadStage(const Node& node, bool vector) {
+  if (node.Is("Split")) {
+    return std::make_unique<PatternSplitter>(LoadPattern(node["pattern"], vector),
+                                             LoadBehavior(node.Get<std::string>("behavior")),
+                                             node.Get<bool>("invert"));
+  }
+  if (node.Is("FixedLength"))
+    return std::make_unique<FixedLengthSplitter>(node.Get<size_t>("chars"));
+  if (node.Is("ScriptSplit")) return std::make_unique<ScriptSplitter>(LoadTable(node["scripts"]));
+  return LoadRewrite(node, vector);
+}
+
+std::unique_ptr<Bpe> LoadBpe(const Node& node, bool vector) {
+  return std::make_unique<Bpe>(
+      Bpe::Alphabet{node["alphabet"].Map(LoadTable), node.Get<std::string>("prefix"),
+                    node.Get<std::string>("suffix"), ByteTokens(node.Array<int32_t>("byte_ids")),
+                    node.Get<std::optional<int32_t>>("unknown"), node.Get<bool>("fuse_unknown")},
+      Merges(MergeTable(node.Array<int32_t>("merges")), node.Get<bool>("shared_ids"), vector),
+      LoadVocabulary(node["whole_words"]));
+}
+
+std::unique_ptr<Model> LoadModel(const Node& node, const Node& vocabulary, bool vector) {
+  if (node.Is("Bpe")) return LoadBpe(node, vector);
+  const auto unknown = node.Get<int32_t>("unknown");
+  if (node.Is("Unigram")) {
+    return std::make_unique<Unigram>(LoadStrings(vocabulary["tokens"]),
+                                     node.Array<double>("scores"), unknown,
+                                     ByteTokens(node.Array<int32_t>("byte_ids")));
+  }
+  if (node.Is("WordPiece")) {
+    return std::make_unique<WordPiece>(LoadVocabulary(vocabulary), unknown,
+                                       node.Get<std::string>("prefix"),
+                                       node.Get<size_t>("most_chars"));
+  }
+  Require(node.Is("WordLevel"), "an unknown model");
+  return std::make_unique<WordLevel>(LoadVocabulary(vocabulary), unknown);
+}
+
+std::optional<ByteSpelling> LoadByteSpelling(const Node& node) {
+  if (node.object().is_none()) return std::nullopt;
+  const Node words = node["whole_words"];
+  return ByteSpelling(node.Array<int32_t>("byte_ids"), LoadStrings(words["tokens"]),
+                      words.Array<int32_t>("ids"), LoadTable(node["joins"]),
+                      node.Array<uint64_t>("hazards"));
+}
+
+AddedTokens LoadAddedTokens(const Node& node, bool vector) {
+  return AddedTokens(LoadStrings(node["contents"]), node.Array<int32_t>("ids"),
+                     node.Array<uint8_t>("flags"), LoadTable(node["word_chars"]), vector);
+}
+
+}  // namespace
+
+std::vector<std::unique_ptr<Rewrite>> LoadNormalizer(nb::handle stages, bool vector) {
+  return Node(stages).Map([&](const Node& stage) { return LoadRewrite(stage, vector); });
+}
+
+Components LoadComponents(nb::handle object, bool vector) {
+  const Node program(object), shortcut = program["shortcut"];
+  return {
+      LoadAddedTokens(program["raw_tokens"], vector),
+      LoadNormalizer(program["normalizer"].object(), vector),
+      LoadFused(program["fused"], vector),
+      LoadAddedTokens(program["normalized_tokens"], vector),
+      program["pre_tokenizer"].Map([&](const Node& stage) { return LoadStage(stage, vector); }),
+      LoadModel(program["model"], program["vocabulary"], vector),
+      LoadByteSpelling(program["byte_spelling"]),
+      Cuts(LoadTable(shortcut["rules"]), shortcut.Get<uint8_t>("guarded"),
+           shortcut.Get<std::string>("followers"), vector),
+      shortcut.Get<size_t>("cut_level"),
+      shortcut.Get<size_t>("word_level"),
+      shortcut.Get<bool>("cacheable"),
+  };
+}
+
+std::vector<int32_t> FinalPairs(nb::handle bpe, nb::handle tokens) {
+  return LoadBpe(Node(bpe), false)->FinalPairs(LoadStrings(Node(tokens)));
+}
+
+Trimming LoadTrimming(nb::handle object) {
+  const Node program(object);
+  Trimming trimming{program.Get<std::vector<bool>>("trims"), {}};
+  if (trimming.keeps_first_space.empty()) return trimming;
+  const Strings tokens = LoadStrings(program["vocabulary"]["tokens"]);
+  const auto ids = program["vocabulary"].Array<uint32_t>("ids");
+  for (size_t i = 0; i < std::min(ids.size(), tokens.size()); ++i) {
+    if (ids[i] >= trimming.margins.size()) trimming.margins.resize(size_t{ids[i]} + 1);
+    trimming.margins[ids[i]] = MarginsOf(tokens[i]);
+  }
+  return trimming;
+}
+
+}  // namespace tokshard

@@ -1,0 +1,65 @@
+// Remembers the tokens of short texts, in bounded memory.
+//
+// Records lie back to back in the order of first sight, which packs the frequent words into few
+// cache lines. A small index finds them, so a miss costs no trip to main memory. When the records
+// are full everything is forgotten: the words that matter come back within a few megabytes of text.
+#pragma once
+
+#include <span>
+
+#include "fast/cuts.h"
+#include "text/output.h"
+
+namespace tokshard {
+
+// Neighbouring chunks of a text: number i lies between bounds[i] and bounds[i + 1].
+struct Chunks {
+  static constexpr size_t kMost = Cuts::kWindow + 2, kAhead = 48;
+
+  const char* text;
+  size_t count;
+  // The loops over these look up to kAhead values past `count`.
+  uint32_t bounds[kMost + kAhead];
+  uint32_t hashes[kMost + kAhead];
+  uint32_t places[kMost + kAhead];  // Of their records, in bytes. There is none at 0.
+  uint32_t strays[kMost + kAhead];
+
+  Text operator[](size_t i) const { return {text + bounds[i], bounds[i + 1] - bounds[i]}; }
+};
+
+// A lookup compares a few bits of the hash only. Copy is what checks the text.
+class ChunkCache {
+ public:
+  static constexpr size_t kLongestText = 255;
+
+  explicit ChunkCache(bool vector) : vector_(vector) {}
+
+  // Hashes the chunks, and places those whose record is where the index looks first. Returns the
+  // numbers of the others. It makes room for all of these, which voids the places of earlier calls.
+  std::span<uint32_t> Locate(Chunks& chunks);
+
+  // The place of a stray, or 0.
+  uint32_t Search(uint32_t hash);
+
+  // Returns the new record's place, or 0 if the tokens do not fit one. `spans` count from 0.
+  uint32_t Remember(Text text, uint32_t hash, std::span<const int32_t> ids, const Span* spans,
+                    uint32_t dropped);
+
+  // Appends the tokens of the chunks from number `from`, and moves `first` past their characters.
+  // Stops at a chunk whose place does not hold its text, and returns its number.
+  size_t Copy(const Chunks& chunks, size_t from, uint32_t& first, Output& out);
+
+ private:
+  void MakeRoom(size_t texts, size_t bytes);
+  void Reindex(size_t size);
+  void Insert(uint32_t hash, uint32_t place);
+
+  bool vector_;
+  Buffer<uint32_t> slots_;
+  uint32_t mask_ = 0;
+  size_t count_ = 0;
+  Buffer<char> records_;
+  uint32_t end_ = 0;
+};
+
+}  // namespace tokshard

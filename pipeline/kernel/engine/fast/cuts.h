@@ -1,0 +1,52 @@
+// Finds the places where text can be cut with no effect on its tokens. Python proves which those
+// are (engine/compiler/cuts.py) and states them as up to eight rules about neighbouring characters.
+#pragma once
+
+#include "text/buffer.h"
+#include "text/byte_set.h"
+#include "text/tables.h"
+
+namespace tokshard {
+
+class Cuts {
+ public:
+  static constexpr uint32_t kWindow = 16384;  // The most bytes to search at a time.
+
+  // Bit r of a character's value in `rules` says that rule r may cut after it, and bit 8 + r that
+  // it may cut before it. A rule in the mask `guarded` also needs one of the ASCII `followers` as
+  // the second byte after the cut.
+  Cuts(CharTable rules, uint8_t guarded, Text followers, bool vector);
+
+  // Writes the cuts in [from, to) of `text`, where 0 < from, and returns the end of what it wrote.
+  // `cuts` needs room for to - from + 8 values.
+  uint32_t* Find(Text text, uint32_t from, uint32_t to, uint32_t* cuts);
+
+ private:
+  uint32_t* FindPortably(Text text, uint32_t from, uint32_t to, uint32_t* cuts) const;
+  uint32_t* FindAvx2(Text text, uint32_t from, uint32_t to, uint32_t* cuts);
+  void TabulateAscii();
+  void TabulatePairs();
+
+  CharTable rules_;
+  uint8_t guarded_;
+  ByteSet followers_;
+  std::array<uint8_t, 256> allowed_;  // The rules in force, by the second byte after the cut.
+  bool vector_;
+
+  // The ASCII part of `rules_`: a class for each byte, with each row of 16 XORed with the row
+  // before, and the two halves of each class's value.
+  uint8_t class_steps_[8][16];
+  uint8_t after_by_class_[16] = {};
+  uint8_t before_by_class_[16] = {};
+
+  // `rules_` for characters of two and three bytes, with no decoding: the low six bits of the first
+  // two bytes choose a row of 64 values, and those of the next byte a value.
+  std::vector<uint16_t> rows_;
+  std::vector<uint16_t> values_;
+
+  // For each byte of the window, the rules that may cut after it and before it.
+  Buffer<uint8_t> after_;
+  Buffer<uint8_t> before_;
+};
+
+}  // namespace tokshard

@@ -1,0 +1,32 @@
+// Takes text straight to the first tokens of a byte-level BPE model, without writing out its
+// spelling. engine/compiler/byte_spelling.py says why a character's own merges can be done ahead.
+#pragma once
+
+#include <bitset>
+
+#include "models/model.h"
+#include "text/output.h"
+
+namespace tokshard {
+
+class ByteSpelling {
+ public:
+  // A character's value in `joins` holds the number of its own merges in bits 0-1, whether the
+  // token that they make comes second in bit 2, the number of its hazards in bits 3-12, and the
+  // token above. `hazards` holds pairs of sets: for the byte before it, and for the byte after.
+  ByteSpelling(std::span<const int32_t> byte_ids, const Strings& whole_words,
+               std::span<const int32_t> whole_ids, CharTable joins, std::vector<uint64_t> hazards);
+
+  // Appends the tokens that are yet to be merged. Returns false, having done nothing, if a byte has
+  // no token.
+  bool Spell(const Piece& piece, Output& out) const;
+
+ private:
+  std::vector<int32_t> byte_ids_;
+  Vocabulary whole_words_;
+  std::bitset<1 << 16> whole_sketches_;  // They spare most words the search.
+  CharTable joins_;
+  std::vector<uint64_t> hazards_;
+};
+
+}  // namespace tokshard

@@ -1,0 +1,40 @@
+// The two models that give one unknown token for a whole piece.
+#pragma once
+
+#include "models/model.h"
+
+namespace tokshard {
+
+class WordLevel final : public Model {
+ public:
+  WordLevel(Vocabulary vocabulary, int32_t unknown)
+      : vocabulary_(std::move(vocabulary)), unknown_(unknown) {}
+
+  void Encode(Text text, Encoded& out) override;
+
+ private:
+  Vocabulary vocabulary_;
+  int32_t unknown_;
+};
+
+// Takes the longest token again and again, and never goes back.
+class WordPiece final : public Model {
+ public:
+  WordPiece(Vocabulary vocabulary, int32_t unknown, Text prefix, size_t most_chars)
+      : vocabulary_(std::move(vocabulary)),
+        unknown_(unknown),
+        after_prefix_(vocabulary_.trie().Walk(prefix)),
+        most_chars_(most_chars) {}
+
+  void Encode(Text text, Encoded& out) override;
+
+ private:
+  bool Spell(Text text, std::vector<Token>& tokens) const;
+
+  Vocabulary vocabulary_;
+  int32_t unknown_;
+  std::optional<Trie::Node> after_prefix_;
+  size_t most_chars_;
+};
+
+}  // namespace tokshard

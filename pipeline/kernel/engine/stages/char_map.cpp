@@ -1,0 +1,92 @@
+#include "stages/char_map.h"
+
+namespace tokshard {
+
+CharMap::CharMap(CharTable table, Strings replacements, Rewriter::Kind kind, bool vector)
+    : table_(std::move(table)),
+      replacements_(std::move(replacements)),
+      kind_(kind),
+      first_bytes_([&](uint8_t byte) { return table_.AnyStartsWith(byte); }, vector),
+      swaps_(replacements_.size() + 2, Swap{{}, 0, Swap::kUnfit}) {
+  Require(table_.max() < swaps_.size(), "a character map is out of range");
+  for (size_t i = 0; i < replacements_.size(); ++i) swaps_[i + 1] = SwapFor(replacements_[i]);
+  for (uint32_t c = 0; c < 128; ++c) {
+    ascii_swaps_[c] = table_[c] ? swaps_[table_[c]] : Swap{{static_cast<char>(c)}, 1, 1};
+  }
+}
+
+CharMap::Swap CharMap::SwapFor(Text replacement) {
+  Swap swap{};
+  swap.size = static_cast<uint8_t>(replacement.copy(swap.bytes.data(), swap.bytes.size()));
+  const uint32_t chars = CountChars(replacement);
+  const bool fits = swap.size == replacement.size() && chars <= Swap::kMostChars;
+  swap.chars = fits ? static_cast<uint8_t>(chars) : Swap::kUnfit;
+  return swap;
+}
+
+const char* CharMap::FindChange(const char* p, const char* end) const {
+  while ((p = first_bytes_.Find(p, end)) < end) {
+    const char* const at = p;
+    if (table_[Decode(p)] != 0) return at;
+  }
+  return end;
+}
+
+// Rewrites some hundred bytes, for as long as each character's swap fits; and without kSpread, for
+// as long as one character gives one. Changed and unchanged ASCII takes the same steps, so a map
+// of every space or capital costs no branch misses.
+template <bool kSpread>
+const char* CharMap::SwapStretch(const char* p, const char* end, Rewriter& out) const {
+  constexpr size_t kStretch = kSpread ? 256 : 2048;
+  const size_t stretch = std::min<size_t>(end - p, kStretch);
+  const char* const stop = p + stretch;
+  char* const begin = out.Room(sizeof(Swap) * stretch);
+  char* to = begin;
+  const Swap* const swaps = swaps_.data();
+  std::array<uint32_t, kSpread ? Swap::kMostChars * kStretch : 0> sources;
+  uint32_t old_chars = 0, chars = 0;
+  for (; p < stop; ++old_chars) {
+    const Swap* swap = &ascii_swaps_[Byte(*p) & 0x7F];
+    const char* next = p + 1;
+    const bool kept = !IsAscii(*p) && (swap = swaps + table_[Decode(next = p)]) == swaps;
+    const uint32_t count = kept ? 1 : swap->chars;
+    if (kSpread ? count == Swap::kUnfit : count != 1) break;
+    std::memcpy(to, kept ? p : swap->bytes.data(), kSpread ? sizeof(Swap) : 4);
+    to += kept ? next - p : swap->size;
+    p = next;
+    if constexpr (kSpread) std::fill_n(&sources[chars], Swap::kMostChars, old_chars);
+    chars += count;
+  }
+  if constexpr (kSpread) {
+    out.Spread(to - begin, {sources.data(), chars}, old_chars);
+  } else {
+    out.Took(to - begin, chars);
+  }
+  return p;
+}
+
+std::optional<Piece> CharMap::TryApply(const Piece& piece, Rewriter& out) {
+  const char* const end = End(piece.text);
+  const char* p = FindChange(piece.text.data(), end);
+  const bool disturbed = Rewriter::Disturbs(piece, kind_);
+  if (p == end && !disturbed) return piece;
+  out.Begin(piece, kind_);
+  out.Take(Between(piece.text.data(), p));
+  while (p < end) {
+    const uint32_t value = table_[CharAt(p)];
+    if (value == 0 || swaps_[value].chars == 1) {
+      p = SwapStretch<false>(p, end, out);
+    } else if (swaps_[value].chars != Swap::kUnfit && !disturbed && !piece.hollow) {
+      p = SwapStretch<true>(p, end, out);
+    } else if (value > replacements_.size()) {
+      return std::nullopt;
+    } else {
+      const Text replacement = replacements_[value - 1];
+      replacement.empty() ? out.Skip(1) : out.Expand(replacement);
+      p += CharSize(*p);
+    }
+  }
+  return out.Finish();
+}
+
+}  // namespace tokshard

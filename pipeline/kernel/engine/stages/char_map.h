@@ -1,0 +1,46 @@
+// Replaces single characters, each by any number of others.
+#pragma once
+
+#include <optional>
+
+#include "stages/stage.h"
+#include "text/byte_set.h"
+#include "text/tables.h"
+
+namespace tokshard {
+
+class CharMap final : public Rewrite {
+ public:
+  // A character with value v in `table` becomes replacements[v - 1]; with 0 it stays. The map
+  // lacks a character whose value is one past these.
+  CharMap(CharTable table, Strings replacements, Rewriter::Kind kind, bool vector);
+
+  Piece Apply(const Piece& piece, Rewriter& out) override { return TryApply(piece, out).value(); }
+
+  // Gives nothing if the text has a character that the map lacks.
+  std::optional<Piece> TryApply(const Piece& piece, Rewriter& out);
+
+ private:
+  // A replacement that is copied whole, with no loop and no branch.
+  struct Swap {
+    static constexpr uint8_t kMostChars = 4, kUnfit = 0xFF;
+
+    std::array<char, 14> bytes;
+    uint8_t size;
+    uint8_t chars;  // kUnfit if it is too long, or lacking.
+  };
+
+  static Swap SwapFor(Text replacement);
+  const char* FindChange(const char* p, const char* end) const;
+  template <bool kSpread>
+  const char* SwapStretch(const char* p, const char* end, Rewriter& out) const;
+
+  CharTable table_;
+  Strings replacements_;
+  Rewriter::Kind kind_;
+  ByteSet first_bytes_;
+  std::vector<Swap> swaps_;  // By table value.
+  std::array<Swap, 128> ascii_swaps_;
+};
+
+}  // namespace tokshard

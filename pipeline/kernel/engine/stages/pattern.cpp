@@ -1,0 +1,101 @@
+#include "stages/pattern.h"
+
+namespace tokshard {
+namespace {
+
+// A search that reads far and then fails would be repeated from each later start, which is
+// quadratic. So a long search notes its state at checkpoints; if no match comes of it, a later
+// search that reaches a checkpoint in the same state can stop (Reps, "Maximal-munch tokenization
+// in linear time").
+constexpr size_t kCheckpointGap = 32;
+constexpr size_t kMostNotes = size_t{1} << 23;
+
+}  // namespace
+
+Automaton::Automaton(CharTable classes, std::span<const uint16_t> next,
+                     std::span<const uint8_t> accepts, std::span<const uint16_t> starts,
+                     bool vector)
+    : classes_(std::move(classes)),
+      edge_(static_cast<uint32_t>(starts.size() - 1)),
+      first_bytes_([](uint8_t) { return true; }, vector) {
+  const size_t width = starts.size();
+  Require(classes_.max() + size_t{1} < width && next.size() == accepts.size() &&
+              next.size() % width == 0 && next.size() < INT32_MAX,
+          "an automaton's tables differ in shape");
+  auto row = [&](uint16_t state) {
+    Require(state * width < next.size(), "an automaton names a state that it lacks");
+    return static_cast<uint32_t>(state * width);
+  };
+  for (size_t i = 0; i < next.size(); ++i) moves_.push_back(row(next[i]) << 1 | (accepts[i] != 0));
+  for (uint16_t state : starts) starts_.push_back(row(state));
+  looks_behind_ = std::count(starts.begin(), starts.end(), starts[0]) != std::ssize(starts);
+
+  std::vector<bool> opens(width);
+  for (uint32_t start : starts_) {
+    for (size_t c = 0; c < width; ++c) opens[c] = opens[c] || moves_[start + c] != 0;
+  }
+  std::array<bool, 256> first{};
+  std::string encoded;
+  for (uint32_t c = 0; c < 0x10000; ++c) {
+    if (!opens[classes_[c]]) continue;
+    encoded.clear();
+    Append(encoded, c);
+    first[Byte(encoded[0])] = true;
+  }
+  first_bytes_ = ByteSet([&](uint8_t byte) { return first[byte] || byte >= 0xF0; }, vector);
+}
+
+// The end of the match that starts at `start`, or null.
+inline const char* Automaton::MatchAt(Text text, const char* start) {
+  const char* const end = End(text);
+  const bool at_edge = !looks_behind_ || start == text.data();
+  uint32_t state = starts_[at_edge ? edge_ : classes_[CharAt(Previous(start))]];
+  const char* matched = nullptr;
+  const char* p = start;
+  size_t checkpoint = ((start - text.data()) / kCheckpointGap + 2) * kCheckpointGap;
+  trail_.clear();
+  while (true) {
+    const char* const stop = text.data() + std::min(checkpoint, text.size());
+    while (p < stop && state != 0) {
+      const char* const before = p;
+      const uint32_t move = moves_[state + classes_[Decode(p)]];
+      if (move & 1) matched = before;
+      state = move >> 1;
+    }
+    if (state == 0) break;
+    if (p == end) {
+      if (moves_[state + edge_] & 1) matched = end;
+      break;
+    }
+    const uint64_t note = uint64_t{checkpoint} << 32 | state;
+    if (hopeless_.contains(note)) break;
+    trail_.push_back(note);
+    checkpoint += kCheckpointGap;
+  }
+  for (uint64_t note : trail_) {
+    const bool after_match = !matched || text.data() + (note >> 32) > matched;
+    if (after_match && hopeless_.size() < kMostNotes) hopeless_.insert(note);
+  }
+  return matched;
+}
+
+void Automaton::FindAll(Text text, std::vector<Text>& matches) {
+  if (!hopeless_.empty()) hopeless_ = std::unordered_set<uint64_t>();
+  const char* const end = End(text);
+  const char* last_end = nullptr;
+  for (const char* p = text.data();;) {
+    p = first_bytes_.Find(p, end);
+    const char* const matched = MatchAt(text, p);
+    // An empty match directly after another match does not count.
+    if (matched && matched != last_end) {
+      matches.push_back(Between(p, matched));
+      p = last_end = matched;
+      if (p == end) return;
+    } else {
+      if (p == end) return;
+      p += CharSize(*p);
+    }
+  }
+}
+
+}  // namespace tokshard

@@ -1,0 +1,120 @@
+#include "stages/rewriter.h"
+
+namespace tokshard {
+namespace {
+
+void CopyOrigins(const Piece& from, uint32_t index, uint32_t count, Origin* to) {
+  if (from.origins) {
+    std::copy_n(from.origins + index, count, to);
+    return;
+  }
+  const uint32_t first = from.first + index;
+  for (uint32_t i = 0; i < count; ++i) to[i] = Origin::Of(first + i);
+}
+
+}  // namespace
+
+void Rewriter::Begin(const Piece& old, Kind kind) {
+  old_ = old;
+  old_chars_ = UINT32_MAX;
+  size_ = chars_ = next_ = base_ = 0;
+  in_step_ = true;
+  disturbed_ = false;
+  if (!Disturbs(old, kind)) return;
+
+  old_chars_ = CountChars(old.text);
+  if (!old.hollow) {
+    const char* placed = old.text.data();
+    for (uint32_t i = 0; i < old_chars_ && old.origins[i].empty(); ++i) placed += CharSize(*placed);
+    Take(Between(old.text.data(), placed));
+  }
+  disturbed_ = true;
+}
+
+// Whether the next new character may have old character `index`'s span with no origin written.
+bool Rewriter::InStep(uint32_t index) {
+  if (chars_ == 0 && in_step_) base_ = index;
+  return in_step_ && index == base_ + chars_;
+}
+
+Origin* Rewriter::AppendOrigins(uint32_t chars) {
+  origins_.Reserve(size_t{chars_} + chars, in_step_ ? 0 : chars_);
+  if (in_step_) CopyOrigins(old_, base_, chars_, origins_.data());
+  in_step_ = false;
+  chars_ += chars;
+  return origins_.data() + (chars_ - chars);
+}
+
+Origin Rewriter::TakeOrigin() {
+  if (old_.hollow) return Origin::Before(old_.home);
+  if (next_ == old_chars_) {
+    throw RowFailure(
+        "a Replace or Prepend normalizer puts text before the first character, and the reference "
+        "crashes on the rewrite that follows");
+  }
+  return old_.origin(next_++);
+}
+
+void Rewriter::Lengthen(size_t bytes) {
+  size_ += bytes;
+  if (size_ > old_.text.size()) limit_.Check(size_ - old_.text.size());
+}
+
+void Rewriter::Took(size_t bytes, uint32_t chars) {
+  if (chars == 0) return;
+  Lengthen(bytes);
+  if (disturbed_) {
+    std::generate_n(AppendOrigins(chars), chars, [&] { return TakeOrigin(); });
+    return;
+  }
+  if (InStep(next_)) {
+    chars_ += chars;
+  } else {
+    CopyOrigins(old_, next_, chars, AppendOrigins(chars));
+  }
+  next_ += chars;
+}
+
+void Rewriter::Spread(size_t bytes, std::span<const uint32_t> sources, uint32_t old_chars) {
+  Lengthen(bytes);
+  std::transform(sources.begin(), sources.end(),
+                 AppendOrigins(static_cast<uint32_t>(sources.size())),
+                 [old = old_, next = next_](uint32_t source) { return old.origin(next + source); });
+  next_ += old_chars;
+}
+
+void Rewriter::Insert(Text text) {
+  if (text.empty()) return;
+  std::memcpy(Room(text.size()), text.data(), text.size());
+  Lengthen(text.size());
+  const uint32_t chars = CountChars(text);
+  if (next_ == 0 || old_.hollow) {
+    std::fill_n(AppendOrigins(chars), chars, Origin::Before(old_.home));
+  } else if (chars == 1 && InStep(next_ - 1)) {
+    ++chars_;
+  } else {
+    std::fill_n(AppendOrigins(chars), chars, old_.origin(next_ - 1));
+  }
+}
+
+void Rewriter::Retake() {
+  AppendOrigins(0);
+  origins_[chars_ - 1] = TakeOrigin();
+}
+
+Piece Rewriter::Finish() {
+  // With no stretch of the row to replace, a transform puts its result before the old text.
+  if (disturbed_ && old_.hollow) Insert(old_.text);
+  if (size_ > old_.text.size()) limit_.Spend(size_ - old_.text.size());
+  Piece piece = old_;
+  piece.text = {Room(0) - size_, size_};
+  if (in_step_) {
+    piece.first += base_;
+    if (piece.origins) piece.origins += base_;
+  } else {
+    piece.origins = origins_.data();
+  }
+  return piece;
+}
+
+}  // namespace tokshard

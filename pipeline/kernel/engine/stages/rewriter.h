@@ -1,0 +1,104 @@
+// Builds a rewritten piece and its origins by the reference's rule, which is positional: a new
+// character either takes the next old character's span, or repeats the span last taken.
+#pragma once
+
+#include <span>
+
+#include "text/buffer.h"
+#include "text/piece.h"
+
+namespace tokshard {
+
+// How far the rewrites of one row may lengthen it. It stops a tokenizer whose rules multiply text.
+class GrowthLimit {
+ public:
+  void Reset(size_t row_size) { left_ = std::min(64 * row_size + (size_t{1} << 20), kMost); }
+  void Check(size_t bytes) const {
+    if (bytes > left_)
+      throw RowFailure("the tokenizer's rules make the text over 64 times as long");
+  }
+  void Spend(size_t bytes) {
+    Check(bytes);
+    left_ -= bytes;
+  }
+
+ private:
+  static constexpr size_t kMost = size_t{3} << 29;
+  size_t left_ = 0;
+};
+
+class Rewriter {
+ public:
+  // The reference has two ways to rewrite. They differ only on a piece that starts with unplaced
+  // characters: a transform leaves those in place, and still reads them as its input.
+  enum Kind { kSplice, kTransform };
+
+  explicit Rewriter(GrowthLimit& limit) : limit_(limit) {}
+
+  // Whether a rewrite that changes no character still changes this piece.
+  static bool Disturbs(const Piece& piece, Kind kind) {
+    return kind == kTransform && piece.starts_unplaced();
+  }
+
+  void Begin(const Piece& old, Kind kind);
+
+  // Appends characters that each take the next old span.
+  void Take(Text text) {
+    if (text.empty()) return;
+    std::memcpy(Room(text.size()), text.data(), text.size());
+    Took(text.size(), CountChars(text));
+  }
+
+  // The same in two steps, for loops that write in place. They may overrun by kPadding.
+  char* Room(size_t bytes) {
+    text_.Reserve(size_ + bytes + kPadding, size_);
+    return text_.data() + size_;
+  }
+  void Took(size_t bytes, uint32_t chars);
+
+  // Like Took, for characters that came from the next `old_chars` old ones: each has the span of
+  // the one that `sources` names, counted from 0. Not for a piece that is disturbed or hollow.
+  void Spread(size_t bytes, std::span<const uint32_t> sources, uint32_t old_chars);
+
+  // Appends characters that repeat the span last taken or skipped.
+  void Insert(Text text);
+
+  // Appends the first character with the next old span, and the others with the same.
+  void Expand(Text text) {
+    const size_t first = CharSize(text[0]);
+    Take(text.substr(0, first));
+    Insert(text.substr(first));
+  }
+
+  // Passes over old characters.
+  void Skip(uint32_t chars) { next_ = std::min(next_ + chars, old_chars_); }
+
+  // Gives the character last inserted the next old span after all.
+  void Retake();
+
+  // The result lives until the next Begin.
+  Piece Finish();
+
+ private:
+  void Lengthen(size_t bytes);
+  bool InStep(uint32_t index);
+  Origin* AppendOrigins(uint32_t chars);
+  Origin TakeOrigin();
+
+  GrowthLimit& limit_;
+  Piece old_;
+  uint32_t old_chars_ = 0;  // Counted only for a disturbed piece: no other can run out.
+  uint32_t next_ = 0;       // The old character whose span is taken next.
+  bool disturbed_ = false;
+
+  Buffer<char> text_;
+  size_t size_ = 0;
+  uint32_t chars_ = 0;
+
+  // While new character i has the span of old character base_ + i, no origin is written.
+  bool in_step_ = true;
+  uint32_t base_ = 0;
+  Buffer<Origin> origins_;
+};
+
+}  // namespace tokshard

@@ -1,0 +1,58 @@
+// The simple rewrites. Character maps, Unicode normal forms and SentencePiece's maps have files of
+// their own.
+#pragma once
+
+#include "stages/pattern.h"
+#include "stages/stage.h"
+
+namespace tokshard {
+
+// Spells each byte as its byte-level character.
+class ByteMap final : public Rewrite {
+ public:
+  Piece Apply(const Piece& piece, Rewriter& out) override;
+
+ private:
+  std::string spelled_;
+};
+
+class Replace final : public Rewrite {
+ public:
+  Replace(std::unique_ptr<Pattern> pattern, std::string content)
+      : pattern_(std::move(pattern)), content_(std::move(content)) {}
+
+  Piece Apply(const Piece& piece, Rewriter& out) override;
+
+ private:
+  std::unique_ptr<Pattern> pattern_;
+  std::string content_;
+  std::vector<Text> matches_;
+};
+
+class Prepend final : public Rewrite {
+ public:
+  Prepend(std::string prefix, bool unless_present, bool row_start_only)
+      : prefix_(std::move(prefix)),
+        unless_present_(unless_present),
+        row_start_only_(row_start_only) {}
+
+  Piece Apply(const Piece& piece, Rewriter& out) override;
+
+ private:
+  std::string prefix_;
+  bool unless_present_;
+  bool row_start_only_;
+};
+
+class Strip final : public Rewrite {
+ public:
+  Strip(bool left, bool right) : left_(left), right_(right) {}
+
+  Piece Apply(const Piece& piece, Rewriter& out) override;
+
+ private:
+  bool left_;
+  bool right_;
+};
+
+}  // namespace tokshard

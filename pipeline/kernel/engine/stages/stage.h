@@ -1,0 +1,28 @@
+// Every normalizer and pre-tokenizer is compiled to a list of stages of two kinds.
+#pragma once
+
+#include <vector>
+
+#include "stages/rewriter.h"
+
+namespace tokshard {
+
+// Turns a piece into other text.
+class Rewrite {
+ public:
+  virtual ~Rewrite() = default;
+
+  // `piece` is not empty. The result is `piece` itself, or lives in `out`.
+  virtual Piece Apply(const Piece& piece, Rewriter& out) = 0;
+};
+
+// Cuts a piece into parts, and may leave some out.
+class Splitter {
+ public:
+  virtual ~Splitter() = default;
+
+  // Appends parts of `text`, in order. Neither `text` nor any part is empty.
+  virtual void Split(Text text, std::vector<Text>& parts) = 0;
+};
+
+}  // namespace tokshard

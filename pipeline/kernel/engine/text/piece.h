@@ -1,0 +1,88 @@
+// A piece is a stretch of text on its way to the model, with the place in the row that each of
+// its characters came from. Places count characters, so a rewrite that swaps one character for
+// another, and most do, has no alignment to store.
+#pragma once
+
+#include <stdexcept>
+
+#include "text/utf8.h"
+
+namespace tokshard {
+
+// The row cannot be tokenized. Other rows are not affected.
+struct RowFailure : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// Every piece is followed by this many readable bytes, so that vector loads may overrun its end.
+inline constexpr size_t kPadding = 128;
+
+// A span of the row: one character, or the empty span before it. The reference never unites spans.
+struct Origin {
+  uint32_t packed;
+
+  static Origin Of(uint32_t index) { return {index << 1 | 1}; }
+  static Origin Before(uint32_t index) { return {index << 1}; }
+  uint32_t start() const { return packed >> 1; }
+  uint32_t end() const { return (packed + 1) >> 1; }
+  bool empty() const { return (packed & 1) == 0; }
+};
+
+struct Piece {
+  Text text;
+  // One for each character. Null when the characters came from `first`, `first + 1`, and so on.
+  const Origin* origins = nullptr;
+  uint32_t first = 0;
+  // Where the stretch of the row that the piece was cut from starts, and whether it is empty.
+  uint32_t home = 0;
+  bool hollow = false;
+
+  Origin origin(uint32_t index) const {
+    return origins ? origins[index] : Origin::Of(first + index);
+  }
+
+  // Only text inserted before a piece's first character has an empty span.
+  bool starts_unplaced() const { return origins && origins[0].empty(); }
+};
+
+// Gives the index of the character at a byte, cheaply when calls move through the text in order.
+class CharCursor {
+ public:
+  explicit CharCursor(Text text) : at_(text.data()) {}
+
+  // The number of characters that start before p.
+  uint32_t CharsBefore(const char* p) {
+    if (p >= at_) {
+      index_ += CountChars(Between(at_, p));
+    } else {
+      index_ -= CountChars(Between(p, at_));
+    }
+    at_ = p;
+    return index_;
+  }
+
+ private:
+  const char* at_;
+  uint32_t index_ = 0;
+};
+
+// Cuts parts out of a piece.
+class Slicer {
+ public:
+  explicit Slicer(const Piece& whole) : whole_(whole), cursor_(whole.text) {}
+
+  // `part` lies in the piece's text and is not empty.
+  Piece operator()(Text part) {
+    const uint32_t index = cursor_.CharsBefore(part.data());
+    Piece piece{part, whole_.origins ? whole_.origins + index : nullptr, whole_.first + index};
+    piece.home = piece.origin(0).start();
+    piece.hollow = piece.starts_unplaced() && piece.origins[CountChars(part) - 1].empty();
+    return piece;
+  }
+
+ private:
+  const Piece& whole_;
+  CharCursor cursor_;
+};
+
+}  // namespace tokshard
