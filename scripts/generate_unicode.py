@@ -41,7 +41,7 @@ def rows(mapping: dict[str, str]) -> list[list[int]]:
     return [list(map(ord, char + result)) for char, result in sorted(mapping.items())]
 
 
-def chunks(chars: str) -> Iterator[str]:
+def slices(chars: str) -> Iterator[str]:
     return (chars[start : start + 8192] for start in range(0, len(chars), 8192))
 
 
@@ -49,9 +49,9 @@ def changes(normalizer: normalizers.Normalizer) -> dict[str, str]:
     """What the normalizer makes of each character that it changes."""
     return {
         char: result
-        for chunk in chunks(EVERYTHING)
-        if normalizer.normalize_str(chunk) != chunk
-        for char in chunk
+        for some in slices(EVERYTHING)
+        if normalizer.normalize_str(some) != some
+        for char in some
         if (result := normalizer.normalize_str(char)) != char
     }
 
@@ -65,7 +65,7 @@ def pieces(pre_tokenizer: pre_tokenizers.PreTokenizer, text: str) -> list[str]:
 
 
 def runs(pre_tokenizer: pre_tokenizers.PreTokenizer) -> list[str]:
-    return [piece for chunk in chunks(EVERYTHING) for piece in pieces(pre_tokenizer, chunk)]
+    return [piece for some in slices(EVERYTHING) for piece in pieces(pre_tokenizer, some)]
 
 
 def dropped_by(pre_tokenizer: pre_tokenizers.PreTokenizer) -> set[str]:
@@ -104,7 +104,11 @@ def character_sets() -> Tables:
 def normal_forms() -> Tables:
     nfd, nfc = normalizers.NFD().normalize_str, normalizers.NFC().normalize_str
     decomposed = changes(normalizers.NFD())
-    canonical = {c: parts for c, parts in decomposed.items() if ord(c) not in HANGUL_SYLLABLES}
+    canonical = {
+        c: decomposition
+        for c, decomposition in decomposed.items()
+        if ord(c) not in HANGUL_SYLLABLES
+    }
     compatibility = dict(changes(normalizers.NFKD()).items() - decomposed.items())
 
     def compare(a: str, b: str) -> int:
@@ -118,10 +122,14 @@ def normal_forms() -> Tables:
         "canonical": rows(canonical),
         "compatibility": rows(compatibility),
         "combining_classes": [
-            steps(group) for _, group in groupby(sorted(marks, key=by_class), by_class)
+            steps(members) for _, members in groupby(sorted(marks, key=by_class), by_class)
         ],
         "compositions": rows(
-            {c: nfc(parts[:-1]) + parts[-1] for c, parts in canonical.items() if nfc(parts) == c}
+            {
+                c: nfc(decomposition[:-1]) + decomposition[-1]
+                for c, decomposition in canonical.items()
+                if nfc(decomposition) == c
+            }
         ),
     }
 
@@ -149,12 +157,12 @@ def shrinking(key: str, template: str, chars: Iterable[str]) -> set[str]:
     """
     normalize = normalizers.Precompiled(charsmap(key)).normalize_str
     found: set[str] = set()
-    for chunk in chunks("".join(sorted(chars))):
-        text = "\n".join(map(template.format, chunk))
+    for some in slices("".join(sorted(chars))):
+        text = "\n".join(map(template.format, some))
         if len(normalize(text)) < len(text):
             lines = normalize(text).split("\n")
             size = len(template.format("x"))
-            found.update(c for c, line in zip(chunk, lines, strict=True) if len(line) < size)
+            found.update(c for c, line in zip(some, lines, strict=True) if len(line) < size)
     return found
 
 
@@ -204,15 +212,15 @@ def grapheme_classes() -> Tables:
 def scripts() -> list[list[int]]:
     splitter = pre_tokenizers.UnicodeScripts()
 
-    def with_script(chunk: str) -> str:
+    def with_script(some: str) -> str:
         """A character that goes with any script gives no piece on its own."""
-        return "".join(c for c in chunk if pieces(splitter, c)) if pieces(splitter, chunk) else ""
+        return "".join(c for c in some if pieces(splitter, c)) if pieces(splitter, some) else ""
 
-    groups: dict[str, str] = {}
-    for run in pieces(splitter, "".join(map(with_script, chunks(EVERYTHING)))):
-        first = next((c for c in groups if len(pieces(splitter, c + run[0])) == 1), run[0])
-        groups[first] = groups.get(first, "") + run
-    return [steps(chars) for chars in groups.values()]
+    by_first_char: dict[str, str] = {}
+    for run in pieces(splitter, "".join(map(with_script, slices(EVERYTHING)))):
+        first = next((c for c in by_first_char if len(pieces(splitter, c + run[0])) == 1), run[0])
+        by_first_char[first] = by_first_char.get(first, "") + run
+    return [steps(chars) for chars in by_first_char.values()]
 
 
 def remover(pattern: str) -> Callable[[str], str]:
@@ -259,7 +267,7 @@ def case_folds() -> Tables:
         if len(char.casefold()) > 1 and not remover(f"(?i:{char})")(char.casefold())
     }
     return {
-        "case classes": sorted(group for group in classes if len(group) > 1),
+        "case classes": sorted(members for members in classes if len(members) > 1),
         "long case folds": rows(long_folds),
     }
 

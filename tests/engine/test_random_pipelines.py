@@ -19,7 +19,7 @@ from tokshard.errors import TokenizerError, TokshardError
 
 SWITCHES = [{}, {"cache": False}, {"vector": False}, {"cache": False, "cuts": False}]
 FAILS = "fails"
-GROUPS = 4
+SHARES = 4
 
 
 def or_fails(function, *arguments):
@@ -119,7 +119,7 @@ def test_an_added_token_that_is_normalized_away():
         Tokenizer(TokenizerFile.from_bytes("t.json", reference.to_str().encode()))
 
 
-@pytest.mark.parametrize("group", range(GROUPS))
-def test_random_pipelines(group):
-    for seed in seeds(240)[group::GROUPS]:
+@pytest.mark.parametrize("share", range(SHARES))
+def test_random_pipelines(share):
+    for seed in seeds(240)[share::SHARES]:
         assert next(differences(*random_case(seed)), None) is None, f"seed {seed}"

@@ -146,5 +146,5 @@ def test_scores_are_rounded_as_the_reference_rounds_them():
         power = rng.choice(["", "", "", "e-5", "E+3", "e-320", "e-700", "e200"])
         return f"-{whole}{fraction and '.'}{fraction}{power}"
 
-    pieces = ",".join(f'["{seed}", {score(random.Random(seed))}]' for seed in seeds(3000))
-    assert_means_the_same(f'{{"model": {{"vocab": [{pieces}]}}}}')
+    tokens = ",".join(f'["{seed}", {score(random.Random(seed))}]' for seed in seeds(3000))
+    assert_means_the_same(f'{{"model": {{"vocab": [{tokens}]}}}}')

@@ -46,9 +46,9 @@ def test_compositions_and_ranks_agree_with_python():
     """Unicode never changes these for a character that it has once assigned."""
     for pair, composite in unicode.compositions().items():
         assert unicodedata.decomposition(chr(composite)) == "{:04X} {:04X}".format(*pair)
-    ranks = unicode.combining_ranks()
-    classes = sorted({unicodedata.combining(chr(point)) for point in ranks})
-    assert all(classes[rank - 1] == unicodedata.combining(chr(p)) for p, rank in ranks.items())
+    orders = unicode.combining_order()
+    classes = sorted({unicodedata.combining(chr(point)) for point in orders})
+    assert all(classes[order - 1] == unicodedata.combining(chr(p)) for p, order in orders.items())
 
 
 @pytest.mark.parametrize("name", ["l", "lu", "n", "p", "han", "space", "alpha", "inarabic"])

@@ -1,6 +1,6 @@
 """Random tokenizers, built from every component and trained by the reference.
 
-Each function takes a `random.Random` and returns a part of a tokenizer.json.
+Each function takes a `random.Random` and returns a section of a tokenizer.json.
 """
 
 import base64
@@ -128,7 +128,7 @@ def random_pre_tokenizer(rng):
 
 
 def random_post_processor(rng):
-    def piece(name):
+    def item(name):
         kind = "Sequence" if name in "AB" else "SpecialToken"
         return {kind: {"id": name, "type_id": rng.randrange(2)}}
 
@@ -138,8 +138,8 @@ def random_post_processor(rng):
         "RobertaProcessing": ends | _flags(rng, "trim_offsets", "add_prefix_space"),
         "ByteLevel": _byte_level(rng),
         "TemplateProcessing": {
-            "single": [piece(name) for name in rng.choice(["A", "sA", "Ae", "sAe"])],
-            "pair": [piece(name) for name in "sAeBe"],
+            "single": [item(name) for name in rng.choice(["A", "sA", "Ae", "sAe"])],
+            "pair": [item(name) for name in "sAeBe"],
             "special_tokens": {
                 "s": {"id": "s", "ids": [0], "tokens": ["<s>"]},
                 "e": {"id": "e", "ids": [1, 0], "tokens": ["</s>", "<s>"]},
@@ -235,13 +235,13 @@ def _bpe(rng, words):
 
 
 def _unigram(rng, words):
-    """The reference's Unigram trainer is not repeatable, so the pieces are those of a BPE."""
+    """The reference's Unigram trainer is not repeatable, so the tokens are those of a BPE."""
     tokens, _ = _learn_merges(rng, words)
-    pieces = [token for token in tokens if rng.random() < 0.95]
+    kept = [token for token in tokens if rng.random() < 0.95]
     score = rng.choice([lambda: -rng.randint(1, 4), lambda: -12 * rng.random()])
     return {
         "type": "Unigram",
-        "vocab": [[piece, score()] for piece in _numbered(*pieces, *_byte_tokens(rng))],
+        "vocab": [[token, score()] for token in _numbered(*kept, *_byte_tokens(rng))],
         "unk_id": rng.choice([2] * 9 + [None]),
         **_flags(rng, "byte_fallback"),
     }
@@ -289,8 +289,8 @@ def is_panic(error):
 def random_pipeline(rng):
     """A whole tokenizer.json, and the fragments of text that it knows best."""
 
-    def maybe(share, part):
-        return part(rng) if rng.random() < share else None
+    def maybe(share, draw):
+        return draw(rng) if rng.random() < share else None
 
     config = {
         "normalizer": maybe(0.65, random_normalizer),

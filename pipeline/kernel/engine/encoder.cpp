@@ -4,18 +4,19 @@
 
 namespace tokshard {
 
-void Encoder::Encode(std::span<const Text> rows, Text data, const Request& request, Batch& batch) {
-  out_ = std::move(batch.tokens);
+void Encoder::Encode(std::span<const Text> rows, Text data, const Request& request,
+                     Result& result) {
+  out_ = std::move(result.tokens);
   out_.with_words = request.word_ids;
   out_.trims = request.offsets != Request::kNone && !trimming_.keeps_first_space.empty();
-  Buffer<Span>& opening = batch.opening_offsets;
+  Buffer<Span>& opening = result.opening_offsets;
   auto add_fixed = [&](std::span<const int32_t> ids) {
     AddFixed(ids);
     if (!request.opening_offsets) return;
     opening.Reserve(out_.size + 1, out_.size - ids.size());
     std::fill_n(&opening[out_.size - ids.size()], ids.size(), Span{0, 0});
   };
-  batch.starts.assign(1, 0);
+  result.starts.assign(1, 0);
   for (size_t i = 0; i < rows.size(); ++i) {
     if (request.offsets == Request::kNone) out_.offsets_from = out_.size;
     add_fixed(request.prefix);
@@ -26,15 +27,15 @@ void Encoder::Encode(std::span<const Text> rows, Text data, const Request& reque
     try {
       if (!rows[i].empty()) EncodeRow(rows[i], data, request, opening);
     } catch (const RowFailure& failure) {
-      batch.failures.emplace_back(i, failure.what());
+      result.failures.emplace_back(i, failure.what());
       out_.size = from;
       out_.dropped = 0;
     }
     add_fixed(request.suffix);
-    batch.starts.push_back(static_cast<int64_t>(out_.size));
-    batch.dropped.push_back(static_cast<int32_t>(out_.dropped));
+    result.starts.push_back(static_cast<int64_t>(out_.size));
+    result.dropped.push_back(static_cast<int32_t>(out_.dropped));
   }
-  batch.tokens = std::move(out_);
+  result.tokens = std::move(out_);
 }
 
 void Encoder::AddFixed(std::span<const int32_t> ids) {

@@ -1,4 +1,4 @@
-// Encodes a batch: checks each row, runs the pipeline on it, and finishes its offsets.
+// Encodes a result: checks each row, runs the pipeline on it, and finishes its offsets.
 #pragma once
 
 #include "pipeline.h"
@@ -23,8 +23,8 @@ struct Request {
   std::vector<int32_t> suffix;
 };
 
-struct Batch {
-  Output tokens;  // Its buffers may come in with room in them.
+struct Result {
+  TokenBuffer tokens;  // Its buffers may come in with room in them.
   Buffer<Span> opening_offsets;
   std::vector<int64_t> starts;
   std::vector<int32_t> dropped;
@@ -39,7 +39,7 @@ class Encoder {
         vector_(switches.vector) {}
 
   // The rows lie in `data`.
-  void Encode(std::span<const Text> rows, Text data, const Request& request, Batch& batch);
+  void Encode(std::span<const Text> rows, Text data, const Request& request, Result& result);
 
  private:
   void EncodeRow(Text row, Text data, const Request& request, Buffer<Span>& opening);
@@ -48,7 +48,7 @@ class Encoder {
   Span Trimmed(Span span, Margins margins, size_t first_for) const;
   void ToBytes(Text row, std::span<Span> spans);
 
-  Output out_;
+  TokenBuffer out_;
   Pipeline pipeline_;
   Trimming trimming_;
   bool vector_;

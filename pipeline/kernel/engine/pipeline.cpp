@@ -24,7 +24,7 @@ Piece Normalizer::Apply(Piece piece) {
   return piece;
 }
 
-Pipeline::Pipeline(Components components, Switches switches, Output& out)
+Pipeline::Pipeline(Components components, Switches switches, TokenBuffer& out)
     : components_(std::move(components)),
       normalizer_(std::move(components_.normalizer),
                   switches.cuts ? std::move(components_.fused) : Fused{}, limit_),
@@ -48,14 +48,15 @@ Pipeline::Pipeline(Components components, Switches switches, Output& out)
 template <typename Continue>
 void Pipeline::TakeOut(AddedTokens& tokens, const Piece& piece, Continue with_rest) {
   Slicer slice(piece);
-  for (const AddedTokens::Part& part : tokens.Split(piece.text, plain_special_)) {
-    const Piece found = slice(part.text);
-    if (part.id == kNoId) {
+  for (const AddedTokens::Segment& segment : tokens.Split(piece.text, plain_special_)) {
+    const Piece found = slice(segment.text);
+    if (segment.id == kNoId) {
       with_rest(found);
       continue;
     }
     out_.Reserve(1);
-    out_.Add(out_.Verbatim(part.id, part.text), SpanOf(found, 0, CountChars(part.text) - 1));
+    out_.Add(out_.Verbatim(segment.id, segment.text),
+             SpanOf(found, 0, CountChars(segment.text) - 1));
     out_.SetWords(out_.size - 1, out_.word++);
   }
 }
@@ -80,7 +81,7 @@ void Pipeline::Encode(Text row, bool plain_special) {
 
 void Pipeline::Enter(size_t level, const Piece& piece) {
   const size_t from = out_.size;
-  if (level == shortcut_level_ && !piece.starts_unplaced()) {
+  if (level == shortcut_level_ && !piece.starts_inserted()) {
     shortcut_->Encode(piece);
   } else {
     Step(level, piece);
@@ -106,7 +107,7 @@ void Pipeline::Resolve(std::span<Shortcut::Miss> misses) {
 void Pipeline::Step(size_t level, const Piece& piece) {
   if (level == components_.pre_tokenizer.size()) return Emit(piece);
   if (components_.byte_spelling && level + 1 == components_.pre_tokenizer.size() &&
-      shortcut_level_ != level + 1 && !piece.starts_unplaced()) {
+      shortcut_level_ != level + 1 && !piece.starts_inserted()) {
     const size_t from = out_.size;
     if (components_.byte_spelling->Spell(piece, out_)) return Merge(from);
   }
@@ -117,10 +118,10 @@ void Pipeline::Step(size_t level, const Piece& piece) {
     if (!rewritten.text.empty()) Enter(level + 1, rewritten);
     return;
   }
-  scratch.parts.clear();
-  std::get<std::unique_ptr<Splitter>>(stage)->Split(piece.text, scratch.parts);
+  scratch.pieces.clear();
+  std::get<std::unique_ptr<Splitter>>(stage)->Split(piece.text, scratch.pieces);
   Slicer slice(piece);
-  for (Text part : scratch.parts) Enter(level + 1, slice(part));
+  for (Text text : scratch.pieces) Enter(level + 1, slice(text));
 }
 
 void Pipeline::Merge(size_t from) {
@@ -131,9 +132,9 @@ void Pipeline::Merge(size_t from) {
 
 // Runs the model, and moves its tokens from bytes of the piece to characters of the row.
 void Pipeline::Emit(const Piece& piece) {
-  encoded_.tokens.clear();
-  encoded_.dropped.clear();
-  components_.model->Encode(piece.text, encoded_);
+  model_tokens_.tokens.clear();
+  model_tokens_.dropped.clear();
+  components_.model->Encode(piece.text, model_tokens_);
 
   const size_t size = piece.text.size(), from = out_.size;
   char_of_byte_.Reserve(size);
@@ -145,9 +146,9 @@ void Pipeline::Emit(const Piece& piece) {
   auto placed = [&](uint32_t start, uint32_t end) {
     return SpanOf(piece, char_of_byte[start], char_of_byte[end - 1]);
   };
-  const bool overshoots = !encoded_.tokens.empty() && encoded_.tokens.back().end > size;
-  out_.Reserve(encoded_.tokens.size());
-  for (const auto& [id, start, end, verbatim] : encoded_.tokens) {
+  const bool overshoots = !model_tokens_.tokens.empty() && model_tokens_.tokens.back().end > size;
+  out_.Reserve(model_tokens_.tokens.size());
+  for (const auto& [id, start, end, verbatim] : model_tokens_.tokens) {
     out_.Add(verbatim ? out_.Verbatim(id, piece.text.substr(start, end - start)) : id,
              overshoots ? Span{static_cast<int32_t>(start), static_cast<int32_t>(end)}
                         : placed(start, end));
@@ -163,7 +164,7 @@ void Pipeline::Emit(const Piece& piece) {
 
   // The bytes of one character of the row count once.
   uint32_t last = UINT32_MAX;
-  for (uint32_t byte : encoded_.dropped) {
+  for (uint32_t byte : model_tokens_.dropped) {
     const uint32_t index = piece.origin(char_of_byte[byte]).start();
     out_.dropped += index != last;
     last = index;

@@ -60,7 +60,7 @@ struct Switches {
 
 class Pipeline {
  public:
-  Pipeline(Components components, Switches switches, Output& out);
+  Pipeline(Components components, Switches switches, TokenBuffer& out);
 
   // Appends the tokens of `row`, which is valid UTF-8 and padded. Throws RowFailure.
   void Encode(Text row, bool plain_special);
@@ -68,7 +68,7 @@ class Pipeline {
  private:
   struct Scratch {
     Rewriter writer;
-    std::vector<Text> parts;
+    std::vector<Text> pieces;
   };
 
   template <typename Continue>
@@ -86,7 +86,7 @@ class Pipeline {
   std::vector<Scratch> scratch_;  // By level.
   size_t last_split_end_ = 0;     // The level at which pieces are words.
   Bpe* bpe_;                      // The model, if it is one.
-  Output& out_;
+  TokenBuffer& out_;
   Shortcut by_chunk_;
   Shortcut by_word_;
   Switches switches_;
@@ -99,7 +99,7 @@ class Pipeline {
   size_t shortcut_level_ = SIZE_MAX;
   bool merge_later_ = false;
   std::vector<size_t> miss_ends_;
-  Encoded encoded_;
+  ModelTokens model_tokens_;
   Buffer<uint32_t> char_of_byte_;
 };
 

@@ -105,7 +105,7 @@ def _replace(decoder: spec.Replace, tokens: list[str]) -> list[str]:
     matcher = backtracker(decoder.pattern.regex or "")
 
     def replace(token: str) -> str:
-        bounds = [0, *(bound for span in matcher.spans(token) for bound in span), len(token)]
+        bounds = [0, *(bound for match in matcher.find_all(token) for bound in match), len(token)]
         gaps = zip(bounds[::2], bounds[1::2], strict=True)
         return decoder.content.join(token[start:stop] for start, stop in gaps)
 

@@ -14,7 +14,7 @@ from tokshard.engine import spec
 NO_ID = -1
 
 
-class _Part(Struct, frozen=True, tag=True): ...
+class _Tagged(Struct, frozen=True, tag=True): ...
 
 
 class CharTable(Struct, frozen=True):
@@ -37,20 +37,20 @@ class Vocabulary(Struct, frozen=True):
 # Patterns
 
 
-class Automaton(_Part, frozen=True):
+class Automaton(_Tagged, frozen=True):
     classes: CharTable
     next: memoryview  # uint16
     accepts: memoryview  # uint8
     starts: memoryview  # uint16
 
 
-class Backtracking(_Part, frozen=True):
+class Backtracking(_Tagged, frozen=True):
     regex: str
 
     def matcher(self) -> Callable[[str], list[tuple[int, int]]]:
         from tokshard.engine.patterns import backtracker
 
-        return backtracker(self.regex).spans
+        return backtracker(self.regex).find_all
 
 
 Pattern: TypeAlias = Automaton | Backtracking
@@ -59,54 +59,54 @@ Pattern: TypeAlias = Automaton | Backtracking
 # Stages
 
 
-class CharMap(_Part, frozen=True):
+class CharMap(_Tagged, frozen=True):
     table: CharTable
     replacements: Strings
     transform: bool
 
 
-class NormalForm(_Part, frozen=True):
+class NormalForm(_Tagged, frozen=True):
     table: CharTable
     decompositions: Strings
     compositions: memoryview  # uint32
 
 
-class Precompiled(_Part, frozen=True):
+class Precompiled(_Tagged, frozen=True):
     units: memoryview  # uint32
     replacements: memoryview  # UTF-8
     graphemes: CharTable
 
 
-class Replace(_Part, frozen=True):
+class Replace(_Tagged, frozen=True):
     pattern: Pattern
     content: str
 
 
-class Prepend(_Part, frozen=True):
+class Prepend(_Tagged, frozen=True):
     prefix: str
     unless_present: bool = False
     row_start_only: bool = False
 
 
-class Strip(_Part, frozen=True):
+class Strip(_Tagged, frozen=True):
     left: bool
     right: bool
 
 
-class ByteMap(_Part, frozen=True): ...
+class ByteMap(_Tagged, frozen=True): ...
 
 
-class Split(_Part, frozen=True):
+class Split(_Tagged, frozen=True):
     pattern: Pattern
     behavior: spec.Behavior
     invert: bool = False
 
 
-class FixedLength(_Part, frozen=True):
+class FixedLength(_Tagged, frozen=True):
     chars: int
 
 
-class ScriptSplit(_Part, frozen=True):
+class ScriptSplit(_Tagged, frozen=True):
     scripts: CharTable
 
 
@@ -118,7 +118,7 @@ Stage: TypeAlias = Rewrite | Splitter
 # Models. `unknown` is NO_ID where the model needs an unknown token and the vocabulary lacks it.
 
 
-class Bpe(_Part, frozen=True):
+class Bpe(_Tagged, frozen=True):
     alphabet: list[CharTable]
     prefix: str
     suffix: str
@@ -130,19 +130,19 @@ class Bpe(_Part, frozen=True):
     whole_words: Vocabulary
 
 
-class Unigram(_Part, frozen=True):
+class Unigram(_Tagged, frozen=True):
     scores: memoryview  # float64
     byte_ids: memoryview  # int32
     unknown: int
 
 
-class WordPiece(_Part, frozen=True):
+class WordPiece(_Tagged, frozen=True):
     prefix: str
     most_chars: int
     unknown: int
 
 
-class WordLevel(_Part, frozen=True):
+class WordLevel(_Tagged, frozen=True):
     unknown: int
 
 

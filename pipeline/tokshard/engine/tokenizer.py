@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from tokshard import _engine
 from tokshard.engine.files import TokenizerFile
 from tokshard.engine.program import NO_ID
-from tokshard.engine.store import load_program
+from tokshard.engine.program_cache import load_program
 from tokshard.engine.tokens import Request, Tokens
-from tokshard.engine.vocabulary import Vocabulary
+from tokshard.engine.vocabulary import TokenLookup
 from tokshard.errors import TokenizerError
 from tokshard.tables.arrays import offsets_of
 
@@ -30,7 +30,7 @@ class Tokenizer:
             self._encoder = _engine.Encoder(program, cache=cache, cuts=cuts, vector=vector)
         except ValueError as error:
             raise TokenizerError(f"{file.name}: the tokenizer cannot be run: {error}.") from None
-        self._vocabulary = Vocabulary(program)
+        self._vocabulary = TokenLookup(program)
         self._decoder = program.decoder
         self.file = file
         self.post_processor = program.post_processor

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from tokshard.engine.program import Program
 
 
-class Vocabulary:
+class TokenLookup:
     """The model's tokens, and the added ones, which go first."""
 
     def __init__(self, program: Program) -> None:

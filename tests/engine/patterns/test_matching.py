@@ -58,38 +58,38 @@ INVALID = [
 SUBJECTS = [*HARD_STRINGS[1:], "abba abcd aab bc ab", "(a(b)c) ((", "x1234567 11 ]-&{,} a{1,2"]
 
 
-def automaton_spans(automaton, text):
+def automaton_matches(automaton, text):
     """What the kernel does with the tables."""
     starts, ids = automaton.class_starts.tolist(), automaton.class_ids.tolist()
     kinds = [*(ids[bisect_right(starts, ord(char)) - 1] for char in text), automaton.classes]
-    spans, start = [], 0
+    matches, start = [], 0
     while start <= len(text):
         state, at, end = automaton.starts[kinds[start - 1]], start, None
         while state:
             end = at if automaton.accepts[state, kinds[at]] else end
             state, at = automaton.next[state, kinds[at]], at + 1
-        if end is None or (end == start and spans and spans[-1][1] == end):
+        if end is None or (end == start and matches and matches[-1][1] == end):
             start += 1
         else:
-            spans.append((start, end))
+            matches.append((start, end))
             start = end
-    return spans
+    return matches
 
 
 def assert_matches_as_reference(pattern, texts):
-    matchers = {"backtracker": Backtracker(pattern).spans}
+    matchers = {"backtracker": Backtracker(pattern).find_all}
     if isinstance(automaton := compile_regex(pattern), Automaton):
-        matchers["automaton"] = lambda text: automaton_spans(automaton, text)
+        matchers["automaton"] = lambda text: automaton_matches(automaton, text)
     # Split shows where the matches are, and Replace shows the empty ones too.
     split = pre_tokenizers.Split(Regex(pattern), "removed", invert=True)
     replace = decoders.Replace(Regex(pattern), MARK)
     for text in texts:
-        expected = [span for _, span in split.pre_tokenize_str(text)], replace.decode([text])
+        expected = [match for _, match in split.pre_tokenize_str(text)], replace.decode([text])
         for name, find in matchers.items():
-            spans = find(text)
-            bounds = [0, *(bound for span in spans for bound in span), len(text)]
+            matches = find(text)
+            bounds = [0, *(bound for match in matches for bound in match), len(text)]
             gaps = (text[a:b] for a, b in zip(bounds[::2], bounds[1::2], strict=True))
-            found = [(a, b) for a, b in spans if a < b], MARK.join(gaps)
+            found = [(a, b) for a, b in matches if a < b], MARK.join(gaps)
             assert found == expected, (name, pattern, text)
 
 
@@ -137,16 +137,16 @@ def test_random_regexes():
 
 
 def test_literal_is_not_a_regex():
-    assert automaton_spans(literal("a.é"), "a.éaxéa.é") == [(0, 3), (6, 9)]
-    assert automaton_spans(literal(""), "ab") == [(0, 0), (1, 1), (2, 2)]
+    assert automaton_matches(literal("a.é"), "a.éaxéa.é") == [(0, 3), (6, 9)]
+    assert automaton_matches(literal(""), "ab") == [(0, 0), (1, 1), (2, 2)]
 
 
 def test_long_literal():
     text = "".join(map(chr, range(0x4E00, 0x4E40))) * 80
-    assert automaton_spans(literal(text), f"x{text}{text[:-1]}") == [(1, 1 + len(text))]
+    assert automaton_matches(literal(text), f"x{text}{text[:-1]}") == [(1, 1 + len(text))]
 
 
 def test_sets_and_runs():
     vowels, digits = CharSet.of("aeiou"), CharSet.of("0123456789")
-    assert automaton_spans(one_of(vowels), "aex") == [(0, 1), (1, 2)]
-    assert automaton_spans(runs_of(vowels, digits), "ae12xo") == [(0, 2), (2, 4), (5, 6)]
+    assert automaton_matches(one_of(vowels), "aex") == [(0, 1), (1, 2)]
+    assert automaton_matches(runs_of(vowels, digits), "ae12xo") == [(0, 2), (2, 4), (5, 6)]

@@ -29,7 +29,7 @@ nb::object ToArray(std::vector<T> items) {
   return Wrap<T>(held.data(), held.size(), std::move(owner));
 }
 
-// Lends buffers to Python as int32 arrays, and takes them back for the next batch: fresh memory
+// Lends buffers to Python as int32 arrays, and takes them back for the next result: fresh memory
 // costs page faults. It is only used with the GIL held.
 template <typename T>
 class Lender {
@@ -59,16 +59,16 @@ class Lender {
   static constexpr size_t kMostSpares = 3, kLargestSpare = size_t{96} << 20;
 
   struct Loan {
-    Loan(Buffer<T> buffer, std::weak_ptr<Spares> home)
-        : buffer(std::move(buffer)), home(std::move(home)) {}
+    Loan(Buffer<T> buffer, std::weak_ptr<Spares> source_start)
+        : buffer(std::move(buffer)), source_start(std::move(source_start)) {}
     ~Loan() {
-      const std::shared_ptr<Spares> spare = home.lock();
+      const std::shared_ptr<Spares> spare = source_start.lock();
       if (!spare || buffer.capacity() * sizeof(T) > kLargestSpare) return;
       if (spare->size() == kMostSpares) spare->erase(spare->begin());
       spare->push_back(std::move(buffer));
     }
     Buffer<T> buffer;
-    std::weak_ptr<Spares> home;
+    std::weak_ptr<Spares> source_start;
   };
 
   std::shared_ptr<Spares> spare_ = std::make_shared<Spares>();
@@ -114,28 +114,28 @@ class PyEncoder {
     // A guess that is too low costs a copy. One that is too high costs address space only.
     const auto expected =
         static_cast<size_t>(1.3 * tokens_per_byte_ * bytes) + std::min<size_t>(4 * bytes, 1 << 15);
-    Batch batch;
-    batch.tokens.ids = ids_.Take(expected);
-    if (offsets) batch.tokens.offsets = spans_.Take(expected);
+    Result result;
+    result.tokens.ids = ids_.Take(expected);
+    if (offsets) result.tokens.offsets = spans_.Take(expected);
     {
       const nb::gil_scoped_release release;
       const std::lock_guard lock(mutex_);
-      encoder_.Encode(rows, memory.text(), request, batch);
+      encoder_.Encode(rows, memory.text(), request, result);
     }
-    Output& out = batch.tokens;
+    TokenBuffer& out = result.tokens;
     if (bytes > 1 << 16) tokens_per_byte_ = static_cast<double>(out.size) / bytes;
-    return nb::make_tuple(ToArray(std::move(batch.starts)), ids_.Lend(std::move(out.ids), out.size),
-                          offsets ? spans_.Lend(std::move(out.offsets), out.size) : nb::none(),
-                          request.opening_offsets
-                              ? spans_.Lend(std::move(batch.opening_offsets), out.size)
-                              : nb::none(),
-                          word_ids ? ids_.Lend(std::move(out.words), out.size) : nb::none(),
-                          ToArray(std::move(batch.dropped)), batch.failures);
+    return nb::make_tuple(
+        ToArray(std::move(result.starts)), ids_.Lend(std::move(out.ids), out.size),
+        offsets ? spans_.Lend(std::move(out.offsets), out.size) : nb::none(),
+        request.opening_offsets ? spans_.Lend(std::move(result.opening_offsets), out.size)
+                                : nb::none(),
+        word_ids ? ids_.Lend(std::move(out.words), out.size) : nb::none(),
+        ToArray(std::move(result.dropped)), result.failures);
   }
 
  private:
   Encoder encoder_;
-  std::mutex mutex_;  // The encoder's cache and scratch space serve one batch at a time.
+  std::mutex mutex_;  // The encoder's cache and scratch space serve one result at a time.
   Lender<int32_t> ids_;
   Lender<Span> spans_;
   double tokens_per_byte_ = 0.7;

@@ -69,13 +69,13 @@ Vocabulary LoadVocabulary(const Node& node) {
 // A pattern that no automaton can express, matched in Python.
 class Backtracking final : public Pattern {
  public:
-  explicit Backtracking(nb::object spans) : spans_(std::move(spans)) {}
+  explicit Backtracking(nb::object find_all) : find_all_(std::move(find_all)) {}
 
   void FindAll(Text text, std::vector<Text>& matches) override {
     nb::gil_scoped_acquire gil;
-    std::vector<std::pair<size_t, size_t>> spans;
+    std::vector<std::pair<size_t, size_t>> bounds;
     try {
-      spans = nb::cast<decltype(spans)>(spans_(nb::str(text.data(), text.size())));
+      bounds = nb::cast<decltype(bounds)>(find_all_(nb::str(text.data(), text.size())));
     } catch (const nb::python_error& error) {
       if (!error.matches(PyExc_TimeoutError)) throw;
       throw RowFailure("a regular expression of the tokenizer ran past its time limit");
@@ -86,14 +86,14 @@ class Backtracking final : public Pattern {
       for (; index < to && p < End(text); ++index) p += CharSize(*p);
       return p;
     };
-    for (const auto& [start, end] : spans) {
+    for (const auto& [start, end] : bounds) {
       const char* const begin = advance(start);
       matches.push_back(Between(begin, advance(end)));
     }
   }
 
  private:
-  nb::object spans_;
+  nb::object find_all_;
 };
 
 std::unique_ptr<Pattern> LoadPattern(const Node& node, bool vector) {

@@ -12,12 +12,13 @@ constexpr uint32_t kUnit = 32, kRecordBytes = 1 << 25;
 constexpr size_t kSmallRecordBytes = 1 << 19;  // A small job should not pay for huge pages.
 constexpr size_t kFewestSlots = 1 << 12, kMostSlots = 2 * kRecordBytes / kUnit;
 constexpr uint32_t kLongestProbe = 16;
-constexpr uint8_t kNoRecord = 0xFD;  // It is at place 0, and is neither text nor a mark.
+constexpr uint8_t kNoRecord = 0xFD;  // It is at address 0, and is neither text nor a mark.
 
 // A check against the wrong record reads as far as the longest text, and a copy overruns.
 constexpr size_t kOverrun = ChunkCache::kLongestText + kPadding;
 
-// A slot is a tag from the hash's top bits, above a place in units. A tag is never 0, a free slot.
+// A slot is a tag from the hash's top bits, above a address in units. A tag is never 0, a free
+// slot.
 constexpr uint32_t kUnits = kRecordBytes / kUnit;
 
 uint32_t Tag(uint32_t hash) { return (hash & ~(kUnits - 1)) | kUnits; }
@@ -41,34 +42,34 @@ inline uint32_t Hash(Text text) {
   return static_cast<uint32_t>(hash);
 }
 
-// Sets each chunk's hash, and for now its place to the slot where the index looks first.
+// Sets each chunk's hash, and for now its address to the slot where the index looks first.
 template <typename Records>
-inline void HashAll(Chunks& chunks, const uint32_t* slots, uint32_t mask) {
-  const char* const text = chunks.text;
-  size_t start = chunks.bounds[0];
-  for (size_t i = 0, count = chunks.count; i < count; ++i) {
-    const size_t end = chunks.bounds[i + 1];
+inline void HashAll(Tile& tile, const uint32_t* slots, uint32_t mask) {
+  const char* const text = tile.text;
+  size_t start = tile.bounds[0];
+  for (size_t i = 0, count = tile.count; i < count; ++i) {
+    const size_t end = tile.bounds[i + 1];
     const uint32_t hash = Hash<Records>({text + start, end - start});
-    chunks.hashes[i] = hash;
+    tile.hashes[i] = hash;
     __builtin_prefetch(slots + (hash & mask));
     start = end;
   }
   // Not a vector gather, which some processors' microcode makes several times slower.
 #pragma GCC unroll 4
-  for (size_t i = 0, count = chunks.count; i < count; ++i) {
-    chunks.places[i] = slots[chunks.hashes[i] & mask];
+  for (size_t i = 0, count = tile.count; i < count; ++i) {
+    tile.addresses[i] = slots[tile.hashes[i] & mask];
   }
 }
 
-// Turns the slots into places, from chunk `from` on. Lists the strays, and returns their end.
-uint32_t* PlacePortably(Chunks& chunks, size_t from, uint32_t* strays) {
-  for (size_t i = from; i < chunks.count; ++i) {
-    const uint32_t unit = chunks.places[i] ^ Tag(chunks.hashes[i]);
-    chunks.places[i] = unit * kUnit;
-    *strays = static_cast<uint32_t>(i);
-    strays += unit >= kUnits || chunks[i].size() > ChunkCache::kLongestText;
+// Turns the slots into addresses, from chunk `from` on. Lists the unfound, and returns their end.
+uint32_t* AddressPortably(Tile& tile, size_t from, uint32_t* unfound) {
+  for (size_t i = from; i < tile.count; ++i) {
+    const uint32_t unit = tile.addresses[i] ^ Tag(tile.hashes[i]);
+    tile.addresses[i] = unit * kUnit;
+    *unfound = static_cast<uint32_t>(i);
+    unfound += unit >= kUnits || tile[i].size() > ChunkCache::kLongestText;
   }
-  return strays;
+  return unfound;
 }
 
 template <typename Records>
@@ -83,19 +84,19 @@ inline bool EqualInSteps(const char* a, const char* b, size_t size) {
 // The hot loop. Place 0 ends it: it follows the last chunk, and is that of each chunk too long for
 // a byte to hold its size.
 template <typename Records>
-inline size_t CopyAll(const Chunks& chunks, size_t i, const char* records, uint32_t& first,
-                      Output& out) {
+inline size_t CopyAll(const Tile& tile, size_t i, const char* records, uint32_t& first,
+                      TokenBuffer& out) {
   int32_t* ids = out.ids.data() + out.size;
   Span* spans = out.offset(out.size);
   typename Records::Cursor cursor(static_cast<int32_t>(first));
-  const char* text = chunks.text + chunks.bounds[i];
+  const char* text = tile.text + tile.bounds[i];
   // Copies chunk i and moves on, if its record has this mark and holds its text. A record of a
   // shorter text has its mark among the bytes compared, and one of a longer text has none after
   // them.
   auto copy = [&]<uint8_t kMark> {
-    __builtin_prefetch(records + chunks.places[i + Chunks::kAhead]);
-    const size_t size = static_cast<uint8_t>(chunks.bounds[i + 1] - chunks.bounds[i]);
-    const char* const record = records + chunks.places[i];
+    __builtin_prefetch(records + tile.addresses[i + Tile::kAhead]);
+    const size_t size = static_cast<uint8_t>(tile.bounds[i + 1] - tile.bounds[i]);
+    const char* const record = records + tile.addresses[i];
     const auto& header = *reinterpret_cast<const RecordHeader*>(record + size);
     constexpr auto kEqual = kMark == RecordHeader::kPlain ? Records::Equal : EqualInSteps<Records>;
     if (header.mark != kMark || !kEqual(record, text, size)) return false;
@@ -104,7 +105,7 @@ inline size_t CopyAll(const Chunks& chunks, size_t i, const char* records, uint3
     size_t steps_end = 1;
     if constexpr (kMark == RecordHeader::kOther) {
       // Long records come in runs, so one that is due soon is likely to have a second line.
-      __builtin_prefetch(records + chunks.places[i + Chunks::kAhead - 1] + 64);
+      __builtin_prefetch(records + tile.addresses[i + Tile::kAhead - 1] + 64);
       out.dropped += header.dropped;
       steps_end = count;
     }
@@ -133,53 +134,52 @@ TOKSHARD_AVX2 inline __m256i All(size_t value) {
   return _mm256_set1_epi32(static_cast<int>(value));
 }
 
-[[gnu::flatten]] TOKSHARD_AVX2 uint32_t* LocateAvx2(Chunks& chunks, const uint32_t* slots,
+[[gnu::flatten]] TOKSHARD_AVX2 uint32_t* LocateAvx2(Tile& tile, const uint32_t* slots,
                                                     uint32_t mask) {
-  HashAll<Avx2Records>(chunks, slots, mask);
-  uint32_t* strays = chunks.strays;
+  HashAll<Avx2Records>(tile, slots, mask);
+  uint32_t* unfound = tile.unfound;
   size_t i = 0;
-  for (const size_t count = chunks.count; i + 8 <= count; i += 8) {
-    const __m256i hashes = Load256(chunks.hashes + i);
+  for (const size_t count = tile.count; i + 8 <= count; i += 8) {
+    const __m256i hashes = Load256(tile.hashes + i);
     const __m256i tags = _mm256_or_si256(_mm256_andnot_si256(All(kUnits - 1), hashes), All(kUnits));
-    const __m256i units = _mm256_xor_si256(Load256(chunks.places + i), tags);
-    Store256(chunks.places + i, _mm256_slli_epi32(units, std::countr_zero(kUnit)));
-    const __m256i sizes =
-        _mm256_sub_epi32(Load256(chunks.bounds + i + 1), Load256(chunks.bounds + i));
+    const __m256i units = _mm256_xor_si256(Load256(tile.addresses + i), tags);
+    Store256(tile.addresses + i, _mm256_slli_epi32(units, std::countr_zero(kUnit)));
+    const __m256i sizes = _mm256_sub_epi32(Load256(tile.bounds + i + 1), Load256(tile.bounds + i));
     const __m256i excess =
         _mm256_or_si256(_mm256_andnot_si256(All(kUnits - 1), units),
                         _mm256_andnot_si256(All(ChunkCache::kLongestText), sizes));
-    const __m256i placed = _mm256_cmpeq_epi32(excess, _mm256_setzero_si256());
-    strays = AppendPlaces<1>(~_mm256_movemask_ps(_mm256_castsi256_ps(placed)),
-                             static_cast<uint32_t>(i), strays);
+    const __m256i found = _mm256_cmpeq_epi32(excess, _mm256_setzero_si256());
+    unfound = AppendPositions<1>(~_mm256_movemask_ps(_mm256_castsi256_ps(found)),
+                                 static_cast<uint32_t>(i), unfound);
   }
-  return PlacePortably(chunks, i, strays);
+  return AddressPortably(tile, i, unfound);
 }
 
-[[gnu::flatten]] TOKSHARD_AVX2 size_t CopyAvx2(const Chunks& chunks, size_t from,
-                                               const char* records, uint32_t& first, Output& out) {
-  return CopyAll<Avx2Records>(chunks, from, records, first, out);
+[[gnu::flatten]] TOKSHARD_AVX2 size_t CopyAvx2(const Tile& tile, size_t from, const char* records,
+                                               uint32_t& first, TokenBuffer& out) {
+  return CopyAll<Avx2Records>(tile, from, records, first, out);
 }
 #endif
 
 }  // namespace
 
-std::span<uint32_t> ChunkCache::Locate(Chunks& chunks) {
-  const size_t bytes = chunks.bounds[chunks.count] - chunks.bounds[0];
-  MakeRoom(chunks.count, std::min(bytes, kLongestText * chunks.count));
-  std::fill_n(chunks.places + chunks.count, Chunks::kAhead + 1, 0);
-  chunks.bounds[chunks.count + 1] = chunks.bounds[chunks.count];
-  uint32_t* strays_end = nullptr;
+std::span<uint32_t> ChunkCache::Locate(Tile& tile) {
+  const size_t bytes = tile.bounds[tile.count] - tile.bounds[0];
+  MakeRoom(tile.count, std::min(bytes, kLongestText * tile.count));
+  std::fill_n(tile.addresses + tile.count, Tile::kAhead + 1, 0);
+  tile.bounds[tile.count + 1] = tile.bounds[tile.count];
+  uint32_t* unfound_end = nullptr;
 #if TOKSHARD_X86
-  if (vector_) strays_end = LocateAvx2(chunks, slots_.data(), mask_);
+  if (vector_) unfound_end = LocateAvx2(tile, slots_.data(), mask_);
 #endif
   if (!vector_) {
-    HashAll<PortableRecords>(chunks, slots_.data(), mask_);
-    strays_end = PlacePortably(chunks, 0, chunks.strays);
+    HashAll<PortableRecords>(tile, slots_.data(), mask_);
+    unfound_end = AddressPortably(tile, 0, tile.unfound);
   }
-  for (const uint32_t place : std::span(chunks.places, std::min(chunks.count, Chunks::kAhead))) {
-    PrefetchLater(records_.data(), place);
+  for (const uint32_t address : std::span(tile.addresses, std::min(tile.count, Tile::kAhead))) {
+    PrefetchLater(records_.data(), address);
   }
-  return {chunks.strays, strays_end};
+  return {tile.unfound, unfound_end};
 }
 
 // Linear probing. What is found moves to where Locate looks.
@@ -196,19 +196,19 @@ uint32_t ChunkCache::Search(uint32_t hash) {
   return 0;
 }
 
-size_t ChunkCache::Copy(const Chunks& chunks, size_t from, uint32_t& first, Output& out) {
+size_t ChunkCache::Copy(const Tile& tile, size_t from, uint32_t& first, TokenBuffer& out) {
   // A record has at most kTokenStep more tokens than bytes, and a copy overruns by fewer.
-  const size_t left = chunks.count - from;
-  const size_t bytes = chunks.bounds[chunks.count] - chunks.bounds[from];
+  const size_t left = tile.count - from;
+  const size_t bytes = tile.bounds[tile.count] - tile.bounds[from];
   out.Reserve(std::min(bytes, kLongestText * left) + (left + 1) * kTokenStep);
 #if TOKSHARD_X86
-  const size_t stop = vector_ ? CopyAvx2(chunks, from, records_.data(), first, out)
-                              : CopyAll<PortableRecords>(chunks, from, records_.data(), first, out);
+  const size_t stop = vector_ ? CopyAvx2(tile, from, records_.data(), first, out)
+                              : CopyAll<PortableRecords>(tile, from, records_.data(), first, out);
 #else
-  const size_t stop = CopyAll<PortableRecords>(chunks, from, records_.data(), first, out);
+  const size_t stop = CopyAll<PortableRecords>(tile, from, records_.data(), first, out);
 #endif
   // Another text has the same tag. It gives way, or this one would never be remembered.
-  if (stop < chunks.count && chunks.places[stop] != 0) slots_[chunks.hashes[stop] & mask_] = 0;
+  if (stop < tile.count && tile.addresses[stop] != 0) slots_[tile.hashes[stop] & mask_] = 0;
   return stop;
 }
 
@@ -234,22 +234,22 @@ void ChunkCache::Reindex(size_t size) {
   std::fill_n(slots_.data(), size, 0);
   mask_ = static_cast<uint32_t>(size - 1);
   count_ = 0;
-  for (uint32_t place = kUnit; place < end_;) {
-    const char* const record = &records_[place];
+  for (uint32_t address = kUnit; address < end_;) {
+    const char* const record = &records_[address];
     const Text text = Between(record, FindMark(record));
 #if TOKSHARD_X86
-    Insert(vector_ ? Hash<Avx2Records>(text) : Hash<PortableRecords>(text), place);
+    Insert(vector_ ? Hash<Avx2Records>(text) : Hash<PortableRecords>(text), address);
 #else
-    Insert(Hash<PortableRecords>(text), place);
+    Insert(Hash<PortableRecords>(text), address);
 #endif
-    place += RecordSize(text.size(), reinterpret_cast<const RecordHeader*>(End(text))->count);
+    address += RecordSize(text.size(), reinterpret_cast<const RecordHeader*>(End(text))->count);
   }
 }
 
-void ChunkCache::Insert(uint32_t hash, uint32_t place) {
+void ChunkCache::Insert(uint32_t hash, uint32_t address) {
   uint32_t i = 0;
   while (i + 1 < kLongestProbe && slots_[(hash + i) & mask_] != 0) ++i;
-  slots_[(hash + i) & mask_] = Tag(hash) | place / kUnit;
+  slots_[(hash + i) & mask_] = Tag(hash) | address / kUnit;
   ++count_;
 }
 
@@ -276,7 +276,7 @@ uint32_t ChunkCache::Remember(Text text, uint32_t hash, std::span<const int32_t>
     to[sizeof(int32_t) * count + 2 * i] = static_cast<char>(spans[i].start);
     to[sizeof(int32_t) * count + 2 * i + 1] = static_cast<char>(spans[i].end);
   }
-  if (all_ids < 0) return 0;  // It stands for something of this row's: see Output::Verbatim.
+  if (all_ids < 0) return 0;  // It stands for something of this row's: see TokenBuffer::Verbatim.
   Insert(hash, end_);
   return std::exchange(end_, end_ + RecordSize(text.size(), count));
 }

@@ -8,21 +8,21 @@
 #include <span>
 
 #include "fast/cuts.h"
-#include "text/output.h"
+#include "text/token_buffer.h"
 
 namespace tokshard {
 
 // Neighbouring chunks of a text: number i lies between bounds[i] and bounds[i + 1].
-struct Chunks {
-  static constexpr size_t kMost = Cuts::kWindow + 2, kAhead = 48;
+struct Tile {
+  static constexpr size_t kMost = Cuts::kTileSize + 2, kAhead = 48;
 
   const char* text;
   size_t count;
   // The loops over these look up to kAhead values past `count`.
   uint32_t bounds[kMost + kAhead];
   uint32_t hashes[kMost + kAhead];
-  uint32_t places[kMost + kAhead];  // Of their records, in bytes. There is none at 0.
-  uint32_t strays[kMost + kAhead];
+  uint32_t addresses[kMost + kAhead];  // Of their records, in bytes. There is none at 0.
+  uint32_t unfound[kMost + kAhead];
 
   Text operator[](size_t i) const { return {text + bounds[i], bounds[i + 1] - bounds[i]}; }
 };
@@ -34,25 +34,26 @@ class ChunkCache {
 
   explicit ChunkCache(bool vector) : vector_(vector) {}
 
-  // Hashes the chunks, and places those whose record is where the index looks first. Returns the
-  // numbers of the others. It makes room for all of these, which voids the places of earlier calls.
-  std::span<uint32_t> Locate(Chunks& chunks);
+  // Hashes the chunks, and addresses those whose record is where the index looks first. Returns the
+  // numbers of the others. It makes room for all of these, which voids the addresses of earlier
+  // calls.
+  std::span<uint32_t> Locate(Tile& tile);
 
-  // The place of a stray, or 0.
+  // The address of a stray, or 0.
   uint32_t Search(uint32_t hash);
 
-  // Returns the new record's place, or 0 if the tokens do not fit one. `spans` count from 0.
+  // Returns the new record's address, or 0 if the tokens do not fit one. `spans` count from 0.
   uint32_t Remember(Text text, uint32_t hash, std::span<const int32_t> ids, const Span* spans,
                     uint32_t dropped);
 
   // Appends the tokens of the chunks from number `from`, and moves `first` past their characters.
-  // Stops at a chunk whose place does not hold its text, and returns its number.
-  size_t Copy(const Chunks& chunks, size_t from, uint32_t& first, Output& out);
+  // Stops at a chunk whose address does not hold its text, and returns its number.
+  size_t Copy(const Tile& tile, size_t from, uint32_t& first, TokenBuffer& out);
 
  private:
   void MakeRoom(size_t texts, size_t bytes);
   void Reindex(size_t size);
-  void Insert(uint32_t hash, uint32_t place);
+  void Insert(uint32_t hash, uint32_t address);
 
   bool vector_;
   Buffer<uint32_t> slots_;

@@ -15,8 +15,8 @@ Cuts::Cuts(CharTable rules, uint8_t guarded, Text followers, bool vector)
   if (!vector) return;
   TabulateAscii();
   TabulatePairs();
-  after_.Reserve(kWindow + 64);
-  before_.Reserve(kWindow + 64);
+  after_.Reserve(kTileSize + 64);
+  before_.Reserve(kTileSize + 64);
 }
 
 // Class 0 never cuts, so a byte can be left in it if the classes run out.
@@ -82,11 +82,11 @@ TOKSHARD_AVX2 uint32_t* Cuts::FindAvx2(Text text, uint32_t from, uint32_t to, ui
   const __m256i afters = Twice(after_by_class_), befores = Twice(before_by_class_);
   uint32_t* leads_end = cuts;  // The room for the cuts lists the longer characters for now.
   for (uint32_t i = 0; i < size; i += 32) {
-    PrefetchLater(p + i, kWindow);
+    PrefetchLater(p + i, kTileSize);
     __m256i bytes = Load256(p + i);
     if (const uint32_t high = Bits(bytes)) {
       const uint32_t leads = high & Bits(_mm256_add_epi8(bytes, bytes));
-      leads_end = AppendPlaces(_bzhi_u32(leads, std::min(size - i, 32u)), i, leads_end);
+      leads_end = AppendPositions(_bzhi_u32(leads, std::min(size - i, 32u)), i, leads_end);
     }
     // A lookup in 128 entries. A shuffle gives 0 once its index is negative, so a byte collects
     // the steps up to its own row, and their XOR is that row.
@@ -123,7 +123,7 @@ TOKSHARD_AVX2 uint32_t* Cuts::FindAvx2(Text text, uint32_t from, uint32_t to, ui
     const __m256i both = _mm256_and_si256(Load256(after + i - 1), Load256(before + i));
     const __m256i none =
         _mm256_cmpeq_epi8(_mm256_andnot_si256(barred, both), _mm256_setzero_si256());
-    cuts = AppendPlaces(_bzhi_u32(~Bits(none), std::min(size - i, 32u)), from + i, cuts);
+    cuts = AppendPositions(_bzhi_u32(~Bits(none), std::min(size - i, 32u)), from + i, cuts);
   }
   return FindPortably(text, stop, to, cuts);
 }

@@ -1,4 +1,4 @@
-// Finds the places where text can be cut with no effect on its tokens. Python proves which those
+// Finds the addresses where text can be cut with no effect on its tokens. Python proves which those
 // are (engine/compiler/cuts.py) and states them as up to eight rules about neighbouring characters.
 #pragma once
 
@@ -10,7 +10,7 @@ namespace tokshard {
 
 class Cuts {
  public:
-  static constexpr uint32_t kWindow = 16384;  // The most bytes to search at a time.
+  static constexpr uint32_t kTileSize = 16384;  // The most bytes to search at a time.
 
   // Bit r of a character's value in `rules` says that rule r may cut after it, and bit 8 + r that
   // it may cut before it. A rule in the mask `guarded` also needs one of the ASCII `followers` as

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "text/cpu.h"
-#include "text/output.h"
+#include "text/token_buffer.h"
 
 namespace tokshard {
 

@@ -2,29 +2,29 @@
 
 namespace tokshard {
 
-Shortcut::Shortcut(Cuts* cuts, bool cached, bool vector, Output& out, Resolve resolve)
+Shortcut::Shortcut(Cuts* cuts, bool cached, bool vector, TokenBuffer& out, Resolve resolve)
     : cuts_(cuts), cached_(cached), out_(out), resolve_(std::move(resolve)), cache_(vector) {}
 
-// Gives each chunk its place, which is 0 for one that cannot be cached.
-void Shortcut::PlaceChunks() {
-  Chunks& chunks = *chunks_;
-  uint32_t* const places = chunks.places;
-  const std::span<uint32_t> strays = cache_.Locate(chunks);
+// Gives each chunk its address, which is 0 for one that cannot be cached.
+void Shortcut::FindRecords() {
+  Tile& tile = *tile_;
+  uint32_t* const addresses = tile.addresses;
+  const std::span<uint32_t> unfound = cache_.Locate(tile);
   misses_.clear();
-  auto missed = strays.begin();
-  for (const uint32_t i : strays) {
-    const Text chunk = chunks[i];
-    const uint32_t hash = chunks.hashes[i];
+  auto missed = unfound.begin();
+  for (const uint32_t i : unfound) {
+    const Text chunk = tile[i];
+    const uint32_t hash = tile.hashes[i];
     const bool fits = chunk.size() <= ChunkCache::kLongestText;
-    places[i] = fits ? cache_.Search(hash) : 0;
-    if (places[i] != 0 || !fits) continue;
+    addresses[i] = fits ? cache_.Search(hash) : 0;
+    if (addresses[i] != 0 || !fits) continue;
     // A rare word often comes several times in one text.
     uint16_t& index = miss_by_hash_[hash % miss_by_hash_.size()];
     if (index >= misses_.size() || misses_[index].hash != hash) {
       index = static_cast<uint16_t>(misses_.size());
       misses_.emplace_back() = {chunk, hash};
     }
-    places[i] = index;
+    addresses[i] = index;
     *missed++ = i;
   }
   if (misses_.empty()) return;
@@ -34,13 +34,15 @@ void Shortcut::PlaceChunks() {
   resolve_(misses_);
   size_t start = size;
   for (Miss& miss : misses_) {
-    miss.place = cache_.Remember(miss.text, miss.hash, {out_.ids.data() + start, miss.end - start},
-                                 out_.offset(start), miss.dropped);
+    miss.address =
+        cache_.Remember(miss.text, miss.hash, {out_.ids.data() + start, miss.end - start},
+                        out_.offset(start), miss.dropped);
     start = miss.end;
   }
   out_.size = size;
   out_.dropped = dropped;
-  for (const uint32_t i : std::span(strays.begin(), missed)) places[i] = misses_[places[i]].place;
+  for (const uint32_t i : std::span(unfound.begin(), missed))
+    addresses[i] = misses_[addresses[i]].address;
 }
 
 void Shortcut::WriteUncached(Text chunk, uint32_t& first) {
@@ -55,25 +57,25 @@ void Shortcut::WriteUncached(Text chunk, uint32_t& first) {
 }
 
 void Shortcut::Encode(const Piece& piece) {
-  // With origins, tokens are placed in the piece first and moved to the row afterwards.
+  // With origins, tokens are found in the piece first and moved to the row afterwards.
   const size_t from = out_.size;
   uint32_t first = piece.origins ? 0 : piece.first;
   const auto size = static_cast<uint32_t>(piece.text.size());
-  Chunks& chunks = *chunks_;
-  uint32_t* const bounds = chunks.bounds;
-  chunks.text = piece.text.data();
+  Tile& tile = *tile_;
+  uint32_t* const bounds = tile.bounds;
+  tile.text = piece.text.data();
   bounds[0] = 0;
   for (uint32_t scanned = 1; bounds[0] < size;) {
-    const uint32_t to = cuts_ ? std::min(size, scanned + Cuts::kWindow) : size;
+    const uint32_t to = cuts_ ? std::min(size, scanned + Cuts::kTileSize) : size;
     uint32_t* end = cuts_ ? cuts_->Find(piece.text, scanned, to, bounds + 1) : bounds + 1;
     if (to == size) *end++ = size;
-    chunks.count = end - (bounds + 1);
-    if (cached_) PlaceChunks();
-    for (size_t i = 0; i < chunks.count; ++i) {
-      if (cached_) i = cache_.Copy(chunks, i, first, out_);
-      if (i < chunks.count) WriteUncached(chunks[i], first);
+    tile.count = end - (bounds + 1);
+    if (cached_) FindRecords();
+    for (size_t i = 0; i < tile.count; ++i) {
+      if (cached_) i = cache_.Copy(tile, i, first, out_);
+      if (i < tile.count) WriteUncached(tile[i], first);
     }
-    bounds[0] = bounds[chunks.count];
+    bounds[0] = bounds[tile.count];
     scanned = to;
   }
   if (!piece.origins) return;

@@ -20,30 +20,30 @@ class Shortcut {
     uint32_t hash = 0;
     uint32_t dropped = 0;
     size_t end = 0;  // Where its tokens end in the output.
-    uint32_t place = 0;
+    uint32_t address = 0;
   };
 
   // Appends each miss's tokens to the output, with offsets from 0, and sets `end` and `dropped`.
   using Resolve = std::function<void(std::span<Miss>)>;
 
   // Without `cuts`, a piece is one chunk. Without `cached`, no chunk is remembered.
-  Shortcut(Cuts* cuts, bool cached, bool vector, Output& out, Resolve resolve);
+  Shortcut(Cuts* cuts, bool cached, bool vector, TokenBuffer& out, Resolve resolve);
 
   // `piece` does not start with unplaced text.
   void Encode(const Piece& piece);
 
  private:
-  void PlaceChunks();
+  void FindRecords();
   void WriteUncached(Text chunk, uint32_t& first);
 
   Cuts* cuts_;
   bool cached_;
-  Output& out_;
+  TokenBuffer& out_;
   Resolve resolve_;
   ChunkCache cache_;
 
   // Of the current window.
-  std::unique_ptr<Chunks> chunks_{new Chunks};  // Not zeroed: few of its pages may be needed.
+  std::unique_ptr<Tile> tile_{new Tile};  // Not zeroed: few of its pages may be needed.
   std::vector<Miss> misses_;
   std::array<uint16_t, 2048> miss_by_hash_{};  // A guess, to be checked: it is never cleared.
 };

@@ -11,7 +11,7 @@ Bpe::Bpe(Alphabet alphabet, Merges merges, Vocabulary whole_words)
 
 // Offsets are running sums of lengths, as in the reference. So they slip after a dropped character,
 // and overshoot where byte fallback spells the prefix or the suffix too.
-void Bpe::Spell(Text text, Encoded& out) const {
+void Bpe::Spell(Text text, ModelTokens& out) const {
   uint32_t position = 0;
   auto add = [&](int32_t id, size_t size) {
     out.tokens.emplace_back(id, position, position + size);
@@ -34,9 +34,9 @@ void Bpe::Spell(Text text, Encoded& out) const {
     const std::array<Text, 3> spelling = {first ? Text() : alphabet_.prefix, Between(start, p),
                                           last ? alphabet_.suffix : Text()};
     if (std::all_of(spelling.begin(), spelling.end(),
-                    [&](Text part) { return alphabet_.byte_tokens.Spells(part); })) {
-      for (Text part : spelling) {
-        for (char byte : part) add(alphabet_.byte_tokens[byte], 1);
+                    [&](Text bytes) { return alphabet_.byte_tokens.Spells(bytes); })) {
+      for (Text bytes : spelling) {
+        for (char byte : bytes) add(alphabet_.byte_tokens[byte], 1);
       }
       if (position > std::min<size_t>(64 * text.size() + 1024, INT32_MAX))
         throw RowFailure("the model's affixes are too long");
@@ -50,7 +50,7 @@ void Bpe::Spell(Text text, Encoded& out) const {
   add_unknown();
 }
 
-void Bpe::Encode(Text text, Encoded& out) {
+void Bpe::Encode(Text text, ModelTokens& out) {
   if (const int32_t id = whole_words_.Find(text); id != kNoId) {
     out.tokens.emplace_back(id, 0, text.size());
   } else {

@@ -22,7 +22,7 @@ class Bpe final : public Model {
   // A piece found in `whole_words` is not merged.
   Bpe(Alphabet alphabet, Merges merges, Vocabulary whole_words);
 
-  void Encode(Text text, Encoded& out) override;
+  void Encode(Text text, ModelTokens& out) override;
 
   Merges& merges() { return merges_; }
 
@@ -30,7 +30,7 @@ class Bpe final : public Model {
   std::vector<int32_t> FinalPairs(const Strings& tokens);
 
  private:
-  void Spell(Text text, Encoded& out) const;
+  void Spell(Text text, ModelTokens& out) const;
 
   Alphabet alphabet_;
   Merges merges_;

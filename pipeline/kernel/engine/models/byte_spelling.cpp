@@ -30,7 +30,7 @@ ByteSpelling::ByteSpelling(std::span<const int32_t> byte_ids, const Strings& who
   }
 }
 
-bool ByteSpelling::Spell(const Piece& original, Output& out) const {
+bool ByteSpelling::Spell(const Piece& original, TokenBuffer& out) const {
   const Piece piece = original;  // A copy stays in registers while tokens are stored.
   const Text text = piece.text;
   out.Reserve(text.size() + 4);

@@ -5,7 +5,7 @@
 #include <bitset>
 
 #include "models/model.h"
-#include "text/output.h"
+#include "text/token_buffer.h"
 
 namespace tokshard {
 
@@ -19,7 +19,7 @@ class ByteSpelling {
 
   // Appends the tokens that are yet to be merged. Returns false, having done nothing, if a byte has
   // no token.
-  bool Spell(const Piece& piece, Output& out) const;
+  bool Spell(const Piece& piece, TokenBuffer& out) const;
 
  private:
   std::vector<int32_t> byte_ids_;

@@ -12,14 +12,14 @@ MergeTable::MergeTable(std::span<const int32_t> triples) {
           "a merge's id is out of range");
   for (size_t i = 0; i < count; ++i) results_.push_back(triples[3 * i + 2]);
 
-  // Trainers number tokens in the order of their merges. The ids then serve as ranks, which saves
-  // a dependent load on each merge.
+  // Trainers number tokens in the order of their merges. The ids then serve as priorities, which
+  // saves a dependent load on each merge.
   const bool by_id =
       std::adjacent_find(results_.begin(), results_.end(), std::greater_equal()) == results_.end();
   std::vector<uint64_t> merges(count);
   for (size_t i = 0; i < count; ++i) {
     merges[i] =
-        View::Pair(triples[3 * i], triples[3 * i + 1]) << kRankBits | (by_id ? results_[i] : i);
+        View::Pair(triples[3 * i], triples[3 * i + 1]) << kPriorityBits | (by_id ? results_[i] : i);
   }
   if (by_id) results_ = std::vector<int32_t>();
   for (slot_count_ = count + count / 3 + 16; !TryBuild(merges); slot_count_ += slot_count_ / 4) {
@@ -37,12 +37,12 @@ bool MergeTable::TryBuild(std::span<const uint64_t> merges) {
   displacements_.assign(slot_count_ / 4 + 1, 0);
   const View table = view();
 
-  // Each bucket is a linked list, in which a repeated pair takes the place of the earlier one.
+  // Each bucket is a linked list, in which a repeated pair takes the fit of the earlier one.
   constexpr uint32_t kEnd = UINT32_MAX;
   std::vector<uint32_t> heads(displacements_.size(), kEnd), sizes(heads.size()),
       next(merges.size());
   for (uint32_t i = 0; i < merges.size(); ++i) {
-    const size_t bucket = table.Bucket(View::Hash(merges[i] >> kRankBits));
+    const size_t bucket = table.Bucket(View::Hash(merges[i] >> kPriorityBits));
     uint32_t* link = &heads[bucket];
     while (*link != kEnd && (merges[*link] ^ merges[i]) > kNever) link = &next[*link];
     if (*link == kEnd && ++sizes[bucket] > kFullestBucket) return false;
@@ -51,14 +51,14 @@ bool MergeTable::TryBuild(std::span<const uint64_t> merges) {
   }
 
   std::vector<bool> taken(slot_count_);
-  auto place = [&](size_t bucket) {
+  auto fit = [&](size_t bucket) {
     uint64_t members[kFullestBucket];
     size_t slots[kFullestBucket], size = 0;
     for (uint32_t i = heads[bucket]; i != kEnd; i = next[i]) members[size++] = merges[i];
     for (uint32_t displacement = 0; displacement < 256; ++displacement) {
       size_t placed = 0;
       for (; placed < size; ++placed) {
-        slots[placed] = table.Index(View::Hash(members[placed] >> kRankBits), displacement);
+        slots[placed] = table.Index(View::Hash(members[placed] >> kPriorityBits), displacement);
         if (taken[slots[placed]]) break;
         taken[slots[placed]] = true;
       }
@@ -73,7 +73,7 @@ bool MergeTable::TryBuild(std::span<const uint64_t> merges) {
   };
   for (uint32_t size = kFullestBucket; size > 0; --size) {
     for (size_t bucket = 0; bucket < sizes.size(); ++bucket) {
-      if (sizes[bucket] == size && !place(bucket)) return false;
+      if (sizes[bucket] == size && !fit(bucket)) return false;
     }
   }
   return true;

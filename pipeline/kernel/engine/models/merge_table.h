@@ -1,5 +1,6 @@
-// The rank of the merge of two tokens, from a perfect hash table ("hash and displace", Belazzougui,
-// Botelho and Dietzfelbinger). A lookup has no branch, so many can be in flight at once.
+// The priority of the merge of two tokens, from a perfect hash table ("hash and displace",
+// Belazzougui, Botelho and Dietzfelbinger). A lookup has no branch, so many can be in flight at
+// once.
 #pragma once
 
 #include "text/buffer.h"
@@ -9,19 +10,19 @@ namespace tokshard {
 
 class MergeTable {
  public:
-  // A slot packs two ids and a rank into 64 bits.
-  static constexpr int kIdBits = 21, kRankBits = 22;
+  // A slot packs two ids and a priority into 64 bits.
+  static constexpr int kIdBits = 21, kPriorityBits = 22;
   static constexpr int32_t kNoToken = (1 << kIdBits) - 1;  // It merges with nothing.
-  static constexpr uint32_t kNever = (1 << kRankBits) - 1;
+  static constexpr uint32_t kNever = (1 << kPriorityBits) - 1;
 
-  // Triples of left, right and result ids, by rank. A repeated pair takes its last rank.
+  // Triples of left, right and result ids, by priority. A repeated pair takes its last priority.
   explicit MergeTable(std::span<const int32_t> triples);
 
   // The lookups, on values that a loop can keep in registers.
   struct View {
     const uint64_t* slots;
     const uint8_t* displacements;
-    const int32_t* results;  // Null if each rank is its result's id.
+    const int32_t* results;  // Null if each priority is its result's id.
     uint64_t slot_count;
 
     static uint64_t Pair(int32_t left, int32_t right) {
@@ -40,13 +41,13 @@ class MergeTable {
       return slots + Index(Hash(pair), displacements[Bucket(Hash(pair))]);
     }
 
-    // Another pair's slot leaves bits above the rank, which makes it kNever.
-    static uint32_t RankIn(const uint64_t* slot, uint64_t pair) {
-      return static_cast<uint32_t>(std::min<uint64_t>(*slot ^ pair << kRankBits, kNever));
+    // Another pair's slot leaves bits above the priority, which makes it kNever.
+    static uint32_t PriorityIn(const uint64_t* slot, uint64_t pair) {
+      return static_cast<uint32_t>(std::min<uint64_t>(*slot ^ pair << kPriorityBits, kNever));
     }
 
-    int32_t Result(uint32_t rank) const {
-      return results ? results[rank] : static_cast<int32_t>(rank);
+    int32_t Result(uint32_t priority) const {
+      return results ? results[priority] : static_cast<int32_t>(priority);
     }
   };
 

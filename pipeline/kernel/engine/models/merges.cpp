@@ -44,7 +44,7 @@ inline Merges::Lookup Merges::Ask(const MergeTable::View& table, int32_t left, i
   return {slot, pair, first + index, index};
 }
 
-void Merges::Add(const Output& out, size_t from) {
+void Merges::Add(const TokenBuffer& out, size_t from) {
   const auto count = static_cast<uint32_t>(out.size - from);
   if (count < 2) return;
   const size_t width_index = std::bit_width(count / kNarrowest);
@@ -80,7 +80,7 @@ inline void Merges::MergeShort() {
   uint32_t* const order = order_.data();
   for (Lookup* asked = lookups_.data() + lookup_count_; asked != lookups_.data();) {
     for (const Lookup& lookup : std::span(lookups_.data(), asked)) {
-      order[lookup.cell] = table.RankIn(lookup.slot, lookup.pair) << 8 | lookup.index;
+      order[lookup.cell] = table.PriorityIn(lookup.slot, lookup.pair) << 8 | lookup.index;
     }
     asked = lookups_.data();
     for (size_t width_index = 0; width_index < kWidths; ++width_index) {
@@ -117,15 +117,15 @@ std::pair<int32_t, int32_t> Merges::MergeLong(std::span<int32_t> ids) {
   std::vector<uint32_t>& next = long_next_;
   std::vector<uint32_t> previous(count + 1);
   next.resize(count);
-  auto rank_at = [&](uint32_t left) {
+  auto priority_at = [&](uint32_t left) {
     if (left >= count || next[left] == count) return MergeTable::kNever;
     const uint64_t pair = table.Pair(ids[left], ids[next[left]]);
-    return table.RankIn(table.Slot(pair), pair);
+    return table.PriorityIn(table.Slot(pair), pair);
   };
   std::priority_queue<uint64_t, std::vector<uint64_t>, std::greater<>> queue;
   auto consider = [&](uint32_t left) {
-    const uint64_t rank = rank_at(left);
-    if (rank != MergeTable::kNever) queue.push(rank << 32 | left);
+    const uint64_t priority = priority_at(left);
+    if (priority != MergeTable::kNever) queue.push(priority << 32 | left);
   };
   for (uint32_t i = 0; i < count; ++i) {
     next[i] = i + 1;
@@ -138,8 +138,8 @@ std::pair<int32_t, int32_t> Merges::MergeLong(std::span<int32_t> ids) {
     const int32_t result = table.Result(queue.top() >> 32);
     queue.pop();
     // A queued merge is stale if its place now gives another result.
-    const uint32_t rank = rank_at(at);
-    if (rank == MergeTable::kNever || table.Result(rank) != result) continue;
+    const uint32_t priority = priority_at(at);
+    if (priority == MergeTable::kNever || table.Result(priority) != result) continue;
     last = {ids[at], ids[next[at]]};
     ids[at] = result;
     next[at] = std::exchange(next[next[at]], count);
@@ -150,7 +150,7 @@ std::pair<int32_t, int32_t> Merges::MergeLong(std::span<int32_t> ids) {
   return last;
 }
 
-void Merges::Apply(Output& out, std::span<size_t> marks) {
+void Merges::Apply(TokenBuffer& out, std::span<size_t> marks) {
   if (words_.empty()) return;
 #if TOKSHARD_X86
   if (vector_) MergeShortAvx2();

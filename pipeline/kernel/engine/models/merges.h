@@ -1,4 +1,4 @@
-// Applies BPE merges: the lowest rank first, and the leftmost of equals.
+// Applies BPE merges: the lowest priority first, and the leftmost of equals.
 //
 // Within a word each merge waits for the table lookups of the one before. So words are collected,
 // and then advanced in rounds of one merge each. A round asks for its lookups, which prefetches
@@ -9,7 +9,7 @@
 #include <optional>
 
 #include "models/merge_table.h"
-#include "text/output.h"
+#include "text/token_buffer.h"
 
 namespace tokshard {
 
@@ -20,10 +20,10 @@ class Merges {
       : table_(std::move(table)), shared_ids_(shared_ids), vector_(vector) {}
 
   // Notes that the output's tokens from `from` to its end are one word, yet to be merged.
-  void Add(const Output& out, size_t from);
+  void Add(const TokenBuffer& out, size_t from);
 
   // Merges the words noted and closes the gaps. `marks`, sorted places between words, move along.
-  void Apply(Output& out, std::span<size_t> marks);
+  void Apply(TokenBuffer& out, std::span<size_t> marks);
 
   void Clear();
 
@@ -68,7 +68,8 @@ class Merges {
 
   std::vector<Word> words_;
   Buffer<Cell> cells_;
-  Buffer<uint32_t> order_;  // For each cell, its rank with the next, above its index in the word.
+  Buffer<uint32_t>
+      order_;  // For each cell, its priority with the next, above its index in the word.
   uint32_t cell_count_ = 0;
   Buffer<Lookup> lookups_;
   size_t lookup_count_ = 0;

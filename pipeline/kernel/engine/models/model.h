@@ -18,7 +18,7 @@ struct Token {
   bool verbatim;  // Its string is the text it covers, not the vocabulary's entry.
 };
 
-struct Encoded {
+struct ModelTokens {
   std::vector<Token> tokens;
   std::vector<uint32_t> dropped;  // The bytes at which characters were left out.
 };
@@ -28,7 +28,7 @@ class Model {
   virtual ~Model() = default;
 
   // `text` is not empty, and `out` is.
-  virtual void Encode(Text text, Encoded& out) = 0;
+  virtual void Encode(Text text, ModelTokens& out) = 0;
 };
 
 inline int32_t UnknownId(int32_t id) {

@@ -53,7 +53,7 @@ void Unigram::AddUnknownRun(Text text, uint32_t start, uint32_t end,
   }
 }
 
-void Unigram::Encode(Text text, Encoded& out) {
+void Unigram::Encode(Text text, ModelTokens& out) {
   FindBestPaths(text);
   for (auto end = static_cast<uint32_t>(text.size()); end > 0;) {
     uint32_t start = best_[end].start;

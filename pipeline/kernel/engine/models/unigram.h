@@ -12,7 +12,7 @@ class Unigram final : public Model {
   Unigram(const Strings& tokens, std::span<const double> scores, int32_t unknown,
           ByteTokens byte_tokens);
 
-  void Encode(Text text, Encoded& out) override;
+  void Encode(Text text, ModelTokens& out) override;
 
  private:
   // The last token of the best path to a byte.

@@ -2,7 +2,7 @@
 
 namespace tokshard {
 
-void WordLevel::Encode(Text text, Encoded& out) {
+void WordLevel::Encode(Text text, ModelTokens& out) {
   const int32_t id = vocabulary_.Find(text);
   out.tokens.emplace_back(id == kNoId ? UnknownId(unknown_) : id, 0, text.size());
 }
@@ -20,7 +20,7 @@ bool WordPiece::Spell(Text text, std::vector<Token>& tokens) const {
   return true;
 }
 
-void WordPiece::Encode(Text text, Encoded& out) {
+void WordPiece::Encode(Text text, ModelTokens& out) {
   const bool too_long = text.size() > most_chars_ && CountChars(text) > most_chars_;
   if (too_long || !Spell(text, out.tokens)) {
     out.tokens.assign(1, Token(UnknownId(unknown_), 0, text.size()));

@@ -10,7 +10,7 @@ class WordLevel final : public Model {
   WordLevel(Vocabulary vocabulary, int32_t unknown)
       : vocabulary_(std::move(vocabulary)), unknown_(unknown) {}
 
-  void Encode(Text text, Encoded& out) override;
+  void Encode(Text text, ModelTokens& out) override;
 
  private:
   Vocabulary vocabulary_;
@@ -26,7 +26,7 @@ class WordPiece final : public Model {
         after_prefix_(vocabulary_.trie().Walk(prefix)),
         most_chars_(most_chars) {}
 
-  void Encode(Text text, Encoded& out) override;
+  void Encode(Text text, ModelTokens& out) override;
 
  private:
   bool Spell(Text text, std::vector<Token>& tokens) const;

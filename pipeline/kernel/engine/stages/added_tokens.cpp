@@ -43,8 +43,8 @@ bool AddedTokens::TouchesWord(Text text, Text match) const {
          (End(match) < End(text) && word_chars_[CharAt(End(match))]);
 }
 
-std::span<const AddedTokens::Part> AddedTokens::Split(Text text, bool plain_special) {
-  parts_.clear();
+std::span<const AddedTokens::Segment> AddedTokens::Split(Text text, bool plain_special) {
+  segments_.clear();
   const char* const end = End(text);
   const char* done = text.data();
   const char* spaces_end = done;  // Remembered, since matches go on inside absorbed whitespace.
@@ -57,8 +57,8 @@ std::span<const AddedTokens::Part> AddedTokens::Split(Text text, bool plain_spec
     if (start > stop) {
       throw RowFailure("two added tokens absorb the same whitespace, and the reference crashes");
     }
-    if (start > done) parts_.push_back({Between(done, start), kNoId});
-    if (stop > start) parts_.push_back({Between(start, stop), tokens_.IdOf(key)});
+    if (start > done) segments_.push_back({Between(done, start), kNoId});
+    if (stop > start) segments_.push_back({Between(start, stop), tokens_.IdOf(key)});
     done = stop;
   };
 
@@ -85,8 +85,8 @@ std::span<const AddedTokens::Part> AddedTokens::Split(Text text, bool plain_spec
     ++p;
   }
   if (has_empty) add(root.key, end, end);
-  if (done < end) parts_.push_back({Between(done, end), kNoId});
-  return parts_;
+  if (done < end) segments_.push_back({Between(done, end), kNoId});
+  return segments_;
 }
 
 }  // namespace tokshard

@@ -12,7 +12,7 @@ class AddedTokens {
  public:
   enum Flag : uint8_t { kSingleWord = 1, kStripLeft = 2, kStripRight = 4, kSpecial = 8 };
 
-  struct Part {
+  struct Segment {
     Text text;
     int32_t id;  // kNoId for the text between tokens.
   };
@@ -22,7 +22,7 @@ class AddedTokens {
               CharTable word_chars, bool vector);
 
   // The parts of `text`, none of them empty. They live until the next call.
-  std::span<const Part> Split(Text text, bool plain_special);
+  std::span<const Segment> Split(Text text, bool plain_special);
 
  private:
   bool TouchesWord(Text text, Text match) const;
@@ -32,7 +32,7 @@ class AddedTokens {
   CharTable word_chars_;
   std::bitset<1 << 16> first_pairs_;
   ByteSet first_bytes_;
-  std::vector<Part> parts_;
+  std::vector<Segment> segments_;
 };
 
 }  // namespace tokshard

@@ -76,7 +76,7 @@ std::optional<Piece> CharMap::TryApply(const Piece& piece, Rewriter& out) {
     const uint32_t value = table_[CharAt(p)];
     if (value == 0 || swaps_[value].chars == 1) {
       p = SwapStretch<false>(p, end, out);
-    } else if (swaps_[value].chars != Swap::kUnfit && !disturbed && !piece.hollow) {
+    } else if (swaps_[value].chars != Swap::kUnfit && !disturbed && !piece.all_inserted) {
       p = SwapStretch<true>(p, end, out);
     } else if (value > replacements_.size()) {
       return std::nullopt;

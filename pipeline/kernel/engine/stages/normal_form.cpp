@@ -26,7 +26,7 @@ NormalForm::NormalForm(CharTable table, Strings decompositions,
 
 // The next stretch that may not be normal, from one stable starter up to the next: nothing
 // reorders or composes across such a character. Empty, at `end`, if there is none.
-Text NormalForm::NextWindow(const char* p, const char* end) const {
+Text NormalForm::NextRun(const char* p, const char* end) const {
   const char* const begin = p;
   auto is_stable_starter = [&](const char* at) {
     return (table_[CharAt(at)] & (kClassMask | kUnstable)) == 0;
@@ -50,9 +50,9 @@ Text NormalForm::NextWindow(const char* p, const char* end) const {
   return Between(end, end);
 }
 
-void NormalForm::Decompose(Text window) {
+void NormalForm::Decompose(Text run) {
   chars_.clear();
-  for (const char* p = window.data(); p < End(window);) {
+  for (const char* p = run.data(); p < End(run);) {
     const uint32_t c = Decode(p);
     const size_t first = chars_.size();
     auto add = [&](uint32_t code) {
@@ -63,8 +63,8 @@ void NormalForm::Decompose(Text window) {
       add(kVowel + syllable / kTrails % kVowels);
       if (syllable % kTrails != 0) add(kTrail + syllable % kTrails);
     } else if (const uint32_t index = table_[c] >> kIndexShift) {
-      const Text parts = decompositions_[index - 1];
-      for (const char* q = parts.data(); q < End(parts);) add(Decode(q));
+      const Text decomposed = decompositions_[index - 1];
+      for (const char* q = decomposed.data(); q < End(decomposed);) add(Decode(q));
     } else {
       add(c);
     }
@@ -113,12 +113,12 @@ void NormalForm::Compose() {
 Piece NormalForm::Apply(const Piece& piece, Rewriter& out) {
   const char* done = piece.text.data();
   const char* const end = End(piece.text);
-  Text window = NextWindow(done, end);
-  if (window.empty() && !Rewriter::Disturbs(piece, Rewriter::kTransform)) return piece;
+  Text run = NextRun(done, end);
+  if (run.empty() && !Rewriter::Disturbs(piece, Rewriter::kTransform)) return piece;
   out.Begin(piece, Rewriter::kTransform);
-  for (; !window.empty(); window = NextWindow(done, end)) {
-    out.Take(Between(done, window.data()));
-    Decompose(window);
+  for (; !run.empty(); run = NextRun(done, end)) {
+    out.Take(Between(done, run.data()));
+    Decompose(run);
     if (!compositions_.empty()) Compose();
     for (const Char& c : chars_) {
       encoded_.clear();
@@ -130,7 +130,7 @@ Piece NormalForm::Apply(const Piece& piece, Rewriter& out) {
         out.Skip(c.taken - 1);
       }
     }
-    done = End(window);
+    done = End(run);
   }
   out.Take(Between(done, end));
   return out.Finish();

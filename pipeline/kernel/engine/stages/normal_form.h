@@ -27,8 +27,8 @@ class NormalForm final : public Rewrite {
     uint32_t taken;  // How many old characters it stands for.
   };
 
-  Text NextWindow(const char* p, const char* end) const;
-  void Decompose(Text window);
+  Text NextRun(const char* p, const char* end) const;
+  void Decompose(Text run);
   void Compose();
   uint32_t Composite(uint32_t first, uint32_t second) const;
 

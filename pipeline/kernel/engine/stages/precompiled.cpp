@@ -144,9 +144,9 @@ const char* Precompiled::ClusterEnd(const char* p, const char* end) const {
 
 Piece Precompiled::Apply(const Piece& piece, Rewriter& out) {
   Edits edits(piece, out);
-  auto replace = [&](Text part) {
-    const std::optional<Text> replacement = Lookup(part);
-    if (replacement) edits.Replace(part, *replacement);
+  auto replace = [&](Text old) {
+    const std::optional<Text> replacement = Lookup(old);
+    if (replacement) edits.Replace(old, *replacement);
     return replacement.has_value();
   };
   const char* const end = End(piece.text);

@@ -23,7 +23,7 @@ void Rewriter::Begin(const Piece& old, Kind kind) {
   if (!Disturbs(old, kind)) return;
 
   old_chars_ = CountChars(old.text);
-  if (!old.hollow) {
+  if (!old.all_inserted) {
     const char* placed = old.text.data();
     for (uint32_t i = 0; i < old_chars_ && old.origins[i].empty(); ++i) placed += CharSize(*placed);
     Take(Between(old.text.data(), placed));
@@ -46,7 +46,7 @@ Origin* Rewriter::AppendOrigins(uint32_t chars) {
 }
 
 Origin Rewriter::TakeOrigin() {
-  if (old_.hollow) return Origin::Before(old_.home);
+  if (old_.all_inserted) return Origin::Before(old_.source_start);
   if (next_ == old_chars_) {
     throw RowFailure(
         "a Replace or Prepend normalizer puts text before the first character, and the reference "
@@ -88,8 +88,8 @@ void Rewriter::Insert(Text text) {
   std::memcpy(Room(text.size()), text.data(), text.size());
   Lengthen(text.size());
   const uint32_t chars = CountChars(text);
-  if (next_ == 0 || old_.hollow) {
-    std::fill_n(AppendOrigins(chars), chars, Origin::Before(old_.home));
+  if (next_ == 0 || old_.all_inserted) {
+    std::fill_n(AppendOrigins(chars), chars, Origin::Before(old_.source_start));
   } else if (chars == 1 && InStep(next_ - 1)) {
     ++chars_;
   } else {
@@ -104,7 +104,7 @@ void Rewriter::Retake() {
 
 Piece Rewriter::Finish() {
   // With no stretch of the row to replace, a transform puts its result before the old text.
-  if (disturbed_ && old_.hollow) Insert(old_.text);
+  if (disturbed_ && old_.all_inserted) Insert(old_.text);
   if (size_ > old_.text.size()) limit_.Spend(size_ - old_.text.size());
   Piece piece = old_;
   piece.text = {Room(0) - size_, size_};

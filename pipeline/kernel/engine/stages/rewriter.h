@@ -37,7 +37,7 @@ class Rewriter {
 
   // Whether a rewrite that changes no character still changes this piece.
   static bool Disturbs(const Piece& piece, Kind kind) {
-    return kind == kTransform && piece.starts_unplaced();
+    return kind == kTransform && piece.starts_inserted();
   }
 
   void Begin(const Piece& old, Kind kind);
@@ -57,7 +57,8 @@ class Rewriter {
   void Took(size_t bytes, uint32_t chars);
 
   // Like Took, for characters that came from the next `old_chars` old ones: each has the span of
-  // the one that `sources` names, counted from 0. Not for a piece that is disturbed or hollow.
+  // the one that `sources` names, counted from 0. Not for a piece that is disturbed or
+  // all_inserted.
   void Spread(size_t bytes, std::span<const uint32_t> sources, uint32_t old_chars);
 
   // Appends characters that repeat the span last taken or skipped.

@@ -35,7 +35,7 @@ Piece Replace::Apply(const Piece& piece, Rewriter& out) {
 
 Piece Prepend::Apply(const Piece& piece, Rewriter& out) {
   if (unless_present_ && piece.text.starts_with(prefix_)) return piece;
-  if (row_start_only_ && piece.home != 0) return piece;
+  if (row_start_only_ && piece.source_start != 0) return piece;
   const size_t first = CharSize(piece.text[0]);
   out.Begin(piece, Rewriter::kSplice);
   // The prefix takes the first character's span. An empty one takes none, and the span is lost.

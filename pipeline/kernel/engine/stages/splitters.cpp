@@ -15,22 +15,22 @@ bool PatternSplitter::Joins(bool left_is_delimiter, bool right_is_delimiter) con
   }
 }
 
-void PatternSplitter::Split(Text text, std::vector<Text>& parts) {
+void PatternSplitter::Split(Text text, std::vector<Text>& pieces) {
   matches_.clear();
   pattern_->FindAll(text, matches_);
 
-  // Matches and gaps tile the text. A part ends wherever two of them do not join.
-  const char* part_start = text.data();
+  // Matches and gaps tile the text. A piece ends wherever two of them do not join.
+  const char* piece_start = text.data();
   const char* done = text.data();
   bool last_is_delimiter = false;
-  auto close_part = [&] {
+  auto close_piece = [&] {
     const bool removed = behavior_ == Behavior::kRemoved && last_is_delimiter;
-    if (done > part_start && !removed) parts.push_back(Between(part_start, done));
-    part_start = done;
+    if (done > piece_start && !removed) pieces.push_back(Between(piece_start, done));
+    piece_start = done;
   };
   auto add = [&](const char* end, bool is_match) {
     const bool is_delimiter = is_match != invert_;
-    if (!Joins(last_is_delimiter, is_delimiter)) close_part();
+    if (!Joins(last_is_delimiter, is_delimiter)) close_piece();
     done = end;
     last_is_delimiter = is_delimiter;
   };
@@ -39,29 +39,29 @@ void PatternSplitter::Split(Text text, std::vector<Text>& parts) {
     add(End(match), true);
   }
   if (End(text) > done) add(End(text), false);
-  close_part();
+  close_piece();
 }
 
-void FixedLengthSplitter::Split(Text text, std::vector<Text>& parts) {
+void FixedLengthSplitter::Split(Text text, std::vector<Text>& pieces) {
   for (const char* p = text.data(); p < End(text);) {
     const char* const start = p;
     for (size_t i = 0; i < chars_ && p < End(text); ++i) p += CharSize(*p);
-    parts.push_back(Between(start, p));
+    pieces.push_back(Between(start, p));
   }
 }
 
-void ScriptSplitter::Split(Text text, std::vector<Text>& parts) {
+void ScriptSplitter::Split(Text text, std::vector<Text>& pieces) {
   const char* start = nullptr;
   uint32_t current = 0;
   for (const char* p = text.data(); p < End(text);) {
     const char* const at = p;
     const uint32_t script = scripts_[Decode(p)];
     if (script == 0 || script == current) continue;
-    if (start) parts.push_back(Between(start, at));
+    if (start) pieces.push_back(Between(start, at));
     start = at;
     current = script;
   }
-  if (start) parts.push_back(Between(start, End(text)));
+  if (start) pieces.push_back(Between(start, End(text)));
 }
 
 }  // namespace tokshard

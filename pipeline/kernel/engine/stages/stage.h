@@ -16,13 +16,13 @@ class Rewrite {
   virtual Piece Apply(const Piece& piece, Rewriter& out) = 0;
 };
 
-// Cuts a piece into parts, and may leave some out.
+// Cuts a piece into pieces, and may leave some out.
 class Splitter {
  public:
   virtual ~Splitter() = default;
 
-  // Appends parts of `text`, in order. Neither `text` nor any part is empty.
-  virtual void Split(Text text, std::vector<Text>& parts) = 0;
+  // Appends pieces of `text`, in order. Neither `text` nor any piece is empty.
+  virtual void Split(Text text, std::vector<Text>& pieces) = 0;
 };
 
 }  // namespace tokshard

@@ -54,24 +54,25 @@ TOKSHARD_AVX2 inline uint32_t Bits(__m256i bytes) {
   return static_cast<uint32_t>(_mm256_movemask_epi8(bytes));
 }
 
-// For each byte, the places of its set bits, one a byte.
-inline constexpr std::array<uint64_t, 256> kBitPlaces = [] {
-  std::array<uint64_t, 256> places{};
+// For each byte, the positions of its set bits, one a byte.
+inline constexpr std::array<uint64_t, 256> kBitPositions = [] {
+  std::array<uint64_t, 256> positions{};
   for (int byte = 0; byte < 256; ++byte) {
     for (int bit = 8; bit-- > 0;) {
-      if (byte >> bit & 1) places[byte] = places[byte] << 8 | bit;
+      if (byte >> bit & 1) positions[byte] = positions[byte] << 8 | bit;
     }
   }
-  return places;
+  return positions;
 }();
 
-// Writes the places of a mask's bits, eight at a time and without a branch. It overruns by eight.
+// Writes the positions of a mask's bits, eight at a time and without a branch. It overruns by
+// eight.
 template <int kBytes = 4>
-TOKSHARD_AVX2 inline uint32_t* AppendPlaces(uint32_t mask, uint32_t base, uint32_t* out) {
+TOKSHARD_AVX2 inline uint32_t* AppendPositions(uint32_t mask, uint32_t base, uint32_t* out) {
   __m256i bases = _mm256_set1_epi32(static_cast<int>(base));
   for (int i = 0; i < kBytes; ++i, mask >>= 8) {
-    const __m256i places = _mm256_cvtepu8_epi32(_mm_loadu_si64(&kBitPlaces[mask & 0xFF]));
-    Store256(out, _mm256_add_epi32(places, bases));
+    const __m256i positions = _mm256_cvtepu8_epi32(_mm_loadu_si64(&kBitPositions[mask & 0xFF]));
+    Store256(out, _mm256_add_epi32(positions, bases));
     out += std::popcount(mask & 0xFF);
     bases = _mm256_add_epi32(bases, _mm256_set1_epi32(8));
   }

@@ -34,15 +34,15 @@ struct Piece {
   const Origin* origins = nullptr;
   uint32_t first = 0;
   // Where the stretch of the row that the piece was cut from starts, and whether it is empty.
-  uint32_t home = 0;
-  bool hollow = false;
+  uint32_t source_start = 0;
+  bool all_inserted = false;
 
   Origin origin(uint32_t index) const {
     return origins ? origins[index] : Origin::Of(first + index);
   }
 
   // Only text inserted before a piece's first character has an empty span.
-  bool starts_unplaced() const { return origins && origins[0].empty(); }
+  bool starts_inserted() const { return origins && origins[0].empty(); }
 };
 
 // Gives the index of the character at a byte, cheaply when calls move through the text in order.
@@ -71,12 +71,12 @@ class Slicer {
  public:
   explicit Slicer(const Piece& whole) : whole_(whole), cursor_(whole.text) {}
 
-  // `part` lies in the piece's text and is not empty.
-  Piece operator()(Text part) {
-    const uint32_t index = cursor_.CharsBefore(part.data());
-    Piece piece{part, whole_.origins ? whole_.origins + index : nullptr, whole_.first + index};
-    piece.home = piece.origin(0).start();
-    piece.hollow = piece.starts_unplaced() && piece.origins[CountChars(part) - 1].empty();
+  // `text` lies in the piece's text and is not empty.
+  Piece operator()(Text text) {
+    const uint32_t index = cursor_.CharsBefore(text.data());
+    Piece piece{text, whole_.origins ? whole_.origins + index : nullptr, whole_.first + index};
+    piece.source_start = piece.origin(0).start();
+    piece.all_inserted = piece.starts_inserted() && piece.origins[CountChars(text) - 1].empty();
     return piece;
   }
 

@@ -31,9 +31,9 @@ bool CharTable::AnyStartsWith(uint8_t lead) const {
   if (lead < 0x80) return values_[lead] != 0;
   if (lead < 0xC2 || lead > 0xF4) return false;
   if (lead >= 0xF0) return true;  // Too rare in text to be worth the search.
-  const uint32_t span = lead < 0xE0 ? 1 << 6 : 1 << 12;
-  const uint32_t first = (lead & (lead < 0xE0 ? 0x1F : 0x0F)) * span;
-  for (uint32_t c = first; c < first + span; ++c) {
+  const uint32_t count = lead < 0xE0 ? 1 << 6 : 1 << 12;
+  const uint32_t first = (lead & (lead < 0xE0 ? 0x1F : 0x0F)) * count;
+  for (uint32_t c = first; c < first + count; ++c) {
     if ((*this)[c] != 0) return true;
   }
   return false;

@@ -11,7 +11,7 @@ from tokshard.engine.compiler.added_tokens import lower_added_tokens
 from tokshard.engine.compiler.byte_spelling import lower_byte_spelling
 from tokshard.engine.compiler.cuts import plan_shortcut
 from tokshard.engine.compiler.fusing import fuse
-from tokshard.engine.compiler.merges import find_seams, without_idle_parts
+from tokshard.engine.compiler.merges import find_seams, without_idle_merges
 from tokshard.engine.compiler.models import ids_by_token, lower_model, lower_vocabulary
 from tokshard.engine.compiler.normalizers import lower_normalizer
 from tokshard.engine.compiler.pre_tokenizers import lower_pre_tokenizer
@@ -40,7 +40,7 @@ def _compile(source: spec.Spec) -> program.Program:
     pre_tokenizer = _stages("pre_tokenizer", lower_pre_tokenizer, source.pre_tokenizer)
     ids = ids_by_token(source.model)
     vocabulary = lower_vocabulary(source.model, ids)
-    model = without_idle_parts(lower_model(source.model, ids), ids, vocabulary.tokens)
+    model = without_idle_merges(lower_model(source.model, ids), ids, vocabulary.tokens)
     added = lower_added_tokens(source.added_tokens, ids, len(source.model.vocab), normalizer)
     trims = list(_trims(source.post_processor))
     if trims:

@@ -1,9 +1,9 @@
 """Tables that take text straight to the first tokens of a byte-level BPE model.
 
 Outside ASCII, most merges only put a character's bytes together again. They can be done ahead.
-While a character is unfinished, a merge of its own is waiting, so no merge of a later rank happens
+While a character is unfinished, a merge of its own is waiting, so no merge of a later priority happens
 anywhere. Its own merges can therefore go first, with no change to the others or their order, unless
-a merge that ranks no later joins one of its tokens to a neighbour. The bytes next to the character
+a merge that priorities no later joins one of its tokens to a neighbour. The bytes next to the character
 tell whether there may be one: those are its *hazards*.
 """
 
@@ -58,30 +58,30 @@ class _Merges:
         self._order = np.argsort(pairs, kind="stable")
         self._pairs = pairs[self._order]
 
-    def rank(self, left: Integers, right: Integers) -> Integers:
-        """A pair that is listed twice has its later rank."""
+    def priority(self, left: Integers, right: Integers) -> Integers:
+        """A pair that is listed twice has its later priority."""
         wanted = left << 32 | right
         at = self._pairs.searchsorted(wanted, "right") - 1
         return np.where(self._pairs[at] == wanted, self._order[at], _NEVER)
 
-    def result(self, rank: Integers) -> Integers:
-        return np.where(rank < _NEVER, self._triples[rank % len(self._triples), 2], NO_ID)
+    def result(self, priority: Integers) -> Integers:
+        return np.where(priority < _NEVER, self._triples[priority % len(self._triples), 2], NO_ID)
 
     def hazards(self, tokens: Integers, until: Integers, *, before: bool) -> NDArray[np.uint64]:
-        """For each token, the bytes on one side that a merge up to its rank may join it to.
+        """For each token, the bytes on one side that a merge up to its priority may join it to.
 
         A set has a bit for each value of a byte's low six bits.
         """
         own, other = self._triples[:, int(before)], self._triples[:, int(not before)]
-        ranks = np.flatnonzero(np.isin(own, tokens))
-        ranks = ranks[np.argsort(own[ranks], kind="stable")]
+        priorities = np.flatnonzero(np.isin(own, tokens))
+        priorities = priorities[np.argsort(own[priorities], kind="stable")]
         sets, last = [0], NO_ID
-        for id, neighbour in zip(own[ranks].tolist(), other[ranks].tolist(), strict=True):
+        for id, neighbour in zip(own[priorities].tolist(), other[priorities].tolist(), strict=True):
             spelling = self._tokens[neighbour]
             byte = BYTE_OF_CHAR.get(spelling[-1:] if before else spelling[:1], 0)
             sets.append((sets[-1] if id == last else 0) | 1 << byte % 64)
             last = id
-        keys = np.append(-1 << 32, own[ranks] << 32 | ranks)
+        keys = np.append(-1 << 32, own[priorities] << 32 | priorities)
         at = keys.searchsorted(tokens << 32 | until, "right") - 1
         return np.where(keys[at] >> 32 == tokens, np.array(sets, np.uint64)[at], np.uint64(0))
 
@@ -94,15 +94,20 @@ def _join_ahead(merges: _Merges, byte_ids: Integers) -> tuple[program.CharTable,
     second = np.where(long, byte_ids[0x80 | codes >> 6 & 0x3F], last)
 
     # The character's first merge, and the two tokens that it leaves of three.
-    front, back = merges.rank(first, second), np.where(long, merges.rank(second, last), _NEVER)
-    rank = np.minimum(front, back)
-    pair = merges.result(rank)
+    front, back = (
+        merges.priority(first, second),
+        np.where(long, merges.priority(second, last), _NEVER),
+    )
+    priority = np.minimum(front, back)
+    pair = merges.result(priority)
     left, right = np.where(front < back, pair, first), np.where(long & (front < back), last, pair)
-    next_rank = np.where(long, merges.rank(left, right), _NEVER)
-    twice = next_rank < _NEVER
-    token = np.where(twice, merges.result(next_rank), pair)
+    next_priority = np.where(long, merges.priority(left, right), _NEVER)
+    twice = next_priority < _NEVER
+    token = np.where(twice, merges.result(next_priority), pair)
 
-    until = np.where(twice, [rank, next_rank, np.maximum(rank, next_rank)], rank)
+    until = np.where(
+        twice, [priority, next_priority, np.maximum(priority, next_priority)], priority
+    )
     sets = [
         np.bitwise_or.reduce(
             merges.hazards(np.array([byte, edge, np.where(twice, token, edge)]), until, before=side)
@@ -114,6 +119,6 @@ def _join_ahead(merges: _Merges, byte_ids: Integers) -> tuple[program.CharTable,
     both, hazard = np.unique(before << 32 | after, return_inverse=True)
     hazards = distinct[np.column_stack([both >> 32, both & 0xFFFFFFFF])]
     joins = token << 13 | hazard << 3 | (~twice & (back < front)) << 2 | 1 + twice
-    usable = (rank < _NEVER) & (hazard < _MOST_HAZARDS) & (token < _MOST_IDS)
+    usable = (priority < _NEVER) & (hazard < _MOST_HAZARDS) & (token < _MOST_IDS)
     table = table_of_runs(np.r_[0, codes, 0x10000], np.r_[0, joins * usable, 0])
     return table, packed(hazards[:_MOST_HAZARDS], np.uint64)

@@ -46,7 +46,7 @@ def _as_one(steps: list[Step]) -> program.CharMap:
     touched = np.any([values_at(step.table, codes) for step in steps], axis=0)
     chars = list(map(chr, codes[touched & (codes < _PLANE)].tolist()))
 
-    marks = list(map(chr, unicode.combining_ranks()))
+    marks = list(map(chr, unicode.combining_order()))
     texts, unfit = chars, set[str]()
     for index, step in enumerate(steps):
         texts = _normalized(texts, [step])

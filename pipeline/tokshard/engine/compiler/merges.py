@@ -41,15 +41,15 @@ def find_seams(model: program.Model, ids: Mapping[str, int]) -> list[Seam]:
     last[list(ids.values())] = [ord(token[-1:] or "\0") for token in ids]
     lefts, rights = last[merges[:, 0]], first[merges[:, 1]]
     seams = []
-    for group in _OPENERS:
+    for chars in _OPENERS:
         # An unknown character could fuse with the one before it.
-        if openers := CharSet.of(char for char in group if char in ids):
+        if openers := CharSet.of(char for char in chars if char in ids):
             joined = CharSet.of(set(lefts[openers.contains_each(rights)].tolist()))
             seams.append((~joined, openers))
     return seams
 
 
-def without_idle_parts(
+def without_idle_merges(
     model: program.Model, ids: Mapping[str, int], tokens: program.Strings
 ) -> program.Model:
     """Drops the merges that can never apply, and the whole words that merging finds anyway.

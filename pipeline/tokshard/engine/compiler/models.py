@@ -34,9 +34,9 @@ def lower_model(model: spec.Model, ids: Mapping[str, int]) -> program.Model:
     match model:
         case spec.BPE():
             return _bpe(model)
-        case spec.Unigram(pieces, unk_id, byte_fallback):
+        case spec.Unigram(scored, unk_id, byte_fallback):
             return program.Unigram(
-                scores=packed([score for _, score in pieces], np.float64),
+                scores=packed([score for _, score in scored], np.float64),
                 byte_ids=_byte_ids(ids if byte_fallback else {}),
                 unknown=NO_ID if unk_id is None else unk_id,
             )

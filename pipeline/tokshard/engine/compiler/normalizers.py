@@ -105,7 +105,7 @@ def _normal_form(*, compatibility: bool, composed: bool) -> program.NormalForm:
         unstable |= CharSet.of(decompositions.keys() - restored)
     else:
         unstable = CharSet.of(decompositions) | _HANGUL_SYLLABLES
-    values = dict(unicode.combining_ranks())
+    values = dict(unicode.combining_order())
     for number, code in enumerate(decompositions, start=1):
         values[code] = values.get(code, 0) | number << _DECOMPOSITION_SHIFT
     return program.NormalForm(

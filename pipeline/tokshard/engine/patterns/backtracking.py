@@ -45,7 +45,7 @@ class Backtracker:
             reason = getattr(error, "msg", "it is nested too deeply")
             raise PatternError(f"this pattern is not supported: {reason}") from None
 
-    def spans(self, text: str) -> list[tuple[int, int]]:
+    def find_all(self, text: str) -> list[tuple[int, int]]:
         """Every match, in code points. An empty one right after another match does not count.
 
         Raises TimeoutError if the search takes far more time than the text's length warrants.
@@ -54,7 +54,7 @@ class Backtracker:
         deadline = time.thread_time() + limit
         if self._classes is not None:
             text = text.translate(self._classes)
-        spans: list[tuple[int, int]] = []
+        matches: list[tuple[int, int]] = []
         at, last_end = 0, -1
         try:
             while at <= len(text):
@@ -66,13 +66,13 @@ class Backtracker:
                 if start == end == last_end:
                     at += 1
                 else:
-                    spans.append((start, end))
+                    matches.append((start, end))
                     at = last_end = end
         except (TimeoutError, MemoryError):
             raise TimeoutError(
                 f"the tokenizer's regex backtracks too much on this text (limit: {limit:.0f} s)"
             ) from None
-        return spans
+        return matches
 
 
 def _set_source(members: CharSet) -> str:
@@ -83,13 +83,13 @@ def _set_source(members: CharSet) -> str:
 
 
 def _source(node: Node, sets: dict[CharSet, str]) -> str:
-    parts = [_source(child, sets) for child in tree.children(node)]
-    body = "".join(parts)
+    sources = [_source(child, sets) for child in tree.children(node)]
+    body = "".join(sources)
     match node:
         case tree.Chars(members):
             return sets[members]
         case tree.Choice():
-            return f"(?:{'|'.join(parts)})"
+            return f"(?:{'|'.join(sources)})"
         case tree.Repeat(_, least, most, greedy):
             return f"(?:{body}){{{least},{'' if most is None else most}}}{'' if greedy else '?'}"
         case tree.Atomic():
@@ -103,7 +103,7 @@ def _source(node: Node, sets: dict[CharSet, str]) -> str:
         case tree.Call(group):
             return f"(?{group})"
         case tree.IfGroup(group):
-            return f"(?({group}){'|'.join(parts)})"
+            return f"(?({group}){'|'.join(sources)})"
         case tree.Marker(letter):
             return f"\\{letter}"
     return body

@@ -60,9 +60,9 @@ def _check_look_behind(body: Node) -> None:
 def _fixed_length(node: Node) -> int | None:
     if isinstance(node, Chars | Look | Marker):
         return int(isinstance(node, Chars))
-    parts = [_fixed_length(child) for child in children(node)]
-    lengths = [length for length in parts if length is not None]
-    if len(lengths) < len(parts):
+    of_children = [_fixed_length(child) for child in children(node)]
+    lengths = [length for length in of_children if length is not None]
+    if len(lengths) < len(of_children):
         return None
     if isinstance(node, Choice):
         return lengths[0] if len(set(lengths)) == 1 else None

@@ -22,15 +22,15 @@ def merge_states(dfa: Dfa) -> list[int]:
 
     splitters = list(range(len(blocks)))
     while splitters:
-        for index, parts in _parts(blocks[splitters.pop()], sources, block_of).items():
-            for part in parts:
-                blocks[index] -= part
-            # The largest part keeps the block's place, which is what bounds the work.
-            *smaller, blocks[index] = sorted(filter(None, [*parts, blocks[index]]), key=len)
-            for part in smaller:
-                block_of.update(dict.fromkeys(part, len(blocks)))
+        for index, subsets in _subsets(blocks[splitters.pop()], sources, block_of).items():
+            for subset in subsets:
+                blocks[index] -= subset
+            # The largest subset keeps the block's place, which is what bounds the work.
+            *smaller, blocks[index] = sorted(filter(None, [*subsets, blocks[index]]), key=len)
+            for subset in smaller:
+                block_of.update(dict.fromkeys(subset, len(blocks)))
                 splitters.append(len(blocks))
-                blocks.append(part)
+                blocks.append(subset)
 
     numbers: dict[int | None, int] = {None: 0}
     return [numbers.setdefault(block_of.get(state), len(numbers)) for state in range(len(sources))]
@@ -46,15 +46,17 @@ def _live_states(dfa: Dfa, sources: _Sources) -> set[int]:
     return live
 
 
-def _parts(
+def _subsets(
     splitter: set[int], sources: _Sources, block_of: dict[int, int]
 ) -> dict[int, list[set[int]]]:
-    """For each block, its states that lead into the splitter, grouped by the classes that do."""
+    """For each block, its states that lead into the splitter, sorted by the classes that do."""
     masks: defaultdict[int, int] = defaultdict(int)
     for target in splitter:
         for source, mask in sources[target]:
             masks[source] |= mask
-    groups: defaultdict[int, defaultdict[int, set[int]]] = defaultdict(lambda: defaultdict(set))
+    sources_by_block: defaultdict[int, defaultdict[int, set[int]]] = defaultdict(
+        lambda: defaultdict(set)
+    )
     for source, mask in masks.items():
-        groups[block_of[source]][mask].add(source)
-    return {index: list(by_mask.values()) for index, by_mask in groups.items()}
+        sources_by_block[block_of[source]][mask].add(source)
+    return {index: list(by_mask.values()) for index, by_mask in sources_by_block.items()}

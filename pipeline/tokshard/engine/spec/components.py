@@ -242,20 +242,20 @@ class BertProcessing(Component, frozen=True):
     cls: tuple[str, Id]
 
 
-class SequencePiece(Struct, frozen=True):
+class SequenceItem(Struct, frozen=True):
     id: Literal["A", "B"]
     type_id: Id
 
 
-class SpecialTokenPiece(Struct, frozen=True):
+class SpecialTokenItem(Struct, frozen=True):
     id: str
     """A key of the template's `special_tokens`. Loading does not check that it is there."""
     type_id: Id
 
 
-class Piece(_OneOf, frozen=True, rename="pascal"):
-    sequence: SequencePiece | None = None
-    special_token: SpecialTokenPiece | None = None
+class TemplateItem(_OneOf, frozen=True, rename="pascal"):
+    sequence: SequenceItem | None = None
+    special_token: SpecialTokenItem | None = None
 
 
 class SpecialToken(Struct, frozen=True):
@@ -265,8 +265,8 @@ class SpecialToken(Struct, frozen=True):
 
 
 class TemplateProcessing(Component, frozen=True):
-    single: list[Piece]
-    pair: list[Piece]
+    single: list[TemplateItem]
+    pair: list[TemplateItem]
     special_tokens: dict[str, SpecialToken]
 
 

@@ -18,7 +18,7 @@ from tokshard.engine.spec.values import Invalid, decode, decode_untyped, quote
 log = logging.getLogger(__name__)
 
 _REQUIRED = object()
-_SCORED_PIECES = msgspec.json.Decoder(list[tuple[str, Any]], float_hook=parse_score)
+_SCORED_TOKENS = msgspec.json.Decoder(list[tuple[str, Any]], float_hook=parse_score)
 
 
 class _Pair(msgspec.Struct, array_like=True, forbid_unknown_fields=True, gc=False):
@@ -165,16 +165,16 @@ def _read_word_level(fields: _Fields) -> WordLevel:
 
 def _read_unigram(fields: _Fields) -> Unigram:
     fields.get("vocab", list[tuple[str, float]])  # checks the shape, and names a wrong entry
-    vocab = _SCORED_PIECES.decode(fields.raw["vocab"])
-    for index, (piece, score) in enumerate(vocab):
+    vocab = _SCORED_TOKENS.decode(fields.raw["vocab"])
+    for index, (token, score) in enumerate(vocab):
         if isinstance(score, int):
             score = parse_score(str(score))
-            vocab[index] = (piece, score)
+            vocab[index] = (token, score)
         if math.isinf(score):
             raise Invalid(f"model.vocab[{index}]", "the score is out of range")
     unk_id = fields.get("unk_id", Size | None, None)
     if unk_id is not None and unk_id >= len(vocab):
-        raise Invalid("model.unk_id", f"{unk_id} is not among the {len(vocab)} pieces' ids")
+        raise Invalid("model.unk_id", f"{unk_id} is not among the {len(vocab)} tokens' ids")
     return Unigram(vocab, unk_id, byte_fallback=fields.get("byte_fallback", bool, False))
 
 

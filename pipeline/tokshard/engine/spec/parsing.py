@@ -50,7 +50,7 @@ def _read(sections: _Sections, file_name: str) -> Spec:
     def section(name: str, default: object = None) -> Any:
         return decode_untyped(sections[name], name, depth=1) if name in sections else default
 
-    def stage(name: str, kind: stages.Stage) -> Any:
+    def stage(name: str, kind: stages.Reader) -> Any:
         value = section(name)
         return None if value is None else kind.read(value, name)
 

@@ -12,7 +12,7 @@ from tokshard.engine.spec.values import Invalid, convert, quote
 
 
 @dataclass(frozen=True)
-class Stage:
+class Reader:
     noun: str
     union: Any
     sequence: type[c.Component]
@@ -78,22 +78,22 @@ def _modern_metaspace(fields: dict[str, Any], path: str) -> dict[str, Any]:
     return fields | {"split": True} if fields.get("split") is None else fields
 
 
-NORMALIZER = Stage(
+NORMALIZER = Reader(
     "normalizer",
     c.Normalizer,
     c.NormalizerSequence,
     (c.BertNormalizer, c.Strip, c.NormalizerSequence, c.Replace, c.Prepend),
     aliases={"Bert": c.BertNormalizer},
 )
-PRE_TOKENIZER = Stage("pre-tokenizer", c.PreTokenizer, c.PreTokenizerSequence)
-POST_PROCESSOR = Stage(
+PRE_TOKENIZER = Reader("pre-tokenizer", c.PreTokenizer, c.PreTokenizerSequence)
+POST_PROCESSOR = Reader(
     "post-processor",
     c.PostProcessor,
     c.ProcessorSequence,
     (c.RobertaProcessing, c.BertProcessing, c.TemplateProcessing),
     trusts_type=False,
 )
-DECODER = Stage(
+DECODER = Reader(
     "decoder",
     c.Decoder,
     c.DecoderSequence,

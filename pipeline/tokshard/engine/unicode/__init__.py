@@ -18,7 +18,7 @@ __all__ = [
     "CharSet",
     "case_classes",
     "charset",
-    "combining_ranks",
+    "combining_order",
     "compositions",
     "decompositions",
     "grapheme_classes",
@@ -71,10 +71,10 @@ def decompositions(*, compatibility: bool) -> dict[int, tuple[int, ...]]:
 
 
 @cache
-def combining_ranks() -> dict[int, int]:
+def combining_order() -> dict[int, int]:
     """For the non-starters of decomposed text, a number from 1 that sorts as their class does."""
-    ranks = enumerate(_table("components", "combining_classes"), start=1)
-    return dict(sorted((point, rank) for rank, steps in ranks for point in _set(steps)))
+    classes = enumerate(_table("components", "combining_classes"), start=1)
+    return dict(sorted((point, order) for order, steps in classes for point in _set(steps)))
 
 
 @cache
@@ -114,7 +114,7 @@ def regex_property(name: str) -> CharSet | None:
 @cache
 def case_classes() -> dict[int, tuple[int, ...]]:
     """For each code point that Oniguruma's (?i) takes for others, all of them and itself."""
-    return {point: tuple(group) for group in _table("oniguruma", "case classes") for point in group}
+    return {point: tuple(cases) for cases in _table("oniguruma", "case classes") for point in cases}
 
 
 @cache

@@ -5,7 +5,7 @@ import tokenizers
 
 from support.shaped import starter
 from tokshard import Engine
-from tokshard.engine import compiler, store
+from tokshard.engine import compiler, program_cache
 
 PATH, OTHER = starter("bpe-chat-markers"), starter("wordlevel-chars")
 TEXT = "a red fox"
@@ -69,7 +69,7 @@ def test_another_tokenizers_file_is_not_taken(folder):
 
 def test_another_release_compiles_again(folder, compiled, monkeypatch):
     assert_works()
-    monkeypatch.setattr(store, "_compiler_digest", lambda: "another")
+    monkeypatch.setattr(program_cache, "_compiler_digest", lambda: "another")
     assert_works()
     assert len(compiled) == 2
 
@@ -80,7 +80,7 @@ def test_a_cache_that_cannot_be_written_is_no_error(folder):
 
 
 def test_the_cache_is_bounded(folder, monkeypatch):
-    monkeypatch.setattr(store, "_MOST_FILES", 1)
+    monkeypatch.setattr(program_cache, "_MOST_FILES", 1)
     assert_works()
     assert_works(OTHER)
     assert len(list(folder.iterdir())) == 1

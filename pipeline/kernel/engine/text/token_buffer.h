@@ -34,7 +34,7 @@ inline Margins MarginsOf(Text token) {
   return margins;
 }
 
-struct Output {
+struct TokenBuffer {
   Buffer<int32_t> ids;
   Buffer<Span> offsets;
   Buffer<int32_t> words;
