@@ -147,6 +147,6 @@ def _apply_template(
     return result
 
 
-def _count_tokens(step: spec.TemplateProcessing, slots: list[spec.Piece]) -> int:
+def _count_tokens(step: spec.TemplateProcessing, slots: list[spec.TemplateItem]) -> int:
     names = [slot.special_token.id for slot in slots if slot.special_token]
     return sum(len(step.special_tokens[name].ids) for name in names if name in step.special_tokens)
