@@ -4,6 +4,18 @@
 
 namespace tokshard {
 
+Encoder::Encoder(Components components, ShortcutPlan plan, Trimming trimming, Switches switches)
+    : pipeline_(std::move(components), out_),
+      trimming_(std::move(trimming)),
+      vector_(switches.vector) {
+  if (!plan.cacheable) return;
+  if (switches.cuts)
+    by_chunk_.emplace(pipeline_, plan.cut_level, std::move(plan.cuts), switches.cache, vector_,
+                      out_);
+  if (switches.cache)
+    by_word_.emplace(pipeline_, plan.word_level, std::nullopt, true, vector_, out_);
+}
+
 void Encoder::Encode(std::span<const Text> rows, Text data, const Request& request,
                      Result& result) {
   out_ = std::move(result.tokens);
@@ -54,7 +66,8 @@ void Encoder::EncodeRow(Text row, Text data, const Request& request, Buffer<Span
     row = {padded_.data(), row.size()};
   }
   const size_t from = out_.size;
-  pipeline_.Encode(row, request.plain_special);
+  std::optional<Shortcut>& shortcut = by_chunk_ && !request.word_ids ? by_chunk_ : by_word_;
+  pipeline_.Encode(row, request.plain_special, shortcut ? &*shortcut : nullptr);
 
   const size_t count = out_.size - from;
   if (request.opening_offsets) {

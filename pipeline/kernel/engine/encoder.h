@@ -1,7 +1,7 @@
 // Encodes a result: checks each row, runs the pipeline on it, and finishes its offsets.
 #pragma once
 
-#include "pipeline.h"
+#include "fast/shortcut.h"
 
 namespace tokshard {
 
@@ -11,6 +11,21 @@ inline constexpr size_t kLongestRow = size_t{256} << 20;
 struct Trimming {
   std::vector<bool> keeps_first_space;  // One for each post-processor that trims.
   std::vector<Margins> margins;         // By id.
+};
+
+// The levels at which the fast layer takes over. With word ids it takes one word at a time.
+struct ShortcutPlan {
+  Cuts cuts;
+  size_t cut_level;
+  size_t word_level;
+  bool cacheable;  // If not, the fast layer is off.
+};
+
+// Tests turn the fast layers off, to show that they change nothing.
+struct Switches {
+  bool cache;
+  bool cuts;  // Off, the normalizer is not fused either.
+  bool vector;
 };
 
 struct Request {
@@ -33,10 +48,7 @@ struct Result {
 
 class Encoder {
  public:
-  Encoder(Components components, Trimming trimming, Switches switches)
-      : pipeline_(std::move(components), switches, out_),
-        trimming_(std::move(trimming)),
-        vector_(switches.vector) {}
+  Encoder(Components components, ShortcutPlan plan, Trimming trimming, Switches switches);
 
   // The rows lie in `data`.
   void Encode(std::span<const Text> rows, Text data, const Request& request, Result& result);
@@ -50,6 +62,8 @@ class Encoder {
 
   TokenBuffer out_;
   Pipeline pipeline_;
+  std::optional<Shortcut> by_chunk_;
+  std::optional<Shortcut> by_word_;
   Trimming trimming_;
   bool vector_;
   std::string padded_;

@@ -4,44 +4,14 @@
 
 namespace tokshard {
 
-Normalizer::Normalizer(std::vector<std::unique_ptr<Rewrite>> stages, Fused fused,
-                       GrowthLimit& limit)
-    : stages_(std::move(stages)), fused_(std::move(fused)) {
-  while (writers_.size() < stages_.size()) writers_.emplace_back(limit);
-}
-
-Piece Normalizer::Apply(Piece piece) {
-  size_t done = 0;
-  if (fused_.map && !stages_.empty()) {
-    if (const std::optional<Piece> mapped = fused_.map->TryApply(piece, writers_[0])) {
-      piece = *mapped;
-      done = fused_.stages;
-    }
-  }
-  for (size_t i = done; i < stages_.size() && !piece.text.empty(); ++i) {
-    piece = stages_[i]->Apply(piece, writers_[i]);
-  }
-  return piece;
-}
-
-Pipeline::Pipeline(Components components, Switches switches, TokenBuffer& out)
+Pipeline::Pipeline(Components components, TokenBuffer& out)
     : components_(std::move(components)),
-      normalizer_(std::move(components_.normalizer),
-                  switches.cuts ? std::move(components_.fused) : Fused{}, limit_),
-      bpe_(dynamic_cast<Bpe*>(components_.model.get())),
-      out_(out),
-      by_chunk_(&components_.cuts, switches.cache, switches.vector, out,
-                [this](auto misses) { Resolve(misses); }),
-      by_word_(nullptr, switches.cache, switches.vector, out,
-               [this](auto misses) { Resolve(misses); }),
-      switches_(switches) {
-  const std::vector<Stage>& stages = components_.pre_tokenizer;
-  for (size_t level = 0; level < stages.size(); ++level) {
+      normalizer_(std::move(components_.normalizer), std::move(components_.fused), limit_),
+      out_(out) {
+  for (const Stage& stage : components_.pre_tokenizer) {
     scratch_.push_back({Rewriter(limit_), {}});
-    if (std::holds_alternative<std::unique_ptr<Splitter>>(stages[level]))
-      last_split_end_ = level + 1;
+    if (std::holds_alternative<std::unique_ptr<Splitter>>(stage)) word_level_ = scratch_.size();
   }
-  Require(components_.word_level >= last_split_end_, "words are cached before they are cut");
 }
 
 // Emits the added tokens in `piece`, and passes on the text between them.
@@ -61,18 +31,14 @@ void Pipeline::TakeOut(AddedTokens& tokens, const Piece& piece, Continue with_re
   }
 }
 
-void Pipeline::Encode(Text row, bool plain_special) {
+void Pipeline::Encode(Text row, bool plain_special, Bypass* bypass) {
   row_ = row;
   row_cursor_ = CharCursor(row);
   plain_special_ = plain_special;
   limit_.Reset(row.size());
-  merge_later_ = false;
-  if (bpe_) bpe_->merges().Clear();  // A row that failed leaves words behind.
-  const bool by_word = out_.with_words || !switches_.cuts;
-  shortcut_ = by_word ? &by_word_ : &by_chunk_;
-  shortcut_level_ = by_word ? components_.word_level : components_.cut_level;
-  if (!components_.cacheable || (by_word && !switches_.cache)) shortcut_level_ = SIZE_MAX;
-
+  bypass_ = bypass;
+  finish_later_ = false;
+  components_.model->ForgetWords();  // A row that failed leaves words behind.
   TakeOut(components_.raw_tokens, Piece{row}, [&](const Piece& segment) {
     TakeOut(components_.normalized_tokens, normalizer_.Apply(segment),
             [&](const Piece& piece) { Enter(0, piece); });
@@ -81,35 +47,34 @@ void Pipeline::Encode(Text row, bool plain_special) {
 
 void Pipeline::Enter(size_t level, const Piece& piece) {
   const size_t from = out_.size;
-  if (level == shortcut_level_ && !piece.starts_inserted()) {
-    shortcut_->Encode(piece);
+  if (bypass_ && level == bypass_->level && !piece.starts_inserted()) {
+    bypass_->Encode(piece);
   } else {
     Step(level, piece);
   }
-  if (level == last_split_end_) out_.SetWords(from, out_.word++);
+  if (level == word_level_) out_.SetWords(from, out_.word++);
 }
 
-// Takes the chunks that the shortcut does not know through the remaining stages.
-void Pipeline::Resolve(std::span<Shortcut::Miss> misses) {
-  merge_later_ = true;
-  miss_ends_.clear();
-  for (Shortcut::Miss& miss : misses) {
+void Pipeline::EncodeSamples(std::span<Sample> samples) {
+  finish_later_ = true;
+  sample_ends_.clear();
+  for (Sample& sample : samples) {
     const uint32_t dropped = out_.dropped;
-    Step(shortcut_level_, Piece{miss.text});
-    miss.dropped = out_.dropped - dropped;
-    miss_ends_.push_back(out_.size);
+    Step(bypass_->level, Piece{sample.text});
+    sample.dropped = out_.dropped - dropped;
+    sample_ends_.push_back(out_.size);
   }
-  merge_later_ = false;
-  if (bpe_) bpe_->merges().Apply(out_, miss_ends_);
-  for (size_t i = 0; i < misses.size(); ++i) misses[i].end = miss_ends_[i];
+  finish_later_ = false;
+  components_.model->FinishWords(out_, sample_ends_);
+  for (size_t i = 0; i < samples.size(); ++i) samples[i].end = sample_ends_[i];
 }
 
 void Pipeline::Step(size_t level, const Piece& piece) {
-  if (level == components_.pre_tokenizer.size()) return Emit(piece);
+  if (level == components_.pre_tokenizer.size()) return RunModel(piece);
   if (components_.byte_spelling && level + 1 == components_.pre_tokenizer.size() &&
-      shortcut_level_ != level + 1 && !piece.starts_inserted()) {
+      !(bypass_ && bypass_->level == level + 1) && !piece.starts_inserted()) {
     const size_t from = out_.size;
-    if (components_.byte_spelling->Spell(piece, out_)) return Merge(from);
+    if (components_.byte_spelling->Spell(piece, out_)) return EndWord(from);
   }
   Scratch& scratch = scratch_[level];
   const Stage& stage = components_.pre_tokenizer[level];
@@ -124,14 +89,13 @@ void Pipeline::Step(size_t level, const Piece& piece) {
   for (Text text : scratch.pieces) Enter(level + 1, slice(text));
 }
 
-void Pipeline::Merge(size_t from) {
-  if (!bpe_) return;
-  bpe_->merges().Add(out_, from);
-  if (!merge_later_) bpe_->merges().Apply(out_, {});
+void Pipeline::EndWord(size_t from) {
+  components_.model->NoteWord(out_, from);
+  if (!finish_later_) components_.model->FinishWords(out_, {});
 }
 
 // Runs the model, and moves its tokens from bytes of the piece to characters of the row.
-void Pipeline::Emit(const Piece& piece) {
+void Pipeline::RunModel(const Piece& piece) {
   model_tokens_.tokens.clear();
   model_tokens_.dropped.clear();
   components_.model->Encode(piece.text, model_tokens_);
@@ -153,10 +117,10 @@ void Pipeline::Emit(const Piece& piece) {
              overshoots ? Span{static_cast<int32_t>(start), static_cast<int32_t>(end)}
                         : placed(start, end));
   }
-  Merge(from);
+  EndWord(from);
   if (overshoots) {
     // Which tokens are misplaced is known only once they are merged.
-    Require(!merge_later_, "a model whose offsets overshoot is cached");
+    Require(!finish_later_, "a model whose offsets overshoot is cached");
     for (Span& span : std::span(out_.offset(from), out_.size - from)) {
       span = std::cmp_greater(span.end, size) ? Misplaced(span) : placed(span.start, span.end);
     }

@@ -1,39 +1,18 @@
-// The general path: takes a row through added tokens, normalizer, pre-tokenizer and model.
+// The general path: takes a row through added tokens, normalizer, pre-tokenizer and model. It gives
+// each stage's meaning once, and knows the fast layer only as a `Bypass`.
 #pragma once
 
 #include <variant>
 
-#include "fast/shortcut.h"
-#include "models/bpe.h"
 #include "models/byte_spelling.h"
 #include "stages/added_tokens.h"
-#include "stages/char_map.h"
-#include "stages/stage.h"
+#include "stages/normalizer.h"
 
 namespace tokshard {
 
-// One map in the place of a normalizer's first stages.
-struct Fused {
-  std::unique_ptr<CharMap> map;
-  size_t stages = 0;
-};
-
-class Normalizer {
- public:
-  Normalizer(std::vector<std::unique_ptr<Rewrite>> stages, Fused fused, GrowthLimit& limit);
-
-  // `piece` has no origins. The result may be empty, and lives until the next call.
-  Piece Apply(Piece piece);
-
- private:
-  std::vector<std::unique_ptr<Rewrite>> stages_;
-  Fused fused_;
-  std::vector<Rewriter> writers_;  // One each, as a result may share an earlier one's origins.
-};
-
 using Stage = std::variant<std::unique_ptr<Rewrite>, std::unique_ptr<Splitter>>;
 
-// A tokenizer's parts. A level is an index into `pre_tokenizer`; the model's is its size.
+// What a tokenizer is made of. A *level* is an index into `pre_tokenizer`; the model's is its size.
 struct Components {
   AddedTokens raw_tokens;
   std::vector<std::unique_ptr<Rewrite>> normalizer;
@@ -42,28 +21,37 @@ struct Components {
   std::vector<Stage> pre_tokenizer;
   std::unique_ptr<Model> model;
   std::optional<ByteSpelling> byte_spelling;  // If the last stage is a ByteMap, and BPE follows.
-
-  // The shortcut takes over at `cut_level`, with `cuts`; or, when word ids are wanted, at
-  // `word_level` without. It is off if `cacheable` is not set.
-  Cuts cuts;
-  size_t cut_level;
-  size_t word_level;
-  bool cacheable;
 };
 
-// Tests turn the fast layers off, to show that they change nothing.
-struct Switches {
-  bool cache;
-  bool cuts;  // Off, the normalizer is not fused either.
-  bool vector;
+// Appends the tokens of the pieces that reach one level, in place of the remaining stages.
+class Bypass {
+ public:
+  explicit Bypass(size_t level) : level(level) {}
+  virtual ~Bypass() = default;
+
+  // `piece` does not start with inserted text.
+  virtual void Encode(const Piece& piece) = 0;
+
+  const size_t level;
 };
 
 class Pipeline {
  public:
-  Pipeline(Components components, Switches switches, TokenBuffer& out);
+  // A text that is encoded as if it stood alone.
+  struct Sample {
+    Text text;
+    size_t end = 0;        // Where its tokens end in the token buffer.
+    uint32_t dropped = 0;  // How many of its characters the model left out.
+  };
+
+  Pipeline(Components components, TokenBuffer& out);
 
   // Appends the tokens of `row`, which is valid UTF-8 and padded. Throws RowFailure.
-  void Encode(Text row, bool plain_special);
+  void Encode(Text row, bool plain_special, Bypass* bypass);
+
+  // For the bypass: takes each text through the stages from the bypass's level on, and appends its
+  // tokens, with offsets from 0.
+  void EncodeSamples(std::span<Sample> samples);
 
  private:
   struct Scratch {
@@ -75,30 +63,24 @@ class Pipeline {
   void TakeOut(AddedTokens& tokens, const Piece& piece, Continue with_rest);
   void Enter(size_t level, const Piece& piece);
   void Step(size_t level, const Piece& piece);
-  void Resolve(std::span<Shortcut::Miss> misses);
-  void Emit(const Piece& piece);
-  void Merge(size_t from);
+  void RunModel(const Piece& piece);
+  void EndWord(size_t from);
   Span Misplaced(Span bytes);
 
   Components components_;
   GrowthLimit limit_;
   Normalizer normalizer_;
   std::vector<Scratch> scratch_;  // By level.
-  size_t last_split_end_ = 0;     // The level at which pieces are words.
-  Bpe* bpe_;                      // The model, if it is one.
+  size_t word_level_ = 0;         // The level after the last splitter, where pieces are words.
   TokenBuffer& out_;
-  Shortcut by_chunk_;
-  Shortcut by_word_;
-  Switches switches_;
 
   // Of the current row.
   Text row_;
   CharCursor row_cursor_{Text()};
   bool plain_special_ = false;
-  Shortcut* shortcut_ = nullptr;
-  size_t shortcut_level_ = SIZE_MAX;
-  bool merge_later_ = false;
-  std::vector<size_t> miss_ends_;
+  Bypass* bypass_ = nullptr;
+  bool finish_later_ = false;  // Whether the model is to finish many words together.
+  std::vector<size_t> sample_ends_;
   ModelTokens model_tokens_;
   Buffer<uint32_t> char_of_byte_;
 };

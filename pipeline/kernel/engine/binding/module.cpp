@@ -90,8 +90,7 @@ std::vector<Text> Rows(Text data, const Bounds& starts, const Bounds& ends) {
 class PyEncoder {
  public:
   PyEncoder(nb::handle program, bool cache, bool cuts, bool vector)
-      : encoder_(LoadComponents(program, vector && HasAvx2()), LoadTrimming(program),
-                 {cache, cuts, vector && HasAvx2()}) {}
+      : encoder_(LoadEncoder(program, {cache, cuts, vector && HasAvx2()})) {}
 
   nb::tuple Encode(nb::handle data, const Bounds& starts, const Bounds& ends,
                    const std::optional<std::string>& offsets, bool word_ids, bool opening_offsets,
@@ -120,7 +119,7 @@ class PyEncoder {
     {
       const nb::gil_scoped_release release;
       const std::lock_guard lock(mutex_);
-      encoder_.Encode(rows, memory.text(), request, result);
+      encoder_->Encode(rows, memory.text(), request, result);
     }
     TokenBuffer& out = result.tokens;
     if (bytes > 1 << 16) tokens_per_byte_ = static_cast<double>(out.size) / bytes;
@@ -134,7 +133,7 @@ class PyEncoder {
   }
 
  private:
-  Encoder encoder_;
+  std::unique_ptr<Encoder> encoder_;
   std::mutex mutex_;  // The encoder's cache and scratch space serve one result at a time.
   Lender<int32_t> ids_;
   Lender<Span> spans_;

@@ -201,36 +201,7 @@ AddedTokens LoadAddedTokens(const Node& node, bool vector) {
                      node.Array<uint8_t>("flags"), LoadTable(node["word_chars"]), vector);
 }
 
-}  // namespace
-
-std::vector<std::unique_ptr<Rewrite>> LoadNormalizer(nb::handle stages, bool vector) {
-  return Node(stages).Map([&](const Node& stage) { return LoadRewrite(stage, vector); });
-}
-
-Components LoadComponents(nb::handle object, bool vector) {
-  const Node program(object), shortcut = program["shortcut"];
-  return {
-      LoadAddedTokens(program["raw_tokens"], vector),
-      LoadNormalizer(program["normalizer"].object(), vector),
-      LoadFused(program["fused"], vector),
-      LoadAddedTokens(program["normalized_tokens"], vector),
-      program["pre_tokenizer"].Map([&](const Node& stage) { return LoadStage(stage, vector); }),
-      LoadModel(program["model"], program["vocabulary"], vector),
-      LoadByteSpelling(program["byte_spelling"]),
-      Cuts(LoadTable(shortcut["rules"]), shortcut.Get<uint8_t>("guarded"),
-           shortcut.Get<std::string>("followers"), vector),
-      shortcut.Get<size_t>("cut_level"),
-      shortcut.Get<size_t>("word_level"),
-      shortcut.Get<bool>("cacheable"),
-  };
-}
-
-std::vector<int32_t> FinalPairs(nb::handle bpe, nb::handle tokens) {
-  return LoadBpe(Node(bpe), false)->FinalPairs(LoadStrings(Node(tokens)));
-}
-
-Trimming LoadTrimming(nb::handle object) {
-  const Node program(object);
+Trimming LoadTrimming(const Node& program) {
   Trimming trimming{program.Get<std::vector<bool>>("trims"), {}};
   if (trimming.keeps_first_space.empty()) return trimming;
   const Strings tokens = LoadStrings(program["vocabulary"]["tokens"]);
@@ -240,6 +211,36 @@ Trimming LoadTrimming(nb::handle object) {
     trimming.margins[ids[i]] = MarginsOf(tokens[i]);
   }
   return trimming;
+}
+
+}  // namespace
+
+std::vector<std::unique_ptr<Rewrite>> LoadNormalizer(nb::handle stages, bool vector) {
+  return Node(stages).Map([&](const Node& stage) { return LoadRewrite(stage, vector); });
+}
+
+std::unique_ptr<Encoder> LoadEncoder(nb::handle object, Switches switches) {
+  const Node program(object), plan = program["shortcut"];
+  const bool vector = switches.vector;
+  Components components{
+      LoadAddedTokens(program["raw_tokens"], vector),
+      LoadNormalizer(program["normalizer"].object(), vector),
+      switches.cuts ? LoadFused(program["fused"], vector) : Fused{},
+      LoadAddedTokens(program["normalized_tokens"], vector),
+      program["pre_tokenizer"].Map([&](const Node& stage) { return LoadStage(stage, vector); }),
+      LoadModel(program["model"], program["vocabulary"], vector),
+      LoadByteSpelling(program["byte_spelling"]),
+  };
+  ShortcutPlan shortcut{Cuts(LoadTable(plan["rules"]), plan.Get<uint8_t>("guarded"),
+                             plan.Get<std::string>("followers"), vector),
+                        plan.Get<size_t>("cut_level"), plan.Get<size_t>("word_level"),
+                        plan.Get<bool>("cacheable")};
+  return std::make_unique<Encoder>(std::move(components), std::move(shortcut),
+                                   LoadTrimming(program), switches);
+}
+
+std::vector<int32_t> FinalPairs(nb::handle bpe, nb::handle tokens) {
+  return LoadBpe(Node(bpe), false)->FinalPairs(LoadStrings(Node(tokens)));
 }
 
 }  // namespace tokshard

@@ -33,8 +33,7 @@ class Memory {
 };
 
 std::vector<std::unique_ptr<Rewrite>> LoadNormalizer(nanobind::handle stages, bool vector);
-Components LoadComponents(nanobind::handle program, bool vector);
-Trimming LoadTrimming(nanobind::handle program);
+std::unique_ptr<Encoder> LoadEncoder(nanobind::handle program, Switches switches);
 std::vector<int32_t> FinalPairs(nanobind::handle bpe, nanobind::handle tokens);
 
 }  // namespace tokshard

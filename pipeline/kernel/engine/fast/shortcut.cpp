@@ -2,8 +2,14 @@
 
 namespace tokshard {
 
-Shortcut::Shortcut(Cuts* cuts, bool cached, bool vector, TokenBuffer& out, Resolve resolve)
-    : cuts_(cuts), cached_(cached), out_(out), resolve_(std::move(resolve)), cache_(vector) {}
+Shortcut::Shortcut(Pipeline& pipeline, size_t level, std::optional<Cuts> cuts, bool cached,
+                   bool vector, TokenBuffer& out)
+    : Bypass(level),
+      pipeline_(pipeline),
+      cuts_(std::move(cuts)),
+      cached_(cached),
+      out_(out),
+      cache_(vector) {}
 
 // Gives each chunk its address, which is 0 for one that cannot be cached.
 void Shortcut::FindRecords() {
@@ -11,6 +17,7 @@ void Shortcut::FindRecords() {
   uint32_t* const addresses = tile.addresses;
   const std::span<uint32_t> unfound = cache_.Locate(tile);
   misses_.clear();
+  miss_keys_.clear();
   auto missed = unfound.begin();
   for (const uint32_t i : unfound) {
     const Text chunk = tile[i];
@@ -20,9 +27,10 @@ void Shortcut::FindRecords() {
     if (addresses[i] != 0 || !fits) continue;
     // A rare word often comes several times in one text.
     uint16_t& index = miss_by_hash_[hash % miss_by_hash_.size()];
-    if (index >= misses_.size() || misses_[index].hash != hash) {
+    if (index >= misses_.size() || miss_keys_[index] != hash) {
       index = static_cast<uint16_t>(misses_.size());
-      misses_.emplace_back() = {chunk, hash};
+      misses_.push_back({chunk});
+      miss_keys_.push_back(hash);
     }
     addresses[i] = index;
     *missed++ = i;
@@ -31,24 +39,24 @@ void Shortcut::FindRecords() {
 
   const size_t size = out_.size;
   const uint32_t dropped = out_.dropped;
-  resolve_(misses_);
+  pipeline_.EncodeSamples(misses_);
   size_t start = size;
-  for (Miss& miss : misses_) {
-    miss.address =
-        cache_.Remember(miss.text, miss.hash, {out_.ids.data() + start, miss.end - start},
-                        out_.offset(start), miss.dropped);
-    start = miss.end;
+  for (size_t i = 0; i < misses_.size(); ++i) {
+    const auto& [text, end, left_out] = misses_[i];
+    miss_keys_[i] = cache_.Remember(text, miss_keys_[i], {out_.ids.data() + start, end - start},
+                                    out_.offset(start), left_out);
+    start = end;
   }
   out_.size = size;
   out_.dropped = dropped;
   for (const uint32_t i : std::span(unfound.begin(), missed))
-    addresses[i] = misses_[addresses[i]].address;
+    addresses[i] = miss_keys_[addresses[i]];
 }
 
 void Shortcut::WriteUncached(Text chunk, uint32_t& first) {
   const size_t from = out_.size;
-  Miss miss{chunk};
-  resolve_({&miss, 1});
+  Pipeline::Sample miss{chunk};
+  pipeline_.EncodeSamples({&miss, 1});
   const auto shift = static_cast<int32_t>(first);
   for (Span& span : std::span(out_.offset(from), out_.size - from)) {
     span = {span.start + shift, span.end + shift};

@@ -6,45 +6,32 @@
 // ahead, and none waits for memory.
 #pragma once
 
-#include <functional>
-
 #include "fast/chunk_cache.h"
-#include "fast/cuts.h"
+#include "pipeline.h"
 
 namespace tokshard {
 
-class Shortcut {
+class Shortcut final : public Bypass {
  public:
-  struct Miss {
-    Text text;
-    uint32_t hash = 0;
-    uint32_t dropped = 0;
-    size_t end = 0;  // Where its tokens end in the output.
-    uint32_t address = 0;
-  };
-
-  // Appends each miss's tokens to the output, with offsets from 0, and sets `end` and `dropped`.
-  using Resolve = std::function<void(std::span<Miss>)>;
-
   // Without `cuts`, a piece is one chunk. Without `cached`, no chunk is remembered.
-  Shortcut(Cuts* cuts, bool cached, bool vector, TokenBuffer& out, Resolve resolve);
+  Shortcut(Pipeline& pipeline, size_t level, std::optional<Cuts> cuts, bool cached, bool vector,
+           TokenBuffer& out);
 
-  // `piece` does not start with unplaced text.
-  void Encode(const Piece& piece);
+  void Encode(const Piece& piece) override;
 
  private:
   void FindRecords();
   void WriteUncached(Text chunk, uint32_t& first);
 
-  Cuts* cuts_;
+  Pipeline& pipeline_;
+  std::optional<Cuts> cuts_;
   bool cached_;
   TokenBuffer& out_;
-  Resolve resolve_;
   ChunkCache cache_;
 
-  // Of the current window.
   std::unique_ptr<Tile> tile_{new Tile};  // Not zeroed: few of its pages may be needed.
-  std::vector<Miss> misses_;
+  std::vector<Pipeline::Sample> misses_;  // The tile's chunks that are new to the cache.
+  std::vector<uint32_t> miss_keys_;       // The hash of each miss, and later its record's address.
   std::array<uint16_t, 2048> miss_by_hash_{};  // A guess, to be checked: it is never cleared.
 };
 

@@ -1,4 +1,4 @@
-// Byte-pair encoding: spells a piece as its first tokens. The pipeline then hands them to merges().
+// Byte-pair encoding: spells a word with one token for each character, then merges these.
 #pragma once
 
 #include "models/merges.h"
@@ -23,8 +23,11 @@ class Bpe final : public Model {
   Bpe(Alphabet alphabet, Merges merges, Vocabulary whole_words);
 
   void Encode(Text text, ModelTokens& out) override;
-
-  Merges& merges() { return merges_; }
+  void NoteWord(const TokenBuffer& out, size_t from) override { merges_.Add(out, from); }
+  void FinishWords(TokenBuffer& out, std::span<size_t> marks) override {
+    merges_.Apply(out, marks);
+  }
+  void ForgetWords() override { merges_.Clear(); }
 
   // For each token, the two ids whose merge makes it out of its own text, or kNoId twice.
   std::vector<int32_t> FinalPairs(const Strings& tokens);

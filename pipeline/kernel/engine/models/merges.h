@@ -19,12 +19,9 @@ class Merges {
   Merges(MergeTable table, bool shared_ids, bool vector)
       : table_(std::move(table)), shared_ids_(shared_ids), vector_(vector) {}
 
-  // Notes that the output's tokens from `from` to its end are one word, yet to be merged.
+  // These three are Model's NoteWord, FinishWords and ForgetWords.
   void Add(const TokenBuffer& out, size_t from);
-
-  // Merges the words noted and closes the gaps. `marks`, sorted places between words, move along.
   void Apply(TokenBuffer& out, std::span<size_t> marks);
-
   void Clear();
 
   // The two ids whose merge finally makes one token of `ids`, if any does.

@@ -1,7 +1,7 @@
 // A model turns one piece into tokens.
 #pragma once
 
-#include "text/piece.h"
+#include "text/token_buffer.h"
 #include "text/trie.h"
 
 namespace tokshard {
@@ -29,6 +29,13 @@ class Model {
 
   // `text` is not empty, and `out` is.
   virtual void Encode(Text text, ModelTokens& out) = 0;
+
+  // BPE's Encode only spells a word, since merging is faster for many words together. NoteWord says
+  // that the tokens from `from` to the end of `tokens` are one such word. FinishWords merges all
+  // the words noted and closes the gaps; `marks`, sorted indices between words, move along.
+  virtual void NoteWord(const TokenBuffer& /*tokens*/, size_t /*from*/) {}
+  virtual void FinishWords(TokenBuffer& /*tokens*/, std::span<size_t> /*marks*/) {}
+  virtual void ForgetWords() {}
 };
 
 inline int32_t UnknownId(int32_t id) {

@@ -1,0 +1,38 @@
+// A normalizer is a list of rewrites, applied in order.
+#pragma once
+
+#include "stages/char_map.h"
+
+namespace tokshard {
+
+// One map that does the work of a normalizer's first `stages`: see engine/compiler/fusing.py.
+struct Fused {
+  std::unique_ptr<CharMap> map;
+  size_t stages = 0;
+};
+
+class Normalizer {
+ public:
+  Normalizer(std::vector<std::unique_ptr<Rewrite>> stages, Fused fused, GrowthLimit& limit)
+      : stages_(std::move(stages)), fused_(std::move(fused)) {
+    while (writers_.size() < stages_.size()) writers_.emplace_back(limit);
+  }
+
+  // `piece` has no origins. The result may be empty, and lives until the next call.
+  Piece Apply(Piece piece) {
+    const bool fusable = fused_.map && !stages_.empty();
+    const auto mapped = fusable ? fused_.map->TryApply(piece, writers_[0]) : std::nullopt;
+    if (mapped) piece = *mapped;
+    for (size_t i = mapped ? fused_.stages : 0; i < stages_.size() && !piece.text.empty(); ++i) {
+      piece = stages_[i]->Apply(piece, writers_[i]);
+    }
+    return piece;
+  }
+
+ private:
+  std::vector<std::unique_ptr<Rewrite>> stages_;
+  Fused fused_;
+  std::vector<Rewriter> writers_;  // One each, as a result may share an earlier one's origins.
+};
+
+}  // namespace tokshard
