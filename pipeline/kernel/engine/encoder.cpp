@@ -86,7 +86,10 @@ void Encoder::EncodeRow(Text row, Text data, const Request& request, Buffer<Span
   }
 }
 
-// The token is its text's first for that many of the trimming post-processors.
+// Takes a token's spaces off its span, once for each post-processor that trims. In " a b", "Ġb" at
+// (2, 4) becomes (3, 4). With `add_prefix_space`, a token that opens the text keeps a single space,
+// so "Ġa" stays (0, 2). The token opens the text if it starts at 0, or else for the first
+// `first_for` post-processors only, since one of them may put a token such as <s> before it.
 inline Span Encoder::Trimmed(Span span, Margins margins, size_t first_for) const {
   for (size_t i = 0; i < trimming_.keeps_first_space.size(); ++i) {
     const bool kept = trimming_.keeps_first_space[i] & (i < first_for || span.start == 0) &

@@ -9,7 +9,7 @@ inline constexpr size_t kLongestRow = size_t{256} << 20;
 
 // The post-processors' offset trimming.
 struct Trimming {
-  std::vector<bool> keeps_first_space;  // One for each post-processor that trims.
+  std::vector<bool> keeps_first_space;  // `add_prefix_space` of each post-processor that trims.
   std::vector<Margins> margins;         // By id.
 };
 
@@ -28,6 +28,7 @@ struct Switches {
   bool vector;
 };
 
+// As in engine/tokens.py.
 struct Request {
   enum Unit { kNone, kChars, kBytes } offsets;
   bool word_ids;
@@ -39,7 +40,7 @@ struct Request {
 };
 
 struct Result {
-  TokenBuffer tokens;  // Its buffers may come in with room in them.
+  TokenBuffer tokens;  // The caller may reserve room in its buffers.
   Buffer<Span> opening_offsets;
   std::vector<int64_t> starts;
   std::vector<int32_t> dropped;

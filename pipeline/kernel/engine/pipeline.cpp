@@ -107,7 +107,7 @@ void Pipeline::RunModel(const Piece& piece) {
     chars += !IsContinuation(piece.text[i]);
     char_of_byte[i] = chars - 1;
   }
-  auto placed = [&](uint32_t start, uint32_t end) {
+  auto in_row = [&](uint32_t start, uint32_t end) {
     return SpanOf(piece, char_of_byte[start], char_of_byte[end - 1]);
   };
   const bool overshoots = !model_tokens_.tokens.empty() && model_tokens_.tokens.back().end > size;
@@ -115,18 +115,18 @@ void Pipeline::RunModel(const Piece& piece) {
   for (const auto& [id, start, end, verbatim] : model_tokens_.tokens) {
     out_.Add(verbatim ? out_.Verbatim(id, piece.text.substr(start, end - start)) : id,
              overshoots ? Span{static_cast<int32_t>(start), static_cast<int32_t>(end)}
-                        : placed(start, end));
+                        : in_row(start, end));
   }
   EndWord(from);
   if (overshoots) {
-    // Which tokens are misplaced is known only once they are merged.
+    // Which tokens end past the word is known only once they are merged.
     Require(!finish_later_, "a model whose offsets overshoot is cached");
     for (Span& span : std::span(out_.offset(from), out_.size - from)) {
-      span = std::cmp_greater(span.end, size) ? Misplaced(span) : placed(span.start, span.end);
+      span = std::cmp_greater(span.end, size) ? FromRowStart(span) : in_row(span.start, span.end);
     }
   }
 
-  // The bytes of one character of the row count once.
+  // Dropped characters that came from one character of the row count once.
   uint32_t last = UINT32_MAX;
   for (uint32_t byte : model_tokens_.dropped) {
     const uint32_t index = piece.origin(char_of_byte[byte]).start();
@@ -135,8 +135,8 @@ void Pipeline::RunModel(const Piece& piece) {
   }
 }
 
-// The reference reads offsets that overshoot their piece as bytes from the start of the row.
-Span Pipeline::Misplaced(Span bytes) {
+// The reference reads offsets that pass their word's end as bytes from the start of the row.
+Span Pipeline::FromRowStart(Span bytes) {
   auto char_at = [&](int32_t byte) {
     return static_cast<int32_t>(row_cursor_.CharsBefore(row_.data() + byte + 1)) - 1;
   };

@@ -65,7 +65,7 @@ class Pipeline {
   void Step(size_t level, const Piece& piece);
   void RunModel(const Piece& piece);
   void EndWord(size_t from);
-  Span Misplaced(Span bytes);
+  Span FromRowStart(Span bytes);
 
   Components components_;
   GrowthLimit limit_;

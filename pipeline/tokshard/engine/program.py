@@ -150,7 +150,7 @@ Model: TypeAlias = Bpe | Unigram | WordPiece | WordLevel
 
 
 class Fused(Struct, frozen=True):
-    """Does the work of the normalizer's first `steps`, unless it lacks one of the characters."""
+    """Does the work of the normalizer's first `steps`, for most characters."""
 
     map: CharMap
     steps: int
@@ -171,7 +171,7 @@ class AddedTokens(Struct, frozen=True):
 
 
 class Shortcut(Struct, frozen=True):
-    """Where the piece cache takes over, and how text may be cut for it."""
+    """Where the chunk cache takes over, and how text may be cut for it."""
 
     cacheable: bool
     word_level: int

@@ -17,7 +17,7 @@ from tokshard.tables.arrays import offsets_of
 
 
 class Tokenizer:
-    """Everything up to the post-processor's offset trimming. Threads may share one, in turn.
+    """Everything up to the post-processor's offset trimming. Threads that share one take turns.
 
     `cache`, `cuts` and `vector` switch the fast layers off, for tests. They change no result.
     """

@@ -15,6 +15,7 @@ class Request:
     offsets: Literal["char", "byte"] | None = "char"
     word_ids: bool = False
     opening_offsets: bool = False
+    """Also give `Tokens.opening_offsets`."""
     wrapped_after: int = sys.maxsize
     """How many trimming post-processors run before one puts a token in front of the text."""
     plain_special: bool = False
@@ -31,7 +32,7 @@ class Tokens:
     starts: NDArray[np.int64]
     ids: NDArray[np.int32]
     offsets: NDArray[np.int32] | None
-    """Shape (tokens, 2), trimmed as the post-processor trims a row that is not cut."""
+    """Shape (tokens, 2), trimmed as the post-processor trims a row that is not truncated."""
     opening_offsets: NDArray[np.int32] | None
     """Each token's offsets if it were the first of a window; None where that changes nothing."""
     word_ids: NDArray[np.int32] | None

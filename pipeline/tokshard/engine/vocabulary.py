@@ -9,7 +9,7 @@ from tokshard.engine.program import Program
 
 
 class TokenLookup:
-    """The model's tokens, and the added ones, which go first."""
+    """Covers the model's tokens and the added tokens. Where both have one, the added one wins."""
 
     def __init__(self, program: Program) -> None:
         self._added = program.added_names

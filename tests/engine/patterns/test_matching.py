@@ -61,7 +61,7 @@ SUBJECTS = [*HARD_STRINGS[1:], "abba abcd aab bc ab", "(a(b)c) ((", "x1234567 11
 def automaton_matches(automaton, text):
     """What the kernel does with the tables."""
     starts, ids = automaton.class_starts.tolist(), automaton.class_ids.tolist()
-    kinds = [*(ids[bisect_right(starts, ord(char)) - 1] for char in text), automaton.classes]
+    kinds = [*(ids[bisect_right(starts, ord(char)) - 1] for char in text), -1]
     matches, start = [], 0
     while start <= len(text):
         state, at, end = automaton.starts[kinds[start - 1]], start, None

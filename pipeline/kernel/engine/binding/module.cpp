@@ -110,7 +110,8 @@ class PyEncoder {
     size_t bytes = rows.size();
     for (Text row : rows) bytes += row.size();
 
-    // A guess that is too low costs a copy. One that is too high costs address space only.
+    // A guess at the number of tokens that is too low costs a copy. One that is too high costs
+    // address space only.
     const auto expected =
         static_cast<size_t>(1.3 * tokens_per_byte_ * bytes) + std::min<size_t>(4 * bytes, 1 << 15);
     Result result;

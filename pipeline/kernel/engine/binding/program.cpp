@@ -142,12 +142,9 @@ std::unique_ptr<Rewrite> LoadRewrite(const Node& node, bool vector) {
 }
 
 Behavior LoadBehavior(const std::string& name) {
-  if (name == "Removed") return Behavior::kRemoved;
-  if (name == "Isolated") return Behavior::kIsolated;
-  if (name == "MergedWithPrevious") return Behavior::kMergedWithPrevious;
-  if (name == "MergedWithNext") return Behavior::kMergedWithNext;
-  Require(name == "Contiguous", "an unknown behavior");
-  return Behavior::kContiguous;
+  const std::array<Text, 5> names = {"Removed", "Isolated", "MergedWithPrevious", "MergedWithNext",
+                                     "Contiguous"};  // In the order of the enum.
+  return static_cast<Behavior>(std::find(names.begin(), names.end(), name) - names.begin());
 }
 
 Stage LoadStage(const Node& node, bool vector) {

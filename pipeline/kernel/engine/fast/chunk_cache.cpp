@@ -12,13 +12,12 @@ constexpr uint32_t kUnit = 32, kRecordBytes = 1 << 25;
 constexpr size_t kSmallRecordBytes = 1 << 19;  // A small job should not pay for huge pages.
 constexpr size_t kFewestSlots = 1 << 12, kMostSlots = 2 * kRecordBytes / kUnit;
 constexpr uint32_t kLongestProbe = 16;
-constexpr uint8_t kNoRecord = 0xFD;  // It is at address 0, and is neither text nor a mark.
+constexpr uint8_t kNoRecord = 0xFD;  // Fills address 0. It is neither text nor a mark.
 
 // A check against the wrong record reads as far as the longest text, and a copy overruns.
 constexpr size_t kOverrun = ChunkCache::kLongestText + kPadding;
 
-// A slot is a tag from the hash's top bits, above a address in units. A tag is never 0, a free
-// slot.
+// A slot of the index is a *tag*, from the hash's top bits, above an address in units. 0 is free.
 constexpr uint32_t kUnits = kRecordBytes / kUnit;
 
 uint32_t Tag(uint32_t hash) { return (hash & ~(kUnits - 1)) | kUnits; }
@@ -42,7 +41,7 @@ inline uint32_t Hash(Text text) {
   return static_cast<uint32_t>(hash);
 }
 
-// Sets each chunk's hash, and for now its address to the slot where the index looks first.
+// Sets each chunk's hash, and puts the first slot for that hash in `addresses`.
 template <typename Records>
 inline void HashAll(Tile& tile, const uint32_t* slots, uint32_t mask) {
   const char* const text = tile.text;
@@ -61,7 +60,7 @@ inline void HashAll(Tile& tile, const uint32_t* slots, uint32_t mask) {
   }
 }
 
-// Turns the slots into addresses, from chunk `from` on. Lists the unfound, and returns their end.
+// Turns the slots into addresses, from chunk `from` on. Lists those whose slot has another tag.
 uint32_t* AddressPortably(Tile& tile, size_t from, uint32_t* unfound) {
   for (size_t i = from; i < tile.count; ++i) {
     const uint32_t unit = tile.addresses[i] ^ Tag(tile.hashes[i]);
@@ -81,8 +80,8 @@ inline bool EqualInSteps(const char* a, const char* b, size_t size) {
   return Records::Equal(a + at, b + at, size - at);
 }
 
-// The hot loop. Place 0 ends it: it follows the last chunk, and is that of each chunk too long for
-// a byte to hold its size.
+// The hot loop. It needs no count, since it stops at address 0, which follows the last chunk. A
+// chunk of over 255 bytes has that address too, so a size fits a byte.
 template <typename Records>
 inline size_t CopyAll(const Tile& tile, size_t i, const char* records, uint32_t& first,
                       TokenBuffer& out) {
@@ -90,9 +89,9 @@ inline size_t CopyAll(const Tile& tile, size_t i, const char* records, uint32_t&
   Span* spans = out.offset(out.size);
   typename Records::Cursor cursor(static_cast<int32_t>(first));
   const char* text = tile.text + tile.bounds[i];
-  // Copies chunk i and moves on, if its record has this mark and holds its text. A record of a
-  // shorter text has its mark among the bytes compared, and one of a longer text has none after
-  // them.
+  // Copies chunk i and moves on, if its record has this mark and holds its text. The sizes need no
+  // comparing: a shorter text's mark would be among the bytes compared, and a longer text would
+  // have text in place of the mark.
   auto copy = [&]<uint8_t kMark> {
     __builtin_prefetch(records + tile.addresses[i + Tile::kAhead]);
     const size_t size = static_cast<uint8_t>(tile.bounds[i + 1] - tile.bounds[i]);
@@ -182,7 +181,7 @@ std::span<uint32_t> ChunkCache::Locate(Tile& tile) {
   return {tile.unfound, unfound_end};
 }
 
-// Linear probing. What is found moves to where Locate looks.
+// Linear probing. What is found moves to the first slot, where Locate looks.
 uint32_t ChunkCache::Search(uint32_t hash) {
   for (uint32_t i = 0; i < kLongestProbe; ++i) {
     uint32_t& slot = slots_[(hash + i) & mask_];
@@ -207,7 +206,7 @@ size_t ChunkCache::Copy(const Tile& tile, size_t from, uint32_t& first, TokenBuf
 #else
   const size_t stop = CopyAll<PortableRecords>(tile, from, records_.data(), first, out);
 #endif
-  // Another text has the same tag. It gives way, or this one would never be remembered.
+  // The slot led to another text with the same tag. Free it, or this chunk is never remembered.
   if (stop < tile.count && tile.addresses[stop] != 0) slots_[tile.hashes[stop] & mask_] = 0;
   return stop;
 }
@@ -276,7 +275,7 @@ uint32_t ChunkCache::Remember(Text text, uint32_t hash, std::span<const int32_t>
     to[sizeof(int32_t) * count + 2 * i] = static_cast<char>(spans[i].start);
     to[sizeof(int32_t) * count + 2 * i + 1] = static_cast<char>(spans[i].end);
   }
-  if (all_ids < 0) return 0;  // It stands for something of this row's: see TokenBuffer::Verbatim.
+  if (all_ids < 0) return 0;  // Such an id holds for one row: see TokenBuffer::Verbatim.
   Insert(hash, end_);
   return std::exchange(end_, end_ + RecordSize(text.size(), count));
 }

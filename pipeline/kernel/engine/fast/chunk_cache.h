@@ -21,25 +21,26 @@ struct Tile {
   // The loops over these look up to kAhead values past `count`.
   uint32_t bounds[kMost + kAhead];
   uint32_t hashes[kMost + kAhead];
-  uint32_t addresses[kMost + kAhead];  // Of their records, in bytes. There is none at 0.
-  uint32_t unfound[kMost + kAhead];
+  uint32_t addresses[kMost + kAhead];  // Of their records, in bytes. 0 stands for none.
+  uint32_t unfound[kMost + kAhead];    // Room for the result of Locate.
 
   Text operator[](size_t i) const { return {text + bounds[i], bounds[i + 1] - bounds[i]}; }
 };
 
-// A lookup compares a few bits of the hash only. Copy is what checks the text.
+// A lookup compares only a few bits of the hash, so its record may be for another text. Copy
+// checks.
 class ChunkCache {
  public:
   static constexpr size_t kLongestText = 255;
 
   explicit ChunkCache(bool vector) : vector_(vector) {}
 
-  // Hashes the chunks, and addresses those whose record is where the index looks first. Returns the
-  // numbers of the others. It makes room for all of these, which voids the addresses of earlier
-  // calls.
+  // Hashes the chunks, and sets the address of each that is in the first slot it could be in.
+  // Returns the numbers of the others. It makes room for all of them, which voids earlier
+  // addresses.
   std::span<uint32_t> Locate(Tile& tile);
 
-  // The address of a stray, or 0.
+  // The address of a record that Locate did not find at once, or 0 if there is none.
   uint32_t Search(uint32_t hash);
 
   // Returns the new record's address, or 0 if the tokens do not fit one. `spans` count from 0.

@@ -80,7 +80,7 @@ TOKSHARD_AVX2 uint32_t* Cuts::FindAvx2(Text text, uint32_t from, uint32_t to, ui
   __m256i steps[8];
   for (int row = 0; row < 8; ++row) steps[row] = Twice(class_steps_[row]);
   const __m256i afters = Twice(after_by_class_), befores = Twice(before_by_class_);
-  uint32_t* leads_end = cuts;  // The room for the cuts lists the longer characters for now.
+  uint32_t* leads_end = cuts;  // Borrows the room for the cuts, to list non-ASCII characters.
   for (uint32_t i = 0; i < size; i += 32) {
     PrefetchLater(p + i, kTileSize);
     __m256i bytes = Load256(p + i);

@@ -1,5 +1,5 @@
-// Finds the addresses where text can be cut with no effect on its tokens. Python proves which those
-// are (engine/compiler/cuts.py) and states them as up to eight rules about neighbouring characters.
+// Finds where text can be cut with no effect on its tokens. Python proves where that is
+// (engine/compiler/cuts.py) and states it as up to eight rules about neighbouring characters.
 #pragma once
 
 #include "text/buffer.h"
@@ -33,8 +33,8 @@ class Cuts {
   std::array<uint8_t, 256> allowed_;  // The rules in force, by the second byte after the cut.
   bool vector_;
 
-  // The ASCII part of `rules_`: a class for each byte, with each row of 16 XORed with the row
-  // before, and the two halves of each class's value.
+  // The ASCII part of `rules_`: bytes with equal values form a class. `class_steps_` holds the
+  // classes in rows of 16 bytes, each row XORed with the row before.
   uint8_t class_steps_[8][16];
   uint8_t after_by_class_[16] = {};
   uint8_t before_by_class_[16] = {};
@@ -44,7 +44,7 @@ class Cuts {
   std::vector<uint16_t> rows_;
   std::vector<uint16_t> values_;
 
-  // For each byte of the window, the rules that may cut after it and before it.
+  // For each byte of the tile, the rules that may cut after it and before it.
   Buffer<uint8_t> after_;
   Buffer<uint8_t> before_;
 };

@@ -8,13 +8,13 @@
 
 namespace tokshard {
 
-inline constexpr uint32_t kKeySize = 32;  // Bytes hashed or compared in one step.
-inline constexpr uint32_t kTokenStep = 4;
+inline constexpr uint32_t kKeySize = 32;   // Bytes hashed or compared in one step.
+inline constexpr uint32_t kTokenStep = 4;  // Tokens copied in one step.
 
 // A record is its text, this header, the ids, and a start and an end byte for each token.
 struct RecordHeader {
   // UTF-8 has neither byte, so the mark also tells where the text ends.
-  static constexpr uint8_t kPlain = 0xFF;  // One step compares it and one copies it.
+  static constexpr uint8_t kPlain = 0xFF;  // At most kKeySize bytes and kTokenStep tokens.
   static constexpr uint8_t kOther = 0xFE;
 
   uint8_t mark;

@@ -11,7 +11,7 @@ Shortcut::Shortcut(Pipeline& pipeline, size_t level, std::optional<Cuts> cuts, b
       out_(out),
       cache_(vector) {}
 
-// Gives each chunk its address, which is 0 for one that cannot be cached.
+// Sets the address of each chunk's record, which is 0 for a chunk that cannot be cached.
 void Shortcut::FindRecords() {
   Tile& tile = *tile_;
   uint32_t* const addresses = tile.addresses;
@@ -65,7 +65,7 @@ void Shortcut::WriteUncached(Text chunk, uint32_t& first) {
 }
 
 void Shortcut::Encode(const Piece& piece) {
-  // With origins, tokens are found in the piece first and moved to the row afterwards.
+  // With origins, spans first count the piece's characters, and are moved to the row afterwards.
   const size_t from = out_.size;
   uint32_t first = piece.origins ? 0 : piece.first;
   const auto size = static_cast<uint32_t>(piece.text.size());

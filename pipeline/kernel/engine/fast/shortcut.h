@@ -1,9 +1,9 @@
-// The fast layer. It cuts a piece into chunks whose tokens depend on their own text alone, and
+// The fast layer. It cuts a piece into *chunks*, whose tokens depend on their own text alone, and
 // copies each chunk's tokens from the cache.
 //
-// A window of text takes three passes: find each chunk's record; take the chunks that have none
-// through the remaining stages, together; and write the tokens. So each pass knows its addresses
-// ahead, and none waits for memory.
+// Text is taken a *tile* of 16 kB at a time, in three passes: find each chunk's record; take the
+// chunks that have none, the *misses*, through the remaining stages together; and write the tokens.
+// So each pass knows its addresses ahead, and none waits for memory.
 #pragma once
 
 #include "fast/chunk_cache.h"

@@ -9,8 +9,8 @@ Bpe::Bpe(Alphabet alphabet, Merges merges, Vocabulary whole_words)
   Require(alphabet_.ids.size() == 4, "an alphabet has four tables");
 }
 
-// Offsets are running sums of lengths, as in the reference. So they slip after a dropped character,
-// and overshoot where byte fallback spells the prefix or the suffix too.
+// Offsets are running sums of lengths, as in the reference. So they are too early after a dropped
+// character, and can pass the word's end where byte fallback spells the prefix or the suffix too.
 void Bpe::Spell(Text text, ModelTokens& out) const {
   uint32_t position = 0;
   auto add = [&](int32_t id, size_t size) {

@@ -12,8 +12,9 @@ namespace tokshard {
 class ByteSpelling {
  public:
   // A character's value in `joins` holds the number of its own merges in bits 0-1, whether the
-  // token that they make comes second in bit 2, the number of its hazards in bits 3-12, and the
-  // token above. `hazards` holds pairs of sets: for the byte before it, and for the byte after.
+  // token that they make comes second in bit 2, an index into `hazards` in bits 3-12, and that
+  // token's id from bit 13. `hazards` holds pairs of sets: of the bytes before the character, and
+  // of those after it, that forbid joining ahead.
   ByteSpelling(std::span<const int32_t> byte_ids, const Strings& whole_words,
                std::span<const int32_t> whole_ids, CharTable joins, std::vector<uint64_t> hazards);
 
@@ -24,7 +25,7 @@ class ByteSpelling {
  private:
   std::vector<int32_t> byte_ids_;
   Vocabulary whole_words_;
-  std::bitset<1 << 16> whole_sketches_;  // They spare most words the search.
+  std::bitset<1 << 16> whole_sketches_;  // Hashes of those words, to spare most searches.
   CharTable joins_;
   std::vector<uint64_t> hazards_;
 };

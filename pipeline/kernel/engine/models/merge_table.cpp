@@ -37,7 +37,7 @@ bool MergeTable::TryBuild(std::span<const uint64_t> merges) {
   displacements_.assign(slot_count_ / 4 + 1, 0);
   const View table = view();
 
-  // Each bucket is a linked list, in which a repeated pair takes the fit of the earlier one.
+  // Each bucket is a linked list, in which a repeated pair replaces the earlier one.
   constexpr uint32_t kEnd = UINT32_MAX;
   std::vector<uint32_t> heads(displacements_.size(), kEnd), sizes(heads.size()),
       next(merges.size());

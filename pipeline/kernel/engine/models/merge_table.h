@@ -41,7 +41,7 @@ class MergeTable {
       return slots + Index(Hash(pair), displacements[Bucket(Hash(pair))]);
     }
 
-    // Another pair's slot leaves bits above the priority, which makes it kNever.
+    // kNever if the slot holds another pair, since the XOR then leaves high bits set.
     static uint32_t PriorityIn(const uint64_t* slot, uint64_t pair) {
       return static_cast<uint32_t>(std::min<uint64_t>(*slot ^ pair << kPriorityBits, kNever));
     }

@@ -110,7 +110,8 @@ inline void Merges::MergeShort() {
 [[gnu::flatten]] TOKSHARD_AVX2 void Merges::MergeShortAvx2() { MergeShort<Avx2Lanes>(); }
 #endif
 
-// In O(n log n). Leaves the links in long_next_, and returns the last two ids merged.
+// Merges a word of any length in O(n log n). Leaves the links in long_next_, and returns the last
+// two ids merged.
 std::pair<int32_t, int32_t> Merges::MergeLong(std::span<int32_t> ids) {
   const MergeTable::View table = table_.view();
   const auto count = static_cast<uint32_t>(ids.size());
@@ -137,7 +138,7 @@ std::pair<int32_t, int32_t> Merges::MergeLong(std::span<int32_t> ids) {
     const auto at = static_cast<uint32_t>(queue.top());
     const int32_t result = table.Result(queue.top() >> 32);
     queue.pop();
-    // A queued merge is stale if its place now gives another result.
+    // A queued merge is stale if the pair at its position now gives another result.
     const uint32_t priority = priority_at(at);
     if (priority == MergeTable::kNever || table.Result(priority) != result) continue;
     last = {ids[at], ids[next[at]]};

@@ -1,4 +1,5 @@
-// Applies BPE merges: the lowest priority first, and the leftmost of equals.
+// Applies BPE merges. A merge's *priority* is its number in the list, the lowest goes first, and of
+// equals the leftmost.
 //
 // Within a word each merge waits for the table lookups of the one before. So words are collected,
 // and then advanced in rounds of one merge each. A round asks for its lookups, which prefetches
@@ -15,7 +16,8 @@ namespace tokshard {
 
 class Merges {
  public:
-  // With `shared_ids`, two tokens have one id, and only the reference's own queue gives its result.
+  // `shared_ids` says that two tokens have one id. The result then depends on how the reference's
+  // queue treats stale merges, so every word goes through MergeLong, which does as it does.
   Merges(MergeTable table, bool shared_ids, bool vector)
       : table_(std::move(table)), shared_ids_(shared_ids), vector_(vector) {}
 
@@ -28,8 +30,9 @@ class Merges {
   std::optional<std::pair<int32_t, int32_t>> FinalPair(std::vector<int32_t> ids);
 
  private:
-  // A short word has 16, 32, ... or 256 cells, of which the one after its last token closes the
-  // ring of links. A long word has none, and goes through a priority queue.
+  // A short word is a ring of linked cells: one for each token, and one that merges with nothing.
+  // It has room for 16, 32, ... or 256. A long word has no cells, and goes through a priority
+  // queue.
   static constexpr size_t kWidths = 5;
   static constexpr uint32_t kNarrowest = 16, kLong = UINT32_MAX;
 
@@ -65,8 +68,7 @@ class Merges {
 
   std::vector<Word> words_;
   Buffer<Cell> cells_;
-  Buffer<uint32_t>
-      order_;  // For each cell, its priority with the next, above its index in the word.
+  Buffer<uint32_t> order_;  // By cell: (priority of its merge with the next) << 8 | its index.
   uint32_t cell_count_ = 0;
   Buffer<Lookup> lookups_;
   size_t lookup_count_ = 0;

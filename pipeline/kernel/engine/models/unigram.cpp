@@ -40,7 +40,8 @@ void Unigram::FindBestPaths(Text text) {
   }
 }
 
-// The run is looked up again as a whole, and falls back to bytes as a whole or not at all.
+// A run of unknown characters is looked up again as one token. Failing that, byte fallback spells
+// all of the run or none of it.
 void Unigram::AddUnknownRun(Text text, uint32_t start, uint32_t end,
                             std::vector<Token>& reversed) const {
   const Text run = text.substr(start, end - start);

@@ -47,7 +47,7 @@ std::span<const AddedTokens::Segment> AddedTokens::Split(Text text, bool plain_s
   segments_.clear();
   const char* const end = End(text);
   const char* done = text.data();
-  const char* spaces_end = done;  // Remembered, since matches go on inside absorbed whitespace.
+  const char* spaces_end = done;  // Of the whitespace last absorbed, which is not scanned twice.
   auto add = [&](uint32_t key, const char* start, const char* stop) {
     const uint8_t flags = flags_[key];
     if (plain_special && (flags & kSpecial)) return;

@@ -1,4 +1,4 @@
-// Finds added tokens in a piece: leftmost first, and the longest at each place.
+// Finds added tokens in a piece: leftmost first, and the longest of those that start there.
 #pragma once
 
 #include <bitset>

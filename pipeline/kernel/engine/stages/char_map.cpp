@@ -32,9 +32,9 @@ const char* CharMap::FindChange(const char* p, const char* end) const {
   return end;
 }
 
-// Rewrites some hundred bytes, for as long as each character's swap fits; and without kSpread, for
-// as long as one character gives one. Changed and unchanged ASCII takes the same steps, so a map
-// of every space or capital costs no branch misses.
+// Rewrites up to kStretch bytes. It stops early at a replacement that is no Swap, and without
+// kSpread also at one that is not exactly one character. Changed and unchanged ASCII takes the same
+// steps, so a map of every space or capital costs no branch misses.
 template <bool kSpread>
 const char* CharMap::SwapStretch(const char* p, const char* end, Rewriter& out) const {
   constexpr size_t kStretch = kSpread ? 256 : 2048;

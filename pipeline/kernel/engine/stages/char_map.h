@@ -11,13 +11,13 @@ namespace tokshard {
 
 class CharMap final : public Rewrite {
  public:
-  // A character with value v in `table` becomes replacements[v - 1]; with 0 it stays. The map
-  // lacks a character whose value is one past these.
+  // A character with value v in `table` becomes replacements[v - 1]; with 0 it stays. The value
+  // replacements.size() + 1 marks a character that a fused map cannot handle.
   CharMap(CharTable table, Strings replacements, Rewriter::Kind kind, bool vector);
 
   Piece Apply(const Piece& piece, Rewriter& out) override { return TryApply(piece, out).value(); }
 
-  // Gives nothing if the text has a character that the map lacks.
+  // Gives nothing if the text has a character that the map cannot handle.
   std::optional<Piece> TryApply(const Piece& piece, Rewriter& out);
 
  private:
@@ -27,7 +27,7 @@ class CharMap final : public Rewrite {
 
     std::array<char, 14> bytes;
     uint8_t size;
-    uint8_t chars;  // kUnfit if it is too long, or lacking.
+    uint8_t chars;  // kUnfit if it is too long, or the map cannot handle the character.
   };
 
   static Swap SwapFor(Text replacement);

@@ -24,8 +24,9 @@ NormalForm::NormalForm(CharTable table, Strings decompositions,
   }
 }
 
-// The next stretch that may not be normal, from one stable starter up to the next: nothing
-// reorders or composes across such a character. Empty, at `end`, if there is none.
+// The next run of characters that may not be normal. It reaches from one *stable starter*, a
+// character across which nothing reorders or composes, up to the next. Empty, at `end`, if there is
+// none.
 Text NormalForm::NextRun(const char* p, const char* end) const {
   const char* const begin = p;
   auto is_stable_starter = [&](const char* at) {

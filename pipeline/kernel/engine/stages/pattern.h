@@ -16,7 +16,7 @@ class Pattern {
   virtual void FindAll(Text text, std::vector<Text>& matches) = 0;
 };
 
-// A deterministic automaton over character classes, tried at each place where a match may start.
+// A deterministic automaton over character classes, tried wherever a match may start.
 class Automaton final : public Pattern {
  public:
   // Row s of `next` and of `accepts` is state s, with a column for each class and a last one for

@@ -31,8 +31,8 @@ bool PairJoins(uint32_t left, uint32_t right) {
          ((left & (kLv | kV)) && (right & (kV | kT))) || ((left & (kLvt | kT)) && (right & kT));
 }
 
-// Writes replacements as the reference counts them, including its slips: a deletion is charged to
-// the character last written, and is not counted at all if there is none.
+// Writes replacements with the reference's origins, mistakes included: characters deleted before
+// any has been written are not skipped, so all later origins are too early.
 class Edits {
  public:
   Edits(const Piece& piece, Rewriter& out) : piece_(piece), out_(out) {}

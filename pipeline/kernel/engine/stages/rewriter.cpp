@@ -24,14 +24,15 @@ void Rewriter::Begin(const Piece& old, Kind kind) {
 
   old_chars_ = CountChars(old.text);
   if (!old.all_inserted) {
-    const char* placed = old.text.data();
-    for (uint32_t i = 0; i < old_chars_ && old.origins[i].empty(); ++i) placed += CharSize(*placed);
-    Take(Between(old.text.data(), placed));
+    const char* inserted_end = old.text.data();
+    for (uint32_t i = 0; i < old_chars_ && old.origins[i].empty(); ++i)
+      inserted_end += CharSize(*inserted_end);
+    Take(Between(old.text.data(), inserted_end));
   }
   disturbed_ = true;
 }
 
-// Whether the next new character may have old character `index`'s span with no origin written.
+// Whether giving the next new character the origin of old character `index` keeps the two in step.
 bool Rewriter::InStep(uint32_t index) {
   if (chars_ == 0 && in_step_) base_ = index;
   return in_step_ && index == base_ + chars_;

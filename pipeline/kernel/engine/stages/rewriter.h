@@ -1,5 +1,5 @@
 // Builds a rewritten piece and its origins by the reference's rule, which is positional: a new
-// character either takes the next old character's span, or repeats the span last taken.
+// character either takes the next old character's origin, or repeats the origin last taken.
 #pragma once
 
 #include <span>
@@ -29,8 +29,9 @@ class GrowthLimit {
 
 class Rewriter {
  public:
-  // The reference has two ways to rewrite. They differ only on a piece that starts with unplaced
-  // characters: a transform leaves those in place, and still reads them as its input.
+  // The reference has two ways to rewrite. They differ only on a piece that starts with inserted
+  // characters: a transform keeps those, and also rewrites them, so they appear twice. Such a piece
+  // is *disturbed*.
   enum Kind { kSplice, kTransform };
 
   explicit Rewriter(GrowthLimit& limit) : limit_(limit) {}
@@ -42,29 +43,29 @@ class Rewriter {
 
   void Begin(const Piece& old, Kind kind);
 
-  // Appends characters that each take the next old span.
+  // Appends characters that each take the next old origin.
   void Take(Text text) {
     if (text.empty()) return;
     std::memcpy(Room(text.size()), text.data(), text.size());
     Took(text.size(), CountChars(text));
   }
 
-  // The same in two steps, for loops that write in place. They may overrun by kPadding.
+  // Take in two steps: write the bytes at Room(), overrunning by up to kPadding, then call Took.
   char* Room(size_t bytes) {
     text_.Reserve(size_ + bytes + kPadding, size_);
     return text_.data() + size_;
   }
   void Took(size_t bytes, uint32_t chars);
 
-  // Like Took, for characters that came from the next `old_chars` old ones: each has the span of
-  // the one that `sources` names, counted from 0. Not for a piece that is disturbed or
-  // all_inserted.
+  // Like Took, for characters that came from the next `old_chars` old ones: each has the origin of
+  // the one that `sources` names, counted from 0. Not for a piece that is disturbed or all
+  // inserted.
   void Spread(size_t bytes, std::span<const uint32_t> sources, uint32_t old_chars);
 
-  // Appends characters that repeat the span last taken or skipped.
+  // Appends characters that repeat the origin last taken or skipped.
   void Insert(Text text);
 
-  // Appends the first character with the next old span, and the others with the same.
+  // Appends the first character with the next old origin, and the others with the same.
   void Expand(Text text) {
     const size_t first = CharSize(text[0]);
     Take(text.substr(0, first));
@@ -74,7 +75,7 @@ class Rewriter {
   // Passes over old characters.
   void Skip(uint32_t chars) { next_ = std::min(next_ + chars, old_chars_); }
 
-  // Gives the character last inserted the next old span after all.
+  // Makes the character last inserted take the next old origin, as if Take had written it.
   void Retake();
 
   // The result lives until the next Begin.
@@ -89,14 +90,14 @@ class Rewriter {
   GrowthLimit& limit_;
   Piece old_;
   uint32_t old_chars_ = 0;  // Counted only for a disturbed piece: no other can run out.
-  uint32_t next_ = 0;       // The old character whose span is taken next.
+  uint32_t next_ = 0;       // The old character whose origin is taken next.
   bool disturbed_ = false;
 
   Buffer<char> text_;
   size_t size_ = 0;
   uint32_t chars_ = 0;
 
-  // While new character i has the span of old character base_ + i, no origin is written.
+  // While new character i has the origin of old character base_ + i, no origin is written.
   bool in_step_ = true;
   uint32_t base_ = 0;
   Buffer<Origin> origins_;

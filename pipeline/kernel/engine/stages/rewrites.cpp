@@ -38,7 +38,7 @@ Piece Prepend::Apply(const Piece& piece, Rewriter& out) {
   if (row_start_only_ && piece.source_start != 0) return piece;
   const size_t first = CharSize(piece.text[0]);
   out.Begin(piece, Rewriter::kSplice);
-  // The prefix takes the first character's span. An empty one takes none, and the span is lost.
+  // The prefix takes the first character's origin. An empty one takes none, and the origin is lost.
   if (!prefix_.empty()) out.Expand(prefix_);
   out.Insert(piece.text.substr(0, first));
   if (prefix_.empty()) out.Skip(1);

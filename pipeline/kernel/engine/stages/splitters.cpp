@@ -19,7 +19,7 @@ void PatternSplitter::Split(Text text, std::vector<Text>& pieces) {
   matches_.clear();
   pattern_->FindAll(text, matches_);
 
-  // Matches and gaps tile the text. A piece ends wherever two of them do not join.
+  // The text is a sequence of matches and gaps. A piece ends wherever two of them do not join.
   const char* piece_start = text.data();
   const char* done = text.data();
   bool last_is_delimiter = false;

@@ -1,5 +1,6 @@
 // Memory for the hot loops: never initialised, and on huge pages when it is large. A fresh small
-// page costs a fault for every 340 tokens written, and the cache would miss the TLB on each lookup.
+// page costs a fault for every 340 tokens written, and the chunk cache would miss the TLB on each
+// lookup.
 #pragma once
 
 #include <algorithm>

@@ -54,7 +54,7 @@ TOKSHARD_AVX2 inline uint32_t Bits(__m256i bytes) {
   return static_cast<uint32_t>(_mm256_movemask_epi8(bytes));
 }
 
-// For each byte, the positions of its set bits, one a byte.
+// For each byte, the positions of its set bits, packed one to a byte: 0b1010 gives 0x0301.
 inline constexpr std::array<uint64_t, 256> kBitPositions = [] {
   std::array<uint64_t, 256> positions{};
   for (int byte = 0; byte < 256; ++byte) {
@@ -65,8 +65,8 @@ inline constexpr std::array<uint64_t, 256> kBitPositions = [] {
   return positions;
 }();
 
-// Writes the positions of a mask's bits, eight at a time and without a branch. It overruns by
-// eight.
+// Writes `base` + the position of each set bit, with no branch. Up to eight more values are
+// garbage.
 template <int kBytes = 4>
 TOKSHARD_AVX2 inline uint32_t* AppendPositions(uint32_t mask, uint32_t base, uint32_t* out) {
   __m256i bases = _mm256_set1_epi32(static_cast<int>(base));

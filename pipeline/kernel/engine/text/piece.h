@@ -1,6 +1,6 @@
-// A piece is a stretch of text on its way to the model, with the place in the row that each of
-// its characters came from. Places count characters, so a rewrite that swaps one character for
-// another, and most do, has no alignment to store.
+// A *piece* is a stretch of text on its way to the model. Each of its characters has an *origin*:
+// the character of the row that it came from. Origins count characters, not bytes, so a rewrite
+// that swaps one character for another, as most do, need not write them down.
 #pragma once
 
 #include <stdexcept>
@@ -17,7 +17,8 @@ struct RowFailure : std::runtime_error {
 // Every piece is followed by this many readable bytes, so that vector loads may overrun its end.
 inline constexpr size_t kPadding = 128;
 
-// A span of the row: one character, or the empty span before it. The reference never unites spans.
+// One character of the row. Text inserted before a piece's first character came from none: its
+// origin is the empty range before that character.
 struct Origin {
   uint32_t packed;
 
@@ -33,15 +34,13 @@ struct Piece {
   // One for each character. Null when the characters came from `first`, `first + 1`, and so on.
   const Origin* origins = nullptr;
   uint32_t first = 0;
-  // Where the stretch of the row that the piece was cut from starts, and whether it is empty.
-  uint32_t source_start = 0;
-  bool all_inserted = false;
+  uint32_t source_start = 0;  // Where in the row it started when it was last cut out.
+  bool all_inserted = false;  // Whether every origin was empty then.
 
   Origin origin(uint32_t index) const {
     return origins ? origins[index] : Origin::Of(first + index);
   }
 
-  // Only text inserted before a piece's first character has an empty span.
   bool starts_inserted() const { return origins && origins[0].empty(); }
 };
 
@@ -66,7 +65,7 @@ class CharCursor {
   uint32_t index_ = 0;
 };
 
-// Cuts parts out of a piece.
+// Cuts smaller pieces out of a piece.
 class Slicer {
  public:
   explicit Slicer(const Piece& whole) : whole_(whole), cursor_(whole.text) {}

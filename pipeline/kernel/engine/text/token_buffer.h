@@ -1,4 +1,4 @@
-// The tokens of a batch, as they are written.
+// The columns of tokens that the kernel appends to.
 #pragma once
 
 #include <vector>
@@ -39,7 +39,7 @@ struct TokenBuffer {
   Buffer<Span> offsets;
   Buffer<int32_t> words;
   size_t size = 0;
-  size_t offsets_from = 0;  // Unwanted offsets are overwritten row by row.
+  size_t offsets_from = 0;  // The token that offsets[0] is for. Unwanted offsets are not kept.
   bool with_words = false;
 
   // Of the current row.
@@ -61,8 +61,8 @@ struct TokenBuffer {
     *offset(size++) = span;
   }
 
-  // The id to write for a token whose string is `text`, whatever the vocabulary says. If offsets
-  // are trimmed, it is the complement of an index into `verbatim` until then.
+  // The id to write for a token whose string is `text`, not the vocabulary's string for `id`. If
+  // offsets are to be trimmed, that is ~(an index into `verbatim`), and trimming puts `id` back.
   int32_t Verbatim(int32_t id, Text text) {
     if (!trims) return id;
     verbatim.emplace_back(id, MarginsOf(text));

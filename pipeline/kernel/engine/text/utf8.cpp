@@ -7,8 +7,8 @@
 namespace tokshard {
 namespace {
 
-// The validator's states, as shift counts: a byte's row holds the next state for each of them, so
-// a step is one shift and does not wait for a load.
+// A state of the validator is a shift count. A byte's row holds six bits for each state, which are
+// the next state, so a step is one shift and no load depends on the state.
 enum State : uint64_t {
   kError = 0,
   kReady = 6,
@@ -61,7 +61,7 @@ bool IsValid(Text text) {
 }
 
 #if TOKSHARD_X86
-// The bytes `kBack` places before those of `block`, which follows `last`.
+// `block` moved `kBack` bytes back in the text. `last` is the block before it.
 template <int kBack>
 TOKSHARD_AVX2 __m256i Earlier(__m256i last, __m256i block) {
   return _mm256_alignr_epi8(block, _mm256_permute2x128_si256(last, block, 0x21), 16 - kBack);

@@ -47,7 +47,7 @@ def _compile(source: spec.Spec) -> program.Program:
         _check_trimming(ids)
     spelled_last = pre_tokenizer[-1:] == [program.ByteMap()]
     splits = any(isinstance(stage, program.Splitter) for stage in pre_tokenizer)
-    # No seam reaches back through a byte map to the words before it.
+    # Seams are between the characters that the model sees, which a byte map has respelled.
     seams = [] if spelled_last and splits else find_seams(model, ids)
     return program.Program(
         raw_tokens=added.raw,

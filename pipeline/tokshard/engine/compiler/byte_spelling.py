@@ -1,10 +1,10 @@
 """Tables that take text straight to the first tokens of a byte-level BPE model.
 
 Outside ASCII, most merges only put a character's bytes together again. They can be done ahead.
-While a character is unfinished, a merge of its own is waiting, so no merge of a later priority happens
-anywhere. Its own merges can therefore go first, with no change to the others or their order, unless
-a merge that priorities no later joins one of its tokens to a neighbour. The bytes next to the character
-tell whether there may be one: those are its *hazards*.
+While a character is unfinished, a merge of its own is waiting, so no merge that is listed later
+happens anywhere. Its own merges can therefore go first, with no change to the others, unless a
+merge that is listed no later joins one of its bytes to a neighbour. The neighbouring bytes with
+which that may happen are the character's *hazards*. Next to one, it is merged in the usual way.
 """
 
 import contextlib
@@ -42,7 +42,7 @@ def lower_byte_spelling(
 
 
 def _unspelled(words: program.Vocabulary) -> Iterator[tuple[str, int]]:
-    """The words that some text is spelled as, under that text."""
+    """Each word, with its byte-level spelling turned back into text, if it is whole characters."""
     bounds = pairwise(words.tokens.bounds.cast("I"))
     for (start, end), id in zip(bounds, words.ids.cast("i"), strict=True):
         with contextlib.suppress(KeyError, UnicodeDecodeError):
@@ -68,7 +68,7 @@ class _Merges:
         return np.where(priority < _NEVER, self._triples[priority % len(self._triples), 2], NO_ID)
 
     def hazards(self, tokens: Integers, until: Integers, *, before: bool) -> NDArray[np.uint64]:
-        """For each token, the bytes on one side that a merge up to its priority may join it to.
+        """For each token, the bytes on one side that merges up to priority `until` join it to.
 
         A set has a bit for each value of a byte's low six bits.
         """
@@ -93,7 +93,7 @@ def _join_ahead(merges: _Merges, byte_ids: Integers) -> tuple[program.CharTable,
     last = byte_ids[0x80 | codes & 0x3F]
     second = np.where(long, byte_ids[0x80 | codes >> 6 & 0x3F], last)
 
-    # The character's first merge, and the two tokens that it leaves of three.
+    # The character's first merge, and for a character of three bytes, the two tokens left.
     front, back = (
         merges.priority(first, second),
         np.where(long, merges.priority(second, last), _NEVER),

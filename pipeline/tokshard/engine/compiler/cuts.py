@@ -4,14 +4,18 @@ The kernel caches the tokens of the chunks between cuts, so a cut must leave eac
 tokenized alone just as it would be in place. Nothing here knows any particular pattern: the proof
 is read off each Split's automaton, and off BPE's merges.
 
-A place between characters `a` and `b` is *sealed* for a Split if every state that the automaton
+The point between characters `a` and `b` is *sealed* for a Split if every state that its automaton
 can be in after `a` dies on `b`, and accepts before `b` exactly when it would at the end of the
-text. No search then sees across the place, so both sides have the matches that they have alone.
-The Split either ends a piece there, and the cut is safe; or it may join the two pieces that touch
-the place, and the cut is safe if the following stage says so.
+text. No search then sees across the point, so both sides have the matches that they have alone.
+The cut is safe if the Split always ends a piece there, or else if it is safe for the next stage.
+
+Take ` ?[a-z]+` with Isolated. After a letter, the automaton can only be inside a word. That state
+dies on a space, and accepts before it as at the end of the text, so "red| fox" is a safe cut.
+After a space it waits for a letter, and does not die on one, so "red |fox" is not.
 
 Indentation needs a look at one more character, since `\\s+(?!\\S)` leaves its last space to the
-next word. Such a rule is *guarded*: it holds only if one of the *followers* comes after `b`.
+next word: "   | x" is safe only because of the x. Such a rule is *guarded*: it holds only if one of
+the *followers* comes after `b`.
 """
 
 from collections.abc import Sequence
@@ -41,7 +45,7 @@ _VISIBLE_ASCII = CharSet((0x21, 0x7F))
 def plan_shortcut(
     stages: Sequence[program.Stage], seams: Sequence[Seam], *, cacheable: bool
 ) -> program.Shortcut:
-    """Puts the cache at the first stage from which text can be cut into words."""
+    """Puts the cache before the first stage from which text can be cut between words."""
     # What a stage does at the row's start does not follow from a chunk's text.
     first = _level_after([isinstance(s, program.Prepend) and s.row_start_only for s in stages])
     splits_end = _level_after([isinstance(stage, program.Splitter) for stage in stages])
@@ -93,7 +97,7 @@ class _Proof:
         count = len(self.samples)
         self.splits: list[_SplitFacts] = []
         self.safe: Flags = np.zeros((count, count) if count <= _MOST_ATOMS else 0, np.bool_)
-        """By the atoms on the left and on the right."""
+        """Whether a cut is safe, by the atoms on its left and on its right."""
         if count > _MOST_ATOMS:
             return
         self.splits = [_SplitFacts(*pair, self.samples) for pair in automata]
@@ -131,7 +135,7 @@ class _Proof:
             left = self.safe_before(atom)[:, followers].all(axis=1) & ~self.safe[:, atom]
             rules.append(_Rule(left, each[atom], guarded=True))
 
-        # An atom counts for more the more ASCII it holds.
+        # When rules must be given up, those for ASCII, and above all for spaces, are kept.
         ascii_atoms = [self.atom(chr(code)) for code in range(128)]
         weights = 1 + np.bincount(ascii_atoms, minlength=len(each))
         weights[list(map(self.atom, _SPACE_MARKS))] += 100
@@ -163,7 +167,7 @@ def _is_plain(pattern: program.Pattern) -> bool:
 
 
 class _SplitFacts:
-    """What one Split can do at a place, by the atoms around it."""
+    """What one Split can do between two characters, by their atoms."""
 
     def __init__(
         self, split: program.Split, automaton: program.Automaton, samples: NDArray[np.uint32]

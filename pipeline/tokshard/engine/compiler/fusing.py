@@ -1,7 +1,7 @@
 """Fuses the first steps of a normalizer into one character map. BERT's six passes become one.
 
 Character maps compose, and so does decomposition, but for its reordering of combining marks. That
-leaves no trace if the marks are stripped later. Text with a mark that stays takes every step.
+leaves no trace if the marks are stripped later. Text with a mark that is kept is not fused.
 """
 
 from collections.abc import Iterator, Sequence
@@ -40,7 +40,7 @@ def _by_character(steps: Sequence[program.Rewrite]) -> Iterator[Step]:
 
 
 def _as_one(steps: list[Step]) -> program.CharMap:
-    # Beyond the first plane very many characters are touched and few are met, so they are left out.
+    # Beyond U+FFFF the steps change many characters, all rare. Text with one of those is not fused.
     starts = boundaries(np.frombuffer(step.table.starts, np.uint32) for step in steps)
     codes = np.union1d(np.r_[0:0xD800, 0xE000 : _PLANE + 1], starts[starts > _PLANE])
     touched = np.any([values_at(step.table, codes) for step in steps], axis=0)

@@ -1,4 +1,4 @@
-"""What follows from a BPE model's merges: where they never reach, and what they never need."""
+"""Facts about a BPE model's merges: which characters they never join, and which are never used."""
 
 import string
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from tokshard.engine.compiler.tables import packed, vocabulary
 from tokshard.engine.program import NO_ID
 from tokshard.engine.unicode import CharSet
 
-# Characters that tend to start a word, in groups that vocabularies treat alike. Any would be safe.
+# Characters that tend to start a word, in sets that vocabularies treat alike. Any would be safe.
 _OPENERS = (
     *" ▁Ġ",
     "\nĊ",

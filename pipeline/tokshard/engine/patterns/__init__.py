@@ -7,24 +7,14 @@ parser -> tree -> nfa -> dfa -> minimize -> automaton, which the kernel runs
 from contextlib import suppress
 from functools import lru_cache
 
-from tokshard.engine.patterns.automaton import Automaton, build_automaton
+from tokshard.engine.patterns.automaton import Automaton as Automaton
+from tokshard.engine.patterns.automaton import build_automaton
 from tokshard.engine.patterns.backtracking import Backtracker
 from tokshard.engine.patterns.nfa import Inexpressible
-from tokshard.engine.patterns.parser import parse_regex
-from tokshard.engine.patterns.tree import Chars, PatternError, Repeat, char, choice, concat
+from tokshard.engine.patterns.parser import parse_regex as parse_regex
+from tokshard.engine.patterns.tree import Chars, Repeat, char, choice, concat
+from tokshard.engine.patterns.tree import PatternError as PatternError
 from tokshard.engine.unicode import CharSet
-
-__all__ = [
-    "Automaton",
-    "Backtracker",
-    "PatternError",
-    "backtracker",
-    "compile_regex",
-    "literal",
-    "one_of",
-    "parse_regex",
-    "runs_of",
-]
 
 
 @lru_cache(maxsize=32)

@@ -19,8 +19,8 @@ MAX_CELLS = 8_000_000
 class Automaton:
     """A minimal DFA that finds the match, as backtracking would, that starts at a given place.
 
-    Run it until state 0, which is dead, and take the last accept. There are `classes + 1` columns;
-    the last stands for the edge of the text.
+    Run it until state 0, which is dead, and take the last accept. There is a column for each
+    class of characters, and a last one for the edge of the text.
     """
 
     class_starts: NDArray[np.uint32]
@@ -31,10 +31,6 @@ class Automaton:
     """By state and the class of the next character: whether a match ends before that character."""
     starts: NDArray[np.uint16]
     """The first state, by the class of the previous character."""
-
-    @property
-    def classes(self) -> int:
-        return len(self.starts) - 1
 
 
 def build_automaton(tree: Node) -> Automaton:

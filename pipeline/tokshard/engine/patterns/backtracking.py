@@ -1,6 +1,6 @@
 """Matches what no automaton can, by translating the tree for the `regex` package.
 
-Every set is written out from our own tables, so that package's Unicode version plays no part.
+Every set is written out from our own tables, so that package's Unicode version does not matter.
 It tests a set's ranges one by one, and \\p{L} has hundreds. So unless a back-reference needs the
 characters themselves, the pattern is written over class numbers, and the text translated to them.
 """
@@ -24,7 +24,6 @@ class Backtracker:
     def __init__(self, pattern: str) -> None:
         import regex
 
-        self.pattern = pattern
         root = parse_regex(pattern)
         sets = {members: members for members in tree.sets_in(root)}
         self._classes: str | None = None

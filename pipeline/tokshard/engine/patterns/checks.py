@@ -29,7 +29,7 @@ MAX_UNROLLED = 150_000
 
 def check(tree: Node) -> None:
     if unrolled_size(tree) > MAX_UNROLLED:
-        raise PatternError(f"with its repeats written out, it has over {MAX_UNROLLED:,} parts")
+        raise PatternError(f"with its repeats written out, it has over {MAX_UNROLLED:,} items")
     nodes = list(walk(tree))
     for node in nodes:
         if isinstance(node, Repeat):
@@ -47,10 +47,10 @@ def check(tree: Node) -> None:
 
 
 def _check_look_behind(body: Node) -> None:
-    """Oniguruma runs a look-behind forwards and `regex` runs it backwards, which these show."""
+    """Oniguruma runs a look-behind forwards and `regex` backwards. Refuses where that matters."""
     if holds(body, Atomic | Backreference | Call | IfGroup):
         raise PatternError(
-            r"a possessive part, \R or a reference to a group in a look-behind is not supported"
+            r"anything possessive, \R or a reference to a group in a look-behind is not supported"
         )
     for branch in body.items if isinstance(body, Choice) else (body,):
         if holds(branch, WordEdge) and _fixed_length(branch) is None:
@@ -75,7 +75,9 @@ def _check_repeat(repeat: Repeat) -> None:
     """Oniguruma ends a counted repeat at an empty round only if the compiled body is large."""
     counted = max(repeat.least, repeat.most or 0) > 1
     if counted and not _empty_comes_last(repeat.body):
-        raise PatternError("a counted repeat of a part that prefers to be empty is not supported")
+        raise PatternError(
+            "a counted repeat of something that prefers to match nothing is not supported"
+        )
 
 
 def _empty_comes_last(node: Node) -> bool:

@@ -25,7 +25,7 @@ def merge_states(dfa: Dfa) -> list[int]:
         for index, subsets in _subsets(blocks[splitters.pop()], sources, block_of).items():
             for subset in subsets:
                 blocks[index] -= subset
-            # The largest subset keeps the block's place, which is what bounds the work.
+            # The largest subset keeps the block's number, which is what bounds the work.
             *smaller, blocks[index] = sorted(filter(None, [*subsets, blocks[index]]), key=len)
             for subset in smaller:
                 block_of.update(dict.fromkeys(subset, len(blocks)))

@@ -1,4 +1,4 @@
-"""The parts of a tokenizer.json, as types. Fields and tags are spelled as in the file."""
+"""The components of a tokenizer.json, as types. Fields and tags are spelled as in the file."""
 
 from typing import Annotated, Literal, TypeAlias
 

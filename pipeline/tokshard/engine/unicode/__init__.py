@@ -11,22 +11,8 @@ from typing import Any, Literal
 import msgspec
 import numpy as np
 
-from tokshard.engine.unicode.charset import CODE_POINTS, CharSet
-
-__all__ = [
-    "CODE_POINTS",
-    "CharSet",
-    "case_classes",
-    "charset",
-    "combining_order",
-    "compositions",
-    "decompositions",
-    "grapheme_classes",
-    "long_case_folds",
-    "lowercase",
-    "regex_property",
-    "scripts",
-]
+from tokshard.engine.unicode.charset import CODE_POINTS as CODE_POINTS
+from tokshard.engine.unicode.charset import CharSet as CharSet
 
 SetName = Literal[
     "whitespace",  # Strip, WhitespaceSplit, BertPreTokenizer, offset trimming
