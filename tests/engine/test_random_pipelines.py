@@ -58,22 +58,26 @@ def our_text(tokenizer, ids, skip_special_tokens):
         return FAILS
 
 
-def differences(config, texts, plain_special):
-    """Each text on which we differ from the reference: with what, our result, and its result."""
+def documented_refusal(config, reference):
+    """Our message for the added tokens with which the reference is random, or never ends."""
+    normalize = reference.normalizer.normalize_str if reference.normalizer else str
+    forms = [normalize(token["content"]) for token in config["added_tokens"] if token["normalized"]]
+    if len(set(forms)) < len(forms):
+        return "are the same once normalized"
+    return "is normalized to nothing" if "" in forms and len(forms) > 1 else None
+
+
+def compare(config, texts, plain_special):
+    """Asserts that we give what the reference gives. Returns whether the tokenizer could be run."""
     content = json.dumps(config)
     file = TokenizerFile.from_bytes("random.json", content.encode())
     reference = or_fails(tokenizers.Tokenizer.from_str, content)
-    try:
-        engines = [Tokenizer(file, **switches) for switches in SWITCHES]
-    except TokenizerError as error:
-        # With some added tokens the reference is random, or never ends.
-        if reference is not FAILS and "added_tokens" not in str(error):
-            yield "", "loading", str(error), "loads"
-        return
-    if reference is FAILS:
-        yield "", "loading", "loads", FAILS
-        return
+    if reference is FAILS or (refusal := documented_refusal(config, reference)):
+        with pytest.raises(TokenizerError, match=None if reference is FAILS else refusal):
+            Tokenizer(file)
+        return False
 
+    engines = [Tokenizer(file, **switches) for switches in SWITCHES]
     reference.encode_special_tokens = plain_special
     expected = [or_fails(expected_row, reference, text) for text in texts]
     for switches, engine in zip(SWITCHES, engines, strict=True):
@@ -83,17 +87,12 @@ def differences(config, texts, plain_special):
             for text, ours, row in zip(
                 texts, our_rows(engine, texts, request), expected, strict=True
             ):
-                if ours != (FAILS if row is FAILS else row[:width]):
-                    yield text, (switches, request), ours, row
+                assert ours == (FAILS if row is FAILS else row[:width]), (text, switches, request)
     for index, (text, row) in enumerate(zip(texts, expected, strict=True)):
         if row is not FAILS:
             skip = index % 2 == 0
-            ours, theirs = (
-                our_text(engines[0], row[0], skip),
-                or_fails(reference.decode, row[0], skip),
-            )
-            if ours != theirs:
-                yield text, "decoding", ours, theirs
+            assert our_text(engines[0], row[0], skip) == or_fails(reference.decode, row[0], skip)
+    return True
 
 
 def random_case(seed):
@@ -111,8 +110,7 @@ def test_an_added_token_that_is_normalized_away():
         reference.normalizer = tokenizers.normalizers.Replace("x", "")
         flags = dict(zip(("single_word", "lstrip", "rstrip", "special"), flags, strict=True))
         reference.add_tokens([tokenizers.AddedToken("x", normalized=True, **flags)])
-        found = differences(json.loads(reference.to_str()), texts, plain_special)
-        assert next(found, None) is None, flags
+        assert compare(json.loads(reference.to_str()), texts, plain_special), flags
 
     reference.add_tokens(["ab"])
     with pytest.raises(TokenizerError, match=r"added_tokens.*normalized to nothing"):
@@ -121,5 +119,8 @@ def test_an_added_token_that_is_normalized_away():
 
 @pytest.mark.parametrize("share", range(SHARES))
 def test_random_pipelines(share):
+    compared = []
     for seed in seeds(240)[share::SHARES]:
-        assert next(differences(*random_case(seed)), None) is None, f"seed {seed}"
+        print("seed", seed)  # A failure shows the last one.
+        compared.append(compare(*random_case(seed)))
+    assert sum(compared) >= 0.9 * len(compared)
