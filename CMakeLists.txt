@@ -10,13 +10,13 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module
 find_package(nanobind CONFIG REQUIRED)
 
 if(TOKSHARD_SANITIZE)
-  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -g
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -O1 -g1
                       -D_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
 # A wheel uses nanobind's split mode, whose stable ABI reaches down to Python 3.11. A plain CMake
-# build links nanobind in, so that the sanitizers see it too.
+# build links nanobind in.
 if(SKBUILD_SABI_VERSION)
   set(linkage BACKEND_MODULE nanobind_backend)
 endif()

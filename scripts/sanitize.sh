@@ -1,31 +1,42 @@
 #!/usr/bin/env bash
 # Builds the kernel with AddressSanitizer and UBSan, then runs its tests and the fuzzer on it.
-# Needs Linux and g++. Everything is kept in build/sanitize. Arguments go to scripts/fuzz.py.
+# Needs Linux and g++. Everything is kept in build/sanitize.
+#
+#   scripts/sanitize.sh [FUZZER'S ARGUMENTS]   every test that reaches the kernel, and 5,000 cases
+#   scripts/sanitize.sh --quick                the tests that press hardest on its bounds, for CI
 set -euo pipefail
 source "$(dirname "$0")/environment.sh"
+source scripts/other_build.sh
 
-home=${TOKSHARD_SANITIZE_HOME:-build/sanitize}
+tests=(tests/engine tests/shaping tests/sinks)
+if [[ ${1:-} == --quick ]]; then
+  tests=(tests/engine/test_{tokenizer,random_pipelines}.py tests/sinks/test_parquet.py
+    -k "not (every_character or distinct_words or pipelines[2] or pipelines[3])")
+  set -- --cases 300
+fi
+
+prepare test
 export CXX=${CXX:-g++}
 runtime=$("$CXX" -print-file-name=libasan.so)
 [[ -f $runtime ]] || fail "$CXX has no libasan.so. Name a GCC that has it in CXX."
 
-[[ -x $home/venv/bin/python ]] || "$(find_python)" -m venv "$home/venv"
-python=$home/venv/bin/python
-echo "Compiling the kernel with the sanitizers. This takes a few minutes." >&2
-"$python" -m pip install --quiet --no-compile --disable-pip-version-check ".[test]" \
-  --config-settings cmake.define.TOKSHARD_SANITIZE=ON \
-  --config-settings build-dir="$home/cmake" \
-  --config-settings install.strip=false \
-  --config-settings wheel.py-api=
+home=${TOKSHARD_SANITIZE_HOME:-build/sanitize}
+echo "Compiling the kernel with the sanitizers." >&2
+build_in "$home" --config-settings cmake.define.TOKSHARD_SANITIZE=ON \
+  --config-settings install.strip=false
 
 # Python is not built with the runtime, which has to load first and see C++ exceptions thrown.
-# The interpreter frees little at exit, so leak reports would be noise.
+# The interpreter frees little at exit, so leak reports would be noise. A report goes to a file,
+# since pytest's capture would lose it when the process dies.
 sanitized() {
-  LD_PRELOAD="$runtime $("$CXX" -print-file-name=libstdc++.so)" \
-    ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=print_stacktrace=1 PYTHONMALLOC=malloc \
-    "$python" "$@"
+  rm -f "$home"/report.*
+  LD_PRELOAD="$runtime $("$CXX" -print-file-name=libstdc++.so)" PYTHONMALLOC=malloc \
+    ASAN_OPTIONS="detect_leaks=0 log_path=$home/report" \
+    UBSAN_OPTIONS="print_stacktrace=1 log_path=$home/report" "$home/venv/bin/python" "$@" || {
+    find "$home" -maxdepth 1 -name 'report.*' -exec cat {} + >&2
+    fail "this failed under the sanitizers: python $*"
+  }
 }
 
-# A report goes to file descriptor 2 as the process dies, so pytest must not capture that.
-sanitized -m pytest --quiet --capture=sys tests/engine tests/shaping tests/sinks
+sanitized -m pytest --quiet "${tests[@]}"
 sanitized scripts/fuzz.py "$@"
