@@ -88,7 +88,7 @@ def compare(config, texts, plain_special):
                 texts, our_rows(engine, texts, request), expected, strict=True
             ):
                 assert ours == (FAILS if row is FAILS else row[:width]), (text, switches, request)
-    for index, (text, row) in enumerate(zip(texts, expected, strict=True)):
+    for index, row in enumerate(expected):
         if row is not FAILS:
             skip = index % 2 == 0
             assert our_text(engines[0], row[0], skip) == or_fails(reference.decode, row[0], skip)
