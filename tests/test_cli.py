@@ -1,6 +1,7 @@
 """The command's surface: help, exit codes, the summary and its manual."""
 
 import os
+import re
 import subprocess
 import sys
 import tomllib
@@ -97,3 +98,9 @@ def test_an_error_of_the_system_is_a_message_and_no_traceback(tmp_path, monkeypa
     tmp_path.rmdir()
     result = tokshard("status", "out", "--json")
     assert (result.code, result.json["status"]) == (1, "failed")
+
+
+def test_the_help_has_the_manuals_sections_and_ends_with_examples():
+    lines = tokshard("run", "--help").stdout.splitlines()
+    headings = [line.strip() for line in lines if re.fullmatch(r" *\w+:", line)]
+    assert headings == ["Input:", "Tokens:", "Output:", "Checks:", "Running:", "Examples:"]

@@ -7,7 +7,8 @@ Each `sh`, `toml` or `python` block runs alone, in a folder that holds `corpus/`
 - Of an `sh` block, the `tokshard` commands run. Other programs (pip, sbatch, the scripts) do not.
 - A command or a `toml` or `python` block that has a URL, `--dask`, `$` or `...` in it needs what
   is not here, and does not run. Nor does a block whose fence says so: ```sh no-run
-- Whether it runs or not, its syntax, its `tokshard` flags and its `scripts/` paths are checked.
+- Whether it runs or not, its syntax, its `tokshard` flags and its `scripts/` paths are checked. One
+  that does not run is then reported as skipped.
 """
 
 import contextlib
@@ -105,6 +106,7 @@ def folder(example, furnished, tmp_path, monkeypatch):
 def test_commands(example, folder):
     for path in re.findall(r"(?<![\w/])scripts/[\w./-]*\w", example.code):
         assert (ROOT / path).exists()
+    ran = 0
     for arguments in tokshard_commands(example.code):
         command = commands.commands.get(arguments[0], commands)
         known = {flag for each in command.params for flag in (*each.opts, *each.secondary_opts)}
@@ -113,22 +115,30 @@ def test_commands(example, folder):
         is_shell = example.language != "yaml"
         if is_shell and example.may_run and not NEEDS_MORE.search(" ".join(arguments)):
             succeed(*arguments)
+            ran += 1
+    if not ran:
+        pytest.skip("checked, but it has no tokshard command that can run here")
+
+
+def skip_unless_it_can_run(example):
+    if not example.may_run or NEEDS_MORE.search(example.code):
+        pytest.skip("its syntax is checked, but it cannot run here")
 
 
 @each("toml")
 def test_job_files(example, folder):
     tomllib.loads(example.code)
-    if example.may_run and not NEEDS_MORE.search(example.code):
-        path = "jobs/example.toml" if '"../' in example.code else "example.toml"
-        Path(path).write_text(example.code)
-        succeed("run", path)
+    skip_unless_it_can_run(example)
+    path = "jobs/example.toml" if '"../' in example.code else "example.toml"
+    Path(path).write_text(example.code)
+    succeed("run", path)
 
 
 @each("python")
 def test_python(example, folder):
     code = compile(example.code, example.place, "exec")
-    if example.may_run and not NEEDS_MORE.search(example.code):
-        exec(code, {"__name__": "example"})
+    skip_unless_it_can_run(example)
+    exec(code, {"__name__": "example"})
 
 
 def prose(page):

@@ -6,7 +6,6 @@
 #include "page_bytes.h"
 
 namespace tokshard {
-namespace {
 
 constexpr size_t kMiniblocks = 2;  // Each is packed at once.
 constexpr size_t kBlock = kMiniblocks * kPackedAtOnce;
@@ -14,7 +13,7 @@ constexpr size_t kBlock = kMiniblocks * kPackedAtOnce;
 // Differences wrap around, as the format prescribes, so they are kept unsigned.
 using Block = std::array<uint32_t, kBlock>;
 
-std::array<uint8_t, kMiniblocks> WidthsOf(const Block& deltas) {
+inline std::array<uint8_t, kMiniblocks> WidthsOf(const Block& deltas) {
   std::array<uint8_t, kMiniblocks> widths;
   for (size_t miniblock = 0; miniblock < kMiniblocks; ++miniblock) {
     uint32_t bits = 0;
@@ -26,7 +25,7 @@ std::array<uint8_t, kMiniblocks> WidthsOf(const Block& deltas) {
 
 // Writes the first `count` differences: a base, then what each exceeds it by. Readers only add the
 // base back, so 0 serves when no difference is negative, and saves looking for the least.
-void WriteBlock(Block& deltas, size_t count, PageBytes& out) {
+inline void WriteBlock(Block& deltas, size_t count, PageBytes& out) {
   std::fill(deltas.begin() + count, deltas.end(), 0);
   auto widths = WidthsOf(deltas);
   int32_t base = 0;
@@ -42,8 +41,6 @@ void WriteBlock(Block& deltas, size_t count, PageBytes& out) {
              widths[miniblock]);
   }
 }
-
-}  // namespace
 
 inline PageBytes EncodeDeltas(const Stretches<int32_t>& values) {
   PageBytes out;

@@ -8,12 +8,11 @@
 #include "page_bytes.h"
 
 namespace tokshard {
-namespace {
 
 constexpr uint32_t kEmptyRow = 1;  // The definition level of a list that is there but empty.
 
 // A row is level 0 and then level 1 for each further value.
-void ListRepetitions(std::span<const int32_t> lengths, PageBytes& out) {
+inline void ListRepetitions(std::span<const int32_t> lengths, PageBytes& out) {
   for (const int32_t length : lengths) {
     out.RepeatedRun(0, 1, 1);
     out.RepeatedRun(1, std::max(length, 1) - 1, 1);
@@ -22,7 +21,7 @@ void ListRepetitions(std::span<const int32_t> lengths, PageBytes& out) {
 
 // A row is 0 2 1 2 1 2 ... At two bits a level that is one byte over and over, so the row is a
 // memset. An empty row takes a single level, which shifts the pattern for those after it.
-void PairRepetitions(std::span<const int32_t> lengths, PageBytes& out) {
+inline void PairRepetitions(std::span<const int32_t> lengths, PageBytes& out) {
   const auto levels_of = [](int32_t length) { return std::max<size_t>(2 * size_t(length), 1); };
   size_t total = 0;
   for (const int32_t length : lengths) total += levels_of(length);
@@ -42,7 +41,7 @@ void PairRepetitions(std::span<const int32_t> lengths, PageBytes& out) {
   }
 }
 
-void Definitions(std::span<const int32_t> lengths, bool pairs, PageBytes& out) {
+inline void Definitions(std::span<const int32_t> lengths, bool pairs, PageBytes& out) {
   const uint32_t present = pairs ? 5 : 3;
   const int width = std::bit_width(present);
   for (size_t row = 0; row < lengths.size();) {
@@ -55,15 +54,13 @@ void Definitions(std::span<const int32_t> lengths, bool pairs, PageBytes& out) {
 }
 
 template <typename Write>
-void WithSizeInFront(PageBytes& out, Write write) {
+inline void WithSizeInFront(PageBytes& out, Write write) {
   const size_t start = out.size();
   out.Extend(4);
   write();
   const auto size = static_cast<uint32_t>(out.size() - start - 4);
   std::memcpy(&out[start], &size, 4);
 }
-
-}  // namespace
 
 // Both sections of a version 1 data page, for rows that are lists of values or, if `pairs`,
 // lists of two-value lists. Every level of nesting is declared optional, as pyarrow declares it.

@@ -10,18 +10,15 @@
 #include <stdexcept>
 
 namespace tokshard {
-namespace {
 
 // Python keeps a string's UTF-8 once it has been asked for, so asking again costs nothing.
-std::span<const uint8_t> Utf8(nanobind::handle text) {
+inline std::span<const uint8_t> Utf8(nanobind::handle text) {
   if (text.is_none()) return {};
   Py_ssize_t size = 0;
   const char* data = PyUnicode_AsUTF8AndSize(text.ptr(), &size);
   if (data == nullptr) throw nanobind::python_error();
   return {reinterpret_cast<const uint8_t*>(data), static_cast<size_t>(size)};
 }
-
-}  // namespace
 
 // Writes where each text starts in UTF-8, and where the last ends. None counts as empty.
 inline void MeasureTexts(const nanobind::list& texts, std::span<int64_t> starts) {

@@ -3,11 +3,12 @@
 import atexit
 import contextlib
 import gc
+import json
 import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -23,8 +24,6 @@ if TYPE_CHECKING:
     from tokshard.options.job import Job
     from tokshard.runners.attempt import Attempt
     from tokshard.runners.summary import Status
-
-json_flag = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
 
 @dataclass
@@ -46,6 +45,11 @@ class _Stopped(BaseException):
 @click.version_option(__version__, "-V", "--version", message="tokshard %(version)s")
 def commands() -> None:
     """Turns a text corpus into token columns: exactly, resumably and fast."""
+
+
+def _about_an_output(function: Callable[..., Any]) -> click.Command:
+    as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+    return commands.command()(click.argument("output")(as_json(function)))
 
 
 _RUN_EXAMPLES = """\b
@@ -87,9 +91,7 @@ def plan(context: click.Context, /, **_: Any) -> None:
     _print(plan_report(job), job.json)
 
 
-@commands.command()
-@click.argument("output")
-@json_flag
+@_about_an_output
 def status(output: str, as_json: bool) -> None:
     """Show how far an output is, and whether a run is at work on it."""
     from tokshard.reports.status import status_report
@@ -97,8 +99,7 @@ def status(output: str, as_json: bool) -> None:
     _print(status_report(output), as_json)
 
 
-@commands.command()
-@click.argument("output")
+@_about_an_output
 @click.option(
     "--sample",
     type=click.IntRange(min=0),
@@ -106,7 +107,6 @@ def status(output: str, as_json: bool) -> None:
     metavar="N",
     help="Also compare N input rows with the tokenizers library, if it is installed.",
 )
-@json_flag
 def verify(output: str, sample: int, as_json: bool) -> int:
     """Check that an output is complete and its parts are undamaged."""
     from tokshard.reports.verify import verify_report
@@ -116,10 +116,8 @@ def verify(output: str, sample: int, as_json: bool) -> int:
     return 1 if report.problems else 0
 
 
-@commands.command()
-@click.argument("output")
+@_about_an_output
 @click.option("--by", metavar="COLUMN", help="Also give the figures for each value of a column.")
-@json_flag
 def stats(output: str, by: str | None, as_json: bool) -> None:
     """Show an output's lengths, and how much is cut, padded or unknown."""
     from tokshard.reports.stats import stats_report
@@ -127,13 +125,11 @@ def stats(output: str, by: str | None, as_json: bool) -> None:
     _print(stats_report(output, by), as_json)
 
 
-@commands.command()
-@click.argument("output")
+@_about_an_output
 @click.option(
     "--row", type=click.IntRange(min=0), default=0, metavar="N", help="The row, from 0. Default: 0."
 )
 @click.option("--color/--no-color", default=None, help="Default: colour on a terminal.")
-@json_flag
 def show(output: str, row: int, color: bool | None, as_json: bool) -> None:
     """Show a row's tokens, ids, offsets and decoded text."""
     from tokshard.reports.show import show_report
@@ -161,8 +157,7 @@ def _print(report: msgspec.Struct, as_json: bool) -> None:
 
 
 def _print_json(value: object) -> None:
-    import json  # It escapes all but ASCII, which is safe in any locale and on any terminal.
-
+    # `json` escapes all but ASCII, which is safe in any locale and on any terminal.
     _echo(json.dumps(msgspec.to_builtins(value)))
 
 

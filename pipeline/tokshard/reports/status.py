@@ -42,7 +42,6 @@ def status_report(location: str) -> StatusReport:
     folder = Folder(location)
     runs = running(folder)
     ledger = Ledger(folder)
-    has_manifest = MANIFEST in folder.listing("")
     if ledger.plan:
         inputs, shards = len(ledger.plan.inputs), len(ledger.tasks)
         receipts = ledger.finished(ledger.tasks, reread=False).values()
@@ -54,7 +53,7 @@ def status_report(location: str) -> StatusReport:
         inputs, shards, finished = 0, 0, []
     else:
         raise not_an_output(folder)
-    complete = has_manifest and len(finished) == shards
+    complete = MANIFEST in folder.listing("") and len(finished) == shards
     return StatusReport(
         **msgspec.structs.asdict(add_up(counts for _, counts in finished)),
         status="running" if runs else "complete" if complete else "incomplete",

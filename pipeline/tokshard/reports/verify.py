@@ -9,6 +9,7 @@ import msgspec
 
 from tokshard.errors import DataError
 from tokshard.messages.wording import plural
+from tokshard.reports.reference import compare_sample
 from tokshard.runners.cpus import usable_cpus
 from tokshard.state.claims import running
 from tokshard.state.ledger import Ledger, part_of
@@ -68,8 +69,6 @@ def verify_report(location: str, sample: int = 0) -> VerifyReport:
         _note_damage(ledger, damaged)
     compared = 0
     if sample and not problems:
-        from tokshard.reports.reference import compare_sample
-
         compared, problems = compare_sample(output, ledger, sample)
 
     status: Literal["ok", "damaged", "incomplete"] = "damaged" if problems else "ok"

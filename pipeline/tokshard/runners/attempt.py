@@ -14,6 +14,7 @@ import msgspec
 from tokshard.errors import DataError, TryAgainError
 from tokshard.messages import logs
 from tokshard.messages.wording import plural
+from tokshard.runners import dask
 from tokshard.runners.cpus import usable_cpus
 from tokshard.runners.progress import Progress
 from tokshard.runners.schedule import Schedule
@@ -59,15 +60,14 @@ class Attempt:
     def execute(self) -> Summary:
         job = self._job
         if job.dask:
-            from tokshard.runners.dask import require_dask
-
-            require_dask()
+            dask.require_dask()
         self._folder = Folder(job.output)
         self._claim = Claim(self._folder, job)
         with contextlib.ExitStack() as cleanup:
             cleanup.enter_context(logs.collecting(self._warnings))
             cleanup.enter_context(self._claim)
-            scratch = cleanup.enter_context(self._scratch())
+            shutil.rmtree(scratch := self._scratch_path(), ignore_errors=True)
+            cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
             # In a turn, so that no rank plans from an older view than the rank before it.
             with self._claim.turn(self._deadline):
                 ledger = Ledger(self._folder, forgive_damage=job.restart)
@@ -110,17 +110,11 @@ class Attempt:
             f"{'is' if self._shards_finished == 1 else 'are'} finished and will be reused."
         )
 
-    @contextlib.contextmanager
-    def _scratch(self) -> Iterator[str]:
+    def _scratch_path(self) -> str:
         # In the output, a cluster's workers can read it, and the next run clears what a kill left.
-        path = self._folder.url(f"{STATE}/inputs-of-{self._claim.name}")
-        if not self._folder.is_local:
-            path = os.path.join(tempfile.gettempdir(), f"tokshard-{os.urandom(12).hex()}")
-        shutil.rmtree(path, ignore_errors=True)
-        try:
-            yield path
-        finally:
-            shutil.rmtree(path, ignore_errors=True)
+        if self._folder.is_local:
+            return self._folder.url(f"{STATE}/inputs-of-{self._claim.name}")
+        return os.path.join(tempfile.gettempdir(), f"tokshard-{os.urandom(12).hex()}")
 
     @contextlib.contextmanager
     def _withdrawing_on_failure(self, format: str | None) -> Iterator[None]:
@@ -189,9 +183,7 @@ class Attempt:
         log.info(f"{plural(len(tasks), 'shard')} to run {where}, {len(self._reused):,} reused")
         with contextlib.closing(Progress(tasks, quiet=job.quiet)) as progress:
             if job.dask:
-                from tokshard.runners.dask import run_on_dask
-
-                run_on_dask(work, schedule, job.dask)
+                dask.run_on_dask(work, schedule, job.dask)
             else:
                 from tokshard.runners.pool import run_in_pool
 

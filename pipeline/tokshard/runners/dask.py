@@ -65,12 +65,12 @@ def _submit_all(client: Any, work: Work, schedule: Schedule) -> None:
     shipped = client.submit(bytes, packed, key=f"tokshard-work-{run}")
     running: dict[Any, Task] = {}
     ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    threads, looked = _threads(client), time.monotonic()
-    if not threads:
+    if not client.nthreads():
         log.warning("the Dask cluster has no workers; waiting for some")
+    threads, looked = 0, -_LOOK_SECONDS
     while not schedule.over:
-        if time.monotonic() - looked >= _LOOK_SECONDS:
-            threads, looked = _threads(client), time.monotonic()
+        if time.monotonic() - looked >= _LOOK_SECONDS:  # The cluster may grow or shrink.
+            threads, looked = sum(client.nthreads().values()), time.monotonic()
         # Enough to keep every thread busy, yet little to abandon at the time limit.
         while len(running) < max(2 * threads, 8) and schedule.peek():
             task = schedule.take()
@@ -82,11 +82,6 @@ def _submit_all(client: Any, work: Work, schedule: Schedule) -> None:
             task = running.pop(future)
             log.debug("ended on Dask: %s", task)
             schedule.report(task, _outcome(future, task))
-
-
-def _threads(client: Any) -> int:
-    """The size of the cluster, which may grow or shrink during a run."""
-    return sum(client.nthreads().values())
 
 
 def _outcome(future: Any, task: Task) -> Receipt | TokshardError:

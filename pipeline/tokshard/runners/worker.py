@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 import pyarrow as pa
 
 from tokshard.errors import TokshardError
+from tokshard.messages.logs import log
 from tokshard.runners.work import Work, Written
 from tokshard.state.plan import Task
 
@@ -57,14 +58,15 @@ def serve(channel: Connection, logs: Connection, level: int, work: Work | None) 
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the parent too
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
-        _log_to(LogPipe(logs), level)
+        log.handlers, log.propagate = [QueueHandler(LogPipe(logs))], False
+        log.setLevel(level)
         pa.set_cpu_count(1)
         pa.set_io_thread_count(1)
         _Server(channel, work or channel.recv()).run()
     except (EOFError, ConnectionError):
         pass  # the parent is gone
     except BaseException:
-        logging.getLogger(__name__).exception("a worker failed")
+        log.exception("a worker failed")
     finally:
         os._exit(1)
 
@@ -106,10 +108,3 @@ class _Server:
     def _send(self, message: object) -> None:
         with self._sending:
             self._channel.send(message)
-
-
-def _log_to(pipe: LogPipe, level: int) -> None:
-    log = logging.getLogger("tokshard")
-    log.handlers = [QueueHandler(pipe)]
-    log.propagate = False
-    log.setLevel(level)

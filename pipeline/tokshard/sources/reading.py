@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 import xxhash
@@ -21,6 +21,8 @@ from tokshard.storage.base import FileInfo, Store
 from tokshard.storage.folder import checksum_of
 from tokshard.storage.locations import is_local, is_web, locate, public_name
 from tokshard.tables.rows import BadRow, OnBadRow, Rows
+
+_READ_ERRORS: tuple[Any, ...] = (OSError, UnicodeError, pa.ArrowException, *DAMAGE_ERRORS)
 
 
 def survey(input: FileInfo, options: RowOptions) -> Survey:
@@ -84,7 +86,7 @@ def _open(store: Store, input: FileInfo, options: RowOptions) -> Iterator[OpenIn
         if is_local(input.name):  # A store that just failed would only fail again.
             check_unchanged()
         raise
-    except (OSError, UnicodeError, pa.ArrowException, *DAMAGE_ERRORS) as error:
+    except _READ_ERRORS as error:
         check_unchanged()
         raise DataError(_unreadable(input.name, error)) from None
     check_unchanged()

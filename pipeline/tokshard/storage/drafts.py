@@ -69,4 +69,4 @@ def sweep(folder: Path) -> None:
     """Removes the drafts that nobody is writing any more."""
     with contextlib.suppress(OSError):
         for path in folder.glob("*" + _SUFFIX):
-            locks.remove_unless_locked(path)
+            locks.is_locked(path, else_remove=True)

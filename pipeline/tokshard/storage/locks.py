@@ -60,18 +60,13 @@ def open_locked(path: Path) -> int | None:
                     return descriptor
 
 
-def is_locked(path: Path) -> bool:
-    try:
-        with path.open("rb") as file:
-            return not _flock(path, file.fileno(), fcntl.LOCK_SH)
-    except FileNotFoundError:
-        return False
-
-
-def remove_unless_locked(path: Path) -> None:
+def is_locked(path: Path, *, else_remove: bool = False) -> bool:
     with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
-        if _flock(path, file.fileno(), fcntl.LOCK_SH):
+        if not _flock(path, file.fileno(), fcntl.LOCK_SH):
+            return True
+        if else_remove:
             path.unlink()
+    return False
 
 
 def _flock(path: Path, descriptor: int, kind: int) -> bool:

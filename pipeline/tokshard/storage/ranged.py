@@ -7,7 +7,7 @@ from fsspec.spec import AbstractBufferedFile
 from tokshard.storage.base import FileInfo
 from tokshard.storage.retries import retry
 
-_LEAST_AHEAD, _MOST_AHEAD = 1 << 16, 4 << 20
+_LEAST_AHEAD, _MOST_AHEAD = 1 << 14, 4 << 20
 
 
 class RangedFile(AbstractBufferedFile):  # type: ignore[misc]
@@ -24,6 +24,6 @@ class RangedFile(AbstractBufferedFile):  # type: ignore[misc]
             return block
 
         # While each request follows the last, the next one reads further ahead.
-        ahead = 4 * self.cache.blocksize if start <= self._last_stop <= stop else _LEAST_AHEAD
+        ahead = 8 * self.cache.blocksize if start <= self._last_stop <= stop else _LEAST_AHEAD
         self.cache.blocksize, self._last_stop = min(ahead, _MOST_AHEAD), stop
         return retry(attempt, f"read {self.path}")

@@ -20,7 +20,7 @@ def test_row_groups_are_gathered_into_shards(tmp_path):
     texts = [f"{index:04}" * 250 for index in range(1000)]
     path = parquet(tmp_path / "a.parquet", {"text": texts}, row_group_size=50)
     loaded = load(path, shard_size="200kB")
-    assert [shard.first_row for shard in loaded.shards] == [0, 200, 400, 600, 800]
+    assert [shard.extent.first_row for shard in loaded.shards] == [0, 200, 400, 600, 800]
     assert loaded.texts == texts
     assert loaded.rows == list(range(1000))
 
