@@ -1,5 +1,9 @@
 """The cache of compiled tokenizers saves time, and can never change a result or be an error."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 import tokenizers
 
@@ -84,3 +88,38 @@ def test_the_cache_is_bounded(folder, monkeypatch):
     assert_works()
     assert_works(OTHER)
     assert len(list(folder.iterdir())) == 1
+
+
+def test_only_our_own_files_are_removed(folder, monkeypatch, tmp_path):
+    monkeypatch.setattr(program_cache, "_MOST_FILES", 1)
+    assert_works()
+    (ours,) = folder.iterdir()
+    unfinished = folder / f"{ours.name}.x1y2z3.tokshard"
+    unfinished.write_bytes(b"left by a process that was killed")
+    lookalike, link = (folder / f"{digit * 32}-{digit * 16}.program" for digit in "01")
+    strangers = {folder / "concert.program", folder / "tmpab12cd34.program", lookalike}
+    for path in strangers:
+        path.write_text("someone else's")
+    link.symlink_to(lookalike)
+    for path in folder.iterdir():
+        os.utime(path, (0, 0), follow_symlinks=False)
+
+    assert_works(OTHER)
+    (newest,) = set(folder.iterdir()) - strangers - {link}
+    assert newest not in (ours, unfinished)
+    assert {path.read_text() for path in (*strangers, link)} == {"someone else's"}
+
+
+def test_a_file_cut_short_under_a_live_engine_has_no_effect(folder):
+    """In a process of its own, since the fault would be a signal."""
+    assert_works()
+    (path,) = folder.iterdir()
+    script = (
+        "import os, sys, tokshard\n"
+        "engine = tokshard.Engine.load(sys.argv[1])\n"
+        "os.truncate(sys.argv[2], 0)\n"
+        "print(engine.decode(engine.encode_batch([sys.argv[3]])['input_ids'][0]), end='')"
+    )
+    text = subprocess.check_output([sys.executable, "-c", script, PATH, path, TEXT], text=True)
+    reference = tokenizers.Tokenizer.from_file(str(PATH))
+    assert text == reference.decode(reference.encode(TEXT).ids)

@@ -1,18 +1,19 @@
 """Keeps compiled tokenizers in the user's cache folder.
 
-A file is a checksum followed by MessagePack, and is mapped rather than read. Whatever is wrong
-with a file or the folder, the tokenizer is simply compiled again.
+A file is a checksum followed by MessagePack. Whatever is wrong with a file or the folder, the
+tokenizer is simply compiled again.
 """
 
 import contextlib
 import logging
-import mmap
 import os
+import re
 import tempfile
 from functools import cache
 from pathlib import Path
 
 import msgspec
+import numpy as np
 import xxhash
 
 from tokshard.engine.files import TokenizerFile
@@ -22,12 +23,13 @@ log = logging.getLogger(__name__)
 
 _CHECKSUM_BYTES = 16
 _MOST_FILES = 64
+_OUR_NAMES = re.compile(r"[0-9a-f]{32,}-[0-9a-f]{16}\.program(?P<unfinished>\.\w+\.tokshard)?")
 
 
 def load_program(file: TokenizerFile) -> Program:
     name = f"{file.digest}-{_compiler_digest()}.program"
     try:
-        return _read(_folder() / name)
+        return msgspec.msgpack.decode(_content(_folder() / name), type=Program)
     except (OSError, RuntimeError, ValueError) as error:
         log.debug("compiling %s, as the cache has no usable copy: %s", file.name, error)
 
@@ -67,19 +69,19 @@ def _checksum(path: Path, content: bytes | memoryview) -> bytes:
     return digest.digest()
 
 
-def _read(path: Path) -> Program:
-    with path.open("rb") as file:
-        mapped = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-    content = mapped[_CHECKSUM_BYTES:]
-    if mapped[:_CHECKSUM_BYTES] != _checksum(path, content):
+def _content(path: Path) -> memoryview:
+    """Raises ValueError if the checksum is wrong."""
+    # Not mapped: touching a mapping kills the process once the file has been cut short.
+    whole = np.fromfile(path, np.uint8).data
+    if whole[:_CHECKSUM_BYTES] != _checksum(path, whole[_CHECKSUM_BYTES:]):
         raise ValueError("the checksum differs")
-    return msgspec.msgpack.decode(content, type=Program)
+    return whole[_CHECKSUM_BYTES:]
 
 
 def _write(path: Path, program: Program) -> None:
     content = msgspec.msgpack.encode(program)
     path.parent.mkdir(parents=True, exist_ok=True)
-    descriptor, temporary = tempfile.mkstemp(suffix=".program", dir=path.parent)
+    descriptor, temporary = tempfile.mkstemp(".tokshard", f"{path.name}.", path.parent)
     try:
         with open(descriptor, "wb") as file:
             file.writelines((_checksum(path, content), content))
@@ -87,5 +89,14 @@ def _write(path: Path, program: Program) -> None:
     finally:
         Path(temporary).unlink(missing_ok=True)
     with contextlib.suppress(OSError):
-        for old in sorted(path.parent.glob("*.program"), key=os.path.getmtime)[:-_MOST_FILES]:
-            old.unlink()
+        _evict(path.parent)
+
+
+def _evict(folder: Path) -> None:
+    """Removes our oldest files. The folder may be anyone's, so a file has to prove it is ours."""
+    names = filter(None, map(_OUR_NAMES.fullmatch, os.listdir(folder)))
+    for name in sorted(names, key=lambda name: (folder / name[0]).lstat().st_mtime)[:-_MOST_FILES]:
+        path = folder / name[0]
+        with contextlib.suppress(OSError, ValueError):
+            if path.is_file() and not path.is_symlink() and (name["unfinished"] or _content(path)):
+                path.unlink()

@@ -13,9 +13,10 @@ class TokenLookup:
 
     def __init__(self, program: Program) -> None:
         self._added = program.added_names
-        self._data = program.vocabulary.tokens.data
-        self._bounds = np.frombuffer(program.vocabulary.tokens.bounds, np.uint32)
-        self._ids = np.frombuffer(program.vocabulary.ids, np.int32)
+        # Copies, since a view would keep all of the program in memory.
+        self._data = bytes(program.vocabulary.tokens.data)
+        self._bounds = np.frombuffer(program.vocabulary.tokens.bounds, np.uint32).copy()
+        self._ids = np.frombuffer(program.vocabulary.ids, np.int32).copy()
         self.id_limit = 1 + max([int(self._ids.max(initial=-1)), *self._added.tokens])
 
     def id_of(self, token: str) -> int | None:
