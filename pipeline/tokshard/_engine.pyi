@@ -12,6 +12,10 @@ class RowFailure(Exception): ...
 
 class Encoder:
     def __init__(self, program: Program, *, cache: bool, cuts: bool, vector: bool) -> None: ...
+    @property
+    def abandoned(self) -> bool:
+        """Whether this process was forked while a thread was in `encode`. Make another, if so."""
+
     def encode(
         self,
         data: Buffer,

@@ -8,56 +8,17 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pyarrow as pa
 import pytest
-from tokenizers import Regex, models, normalizers, pre_tokenizers, trainers
+from tokenizers import Regex, models, normalizers, pre_tokenizers
 from tokenizers import Tokenizer as Reference
 
 from support.effort import seeds
 from support.hard_text import FRAGMENTS, random_text
 from support.shaped import both
+from support.trained import FAMILIES, assert_equal, ours, trained
 from tokshard.engine.files import TokenizerFile
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.engine.tokens import Request
 from tokshard.errors import TokenizerError
-
-FAMILIES = {
-    "byte-level": (models.BPE, None, pre_tokenizers.ByteLevel(add_prefix_space=False)),
-    "unsplit": (lambda: models.BPE(unk_token="?"), normalizers.Replace(" ", "▁"), None),
-    "bert": (
-        lambda: models.WordPiece(unk_token="?"),
-        normalizers.BertNormalizer(),
-        pre_tokenizers.BertPreTokenizer(),
-    ),
-    "unigram": (
-        models.Unigram,
-        normalizers.NFKC(),
-        pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()]),
-    ),
-}
-
-
-def trained(family):
-    model, normalizer, pre_tokenizer = FAMILIES[family]
-    reference = Reference(model())
-    reference.normalizer, reference.pre_tokenizer = normalizer, pre_tokenizer
-    trainer = reference.model.get_trainer()
-    if family == "unigram":
-        trainer = trainers.UnigramTrainer(unk_token="?")
-    trainer.vocab_size, trainer.special_tokens, trainer.show_progress = 700, ["?"], False
-    rng = random.Random(0)
-    reference.train_from_iterator([random_text(rng, longest=20) for _ in range(400)], trainer)
-    return reference
-
-
-def ours(reference, **switches):
-    return Tokenizer(TokenizerFile.from_bytes("t.json", reference.to_str().encode()), **switches)
-
-
-def assert_equal(tokenizer, reference, texts):
-    tokens = tokenizer.tokenize(pa.array(texts), Request())
-    encodings = reference.encode_batch(texts, add_special_tokens=False)
-    assert np.diff(tokens.starts).tolist() == list(map(len, encodings))
-    assert tokens.ids.tolist() == [id for row in encodings for id in row.ids]
-    assert np.array_equal(tokens.offsets, [pair for row in encodings for pair in row.offsets])
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -26,8 +26,9 @@ class Tokenizer:
         self, file: TokenizerFile, *, cache: bool = True, cuts: bool = True, vector: bool = True
     ) -> None:
         program = load_program(file)
+        self._switches = {"cache": cache, "cuts": cuts, "vector": vector}
         try:
-            self._encoder = _engine.Encoder(program, cache=cache, cuts=cuts, vector=vector)
+            self._encoder = _engine.Encoder(program, **self._switches)
         except ValueError as error:
             raise TokenizerError(f"{file.name}: the tokenizer cannot be run: {error}.") from None
         self._vocabulary = TokenLookup(program)
@@ -43,6 +44,8 @@ class Tokenizer:
 
     def tokenize(self, texts: pa.Array, request: Request) -> Tokens:
         """`texts` is a string or large_string array. Null counts as empty."""
+        if self._encoder.abandoned:
+            self._encoder = _engine.Encoder(load_program(self.file), **self._switches)
         starts, ids, offsets, opening, word_ids, dropped, failures = self._encoder.encode(
             texts.buffers()[2] or b"",
             *_row_bounds(texts),
@@ -67,7 +70,7 @@ class Tokenizer:
         """An id that stands for no token is left out, as in the reference."""
         from tokshard.engine.decoders import decode
 
-        if shared := self._vocabulary.shared_ids.intersection(ids):
+        if shared := self._vocabulary.shared_ids().intersection(ids):
             raise TokenizerError(
                 f"{self.file.name}: model.vocab gives the id {min(shared)} to several tokens, so "
                 "it has no one text. Give each token its own id."

@@ -1,7 +1,5 @@
 """Looks tokens and ids up in a compiled tokenizer, without building a dictionary of them all."""
 
-from functools import cached_property
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -18,6 +16,9 @@ class TokenLookup:
         self._bounds = np.frombuffer(program.vocabulary.tokens.bounds, np.uint32).copy()
         self._ids = np.frombuffer(program.vocabulary.ids, np.int32).copy()
         self.id_limit = 1 + max([int(self._ids.max(initial=-1)), *self._added.tokens])
+        # Made on first use. `cached_property` has a lock in Python 3.11, which a fork can strand.
+        self._shared_ids: set[int] | None = None
+        self._index_by_id: NDArray[np.int32] | None = None
 
     def id_of(self, token: str) -> int | None:
         if token in self._added.ids:
@@ -32,21 +33,23 @@ class TokenLookup:
     def token_of(self, id: int) -> str | None:
         if id in self._added.tokens:
             return self._added.tokens[id]
-        if not 0 <= id < self.id_limit or (index := self._indexes[id]) < 0:
+        if not 0 <= id < self.id_limit or (index := self._indexes()[id]) < 0:
             return None
         return str(self._data[self._bounds[index] : self._bounds[index + 1]], "utf-8")
 
     def is_special(self, token: str) -> bool:
         return token in self._added.special
 
-    @cached_property
     def shared_ids(self) -> set[int]:
         """The ids that stand for several of the model's tokens."""
-        shared = np.flatnonzero(np.bincount(self._ids) > 1).tolist()
-        return set(shared) - self._added.tokens.keys()
+        if self._shared_ids is None:
+            shared = np.flatnonzero(np.bincount(self._ids) > 1).tolist()
+            self._shared_ids = set(shared) - self._added.tokens.keys()
+        return self._shared_ids
 
-    @cached_property
     def _indexes(self) -> NDArray[np.int32]:
-        indexes = np.full(self.id_limit, -1, np.int32)
-        indexes[self._ids] = np.arange(len(self._ids))
-        return indexes
+        if self._index_by_id is None:
+            indexes = np.full(self.id_limit, -1, np.int32)
+            indexes[self._ids] = np.arange(len(self._ids))
+            self._index_by_id = indexes
+        return self._index_by_id

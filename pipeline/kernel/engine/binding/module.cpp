@@ -4,6 +4,7 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
+#include <unistd.h>
 
 #include <mutex>
 
@@ -87,10 +88,42 @@ std::vector<Text> Rows(Text data, const Bounds& starts, const Bounds& ends) {
   return rows;
 }
 
+// The encoder's cache and scratch space serve one batch at a time, so threads take turns.
+struct SharedEncoder {
+  std::unique_ptr<Encoder> encoder;
+  std::mutex mutex;
+  // The threads that hold the mutex or wait for it, and their process. These change only with the
+  // GIL held, and Python holds the GIL while it forks, so a child can trust them.
+  int users = 0;
+  pid_t process = 0;
+
+  // Whether this process was forked while another thread was encoding. That thread does not exist
+  // here, so the mutex is never released, and the encoder may be in the middle of any change.
+  bool abandoned() const { return users > 0 && process != getpid(); }
+
+  struct Use {
+    explicit Use(SharedEncoder& shared) : shared(shared) {
+      if (shared.abandoned()) throw std::logic_error("the encoder was abandoned by a fork");
+      shared.process = getpid();
+      ++shared.users;
+    }
+    ~Use() { --shared.users; }
+    SharedEncoder& shared;
+  };
+};
+
 class PyEncoder {
  public:
-  PyEncoder(nb::handle program, bool cache, bool cuts, bool vector)
-      : encoder_(LoadEncoder(program, {cache, cuts, vector && HasAvx2()})) {}
+  PyEncoder(nb::handle program, bool cache, bool cuts, bool vector) {
+    shared_->encoder = LoadEncoder(program, {cache, cuts, vector && HasAvx2()});
+  }
+
+  // Not even the destructors of an abandoned encoder are safe to run.
+  ~PyEncoder() {
+    if (abandoned()) static_cast<void>(shared_.release());
+  }
+
+  bool abandoned() const { return shared_->abandoned(); }
 
   nb::tuple Encode(nb::handle data, const Bounds& starts, const Bounds& ends,
                    const std::optional<std::string>& offsets, bool word_ids, bool opening_offsets,
@@ -118,9 +151,10 @@ class PyEncoder {
     result.tokens.ids = ids_.Take(expected);
     if (offsets) result.tokens.offsets = spans_.Take(expected);
     {
+      const SharedEncoder::Use use(*shared_);
       const nb::gil_scoped_release release;
-      const std::lock_guard lock(mutex_);
-      encoder_->Encode(rows, memory.text(), request, result);
+      const std::lock_guard lock(shared_->mutex);
+      shared_->encoder->Encode(rows, memory.text(), request, result);
     }
     TokenBuffer& out = result.tokens;
     if (bytes > 1 << 16) tokens_per_byte_ = static_cast<double>(out.size) / bytes;
@@ -134,8 +168,7 @@ class PyEncoder {
   }
 
  private:
-  std::unique_ptr<Encoder> encoder_;
-  std::mutex mutex_;  // The encoder's cache and scratch space serve one result at a time.
+  std::unique_ptr<SharedEncoder> shared_ = std::make_unique<SharedEncoder>();
   Lender<int32_t> ids_;
   Lender<Span> spans_;
   double tokens_per_byte_ = 0.7;
@@ -163,6 +196,7 @@ NB_MODULE(_engine, module) {
   nb::class_<PyEncoder>(module, "Encoder")
       .def(nb::init<nb::handle, bool, bool, bool>(), "program"_a, nb::kw_only(), "cache"_a,
            "cuts"_a, "vector"_a)
+      .def_prop_ro("abandoned", &PyEncoder::abandoned)
       .def("encode", &PyEncoder::Encode, "data"_a, "starts"_a, "ends"_a, nb::kw_only(),
            "offsets"_a.none(), "word_ids"_a, "opening_offsets"_a, "wrapped_after"_a,
            "plain_special"_a, "prefix"_a, "suffix"_a);
