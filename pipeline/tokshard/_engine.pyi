@@ -11,7 +11,9 @@ from tokshard.engine.program import Bpe, Program, Rewrite, Strings
 class RowFailure(Exception): ...
 
 class Encoder:
-    def __init__(self, program: Program, *, cache: bool, cuts: bool, vector: bool) -> None: ...
+    def __init__(
+        self, program: Program, *, cache: bool, cuts: bool, vector: bool, working_bytes: int
+    ) -> None: ...
     @property
     def abandoned(self) -> bool:
         """Whether this process was forked while a thread was in `encode`. Make another, if so."""

@@ -5,7 +5,7 @@
 namespace tokshard {
 
 Encoder::Encoder(Components components, ShortcutPlan plan, Trimming trimming, Switches switches)
-    : pipeline_(std::move(components), out_),
+    : pipeline_(std::move(components), switches.working_bytes, out_),
       trimming_(std::move(trimming)),
       vector_(switches.vector) {
   if (!plan.cacheable) return;
@@ -77,7 +77,9 @@ void Encoder::EncodeRow(Text row, Text data, const Request& request, Buffer<Span
   if (out_.trims)
     Trim(from, request.opening_offsets ? opening.data() : nullptr, request.wrapped_after);
   if (request.offsets == Request::kBytes && CountChars(row) != row.size()) {
+    pipeline_.limits().Hold(&byte_of_char_, row.size() * sizeof(int32_t));
     byte_of_char_.clear();
+    byte_of_char_.reserve(row.size());
     for (const char* p = row.data(); p < End(row); p += CharSize(*p)) {
       byte_of_char_.push_back(static_cast<int32_t>(p - row.data()));
     }

@@ -26,6 +26,7 @@ struct Switches {
   bool cache;
   bool cuts;  // Off, the normalizer is not fused either.
   bool vector;
+  size_t working_bytes;  // The limit for a row.
 };
 
 // As in engine/tokens.py.

@@ -2,14 +2,17 @@
 
 #include <utility>
 
+#include "models/merges.h"
+
 namespace tokshard {
 
-Pipeline::Pipeline(Components components, TokenBuffer& out)
+Pipeline::Pipeline(Components components, size_t working_bytes, TokenBuffer& out)
     : components_(std::move(components)),
-      normalizer_(std::move(components_.normalizer), std::move(components_.fused), limit_),
+      limits_(working_bytes),
+      normalizer_(std::move(components_.normalizer), std::move(components_.fused), limits_),
       out_(out) {
   for (const Stage& stage : components_.pre_tokenizer) {
-    scratch_.push_back({Rewriter(limit_), {}});
+    scratch_.push_back({Rewriter(limits_), {}});
     if (std::holds_alternative<std::unique_ptr<Splitter>>(stage)) word_level_ = scratch_.size();
   }
 }
@@ -18,7 +21,7 @@ Pipeline::Pipeline(Components components, TokenBuffer& out)
 template <typename Continue>
 void Pipeline::TakeOut(AddedTokens& tokens, const Piece& piece, Continue with_rest) {
   Slicer slice(piece);
-  for (const AddedTokens::Segment& segment : tokens.Split(piece.text, plain_special_)) {
+  for (const AddedTokens::Segment& segment : tokens.Split(piece.text, plain_special_, limits_)) {
     const Piece found = slice(segment.text);
     if (segment.id == kNoId) {
       with_rest(found);
@@ -35,7 +38,7 @@ void Pipeline::Encode(Text row, bool plain_special, Bypass* bypass) {
   row_ = row;
   row_cursor_ = CharCursor(row);
   plain_special_ = plain_special;
-  limit_.Reset(row.size());
+  limits_.Reset(row.size());
   bypass_ = bypass;
   finish_later_ = false;
   components_.model->ForgetWords();  // A row that failed leaves words behind.
@@ -58,6 +61,7 @@ void Pipeline::Enter(size_t level, const Piece& piece) {
 void Pipeline::EncodeSamples(std::span<Sample> samples) {
   finish_later_ = true;
   sample_ends_.clear();
+  waiting_words_ = 0;
   for (Sample& sample : samples) {
     const uint32_t dropped = out_.dropped;
     Step(bypass_->level, Piece{sample.text});
@@ -74,6 +78,7 @@ void Pipeline::Step(size_t level, const Piece& piece) {
   if (components_.byte_spelling && level + 1 == components_.pre_tokenizer.size() &&
       !(bypass_ && bypass_->level == level + 1) && !piece.starts_inserted()) {
     const size_t from = out_.size;
+    limits_.Hold(&model_tokens_, piece.text.size() * (kBytesPerToken + Merges::kBytesPerToken));
     if (components_.byte_spelling->Spell(piece, out_)) return EndWord(from);
   }
   Scratch& scratch = scratch_[level];
@@ -84,18 +89,27 @@ void Pipeline::Step(size_t level, const Piece& piece) {
     return;
   }
   scratch.pieces.clear();
-  std::get<std::unique_ptr<Splitter>>(stage)->Split(piece.text, scratch.pieces);
+  std::get<std::unique_ptr<Splitter>>(stage)->Split(piece.text, scratch.pieces, limits_);
   Slicer slice(piece);
   for (Text text : scratch.pieces) Enter(level + 1, slice(text));
 }
 
 void Pipeline::EndWord(size_t from) {
   components_.model->NoteWord(out_, from);
-  if (!finish_later_) components_.model->FinishWords(out_, {});
+  // A waiting word takes some hundred bytes, and one sample can have millions of words.
+  constexpr size_t kMostWaiting = 1 << 14;
+  if (finish_later_ && ++waiting_words_ < kMostWaiting) return;
+  components_.model->FinishWords(out_,
+                                 finish_later_ ? std::span(sample_ends_) : std::span<size_t>());
+  waiting_words_ = 0;
 }
 
 // Runs the model, and moves its tokens from bytes of the piece to characters of the row.
 void Pipeline::RunModel(const Piece& piece) {
+  if (piece.text.size() > RowLimits::kSmall / 64) {
+    limits_.Hold(&model_tokens_, components_.model->WorkingBytes(piece.text));
+    limits_.Hold(&char_of_byte_, piece.text.size() * sizeof(uint32_t));
+  }
   model_tokens_.tokens.clear();
   model_tokens_.dropped.clear();
   components_.model->Encode(piece.text, model_tokens_);

@@ -44,7 +44,7 @@ class Pipeline {
     uint32_t dropped = 0;  // How many of its characters the model left out.
   };
 
-  Pipeline(Components components, TokenBuffer& out);
+  Pipeline(Components components, size_t working_bytes, TokenBuffer& out);
 
   // Appends the tokens of `row`, which is valid UTF-8 and padded. Throws RowFailure.
   void Encode(Text row, bool plain_special, Bypass* bypass);
@@ -52,6 +52,8 @@ class Pipeline {
   // For the bypass: takes each text through the stages from the bypass's level on, and appends its
   // tokens, with offsets from 0.
   void EncodeSamples(std::span<Sample> samples);
+
+  RowLimits& limits() { return limits_; }
 
  private:
   struct Scratch {
@@ -68,7 +70,7 @@ class Pipeline {
   Span FromRowStart(Span bytes);
 
   Components components_;
-  GrowthLimit limit_;
+  RowLimits limits_;
   Normalizer normalizer_;
   std::vector<Scratch> scratch_;  // By level.
   size_t word_level_ = 0;         // The level after the last splitter, where pieces are words.
@@ -80,6 +82,7 @@ class Pipeline {
   bool plain_special_ = false;
   Bypass* bypass_ = nullptr;
   bool finish_later_ = false;  // Whether the model is to finish many words together.
+  size_t waiting_words_ = 0;
   std::vector<size_t> sample_ends_;
   ModelTokens model_tokens_;
   Buffer<uint32_t> char_of_byte_;

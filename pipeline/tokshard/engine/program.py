@@ -4,7 +4,7 @@ Each class mirrors one in pipeline/kernel/engine, whose header says what the tab
 `memoryview` holds an array of the little-endian type that is noted beside it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 from msgspec import Struct
@@ -47,7 +47,7 @@ class Automaton(_Tagged, frozen=True):
 class Backtracking(_Tagged, frozen=True):
     regex: str
 
-    def matcher(self) -> Callable[[str], list[tuple[int, int]]]:
+    def matcher(self) -> Callable[[str], Iterator[tuple[int, int]]]:
         from tokshard.engine.patterns import backtracker
 
         return backtracker(self.regex).find_all

@@ -1,6 +1,7 @@
 """A loaded tokenizer: Arrow strings in, raw tokens out."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -15,20 +16,32 @@ from tokshard.engine.vocabulary import TokenLookup
 from tokshard.errors import TokenizerError
 from tokshard.tables.arrays import offsets_of
 
+WORKING_BYTES = 1 << 30
+"""A row fails if it needs this much memory, besides its text and its tokens."""
+
 
 class Tokenizer:
     """Everything up to the post-processor's offset trimming. Threads that share one take turns.
 
     `cache`, `cuts` and `vector` switch the fast layers off, for tests. They change no result.
+    Tests also lower `working_bytes`, to reach it quickly.
     """
 
     def __init__(
-        self, file: TokenizerFile, *, cache: bool = True, cuts: bool = True, vector: bool = True
+        self,
+        file: TokenizerFile,
+        *,
+        cache: bool = True,
+        cuts: bool = True,
+        vector: bool = True,
+        working_bytes: int = WORKING_BYTES,
     ) -> None:
         program = load_program(file)
-        self._switches = {"cache": cache, "cuts": cuts, "vector": vector}
+        self._make_encoder = partial(
+            _engine.Encoder, cache=cache, cuts=cuts, vector=vector, working_bytes=working_bytes
+        )
         try:
-            self._encoder = _engine.Encoder(program, **self._switches)
+            self._encoder = self._make_encoder(program)
         except ValueError as error:
             raise TokenizerError(f"{file.name}: the tokenizer cannot be run: {error}.") from None
         self._vocabulary = TokenLookup(program)
@@ -45,7 +58,7 @@ class Tokenizer:
     def tokenize(self, texts: pa.Array, request: Request) -> Tokens:
         """`texts` is a string or large_string array. Null counts as empty."""
         if self._encoder.abandoned:
-            self._encoder = _engine.Encoder(load_program(self.file), **self._switches)
+            self._encoder = self._make_encoder(load_program(self.file))
         starts, ids, offsets, opening, word_ids, dropped, failures = self._encoder.encode(
             texts.buffers()[2] or b"",
             *_row_bounds(texts),

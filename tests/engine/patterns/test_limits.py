@@ -21,13 +21,13 @@ def test_starts_differ_only_with_a_look_behind():
 
 def test_too_many_states_go_to_the_backtracker():
     matcher = compile_regex("[ab]*a[ab]{20}")
-    assert matcher.find_all("a" + "b" * 25) == [(0, 21)]
+    assert list(matcher.find_all("a" + "b" * 25)) == [(0, 21)]
 
 
 def test_endless_backtracking_runs_out_of_time(monkeypatch):
     monkeypatch.setattr("tokshard.engine.patterns.backtracking.BASE_SECONDS", 0.05)
     with pytest.raises(TimeoutError, match="backtracks too much"):
-        Backtracker(r"(a|aa)+(?=bc)").find_all("a" * 80)
+        list(Backtracker(r"(a|aa)+(?=bc)").find_all("a" * 80))
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,7 @@ def assert_matches_as_reference(pattern, texts):
     for text in texts:
         expected = [match for _, match in split.pre_tokenize_str(text)], replace.decode([text])
         for name, find in matchers.items():
-            matches = find(text)
+            matches = list(find(text))
             bounds = [0, *(bound for match in matches for bound in match), len(text)]
             gaps = (text[a:b] for a, b in zip(bounds[::2], bounds[1::2], strict=True))
             found = [(a, b) for a, b in matches if a < b], MARK.join(gaps)

@@ -114,8 +114,8 @@ struct SharedEncoder {
 
 class PyEncoder {
  public:
-  PyEncoder(nb::handle program, bool cache, bool cuts, bool vector) {
-    shared_->encoder = LoadEncoder(program, {cache, cuts, vector && HasAvx2()});
+  PyEncoder(nb::handle program, bool cache, bool cuts, bool vector, size_t working_bytes) {
+    shared_->encoder = LoadEncoder(program, {cache, cuts, vector && HasAvx2(), working_bytes});
   }
 
   // Not even the destructors of an abandoned encoder are safe to run.
@@ -175,11 +175,11 @@ class PyEncoder {
 };
 
 std::vector<std::string> Normalize(nb::handle stages, std::vector<std::string> texts) {
-  GrowthLimit limit;
-  Normalizer normalizer(LoadNormalizer(stages, HasAvx2()), {}, limit);
+  RowLimits limits(size_t{1} << 30);
+  Normalizer normalizer(LoadNormalizer(stages, HasAvx2()), {}, limits);
   for (std::string& text : texts) {
     const std::string padded = text + std::string(kPadding, '\0');
-    limit.Reset(text.size());
+    limits.Reset(text.size());
     text = normalizer.Apply(Piece{{padded.data(), text.size()}}).text;
   }
   return texts;
@@ -194,8 +194,8 @@ NB_MODULE(_engine, module) {
   nb::set_leak_warnings(false);
   nb::exception<tokshard::RowFailure>(module, "RowFailure");
   nb::class_<PyEncoder>(module, "Encoder")
-      .def(nb::init<nb::handle, bool, bool, bool>(), "program"_a, nb::kw_only(), "cache"_a,
-           "cuts"_a, "vector"_a)
+      .def(nb::init<nb::handle, bool, bool, bool, size_t>(), "program"_a, nb::kw_only(), "cache"_a,
+           "cuts"_a, "vector"_a, "working_bytes"_a)
       .def_prop_ro("abandoned", &PyEncoder::abandoned)
       .def("encode", &PyEncoder::Encode, "data"_a, "starts"_a, "ends"_a, nb::kw_only(),
            "offsets"_a.none(), "word_ids"_a, "opening_offsets"_a, "wrapped_after"_a,

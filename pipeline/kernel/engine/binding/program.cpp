@@ -71,24 +71,25 @@ class Backtracking final : public Pattern {
  public:
   explicit Backtracking(nb::object find_all) : find_all_(std::move(find_all)) {}
 
-  void FindAll(Text text, std::vector<Text>& matches) override {
-    nb::gil_scoped_acquire gil;
-    std::vector<std::pair<size_t, size_t>> bounds;
-    try {
-      bounds = nb::cast<decltype(bounds)>(find_all_(nb::str(text.data(), text.size())));
-    } catch (const nb::python_error& error) {
-      if (!error.matches(PyExc_TimeoutError)) throw;
-      throw RowFailure("a regular expression of the tokenizer ran past its time limit");
-    }
+  void FindAll(Text text, std::vector<Text>& matches, RowLimits& limits) override {
+    limits.Hold(this, 6 * text.size());  // Python makes two copies, with wider characters.
     const char* p = text.data();
     size_t index = 0;
     auto advance = [&](size_t to) {
       for (; index < to && p < End(text); ++index) p += CharSize(*p);
       return p;
     };
-    for (const auto& [start, end] : bounds) {
-      const char* const begin = advance(start);
-      matches.push_back(Between(begin, advance(end)));
+    nb::gil_scoped_acquire gil;
+    try {
+      for (nb::handle match : find_all_(nb::str(text.data(), text.size()))) {
+        const auto [start, end] = nb::cast<std::pair<size_t, size_t>>(match);
+        const char* const begin = advance(start);
+        matches.push_back(Between(begin, advance(end)));
+        limits.Hold(matches);
+      }
+    } catch (const nb::python_error& error) {
+      if (!error.matches(PyExc_TimeoutError)) throw;
+      throw RowFailure("a regular expression of the tokenizer ran past its time limit");
     }
   }
 

@@ -58,6 +58,16 @@ void Bpe::Encode(Text text, ModelTokens& out) {
   }
 }
 
+size_t Bpe::WorkingBytes(Text text) const {
+  constexpr size_t kBytesEach = kBytesPerToken + Merges::kBytesPerToken;
+  if (!alphabet_.byte_tokens.any()) return CountChars(text) * kBytesEach;
+  size_t tokens = alphabet_.suffix.size() + 8;  // The first and the last character may differ.
+  for (const char* p = text.data(); p < End(text); p += CharSize(*p)) {
+    tokens += alphabet_.ids[1][CharAt(p)] ? 1 : alphabet_.prefix.size() + CharSize(*p);
+  }
+  return tokens * kBytesEach;
+}
+
 std::vector<int32_t> Bpe::FinalPairs(const Strings& tokens) {
   std::vector<int32_t> pairs, ids;
   for (size_t i = 0; i < tokens.size(); ++i) {

@@ -23,6 +23,7 @@ class Bpe final : public Model {
   Bpe(Alphabet alphabet, Merges merges, Vocabulary whole_words);
 
   void Encode(Text text, ModelTokens& out) override;
+  size_t WorkingBytes(Text text) const override;
   void NoteWord(const TokenBuffer& out, size_t from) override { merges_.Add(out, from); }
   void FinishWords(TokenBuffer& out, std::span<size_t> marks) override {
     merges_.Apply(out, marks);

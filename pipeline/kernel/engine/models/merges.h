@@ -16,6 +16,9 @@ namespace tokshard {
 
 class Merges {
  public:
+  // What a long word needs for each token: two links, and about two entries of the queue.
+  static constexpr size_t kBytesPerToken = 24;
+
   // `shared_ids` says that two tokens have one id. The result then depends on how the reference's
   // queue treats stale merges, so every word goes through MergeLong, which does as it does.
   Merges(MergeTable table, bool shared_ids, bool vector)

@@ -23,12 +23,18 @@ struct ModelTokens {
   std::vector<uint32_t> dropped;  // The bytes at which characters were left out.
 };
 
+// A token in a growing ModelTokens, and again in the TokenBuffer.
+inline constexpr size_t kBytesPerToken = 2 * sizeof(Token);
+
 class Model {
  public:
   virtual ~Model() = default;
 
   // `text` is not empty, and `out` is.
   virtual void Encode(Text text, ModelTokens& out) = 0;
+
+  // About the most memory that Encode and FinishWords need for `text`, with its tokens.
+  virtual size_t WorkingBytes(Text text) const = 0;
 
   // BPE's Encode only spells a word, since merging is faster for many words together. NoteWord says
   // that the tokens from `from` to the end of `tokens` are one such word. FinishWords merges all
@@ -72,6 +78,7 @@ class ByteTokens {
   }
 
   int32_t operator[](char byte) const { return ids_[Byte(byte)]; }
+  bool any() const { return std::count(ids_.begin(), ids_.end(), kNoId) < 256; }
   bool Spells(Text text) const {
     return std::none_of(text.begin(), text.end(), [&](char c) { return (*this)[c] == kNoId; });
   }

@@ -13,6 +13,10 @@ class Unigram final : public Model {
           ByteTokens byte_tokens);
 
   void Encode(Text text, ModelTokens& out) override;
+  size_t WorkingBytes(Text text) const override {
+    const size_t most_tokens = byte_tokens_.any() ? text.size() : CountChars(text);
+    return text.size() * sizeof(Arrival) + most_tokens * kBytesPerToken;
+  }
 
  private:
   // The last token of the best path to a byte.

@@ -11,6 +11,7 @@ class WordLevel final : public Model {
       : vocabulary_(std::move(vocabulary)), unknown_(unknown) {}
 
   void Encode(Text text, ModelTokens& out) override;
+  size_t WorkingBytes(Text) const override { return kBytesPerToken; }
 
  private:
   Vocabulary vocabulary_;
@@ -27,6 +28,10 @@ class WordPiece final : public Model {
         most_chars_(most_chars) {}
 
   void Encode(Text text, ModelTokens& out) override;
+  size_t WorkingBytes(Text text) const override {
+    const size_t chars = CountChars(text);
+    return (chars > most_chars_ ? 1 : chars) * kBytesPerToken;
+  }
 
  private:
   bool Spell(Text text, std::vector<Token>& tokens) const;

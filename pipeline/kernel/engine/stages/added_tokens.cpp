@@ -43,7 +43,8 @@ bool AddedTokens::TouchesWord(Text text, Text match) const {
          (End(match) < End(text) && word_chars_[CharAt(End(match))]);
 }
 
-std::span<const AddedTokens::Segment> AddedTokens::Split(Text text, bool plain_special) {
+std::span<const AddedTokens::Segment> AddedTokens::Split(Text text, bool plain_special,
+                                                         RowLimits& limits) {
   segments_.clear();
   const char* const end = End(text);
   const char* done = text.data();
@@ -59,6 +60,7 @@ std::span<const AddedTokens::Segment> AddedTokens::Split(Text text, bool plain_s
     }
     if (start > done) segments_.push_back({Between(done, start), kNoId});
     if (stop > start) segments_.push_back({Between(start, stop), tokens_.IdOf(key)});
+    limits.Hold(&segments_, segments_.size() * std::bit_ceil(sizeof(Segment)));
     done = stop;
   };
 

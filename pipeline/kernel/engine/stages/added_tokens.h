@@ -5,6 +5,7 @@
 
 #include "models/model.h"
 #include "text/byte_set.h"
+#include "text/limits.h"
 
 namespace tokshard {
 
@@ -22,7 +23,7 @@ class AddedTokens {
               CharTable word_chars, bool vector);
 
   // The parts of `text`, none of them empty. They live until the next call.
-  std::span<const Segment> Split(Text text, bool plain_special);
+  std::span<const Segment> Split(Text text, bool plain_special, RowLimits& limits);
 
  private:
   bool TouchesWord(Text text, Text match) const;

@@ -51,7 +51,9 @@ Text NormalForm::NextRun(const char* p, const char* end) const {
   return Between(end, end);
 }
 
-void NormalForm::Decompose(Text run) {
+void NormalForm::Decompose(Text run, RowLimits& limits) {
+  constexpr size_t kBytesPerChar = 2 * sizeof(Char);  // Sorting takes a copy.
+  limits.Hold(&chars_, CountChars(run) * kBytesPerChar);
   chars_.clear();
   for (const char* p = run.data(); p < End(run);) {
     const uint32_t c = Decode(p);
@@ -69,6 +71,7 @@ void NormalForm::Decompose(Text run) {
     } else {
       add(c);
     }
+    if (chars_.size() > first + 1) limits.Hold(&chars_, chars_.size() * kBytesPerChar);
   }
   auto is_starter = [](const Char& c) { return c.combining_class == 0; };
   auto by_class = [](const Char& a, const Char& b) {
@@ -119,7 +122,7 @@ Piece NormalForm::Apply(const Piece& piece, Rewriter& out) {
   out.Begin(piece, Rewriter::kTransform);
   for (; !run.empty(); run = NextRun(done, end)) {
     out.Take(Between(done, run.data()));
-    Decompose(run);
+    Decompose(run, out.limits());
     if (!compositions_.empty()) Compose();
     for (const Char& c : chars_) {
       encoded_.clear();

@@ -28,7 +28,7 @@ class NormalForm final : public Rewrite {
   };
 
   Text NextRun(const char* p, const char* end) const;
-  void Decompose(Text run);
+  void Decompose(Text run, RowLimits& limits);
   void Compose();
   uint32_t Composite(uint32_t first, uint32_t second) const;
 

@@ -13,9 +13,9 @@ struct Fused {
 
 class Normalizer {
  public:
-  Normalizer(std::vector<std::unique_ptr<Rewrite>> stages, Fused fused, GrowthLimit& limit)
+  Normalizer(std::vector<std::unique_ptr<Rewrite>> stages, Fused fused, RowLimits& limits)
       : stages_(std::move(stages)), fused_(std::move(fused)) {
-    while (writers_.size() < stages_.size()) writers_.emplace_back(limit);
+    while (writers_.size() < stages_.size()) writers_.emplace_back(limits);
   }
 
   // `piece` has no origins. The result may be empty, and lives until the next call.

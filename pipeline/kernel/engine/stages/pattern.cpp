@@ -8,7 +8,7 @@ namespace {
 // search that reaches a checkpoint in the same state can stop (Reps, "Maximal-munch tokenization
 // in linear time").
 constexpr size_t kCheckpointGap = 32;
-constexpr size_t kMostNotes = size_t{1} << 23;
+constexpr size_t kMostNotes = size_t{1} << 23, kNoteBytes = 48;
 
 }  // namespace
 
@@ -79,16 +79,18 @@ inline const char* Automaton::MatchAt(Text text, const char* start) {
   return matched;
 }
 
-void Automaton::FindAll(Text text, std::vector<Text>& matches) {
+void Automaton::FindAll(Text text, std::vector<Text>& matches, RowLimits& limits) {
   if (!hopeless_.empty()) hopeless_ = std::unordered_set<uint64_t>();
   const char* const end = End(text);
   const char* last_end = nullptr;
   for (const char* p = text.data();;) {
     p = first_bytes_.Find(p, end);
     const char* const matched = MatchAt(text, p);
+    if (!trail_.empty()) limits.Hold(&hopeless_, hopeless_.size() * kNoteBytes);
     // An empty match directly after another match does not count.
     if (matched && matched != last_end) {
       matches.push_back(Between(p, matched));
+      limits.Hold(matches);
       p = last_end = matched;
       if (p == end) return;
     } else {

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "text/byte_set.h"
+#include "text/limits.h"
 #include "text/tables.h"
 
 namespace tokshard {
@@ -13,7 +14,7 @@ class Pattern {
   virtual ~Pattern() = default;
 
   // Appends the matches, which may be empty. `text` is not empty.
-  virtual void FindAll(Text text, std::vector<Text>& matches) = 0;
+  virtual void FindAll(Text text, std::vector<Text>& matches, RowLimits& limits) = 0;
 };
 
 // A deterministic automaton over character classes, tried wherever a match may start.
@@ -25,7 +26,7 @@ class Automaton final : public Pattern {
   Automaton(CharTable classes, std::span<const uint16_t> next, std::span<const uint8_t> accepts,
             std::span<const uint16_t> starts, bool vector);
 
-  void FindAll(Text text, std::vector<Text>& matches) override;
+  void FindAll(Text text, std::vector<Text>& matches, RowLimits& limits) override;
 
  private:
   const char* MatchAt(Text text, const char* start);

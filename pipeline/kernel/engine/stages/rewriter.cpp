@@ -18,6 +18,7 @@ void Rewriter::Begin(const Piece& old, Kind kind) {
   old_ = old;
   old_chars_ = UINT32_MAX;
   size_ = chars_ = next_ = base_ = 0;
+  text_counted_ = origins_counted_ = RowLimits::kSmall;
   in_step_ = true;
   disturbed_ = false;
   if (!Disturbs(old, kind)) return;
@@ -39,6 +40,10 @@ bool Rewriter::InStep(uint32_t index) {
 }
 
 Origin* Rewriter::AppendOrigins(uint32_t chars) {
+  if (size_t{chars_} + chars > origins_counted_) [[unlikely]] {
+    origins_counted_ = size_t{chars_} + chars + RowLimits::kSmall;
+    limits_.Hold(&origins_, origins_counted_ * sizeof(Origin));
+  }
   origins_.Reserve(size_t{chars_} + chars, in_step_ ? 0 : chars_);
   if (in_step_) CopyOrigins(old_, base_, chars_, origins_.data());
   in_step_ = false;
@@ -58,7 +63,7 @@ Origin Rewriter::TakeOrigin() {
 
 void Rewriter::Lengthen(size_t bytes) {
   size_ += bytes;
-  if (size_ > old_.text.size()) limit_.Check(size_ - old_.text.size());
+  if (size_ > old_.text.size()) limits_.CheckGrowth(size_ - old_.text.size());
 }
 
 void Rewriter::Took(size_t bytes, uint32_t chars) {
@@ -106,7 +111,7 @@ void Rewriter::Retake() {
 Piece Rewriter::Finish() {
   // With no stretch of the row to replace, a transform puts its result before the old text.
   if (disturbed_ && old_.all_inserted) Insert(old_.text);
-  if (size_ > old_.text.size()) limit_.Spend(size_ - old_.text.size());
+  if (size_ > old_.text.size()) limits_.SpendGrowth(size_ - old_.text.size());
   Piece piece = old_;
   piece.text = {Room(0) - size_, size_};
   if (in_step_) {

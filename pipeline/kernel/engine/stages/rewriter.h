@@ -5,27 +5,9 @@
 #include <span>
 
 #include "text/buffer.h"
-#include "text/piece.h"
+#include "text/limits.h"
 
 namespace tokshard {
-
-// How far the rewrites of one row may lengthen it. It stops a tokenizer whose rules multiply text.
-class GrowthLimit {
- public:
-  void Reset(size_t row_size) { left_ = std::min(64 * row_size + (size_t{1} << 20), kMost); }
-  void Check(size_t bytes) const {
-    if (bytes > left_)
-      throw RowFailure("the tokenizer's rules make the text over 64 times as long");
-  }
-  void Spend(size_t bytes) {
-    Check(bytes);
-    left_ -= bytes;
-  }
-
- private:
-  static constexpr size_t kMost = size_t{3} << 29;
-  size_t left_ = 0;
-};
 
 class Rewriter {
  public:
@@ -34,12 +16,14 @@ class Rewriter {
   // is *disturbed*.
   enum Kind { kSplice, kTransform };
 
-  explicit Rewriter(GrowthLimit& limit) : limit_(limit) {}
+  explicit Rewriter(RowLimits& limits) : limits_(limits) {}
 
   // Whether a rewrite that changes no character still changes this piece.
   static bool Disturbs(const Piece& piece, Kind kind) {
     return kind == kTransform && piece.starts_inserted();
   }
+
+  RowLimits& limits() { return limits_; }
 
   void Begin(const Piece& old, Kind kind);
 
@@ -52,6 +36,9 @@ class Rewriter {
 
   // Take in two steps: write the bytes at Room(), overrunning by up to kPadding, then call Took.
   char* Room(size_t bytes) {
+    if (size_ + bytes > text_counted_) [[unlikely]] {
+      limits_.Hold(&text_, text_counted_ = size_ + bytes + RowLimits::kSmall);
+    }
     text_.Reserve(size_ + bytes + kPadding, size_);
     return text_.data() + size_;
   }
@@ -87,7 +74,7 @@ class Rewriter {
   Origin* AppendOrigins(uint32_t chars);
   Origin TakeOrigin();
 
-  GrowthLimit& limit_;
+  RowLimits& limits_;
   Piece old_;
   uint32_t old_chars_ = 0;  // Counted only for a disturbed piece: no other can run out.
   uint32_t next_ = 0;       // The old character whose origin is taken next.
@@ -95,6 +82,8 @@ class Rewriter {
 
   Buffer<char> text_;
   size_t size_ = 0;
+  size_t text_counted_ = 0;     // `limits_` has been told of this many bytes,
+  size_t origins_counted_ = 0;  // and of this many origins.
   uint32_t chars_ = 0;
 
   // While new character i has the origin of old character base_ + i, no origin is written.

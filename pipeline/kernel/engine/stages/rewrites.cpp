@@ -7,7 +7,8 @@ Piece ByteMap::Apply(const Piece& piece, Rewriter& out) {
   for (const char* p = piece.text.data(); p < End(piece.text);) {
     spelled_.clear();
     if (IsAscii(*p)) {
-      while (p < End(piece.text) && IsAscii(*p)) Append(spelled_, ByteLevelChar(Byte(*p++)));
+      while (p < End(piece.text) && IsAscii(*p) && spelled_.size() < RowLimits::kSmall)
+        Append(spelled_, ByteLevelChar(Byte(*p++)));
       out.Take(spelled_);
     } else {
       for (uint32_t n = CharSize(*p); n > 0; --n) Append(spelled_, ByteLevelChar(Byte(*p++)));
@@ -19,7 +20,7 @@ Piece ByteMap::Apply(const Piece& piece, Rewriter& out) {
 
 Piece Replace::Apply(const Piece& piece, Rewriter& out) {
   matches_.clear();
-  pattern_->FindAll(piece.text, matches_);
+  pattern_->FindAll(piece.text, matches_, out.limits());
   if (matches_.empty()) return piece;
   out.Begin(piece, Rewriter::kSplice);
   const char* done = piece.text.data();

@@ -15,9 +15,9 @@ bool PatternSplitter::Joins(bool left_is_delimiter, bool right_is_delimiter) con
   }
 }
 
-void PatternSplitter::Split(Text text, std::vector<Text>& pieces) {
+void PatternSplitter::Split(Text text, std::vector<Text>& pieces, RowLimits& limits) {
   matches_.clear();
-  pattern_->FindAll(text, matches_);
+  pattern_->FindAll(text, matches_, limits);
 
   // The text is a sequence of matches and gaps. A piece ends wherever two of them do not join.
   const char* piece_start = text.data();
@@ -26,6 +26,7 @@ void PatternSplitter::Split(Text text, std::vector<Text>& pieces) {
   auto close_piece = [&] {
     const bool removed = behavior_ == Behavior::kRemoved && last_is_delimiter;
     if (done > piece_start && !removed) pieces.push_back(Between(piece_start, done));
+    limits.Hold(pieces);
     piece_start = done;
   };
   auto add = [&](const char* end, bool is_match) {
@@ -42,15 +43,16 @@ void PatternSplitter::Split(Text text, std::vector<Text>& pieces) {
   close_piece();
 }
 
-void FixedLengthSplitter::Split(Text text, std::vector<Text>& pieces) {
+void FixedLengthSplitter::Split(Text text, std::vector<Text>& pieces, RowLimits& limits) {
   for (const char* p = text.data(); p < End(text);) {
     const char* const start = p;
     for (size_t i = 0; i < chars_ && p < End(text); ++i) p += CharSize(*p);
     pieces.push_back(Between(start, p));
+    limits.Hold(pieces);
   }
 }
 
-void ScriptSplitter::Split(Text text, std::vector<Text>& pieces) {
+void ScriptSplitter::Split(Text text, std::vector<Text>& pieces, RowLimits& limits) {
   const char* start = nullptr;
   uint32_t current = 0;
   for (const char* p = text.data(); p < End(text);) {
@@ -58,6 +60,7 @@ void ScriptSplitter::Split(Text text, std::vector<Text>& pieces) {
     const uint32_t script = scripts_[Decode(p)];
     if (script == 0 || script == current) continue;
     if (start) pieces.push_back(Between(start, at));
+    limits.Hold(pieces);
     start = at;
     current = script;
   }

@@ -14,7 +14,7 @@ class PatternSplitter final : public Splitter {
   PatternSplitter(std::unique_ptr<Pattern> pattern, Behavior behavior, bool invert)
       : pattern_(std::move(pattern)), behavior_(behavior), invert_(invert) {}
 
-  void Split(Text text, std::vector<Text>& pieces) override;
+  void Split(Text text, std::vector<Text>& pieces, RowLimits& limits) override;
 
  private:
   bool Joins(bool left_is_delimiter, bool right_is_delimiter) const;
@@ -29,7 +29,7 @@ class FixedLengthSplitter final : public Splitter {
  public:
   explicit FixedLengthSplitter(size_t chars) : chars_(chars) { Require(chars > 0, "length is 0"); }
 
-  void Split(Text text, std::vector<Text>& pieces) override;
+  void Split(Text text, std::vector<Text>& pieces, RowLimits& limits) override;
 
  private:
   size_t chars_;
@@ -40,7 +40,7 @@ class ScriptSplitter final : public Splitter {
  public:
   explicit ScriptSplitter(CharTable scripts) : scripts_(std::move(scripts)) {}
 
-  void Split(Text text, std::vector<Text>& pieces) override;
+  void Split(Text text, std::vector<Text>& pieces, RowLimits& limits) override;
 
  private:
   CharTable scripts_;

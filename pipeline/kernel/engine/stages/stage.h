@@ -22,7 +22,7 @@ class Splitter {
   virtual ~Splitter() = default;
 
   // Appends pieces of `text`, in order. Neither `text` nor any piece is empty.
-  virtual void Split(Text text, std::vector<Text>& pieces) = 0;
+  virtual void Split(Text text, std::vector<Text>& pieces, RowLimits& limits) = 0;
 };
 
 }  // namespace tokshard

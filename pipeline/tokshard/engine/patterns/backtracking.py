@@ -6,6 +6,7 @@ characters themselves, the pattern is written over class numbers, and the text t
 """
 
 import time
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -44,7 +45,7 @@ class Backtracker:
             reason = getattr(error, "msg", "it is nested too deeply")
             raise PatternError(f"this pattern is not supported: {reason}") from None
 
-    def find_all(self, text: str) -> list[tuple[int, int]]:
+    def find_all(self, text: str) -> Iterator[tuple[int, int]]:
         """Every match, in code points. An empty one right after another match does not count.
 
         Raises TimeoutError if the search takes far more time than the text's length warrants.
@@ -53,7 +54,6 @@ class Backtracker:
         deadline = time.thread_time() + limit
         if self._classes is not None:
             text = text.translate(self._classes)
-        matches: list[tuple[int, int]] = []
         at, last_end = 0, -1
         try:
             while at <= len(text):
@@ -65,13 +65,12 @@ class Backtracker:
                 if start == end == last_end:
                     at += 1
                 else:
-                    matches.append((start, end))
+                    yield start, end
                     at = last_end = end
         except (TimeoutError, MemoryError):
             raise TimeoutError(
                 f"the tokenizer's regex backtracks too much on this text (limit: {limit:.0f} s)"
             ) from None
-        return matches
 
 
 def _set_source(members: CharSet) -> str:
