@@ -139,7 +139,8 @@ def exercise(path, texts, rng):
     for offsets in ("char", "byte", None):
         options = ("word_ids", "opening_offsets", "plain_special")
         request = Request(offsets=offsets, **{name: rng.random() < 0.3 for name in options})
-        tokens = tokenizer.tokenize(pa.array(texts), request)
+        ranges = [(rng.randrange(len(texts)), at, at + 3) for at in range(rng.choice([0, 9]))]
+        tokens = tokenizer.tokenize(pa.array(texts), request, plain_ranges=ranges)
     tokenizer.decode(tokens.ids.tolist())
 
 

@@ -29,6 +29,8 @@ class Encoder:
         opening_offsets: bool,
         wrapped_after: int,
         plain_special: bool,
+        plain_starts: NDArray[np.int64],
+        plain_ends: NDArray[np.int64],
         prefix: Sequence[int],
         suffix: Sequence[int],
     ) -> tuple[

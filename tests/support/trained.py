@@ -1,6 +1,7 @@
 """A small tokenizer of each family, trained by the reference, and ours made from it."""
 
 import random
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -29,6 +30,11 @@ FAMILIES = {
 
 
 def trained(family):
+    return Reference.from_str(_train(family))
+
+
+@cache
+def _train(family):
     model, normalizer, pre_tokenizer = FAMILIES[family]
     reference = Reference(model())
     reference.normalizer, reference.pre_tokenizer = normalizer, pre_tokenizer
@@ -38,7 +44,7 @@ def trained(family):
     trainer.vocab_size, trainer.special_tokens, trainer.show_progress = 700, ["?"], False
     rng = random.Random(0)
     reference.train_from_iterator([random_text(rng, longest=20) for _ in range(400)], trainer)
-    return reference
+    return reference.to_str()
 
 
 def ours(reference, **switches):

@@ -37,7 +37,7 @@ void Encoder::Encode(std::span<const Text> rows, Text data, const Request& reque
     out_.dropped = 0;
     out_.verbatim.clear();
     try {
-      if (!rows[i].empty()) EncodeRow(rows[i], data, request, opening);
+      if (!rows[i].empty()) EncodeRow(i, rows[i], data, request, opening);
     } catch (const RowFailure& failure) {
       result.failures.emplace_back(i, failure.what());
       out_.size = from;
@@ -56,7 +56,8 @@ void Encoder::AddFixed(std::span<const int32_t> ids) {
   out_.SetWords(out_.size - ids.size(), -1);
 }
 
-void Encoder::EncodeRow(Text row, Text data, const Request& request, Buffer<Span>& opening) {
+void Encoder::EncodeRow(size_t index, Text row, Text data, const Request& request,
+                        Buffer<Span>& opening) {
   if (row.size() > kLongestRow) throw RowFailure("the text is longer than 256 MiB, the limit");
   if (const size_t valid = ValidPrefix(row, vector_); valid < row.size()) {
     throw RowFailure("the text is not valid UTF-8 (at byte " + std::to_string(valid) + ")");
@@ -67,7 +68,9 @@ void Encoder::EncodeRow(Text row, Text data, const Request& request, Buffer<Span
   }
   const size_t from = out_.size;
   std::optional<Shortcut>& shortcut = by_chunk_ && !request.word_ids ? by_chunk_ : by_word_;
-  pipeline_.Encode(row, request.plain_special, shortcut ? &*shortcut : nullptr);
+  PlainText plain = request.plain;
+  plain.row = static_cast<int64_t>(index);
+  pipeline_.Encode(row, plain, shortcut ? &*shortcut : nullptr);
 
   const size_t count = out_.size - from;
   if (request.opening_offsets) {

@@ -35,7 +35,7 @@ struct Request {
   bool word_ids;
   bool opening_offsets;
   size_t wrapped_after;
-  bool plain_special;
+  PlainText plain;
   std::vector<int32_t> prefix;
   std::vector<int32_t> suffix;
 };
@@ -56,7 +56,7 @@ class Encoder {
   void Encode(std::span<const Text> rows, Text data, const Request& request, Result& result);
 
  private:
-  void EncodeRow(Text row, Text data, const Request& request, Buffer<Span>& opening);
+  void EncodeRow(size_t index, Text row, Text data, const Request& request, Buffer<Span>& opening);
   void AddFixed(std::span<const int32_t> ids);
   void Trim(size_t from, Span* opening, size_t wrapped_after);
   Span Trimmed(Span span, Margins margins, size_t first_for) const;

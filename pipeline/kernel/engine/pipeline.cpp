@@ -21,7 +21,7 @@ Pipeline::Pipeline(Components components, size_t working_bytes, TokenBuffer& out
 template <typename Continue>
 void Pipeline::TakeOut(AddedTokens& tokens, const Piece& piece, Continue with_rest) {
   Slicer slice(piece);
-  for (const AddedTokens::Segment& segment : tokens.Split(piece.text, plain_special_, limits_)) {
+  for (const AddedTokens::Segment& segment : tokens.Split(piece, plain_, limits_)) {
     const Piece found = slice(segment.text);
     if (segment.id == kNoId) {
       with_rest(found);
@@ -34,10 +34,10 @@ void Pipeline::TakeOut(AddedTokens& tokens, const Piece& piece, Continue with_re
   }
 }
 
-void Pipeline::Encode(Text row, bool plain_special, Bypass* bypass) {
+void Pipeline::Encode(Text row, const PlainText& plain, Bypass* bypass) {
   row_ = row;
   row_cursor_ = CharCursor(row);
-  plain_special_ = plain_special;
+  plain_ = plain;
   limits_.Reset(row.size());
   bypass_ = bypass;
   finish_later_ = false;

@@ -47,7 +47,7 @@ class Pipeline {
   Pipeline(Components components, size_t working_bytes, TokenBuffer& out);
 
   // Appends the tokens of `row`, which is valid UTF-8 and padded. Throws RowFailure.
-  void Encode(Text row, bool plain_special, Bypass* bypass);
+  void Encode(Text row, const PlainText& plain, Bypass* bypass);
 
   // For the bypass: takes each text through the stages from the bypass's level on, and appends its
   // tokens, with offsets from 0.
@@ -79,7 +79,7 @@ class Pipeline {
   // Of the current row.
   Text row_;
   CharCursor row_cursor_{Text()};
-  bool plain_special_ = false;
+  PlainText plain_;
   Bypass* bypass_ = nullptr;
   bool finish_later_ = false;  // Whether the model is to finish many words together.
   size_t waiting_words_ = 0;

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from tokshard import _engine
 from tokshard.engine.files import TokenizerFile
@@ -18,6 +18,9 @@ from tokshard.tables.arrays import offsets_of
 
 WORKING_BYTES = 1 << 30
 """A row fails if it needs this much memory, besides its text and its tokens."""
+
+_NO_BOUNDS = np.zeros(0, np.int64)
+_PAST_ANY_ROW = 1 << 31
 
 
 class Tokenizer:
@@ -55,8 +58,16 @@ class Tokenizer:
         """One more than the largest id of the vocabulary and the added tokens."""
         self._opening_matters = any(program.trims)
 
-    def tokenize(self, texts: pa.Array, request: Request) -> Tokens:
-        """`texts` is a string or large_string array. Null counts as empty."""
+    def tokenize(
+        self, texts: pa.Array, request: Request, *, plain_ranges: ArrayLike | None = None
+    ) -> Tokens:
+        """`texts` is a string or large_string array. Null counts as empty.
+
+        `plain_ranges` holds triples of a row's index, a start and an end, in characters of that row
+        and in any order. A special token that overlaps one is ordinary text, as under
+        `plain_special`. With (0, 3, 8), only the first token of "<s>a <s>" is special.
+        """
+        plain_starts, plain_ends = _plain_bounds(plain_ranges, len(texts))
         if self._encoder.abandoned:
             self._encoder = self._make_encoder(load_program(self.file))
         starts, ids, offsets, opening, word_ids, dropped, failures = self._encoder.encode(
@@ -67,6 +78,8 @@ class Tokenizer:
             opening_offsets=request.opening_offsets and self._opening_matters,
             wrapped_after=request.wrapped_after,
             plain_special=request.plain_special,
+            plain_starts=plain_starts,
+            plain_ends=plain_ends,
             prefix=request.prefix,
             suffix=request.suffix,
         )
@@ -92,6 +105,20 @@ class Tokenizer:
         if skip_special_tokens:
             tokens = [token for token in tokens if not self._vocabulary.is_special(token)]
         return decode(self._decoder, tokens)
+
+
+def _plain_bounds(
+    ranges: ArrayLike | None, rows: int
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The starts and ends of `PlainText` in kernel/engine/stages/added_tokens.h."""
+    if ranges is None:
+        return _NO_BOUNDS, _NO_BOUNDS
+    row, start, end = np.asarray(ranges, np.int64).reshape(-1, 3).T
+    if ((row < 0) | (row >= rows) | (start < 0) | (end < start)).any():
+        raise ValueError("a plain range needs a row of the batch, and 0 <= start <= end")
+    starts, ends = ((row << 32) + np.minimum([start, end], _PAST_ANY_ROW))[:, start < end]
+    order = starts.argsort(kind="stable")
+    return starts[order], np.maximum.accumulate(ends[order])
 
 
 def _row_bounds(texts: pa.Array) -> tuple[NDArray[np.int64], NDArray[np.int64]]:

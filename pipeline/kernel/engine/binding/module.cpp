@@ -127,15 +127,19 @@ class PyEncoder {
 
   nb::tuple Encode(nb::handle data, const Bounds& starts, const Bounds& ends,
                    const std::optional<std::string>& offsets, bool word_ids, bool opening_offsets,
-                   size_t wrapped_after, bool plain_special, std::vector<int32_t> prefix,
+                   size_t wrapped_after, bool plain_special, const Bounds& plain_starts,
+                   const Bounds& plain_ends, std::vector<int32_t> prefix,
                    std::vector<int32_t> suffix) {
+    Require(plain_starts.size() == plain_ends.size(), "starts and ends differ in number");
     const Request request{!offsets             ? Request::kNone
                           : *offsets == "byte" ? Request::kBytes
                                                : Request::kChars,
                           word_ids,
                           opening_offsets && offsets,
                           wrapped_after,
-                          plain_special,
+                          {plain_special,
+                           {plain_starts.data(), plain_starts.size()},
+                           {plain_ends.data(), plain_ends.size()}},
                           std::move(prefix),
                           std::move(suffix)};
     const Memory memory(data);
@@ -199,7 +203,7 @@ NB_MODULE(_engine, module) {
       .def_prop_ro("abandoned", &PyEncoder::abandoned)
       .def("encode", &PyEncoder::Encode, "data"_a, "starts"_a, "ends"_a, nb::kw_only(),
            "offsets"_a.none(), "word_ids"_a, "opening_offsets"_a, "wrapped_after"_a,
-           "plain_special"_a, "prefix"_a, "suffix"_a);
+           "plain_special"_a, "plain_starts"_a, "plain_ends"_a, "prefix"_a, "suffix"_a);
   module.def("normalize", &tokshard::Normalize, "stages"_a, "texts"_a);
   module.def(
       "final_pairs",

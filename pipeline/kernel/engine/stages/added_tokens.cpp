@@ -43,15 +43,25 @@ bool AddedTokens::TouchesWord(Text text, Text match) const {
          (End(match) < End(text) && word_chars_[CharAt(End(match))]);
 }
 
-std::span<const AddedTokens::Segment> AddedTokens::Split(Text text, bool plain_special,
+std::span<const AddedTokens::Segment> AddedTokens::Split(const Piece& piece, const PlainText& plain,
                                                          RowLimits& limits) {
   segments_.clear();
+  const Text text = piece.text;
   const char* const end = End(text);
   const char* done = text.data();
   const char* spaces_end = done;  // Of the whitespace last absorbed, which is not scanned twice.
+  CharCursor cursor(text);
+  auto is_plain = [&](const char* start, const char* stop) {
+    if (plain.everywhere || plain.starts.empty() || text.empty()) return plain.everywhere;
+    const uint32_t first = cursor.CharsBefore(start), after = cursor.CharsBefore(stop);
+    if (first < after)
+      return plain.Overlaps(piece.origin(first).start(), piece.origin(after - 1).end());
+    const uint32_t at = first > 0 ? piece.origin(first - 1).end() : piece.origin(0).start();
+    return plain.Overlaps(at, at);
+  };
   auto add = [&](uint32_t key, const char* start, const char* stop) {
     const uint8_t flags = flags_[key];
-    if (plain_special && (flags & kSpecial)) return;
+    if ((flags & kSpecial) && is_plain(start, stop)) return;
     if ((flags & kSingleWord) && TouchesWord(text, Between(start, stop))) return;
     if (flags & kStripLeft) start = start > done ? SkipWhitespaceBack(done, start) : done;
     if (flags & kStripRight) stop = spaces_end = SkipWhitespace(std::max(stop, spaces_end), end);
@@ -67,7 +77,7 @@ std::span<const AddedTokens::Segment> AddedTokens::Split(Text text, bool plain_s
   // A token whose content is normalized away matches wherever no other does, and at the end.
   const Trie::Node root = tokens_.trie().root();
   const bool has_empty =
-      root.key != Trie::kNoKey && !(plain_special && (flags_[root.key] & kSpecial));
+      root.key != Trie::kNoKey && !(plain.everywhere && (flags_[root.key] & kSpecial));
   for (const char* p = text.data(); !tokens_.empty() && (p = first_bytes_.Find(p, end)) < end;) {
     const bool possible = first_pairs_[Byte(p[0]) << 8 | Byte(p[1])];
     const Trie::Match match = tokens_.trie().Longest(root, p, possible ? end : p);

@@ -9,6 +9,23 @@
 
 namespace tokshard {
 
+// Where in a row special tokens are ordinary text.
+struct PlainText {
+  bool everywhere = false;
+  // Ranges of all the batch's rows, as (row << 32) + character, sorted by start. An end is never
+  // less than the one before, so a range that lies inside an earlier one has that one's end.
+  std::span<const int64_t> starts;
+  std::span<const int64_t> ends;
+  int64_t row = 0;
+
+  // Whether a range shares a character with [start, end). If that is empty, touching it is enough.
+  bool Overlaps(int64_t start, int64_t end) const {
+    const int64_t base = row << 32, widen = start >= end;
+    const auto after = std::lower_bound(starts.begin(), starts.end(), base + end + widen);
+    return after != starts.begin() && ends[after - starts.begin() - 1] > base + start - widen;
+  }
+};
+
 class AddedTokens {
  public:
   enum Flag : uint8_t { kSingleWord = 1, kStripLeft = 2, kStripRight = 4, kSpecial = 8 };
@@ -22,8 +39,8 @@ class AddedTokens {
   AddedTokens(const Strings& contents, std::span<const int32_t> ids, std::span<const uint8_t> flags,
               CharTable word_chars, bool vector);
 
-  // The parts of `text`, none of them empty. They live until the next call.
-  std::span<const Segment> Split(Text text, bool plain_special, RowLimits& limits);
+  // The segments of `piece`, none of them empty. They live until the next call.
+  std::span<const Segment> Split(const Piece& piece, const PlainText& plain, RowLimits& limits);
 
  private:
   bool TouchesWord(Text text, Text match) const;
