@@ -44,6 +44,12 @@ class Encoder:
     ]:
         """Encodes the rows `data[start:end]` into the fields of `Tokens`, with offsets flat."""
 
+def invalid_utf8_rows(data: Buffer, offsets: NDArray[np.int32 | np.int64]) -> NDArray[np.int64]:
+    """Each i for which `data[offsets[i]:offsets[i + 1]]` is not UTF-8, in order.
+
+    Raises ValueError if the offsets are out of order, or outside `data`.
+    """
+
 def normalize(stages: Sequence[Rewrite], texts: Sequence[str]) -> list[str]:
     """Raises RowFailure."""
 

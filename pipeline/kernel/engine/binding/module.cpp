@@ -178,6 +178,23 @@ class PyEncoder {
   double tokens_per_byte_ = 0.7;
 };
 
+template <typename Bound>
+nb::object InvalidUtf8Rows(
+    nb::handle data,
+    const nb::ndarray<const Bound, nb::ndim<1>, nb::c_contig, nb::device::cpu>& offsets) {
+  const Memory memory(data);
+  const std::span<const Bound> bounds(offsets.data(), offsets.size());
+  Require(!bounds.empty() && bounds[0] >= 0 && std::is_sorted(bounds.begin(), bounds.end()) &&
+              bounds.back() <= std::ssize(memory.text()),
+          "a row lies outside its buffer");
+  std::vector<int64_t> invalid;
+  {
+    const nb::gil_scoped_release release;
+    invalid = InvalidRows(memory.text(), bounds, HasAvx2());
+  }
+  return ToArray(std::move(invalid));
+}
+
 std::vector<std::string> Normalize(nb::handle stages, std::vector<std::string> texts) {
   RowLimits limits(size_t{1} << 30);
   Normalizer normalizer(LoadNormalizer(stages, HasAvx2()), {}, limits);
@@ -204,6 +221,8 @@ NB_MODULE(_engine, module) {
       .def("encode", &PyEncoder::Encode, "data"_a, "starts"_a, "ends"_a, nb::kw_only(),
            "offsets"_a.none(), "word_ids"_a, "opening_offsets"_a, "wrapped_after"_a,
            "plain_special"_a, "plain_starts"_a, "plain_ends"_a, "prefix"_a, "suffix"_a);
+  module.def("invalid_utf8_rows", &tokshard::InvalidUtf8Rows<int64_t>, "data"_a, "offsets"_a);
+  module.def("invalid_utf8_rows", &tokshard::InvalidUtf8Rows<int32_t>, "data"_a, "offsets"_a);
   module.def("normalize", &tokshard::Normalize, "stages"_a, "texts"_a);
   module.def(
       "final_pairs",

@@ -5,8 +5,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace tokshard {
 
@@ -107,5 +109,29 @@ inline uint32_t ByteLevelChar(uint8_t byte) {
 
 // The length of the longest prefix of `text` that is valid UTF-8.
 size_t ValidPrefix(Text text, bool vector = false);
+
+// The indices of the rows that are not valid UTF-8. Row i is data[bounds[i]:bounds[i + 1]].
+template <typename Bound>
+std::vector<int64_t> InvalidRows(Text data, std::span<const Bound> bounds, bool vector) {
+  constexpr Bound kRunBytes = 1 << 16;
+  auto slice = [&](size_t from, size_t to) {
+    return data.substr(bounds[from], bounds[to] - bounds[from]);
+  };
+  std::vector<int64_t> invalid;
+  for (size_t from = 0, to; from + 1 < bounds.size(); from = to) {
+    // Short rows are checked many at a time. If that text is valid, then so is each row, unless one
+    // starts in the middle of a character.
+    bool suspect = false;
+    for (to = from + 1; to + 1 < bounds.size() && bounds[to] - bounds[from] < kRunBytes; ++to) {
+      suspect |= bounds[to] < bounds.back() && IsContinuation(data[bounds[to]]);
+    }
+    if (!suspect && ValidPrefix(slice(from, to), vector) == slice(from, to).size()) continue;
+    for (size_t row = from; row < to; ++row) {
+      const Text text = slice(row, row + 1);
+      if (ValidPrefix(text, vector) < text.size()) invalid.push_back(static_cast<int64_t>(row));
+    }
+  }
+  return invalid;
+}
 
 }  // namespace tokshard
