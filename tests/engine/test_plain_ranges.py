@@ -15,7 +15,7 @@ from tokshard.engine.tokens import Request
 
 # The reference has no ranges. So its copy of the tokenizer knows each special token by another
 # spelling of the same length, which its text has wherever the token is to be special.
-RESPELLED = {"<s>": "<ƨ>", "<|end|>": "<|ɘnd|>", "[中]": "[ʭ]"}
+RESPELLED = {"<user>": "<uƨer>", "<|end|>": "<|ɘnd|>", "[中]": "[ʭ]"}
 
 
 def respelled(reference):
@@ -30,7 +30,7 @@ def random_row(rng, row):
     fragments = [
         rng.choice(list(RESPELLED))
         if rng.random() < 0.5
-        else "x" + random_text(rng, ["<tool>"], 3).replace("<s>", "").replace("?", "") + "x"
+        else "x" + random_text(rng, ["<tool>"], 3).replace("?", "") + "x"
         for _ in range(rng.randrange(8))
     ]
     text = "".join(fragments)
