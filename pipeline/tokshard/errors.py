@@ -2,13 +2,35 @@
 
 
 class TokshardError(Exception):
-    """Any failure that the command line prints without a traceback."""
+    """Any failure that the command line prints without a traceback.
+
+    Each argument is a line of the message. A line end inside one, as in a file's name, is escaped.
+    """
 
     exit_code = 1
+
+    def __str__(self) -> str:
+        return "\n".join(str(line).replace("\n", "\\n") for line in self.args)
 
 
 class DataError(TokshardError):
     """Bad input data, or a read or write that failed."""
+
+
+class InputError(DataError):
+    """The input `file` is damaged or has changed. That is no reason to stop work on the others."""
+
+    def __init__(self, *lines: str, file: str = "") -> None:
+        super().__init__(*lines)
+        self.file = file
+
+
+class LimitError(DataError):
+    """The data is past a limit that the job has set, such as --max-bad-rows."""
+
+
+class ReadOnlyError(DataError):
+    """We may not write there."""
 
 
 class UsageError(TokshardError):
@@ -25,3 +47,7 @@ class TryAgainError(TokshardError):
     """Another run holds the output, or the time limit came."""
 
     exit_code = 75
+
+
+class TakenOverError(TryAgainError):
+    """The run's permit is gone, so it may publish nothing more."""

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# A CI step that fails unless the tokenizer fits the corpus and the output is sound.
+# A CI step that fails on any warning, such as text that is cut or unknown, and on any damage.
 #
 #   ci.sh OUTPUT JOB.toml [FLAG]...
 #
@@ -10,6 +10,5 @@ set -euo pipefail
 output=$1
 shift
 
-tokshard run --output "$output" --prune --json \
-  --max-unknown-rate 0.001 --max-truncated-rate 0.05 "$@"
-tokshard verify "$output" --sample 200 --json
+tokshard run --output "$output" --prune --strict --json "$@"
+tokshard verify "$output" --sample 200 --strict --json

@@ -111,9 +111,9 @@ def test_model_folder_and_its_config(tmp_path):
         read_tokenizer(tmp_path)
     (tmp_path / "tokenizer.json").write_text(TEXT, encoding="utf-8")
     file = pickle.loads(pickle.dumps(read_tokenizer(tmp_path)))
-    assert (file.data, file.config) == (TEXT.encode(), None)
+    assert (file.data, file.beside("tokenizer_config.json")) == (TEXT.encode(), None)
     (tmp_path / "tokenizer_config.json").write_text("{}", encoding="utf-8-sig")
-    assert file.config == b"{}"
+    assert file.beside("tokenizer_config.json") == b"{}"
 
 
 @pytest.mark.parametrize("name", ["missing.json", "./gpt2", "/no/such", "a/b/c", "models/gpt2"])

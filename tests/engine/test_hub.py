@@ -68,13 +68,13 @@ def hub(tmp_path, monkeypatch):
 def test_name_and_revision():
     assert read_tokenizer("acme/model").data == b'{"edition": 2}'
     assert read_tokenizer("acme/model@v1").data == b'{"edition": 1}'
-    assert read_tokenizer("acme/model@v1").config is None
+    assert read_tokenizer("acme/model@v1").beside("tokenizer_config.json") is None
 
 
 def test_the_config_comes_from_the_tokenizers_commit(monkeypatch):
     file = read_tokenizer("acme/model")
     monkeypatch.setitem(REVISIONS, "main", OLD)
-    assert file.config == b'{"eos_token": "</s>"}'
+    assert file.beside("tokenizer_config.json") == b'{"eos_token": "</s>"}'
 
 
 def test_offline_uses_what_was_downloaded(monkeypatch):

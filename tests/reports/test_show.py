@@ -1,6 +1,7 @@
 import datetime
 
 import pytest
+import tokenizers
 
 from support.command import Workspace, tokshard, write_tokenizer
 
@@ -60,3 +61,29 @@ def test_nothing_to_show(space, flags, row, message):
     result = tokshard("show", space.out, "--row", row)
     assert result.code == 2
     assert message in result.stderr
+
+
+@pytest.mark.parametrize("format", ["parquet", "arrow", "megatron"])
+def test_a_long_row_shows_its_head_and_tail_unless_all_is_asked_for(space, format):
+    space.add("a", texts=["a", "red " + "fox " * 60_000 + "heron"])
+    space.run("--format", format)
+    shown = tokshard("show", space.out, "--row", 1, "--json").json
+    assert shown["tokens"] == ["red", *["fox"] * 198, "heron"]
+    assert shown["tokens_left_out"] == 60_002 - 200
+    assert "60001" in tokshard("show", space.out, "--row", 1).stdout
+    assert len(tokshard("show", space.out, "--row", 1, "--all", "--json").json["tokens"]) == 60_002
+
+
+def test_byte_level_tokens_are_shown_as_their_text(space):
+    tokenizer = tokenizers.ByteLevelBPETokenizer()
+    tokenizer.train_from_iterator(["Привет"] * 3, min_frequency=1, show_progress=False)
+    tokenizer.save(str(space.tokenizer))
+    space.add("a", texts=["Привет 東"])
+    space.run()
+    assert tokshard("show", space.out, "--json").json["texts"] == [
+        "Привет",
+        " ",
+        "東…",
+        "…東…",
+        "…東",
+    ]

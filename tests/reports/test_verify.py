@@ -6,6 +6,8 @@ import pytest
 from support.command import sentences, tokshard
 from support.paths import ROOT
 from tokshard.engine.tokenizer import Tokenizer
+from tokshard.shaping import recipe
+from tokshard.shaping.padding import Padding
 
 ROBERTA = ROOT / "configs/tokenizers/bpe-fraktur-roberta.json"
 OPTIONS = [
@@ -59,7 +61,21 @@ def test_a_sample_says_when_it_cannot_be_taken(space, monkeypatch):
     monkeypatch.setitem(sys.modules, "tokenizers", None)
     result = verify(space, "--sample", "2")
     assert (result.code, result.json["rows_compared"]) == (0, 0)
-    assert "pip install tokenizers" in result.stderr
+    assert "tokshard[verify]" in result.json["warnings"][0]
+    assert tokshard("verify", space.out, "--sample", "2").stdout.startswith("no row was compared")
+    assert verify(space, "--sample", "2", "--strict").code == 1
+
+
+@pytest.mark.parametrize("wrong", [{"left": True}, {"multiple": 16}, {"batch_size": 1}])
+def test_a_sample_does_not_trust_our_own_padding(space, monkeypatch, wrong):
+    space.add("a")
+    monkeypatch.setattr(recipe, "Padding", type("Wrong", (Padding,), {"__init__": spoiled(wrong)}))
+    space.run("--padding", "longest")
+    assert verify(space, "--sample", "8").code == 1
+
+
+def spoiled(wrong):
+    return lambda self, **right: Padding.__init__(self, **right | wrong)
 
 
 def test_an_unfinished_output_does_not_pass(space):

@@ -1,7 +1,6 @@
 import json
 import shutil
 
-import numpy as np
 import pyarrow as pa
 import pytest
 
@@ -12,7 +11,8 @@ from tokshard.engine.tokenizer import Tokenizer
 from tokshard.errors import TokenizerError, UsageError
 from tokshard.shaping import Shaper
 from tokshard.shaping.block import BLOCK_TOKENS
-from tokshard.tables.rows import Counts, Rows
+from tokshard.tables.counts import Counts, Tally
+from tokshard.tables.rows import Rows
 
 CHARS, CHARS_REFERENCE = both("wordlevel-chars")  # <unk> <bos> <eos> <pad> are 0 1 2 3
 BYTES, BYTES_REFERENCE = both("bpe-chat-markers")  # [PAD] [UNK] [BOS] [EOS] are 0 1 2 3
@@ -93,11 +93,11 @@ def test_rows_that_are_not_cut_are_not_copied(options, monkeypatch):
 )
 def test_windows_and_padding_stream_in_bounded_batches(options):
     def batches():
-        yield Rows(pa.array(["a" * 5000] * 30), None, {}, "texts", np.arange(30))
+        yield Rows.in_memory(pa.array(["a" * 5000] * 30))
         pytest.fail("the first batch's rows were held back")
 
     shaper = Shaper(CHARS, job(columns=["input_ids"], **options))
-    shaped = shaper.shape(batches(), pa.schema([]), Counts(), None)
+    shaped = shaper.shape(batches(), pa.schema([]), Tally(), None)
     for _ in range(3):
         assert len(next(shaped)["input_ids"].values) < 2 * BLOCK_TOKENS
 

@@ -11,14 +11,15 @@ from support.parts import read_back, written
 from support.paths import ROOT
 from support.shaped import starter
 from tokshard.errors import TokenizerError
-from tokshard.sinks import megatron, sink_for
+from tokshard.sinks import Vocabulary, sink_for
+from tokshard.sinks.bare import megatron
 
 TABLE = pa.table({"input_ids": pa.array([[1, 65_000, 3], [], [4]], pa.list_(pa.int32()))})
 
 
 @pytest.mark.parametrize(("id_limit", "code", "letter"), [(65_499, 8, "H"), (65_500, 4, "i")])
 def test_the_layout(id_limit, code, letter):
-    sink = sink_for("megatron", id_limit)
+    sink = sink_for("megatron", Vocabulary(id_limit))
     data, index = written(sink, TABLE, cuts=[1])
     width = struct.calcsize(letter)
     assert data == struct.pack(f"<4{letter}", 1, 65_000, 3, 4)
@@ -35,7 +36,7 @@ def test_the_layout(id_limit, code, letter):
 
 def test_starts_beyond_4_gib():
     index = io.BytesIO()
-    megatron.write_index(index, np.full(4, 2**31 - 1, np.int32), 4)
+    megatron.write_index(index, io.BytesIO(np.full(4, 2**31 - 1, np.int32).tobytes()), 4)
     starts = struct.unpack_from("<4q", index.getvalue(), 34 + 4 * 4)
     assert starts == tuple(row * 4 * (2**31 - 1) for row in range(4))
 
@@ -43,12 +44,12 @@ def test_starts_beyond_4_gib():
 def test_an_id_outside_the_vocabulary_does_not_wrap_around():
     table = pa.table({"input_ids": pa.array([[70_000]], pa.list_(pa.int32()))})
     with pytest.raises(TokenizerError, match="70,000"):
-        written(sink_for("megatron", 100), table)
+        written(sink_for("megatron", Vocabulary(100)), table)
 
 
 @pytest.mark.parametrize(("file", "size"), [(0, 7), (1, 5), (1, 40)])
 def test_a_file_that_is_cut_short(file, size):
-    sink = sink_for("megatron", 100)
+    sink = sink_for("megatron", Vocabulary(100))
     contents = written(sink, TABLE)
     contents[file] = contents[file][:size]
     with pytest.raises(ValueError, match=r"shorter|header"):

@@ -17,7 +17,8 @@ from tokshard.engine.files import read_tokenizer
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.errors import UsageError
 from tokshard.sinks import sink_for
-from tokshard.sinks.parquet import thrift, writer
+from tokshard.sinks.parquet import writer
+from tokshard.tables.parquet import thrift
 
 SINK = sink_for("parquet")
 

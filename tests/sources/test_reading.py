@@ -18,7 +18,7 @@ def surveyed(path):
 
 
 def reader(path):
-    return sources.read(surveyed(path).shards[0], job_for(path), pa.schema([]), print)
+    return sources.Reader(job_for(path), pa.schema([])).read([surveyed(path).shards[0]], print)
 
 
 def rewrite(path, content):

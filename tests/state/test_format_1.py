@@ -2,9 +2,11 @@
 
 They were written once, in a folder that exists no more, and are never made again. The
 half-finished one was killed: two of its receipts are in the plan, one is loose, and its lock and
-permit are still there.
+permit are still there. `text-files` holds CSV, compressed and many small inputs, and a Parquet file
+of one row group, all of which later formats divide otherwise. Half of its shards are finished.
 """
 
+import gzip
 import json
 import shutil
 from pathlib import Path
@@ -63,3 +65,32 @@ def test_a_run_reuses_its_parts_and_finishes_it(output, shards):
     assert pq.read_table(f"{output}/data").to_pylist() == reference_rows()
     result = tokshard("verify", output, "--sample", 15, "--json")
     assert (result.code, result.json["rows_compared"]) == (0, 15)
+
+
+def test_the_card_is_mended_unless_it_was_edited():
+    card = Path("finished/README.md")
+    edited = card.read_text() + "Licence: ours.\n"
+    assert tokshard("run", "job.toml", "-o", "finished", "--json").json["warnings"] == []
+    assert "description: parts" in card.read_text()
+    card.write_text(edited)
+    assert "has been edited" in tokshard("run", "job.toml", "-o", "finished").stderr
+    assert card.read_text() == edited
+
+
+def test_inputs_that_are_now_divided_otherwise_keep_their_parts(monkeypatch):
+    monkeypatch.chdir("text-files")
+    before = files_in("out/data")
+    status = tokshard("status", "out", "--json").json
+    reused, left = status["shards_finished"], status["shards_total"] - status["shards_finished"]
+    assert reused > 30 < left
+    result = tokshard("run", "job.toml", "--json")
+    assert (result.shards, result.json["rows_skipped"]) == ((0, left, reused), 5)
+    assert before.items() <= files_in("out/data").items()
+    assert len(Path("out/skipped-rows.jsonl").read_text().splitlines()) == 5
+
+    Path("corpus/later.jsonl").write_text('{"text": "a fox"}')
+    assert tokshard("run", "job.toml", "--json").shards == (0, 1, left + reused)
+    texts = [*json.loads(gzip.decompress(Path("texts.json.gz").read_bytes())), "a fox"]
+    expected = tokenizers.Tokenizer.from_file("../tokenizer.json").encode_batch(texts)
+    assert pq.read_table("out/data")["input_ids"].to_pylist() == [row.ids for row in expected]
+    assert tokshard("verify", "out", "--sample", 50).code == 0

@@ -229,3 +229,22 @@ def test_the_missing_extra_is_named(space, server, monkeypatch):
     result = space.run("-o", "s3://bucket/out")
     assert result.code == 2
     assert "tokshard[s3]" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("status", "code"), [("409 No", "ConditionalRequestConflict"), ("412 No", "PreconditionFailed")]
+)
+def test_any_refusal_of_a_conditional_put_is_a_lost_race(
+    space, bucket, server, monkeypatch, status, code
+):
+    def refusing(environ, start_response, application=server.application):
+        if "HTTP_IF_NONE_MATCH" not in environ:
+            return application(environ, start_response)
+        start_response(status, [("Content-Type", "application/xml")])
+        return [f"<Error><Code>{code}</Code><Message>no</Message></Error>".encode()]
+
+    monkeypatch.setattr(server, "application", refusing)
+    space.add("a")
+    result = space.run("-o", bucket.out)
+    assert result.code == 75
+    assert "another run" in result.stderr

@@ -11,7 +11,7 @@ import pytest
 
 from support.inputs import job_for, load
 from support.paths import STARTERS
-from support.web import Hub
+from support.web import Hub, WebServer
 from tokshard import sources
 from tokshard.errors import UsageError
 
@@ -81,7 +81,7 @@ def test_a_run_stays_on_its_commit_and_the_next_sees_what_changed(hub):
     before = load(f"{NAME}/en").shards
     first = before[0].input.location.split("@")[1].split("/")[0]
     hub.commit(FILES | {"en/test-0.parquet": parquet("new")})
-    (rows,) = sources.read(before[0], job_for(NAME), pa.schema([]), print)
+    (rows,) = sources.Reader(job_for(NAME), pa.schema([])).read([before[0]], print)
     assert rows.text.to_pylist() == ["t"]
     after = load(f"{NAME}/en").shards
     assert [shard.input.name for shard in after] == [shard.input.name for shard in before]
@@ -123,3 +123,45 @@ def test_the_command_streams_a_dataset_and_resumes(hub, tmp_path):
     environment = os.environ | {"HF_ENDPOINT": hub.url}
     runs = [json.loads(subprocess.check_output(command, env=environment)) for _ in range(2)]
     assert [(run["rows_in"], run["shards_run"]) for run in runs] == [(3, 2), (3, 0)]
+
+
+@pytest.fixture
+def limited(hub):
+    with WebServer() as hub.downloads:
+        yield hub
+
+
+def test_a_file_is_resolved_once_and_again_when_its_link_expires(limited):
+    rows = [f"{number} " * 1000 for number in range(2000)]
+    limited.commit({"a.jsonl": "".join(json.dumps({"text": row}) + "\n" for row in rows).encode()})
+    assert load(f"{NAME}/a.jsonl", shard_size="500kB").texts == rows
+    assert limited.resolved == 1 < len(limited.downloads.requests)
+    limited.downloads.faults = [403]
+    assert load(f"{NAME}/a.jsonl", shard_size="500kB").texts == rows
+    assert limited.resolved == 2
+
+
+def test_the_hubs_rate_limit_is_waited_out(limited, monkeypatch):
+    pauses = []
+
+    def sleep(seconds):
+        pauses.append(seconds)
+        limited.allowed = None
+
+    monkeypatch.setattr("time.sleep", sleep)
+    limited.allowed = 1
+    assert load(f"{NAME}/en").texts == ["t", "a", "b", "c"]
+    assert pauses == [241]
+
+
+def test_planning_gets_further_with_each_window_of_the_rate_limit(limited, tmp_path):
+    limited.commit({f"{n}.jsonl": b'{"text": "a %d"}' % n for n in range(12)})
+    command = [sys.executable, "-m", "tokshard", "run", f"{NAME}/*.jsonl", "-t", STARTERS[0]]
+    command += ["-o", tmp_path, "--time-limit", "60", "--json", "--workers", "1"]
+    codes = []
+    while 0 not in codes and len(codes) < 8:
+        limited.resolved, limited.allowed = 0, 7
+        result = subprocess.run(command, env=os.environ | {"HF_ENDPOINT": limited.url}, stdout=-1)
+        codes.append(result.returncode)
+    assert codes == [75] * (len(codes) - 1) + [0]
+    assert json.loads(result.stdout)["rows_in"] == 12

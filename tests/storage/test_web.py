@@ -109,7 +109,7 @@ def test_a_change_during_the_run_is_an_error(web):
     shard = load(url).shards[0]
     web.files["/a.jsonl"] = JSONL.replace(b"a", b"b")
     with pytest.raises(DataError, match="changed during the run"):
-        list(sources.read(shard, job_for(url), pa.schema([]), print))
+        list(sources.Reader(job_for(url), pa.schema([])).read([shard], print))
 
 
 def test_reads_that_follow_one_another_share_requests(web):

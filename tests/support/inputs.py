@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from tokshard import sources
-from tokshard.messages.logs import collecting
+from tokshard.messages.logs import collecting, warn
 from tokshard.options.job import Job
 
 TEXTS = [
@@ -50,12 +50,15 @@ class Loaded:
 def load(*inputs, scratch=None, **options):
     """Everything that the inputs hold. Bad rows are collected, as with --on-bad-row skip."""
     job = job_for(*inputs, **options)
-    with collecting([]):
+    with collecting():
         surveys = [sources.survey(each, job) for each in sources.discover(job, scratch)]
+        for warning in (warning for survey in surveys for warning in survey.warnings):
+            warn(warning)
     kept = sources.kept_schema(surveys)
     shards = [shard for survey in surveys for shard in survey.shards]
     bad = []
-    batches = [rows for shard in shards for rows in sources.read(shard, job, kept, bad.append)]
+    reader = sources.Reader(job, kept)
+    batches = [rows for shard in shards for rows in reader.read([shard], bad.append)]
     return Loaded(shards, kept, batches, bad)
 
 

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from tokshard import cli
-from tokshard.runners.work import Work
+from tokshard.runners.work import OutputWork
 
 
 def victims(folder):
@@ -20,7 +20,7 @@ def victims(folder):
 
 def install(folder, mishap):
     kind, _, part = mishap.partition("@")
-    write = Work.write
+    write = OutputWork.write
 
     def troubled(work, task):
         if task.part.endswith(part) and (kind == "die" or not victims(folder)):
@@ -34,7 +34,7 @@ def install(folder, mishap):
                     time.sleep(0.01)
         return write(work, task)
 
-    Work.write = troubled
+    OutputWork.write = troubled
 
 
 if __name__ == "__main__":

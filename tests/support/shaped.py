@@ -13,7 +13,8 @@ from tokshard.engine.files import TokenizerFile
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.options.job import Job
 from tokshard.shaping import Shaper
-from tokshard.tables.rows import Counts, Rows
+from tokshard.tables.counts import Counts, Tally
+from tokshard.tables.rows import Rows
 
 FIELDS = {
     "input_ids": "ids",
@@ -64,18 +65,19 @@ def shape(tokenizer, texts, *, pairs=None, kept=None, cuts=(), **options):
     kept = pa.table(kept or {})
     batches = [
         Rows(
-            pa.array(texts, pa.string())[start:stop],
-            None if pairs is None else pa.array(pairs, pa.large_string())[start:stop],
-            {name: kept[name].chunk(0)[start:stop] for name in kept.column_names},
-            "texts.jsonl",
-            np.arange(start, stop),
+            text=pa.array(texts, pa.string())[start:stop],
+            pair=None if pairs is None else pa.array(pairs, pa.large_string())[start:stop],
+            kept={name: kept[name].chunk(0)[start:stop] for name in kept.column_names},
+            files=("texts.jsonl",),
+            file_index=np.zeros(stop - start, int),
+            source_row=np.arange(start, stop),
         )
         for start, stop in pairwise([0, *cuts, len(texts)])
     ]
     pair_column = None if pairs is None else "pair"
     shaper = Shaper(tokenizer, job(pair_column=pair_column, keep=kept.column_names, **options))
     counts, bad_rows = Counts(), []
-    shaped = list(shaper.shape(batches, kept.schema, counts, bad_rows.append))
+    shaped = list(shaper.shape(batches, kept.schema, Tally(counts), bad_rows.append))
     for batch in shaped:
         batch.validate(full=True)
         assert batch.schema == shaper.schema(kept.schema)

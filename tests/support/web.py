@@ -57,6 +57,9 @@ class Hub(WebServer):
 
     def __init__(self):
         super().__init__()
+        self.downloads = None
+        """Another server to redirect to. At most `allowed` requests are, if that is set."""
+        self.resolved, self.allowed = 0, None
         self._commits = {}
         self._branches = {}
 
@@ -77,6 +80,12 @@ class Hub(WebServer):
         if sha not in self._commits:
             return 404, {"X-Error-Code": "RevisionNotFound"}, b""
         files = self._commits[sha]
+        if action == "resolve" and self.downloads and request.command == "GET":
+            self.resolved += 1
+            if self.allowed is not None and self.resolved > self.allowed:
+                return 429, {"RateLimit": '"resolvers";r=0;t=240'}, b""
+            self.downloads.files[f"/{sha}/{inside}"] = files.get(inside)
+            return 302, {"Location": f"{self.downloads.url}/{sha}/{inside}"}, b""
         if action == "resolve":
             status, headers, body = self.file(files.get(inside), request)
             return status, {**headers, "X-Repo-Commit": sha}, body

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterable
 from typing import Any, NoReturn, TypeAlias
 
-import numpy as np
 import pyarrow as pa
 
 from tokshard.engine.files import TokenizerFile, read_tokenizer
@@ -60,7 +59,7 @@ class Engine:
                 f"texts and pairs differ in length: {len(first):,} and {len(second):,}. "
                 "Give a second text for each row."
             )
-        rows = Rows(first, second, {}, "texts", np.arange(len(first)))
+        rows = Rows.in_memory(first, second)
         return self._shaper(second is not None, special_tokens).shape_batch(rows, _raise)
 
     def decode(

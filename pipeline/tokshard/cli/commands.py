@@ -19,6 +19,8 @@ from tokshard import __version__
 from tokshard.cli.flags import SectionedCommand, job_flags, job_from
 from tokshard.errors import DataError, TokshardError, TryAgainError, UsageError
 from tokshard.messages import logs
+from tokshard.messages.log_file import logging_to
+from tokshard.messages.wording import one_line
 
 if TYPE_CHECKING:
     from tokshard.options.job import Job
@@ -34,6 +36,7 @@ class _Session:
     is_run: bool
     run: "Attempt | None" = None
     signal: int | None = None
+    warnings: list[str] = field(default_factory=list)
     cleanup: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
 
 
@@ -70,10 +73,12 @@ def run(context: click.Context, /, **_: Any) -> None:
     """
     session: _Session = context.obj
     job = _job(context)
-    session.cleanup.enter_context(logs.to_file(job.log_file))
     from tokshard.runners.attempt import Attempt
+    from tokshard.runners.places import check_log_file
     from tokshard.tokenizing.stage import Tokenizing
 
+    check_log_file(job)
+    session.cleanup.enter_context(logging_to(job.log_file))
     session.run = Attempt(Tokenizing(job))
     summary = session.run.execute()
     if job.json:
@@ -107,13 +112,14 @@ def status(output: str, as_json: bool) -> None:
     metavar="N",
     help="Also compare N input rows with the tokenizers library, if it is installed.",
 )
-def verify(output: str, sample: int, as_json: bool) -> int:
+@click.option("--strict", is_flag=True, help="Fail if there is any warning.")
+def verify(output: str, sample: int, strict: bool, as_json: bool) -> int:
     """Check that an output is complete and its parts are undamaged."""
     from tokshard.reports.verify import verify_report
 
     report = verify_report(output, sample)
     _print(report, as_json)
-    return 1 if report.problems else 0
+    return 1 if report.problems or (strict and report.warnings) else 0
 
 
 @_about_an_output
@@ -130,11 +136,12 @@ def stats(output: str, by: str | None, as_json: bool) -> None:
     "--row", type=click.IntRange(min=0), default=0, metavar="N", help="The row, from 0. Default: 0."
 )
 @click.option("--color/--no-color", default=None, help="Default: colour on a terminal.")
-def show(output: str, row: int, color: bool | None, as_json: bool) -> None:
+@click.option("--all", "whole", is_flag=True, help="Show a long row whole, not its head and tail.")
+def show(output: str, row: int, whole: bool, color: bool | None, as_json: bool) -> None:
     """Show a row's tokens, ids, offsets and decoded text."""
     from tokshard.reports.show import show_report
 
-    report = show_report(output, row)
+    report = show_report(output, row, whole=whole)
     if as_json:
         _print_json(report)
     else:  # The report escapes its data itself, since `_print` would escape the colours too.
@@ -182,7 +189,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _execute(arguments: Sequence[str]) -> int:
     session = _Session(json="--json" in arguments, is_run=list(arguments[:1]) == ["run"])
-    with logs.to_console(quiet=False), session.cleanup:
+    with logs.to_console(quiet=False), logs.collecting() as session.warnings, session.cleanup:
         try:
             with _stopping_on_signals(session):
                 code = commands.main(arguments, "tokshard", standalone_mode=False, obj=session)
@@ -256,7 +263,7 @@ def _failure_summary(session: _Session, status: "Status", message: str) -> dict[
     if session.is_run:
         from tokshard.runners.summary import Summary
 
-        return Summary(status=status, error=message).to_dict()
+        return Summary(status=status, warnings=session.warnings, error=message).to_dict()
     return {"status": status, "error": message}
 
 
@@ -273,4 +280,4 @@ def _explain(session: _Session, error: BaseException) -> tuple[int, "Status", st
         return error.exit_code, "try_again", str(error)
     if isinstance(error, TokshardError):
         return error.exit_code, "failed", str(error)
-    return 1, "failed", f"{type(error).__name__}: {error}."
+    return 1, "failed", one_line(f"{type(error).__name__}: {error}.")

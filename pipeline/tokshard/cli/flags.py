@@ -7,8 +7,10 @@ import click
 from click.core import ParameterSource
 
 from tokshard.errors import UsageError
+from tokshard.messages.logs import warn
+from tokshard.messages.wording import some
 from tokshard.options.declaring import Field, convert
-from tokshard.options.job import FIELDS, SECTIONS, Job
+from tokshard.options.job import CHECKS, FIELDS, RUNNING, SECTIONS, Job
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -45,16 +47,32 @@ def _flag(field: Field) -> Callable[[F], F]:
     return click.option(
         *filter(None, (option.short, field.flag)),
         field.name,
-        multiple=field.many,
+        multiple=True,
         metavar=option.metavar or "|".join(field.choices) or "N",
         help=help,
     )
 
 
+def _one_value(field: Field, typed: Any) -> Any:
+    if field.type is bool:
+        return typed
+    if field.many:
+        return ",".join(typed)
+    # A wrapper script may well override how a job runs, but hardly what it writes, or where.
+    if (
+        len(set(typed)) > 1
+        and field.option.section not in (CHECKS, RUNNING)
+        and field.name != "shard_size"
+    ):
+        values = some([repr(value) for value in typed])
+        warn(f"{field.flag} is given more than once ({values}), and only the last counts.")
+    return typed[-1]
+
+
 def job_from(context: click.Context) -> Job:
     """The job of a command that has `job_flags`. What is typed overrides the job file."""
     typed = {
-        name: ",".join(value) if FIELDS[name].many else value
+        name: _one_value(FIELDS[name], value)
         for name, value in context.params.items()
         if name != "inputs" and context.get_parameter_source(name) is ParameterSource.COMMANDLINE
     }

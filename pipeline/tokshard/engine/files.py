@@ -5,7 +5,6 @@ A clean file is not parsed here, since a compiled tokenizer is looked up by its 
 
 import gzip
 import json
-import logging
 import os
 import re
 import zlib
@@ -16,14 +15,12 @@ import xxhash
 
 from tokshard.engine.hub import HubModel
 from tokshard.errors import TokenizerError
-
-log = logging.getLogger(__name__)
+from tokshard.messages.logs import warn
 
 MAX_FILE_BYTES = 512 << 20
 _BLOCK_BYTES = 64 << 20
 
 _TOKENIZER = "tokenizer.json"
-_CONFIG = "tokenizer_config.json"
 _FILE_SUFFIXES = (".json", ".gz", ".txt", ".model")
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(@[\w./-]+)?", re.ASCII)
 _HTML = re.compile(rb"<(!doctype\s+html|html|head|body)\b", re.IGNORECASE)
@@ -54,12 +51,11 @@ class TokenizerFile:
         data, first_line = _find_json(name, _plain_utf8(name, content))
         return cls(name, data, xxhash.xxh3_128_hexdigest(data), first_line, home)
 
-    @property
-    def config(self) -> bytes | None:
-        """The tokenizer_config.json beside the file, read or downloaded on each use."""
+    def beside(self, name: str) -> bytes | None:
+        """Another text file of the model, read or downloaded on each use."""
         if self.home is None:
             return None
-        path = self.home / _CONFIG if isinstance(self.home, Path) else self.home.fetch(_CONFIG)
+        path = self.home / name if isinstance(self.home, Path) else self.home.fetch(name)
         if path is None or not path.is_file():
             return None
         return _plain_utf8(str(path), _read(path))
@@ -178,7 +174,7 @@ def _find_json(name: str, content: bytes) -> tuple[bytes, int]:
     elif above.strip():
         ignored.append("the title above the JSON")
     if ignored:
-        log.warning("%s: ignoring %s", name, " and ".join(ignored))
+        warn(f"{name}: ignoring {' and '.join(ignored)}")
     return data, 1 + above.count(b"\n")
 
 

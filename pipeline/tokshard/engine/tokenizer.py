@@ -56,6 +56,9 @@ class Tokenizer:
         self.unk_id = None if program.model.unknown == NO_ID else program.model.unknown
         self.id_limit = self._vocabulary.id_limit
         """One more than the largest id of the vocabulary and the added tokens."""
+        names = program.added_names
+        self.added_tokens = names.ids
+        self.special_tokens = {text: id for text, id in names.ids.items() if text in names.special}
         self._opening_matters = any(program.trims)
 
     def tokenize(

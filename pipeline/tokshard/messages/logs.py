@@ -1,15 +1,13 @@
-"""Sends the package's log to the terminal and to a file."""
+"""Sends the package's log to the terminal, and collects a run's warnings."""
 
 import contextlib
 import logging
-import os
 import sys
 from collections.abc import Iterator
 from contextvars import ContextVar
 
-from tokshard.errors import UsageError
 from tokshard.messages.secrets import redact
-from tokshard.messages.wording import printable
+from tokshard.messages.wording import one_line, printable
 
 log = logging.getLogger("tokshard")
 
@@ -18,7 +16,7 @@ _warnings: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
 
 def warn(message: str) -> None:
     """Logs a warning, and adds it to those being collected. A repeated one counts once."""
-    collected = _warnings.get()
+    message, collected = one_line(redact(message)), _warnings.get()
     if collected is None or message not in collected:
         log.warning(message)
         if collected is not None:
@@ -26,11 +24,15 @@ def warn(message: str) -> None:
 
 
 @contextlib.contextmanager
-def collecting(warnings: list[str]) -> Iterator[None]:
-    """Has `warn` add to this list, in this thread and in those that copy its context."""
+def collecting() -> Iterator[list[str]]:
+    """Gives the list that `warn` adds to, in this thread and in those that copy its context.
+
+    Inside another such block it gives the same list.
+    """
+    warnings = [] if (outer := _warnings.get()) is None else outer
     token = _warnings.set(warnings)
     try:
-        yield
+        yield warnings
     finally:
         _warnings.reset(token)
 
@@ -44,6 +46,8 @@ class _Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         label = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
         line = label + safe(record.getMessage())
+        if record.levelno < logging.ERROR:  # Only an error has lines of its own. See TokshardError.
+            line = one_line(line)
         # A closed or full stderr is no reason to stop a job.
         with contextlib.suppress(OSError, ValueError):
             if "tqdm" in sys.modules and sys.stderr.isatty():
@@ -52,18 +56,9 @@ class _Console(logging.Handler):
                 print(line, file=sys.stderr, flush=True)
 
 
-class _File(logging.FileHandler):
-    def format(self, record: logging.LogRecord) -> str:
-        # Indented, a line break in a file's name cannot pass for a record of its own.
-        return safe(super().format(record)).replace("\n", "\n    ")
-
-    def handleError(self, record: logging.LogRecord) -> None:
-        """A full disk is reported by the write that matters."""
-
-
 @contextlib.contextmanager
 def to_console(*, quiet: bool) -> Iterator[None]:
-    with _attached(_Console(logging.WARNING if quiet else logging.INFO)):
+    with attached(_Console(logging.WARNING if quiet else logging.INFO)):
         yield
 
 
@@ -75,23 +70,7 @@ def hush() -> None:
 
 
 @contextlib.contextmanager
-def to_file(path: str | None) -> Iterator[None]:
-    if path is None:
-        yield
-        return
-    try:
-        os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-        handler = _File(path, encoding="utf-8")
-    except OSError as error:
-        raise UsageError(f"--log-file: cannot open {path}: {error.strerror}.") from None
-    handler.setLevel(logging.DEBUG)
-    handler.setFormatter(logging.Formatter("%(asctime)s %(process)d %(levelname)s %(message)s"))
-    with _attached(handler):
-        yield
-
-
-@contextlib.contextmanager
-def _attached(handler: logging.Handler) -> Iterator[None]:
+def attached(handler: logging.Handler) -> Iterator[None]:
     level = log.level
     log.setLevel(min(handler.level, log.getEffectiveLevel() or handler.level))
     log.addHandler(handler)

@@ -14,6 +14,10 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n")
+
+
 def describe(error: BaseException) -> str:
     """One line about a library's error, with no secret in it."""
     lines = redact(str(error)).strip().splitlines()

@@ -222,6 +222,8 @@ _UNITS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 864
 
 def duration(value: Any) -> float:
     """Seconds, from a number, a timedelta, or text such as 50m, 1h30m or 01:30:00."""
+    if type(value) is float and value >= 0:
+        return value
     if hasattr(value, "total_seconds"):
         return float(value.total_seconds())
     text = str(value).lower().replace(" ", "")

@@ -22,7 +22,7 @@ Inputs = Annotated[
     tuple[Any, ...],
     Option(INPUT, "Files, folders, globs, URLs or hf://datasets/NAME.", parse=locations),
 ]
-_INT32_MAX = 2**31 - 1
+_INT32_MAX, _INT64_MAX = 2**31 - 1, 2**63 - 1
 
 
 # A table reads better with an option to a line or two.
@@ -83,8 +83,10 @@ class RowOptions(msgspec.Struct, frozen=True, kw_only=True, metaclass=Checked):
     pad_token: Annotated[str | None, Option(TOKENS,
         "The token to pad with. Default: the tokenizer's pad token, else EOS.",
         shapes=True, metavar="TOKEN")] = None
+    pad_id: Annotated[int | None, Option(TOKENS,
+        "The token to pad with, by its id.", shapes=True, least=0)] = None
     batch_size: Annotated[int, Option(TOKENS,
-        "The rows that 'longest' pads together.", shapes=True, least=1)] = 1000
+        "The rows that 'longest' pads together.", shapes=True, least=1, most=_INT64_MAX)] = 1000
     overflow: Annotated[bool, Option(TOKENS,
         "Write a row for each window of a long text, instead of cutting it.", shapes=True)] = False
     stride: Annotated[int | None, Option(TOKENS,
@@ -98,6 +100,8 @@ class RowOptions(msgspec.Struct, frozen=True, kw_only=True, metaclass=Checked):
     eos: Annotated[str | None, Option(TOKENS,
         "A token to end each document with; 'auto' takes it from the model's config.",
         shapes=True, metavar="TOKEN")] = None
+    eos_id: Annotated[int | None, Option(TOKENS,
+        "The token to end each document with, by its id.", shapes=True, least=0)] = None
     pack: Annotated[Literal["concat", "best-fit"] | None, Option(TOKENS,
         "Pack documents into rows of --max-length.", shapes=True)] = None
     format: Annotated[str, Option(OUTPUT,
@@ -137,6 +141,8 @@ class Job(RowOptions, frozen=True, kw_only=True):
         metavar="SHARE", least=0, most=1)] = None
     max_truncated_rate: Annotated[float | None, Option(CHECKS,
         "Fail if a larger share of the rows is cut.", metavar="SHARE", least=0, most=1)] = None
+    strict: Annotated[bool, Option(CHECKS,
+        "Fail if there is any warning, and leave no manifest.")] = False
 
     restart: Annotated[bool, Option(RUNNING,
         "Discard what the output holds and start over.")] = False
@@ -150,6 +156,8 @@ class Job(RowOptions, frozen=True, kw_only=True):
         "Which share of the shards this run takes, from 0.", least=0)] = None
     world_size: Annotated[int | None, Option(RUNNING,
         "How many ranks share the output.", least=1)] = None
+    lease: Annotated[bool, Option(RUNNING,
+        "Hold the output by a lease, where file locks fail or hold on one machine only.")] = False
     dask: Annotated[str | None, Option(RUNNING,
         "Run the shards on the Dask scheduler at this address.", metavar="ADDRESS")] = None
 
@@ -159,6 +167,10 @@ class Job(RowOptions, frozen=True, kw_only=True):
     log_file: Annotated[str | None, Option(RUNNING,
         "Append a detailed log to this file.", metavar="PATH", parse=location)] = None
     # fmt: on
+
+    def places_read(self) -> list[str]:
+        """The paths, globs and URLs that the job reads."""
+        return [self.tokenizer, *(item for item in self.inputs if isinstance(item, str))]
 
     def __post_init__(self) -> None:
         if (self.rank is None) != (self.world_size is None):

@@ -1,189 +1,119 @@
-"""`verify --sample`: tokenizes some input rows with the tokenizers library, and compares."""
+"""What the tokenizers library makes of some rows, with an output's options.
 
-import logging
-import random
-from collections import defaultdict
-from collections.abc import Iterator
+It works from the options and the tokenizer file alone. Were it to ask our own shaping how rows are
+cut or padded, a mistake there would be on both sides of the comparison.
+"""
+
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from tokshard.errors import DataError
-from tokshard.shaping.packing import Packing
-from tokshard.shaping.padding import Padding
-from tokshard.state.ledger import Ledger
-from tokshard.state.manifest import Part
-from tokshard.state.output import Output
-from tokshard.state.plan import Task
-from tokshard.tables.arrays import flat_values
+from tokshard.options.job import Job
 from tokshard.tables.columns import TOKEN_COLUMNS
-from tokshard.tokenizing.shard import ShardPipeline
-
-log = logging.getLogger(__name__)
+from tokshard.tables.formats import PART_FORMATS
 
 Columns = dict[str, list[Any]]
 
 
-class _Row(NamedTuple):
-    source_row: int
-    texts: tuple[str, ...]
-
-
-def compare_sample(output: Output, ledger: Ledger, count: int) -> tuple[int, list[str]]:
-    """Returns how many rows were compared, and a line for each that differs."""
-    try:
-        import tokenizers
-    except ImportError:
-        log.warning(
-            "--sample needs the reference: pip install tokenizers==0.23.3. No row compared."
-        )
-        return 0, []
-    if ledger.plan is None:
-        log.warning("--sample needs the output's .state folder. No row compared.")
-        return 0, []
-    reference = _Reference(tokenizers, output)
-    pipeline = ShardPipeline(output.shaper, ledger.plan.kept_schema())
-    tasks = {task.part: task for task in ledger.tasks}
-    compared, problems = 0, []
-    for part, places in _choose(output.parts(), count):
-        task = tasks[part.name]
-        skipped = [row.row for row in ledger.receipts[part.name].skipped]
-        try:
-            rows = dict(_input_rows(pipeline, task, skipped, places))
-        except DataError as error:
-            log.warning("%s is not compared, since its input cannot be read: %s", part.name, error)
-            continue
-        compared += len(rows)
-        problems += [
-            f"{output.folder.url(part.files[0].path)}: {column} differs from the reference for row "
-            f"{row.source_row:,} of {task.shard.input.name}"
-            for row, column in reference.differences(part, rows)
-        ]
-    return compared, problems
-
-
-def _choose(parts: list[Part], count: int) -> Iterator[tuple[Part, set[int]]]:
-    """Draws rows evenly from the output. A place counts a shard's rows that were not skipped."""
-    starts = np.cumsum([0, *(part.counts.rows_in - part.counts.rows_skipped for part in parts)])
-    places = defaultdict(set)
-    for row in random.Random(0).sample(range(starts[-1]), min(count, starts[-1])):
-        index = int(starts.searchsorted(row, "right")) - 1
-        places[index].add(row - int(starts[index]))
-    return ((parts[index], places[index]) for index in sorted(places))
-
-
-def _input_rows(
-    pipeline: ShardPipeline, task: Task, skipped: list[int], places: set[int]
-) -> Iterator[tuple[int, _Row]]:
-    place = 0
-    for rows in pipeline.texts(task.shard, lambda _: None):
-        columns = [rows.text] if rows.pair is None else [rows.text, rows.pair]
-        for index in np.flatnonzero(~np.isin(rows.source_row, skipped)).tolist():
-            if place in places:
-                texts = tuple(column[index].as_py() or "" for column in columns)
-                yield place, _Row(int(rows.source_row[index]), texts)
-            place += 1
-
-
-class _Reference:
-    """The library tokenizes and cuts, with the output's settings."""
-
-    def __init__(self, library: Any, output: Output) -> None:
-        self._output = output
-        self._job = job = output.job
-        file = output.tokenizer_file()
-        self._recipe = output.shaper.recipe
-        self._tokenizer = tokenizer = library.Tokenizer.from_str(file.data.decode())
-        tokenizer.encode_special_tokens = self._recipe.plain_special
+class Reference:
+    def __init__(self, tokenizer: Any, job: Job, token_ids: dict[str, int]) -> None:
+        """`tokenizer` is the library's. `token_ids` are the EOS and pad ids in use."""
+        self._tokenizer, self._job, self._token_ids = tokenizer, job, token_ids
+        inherits = not job.pack and not PART_FORMATS[job.format].ids_only
+        self._saved_truncation = tokenizer.truncation if inherits else None
+        self._saved_length = (tokenizer.truncation or {}).get("max_length")
+        self._saved_padding = tokenizer.padding or {}
+        pads = job.padding != "none" if job.padding else inherits and bool(tokenizer.padding)
+        self._pads = pads and not job.pack
+        tokenizer.encode_special_tokens = job.special_text == "plain"
         tokenizer.no_padding()
         tokenizer.no_truncation()
-        added = tokenizer.num_special_tokens_to_add(self._recipe.pair) if job.special_tokens else 0
-        self._appends_eos = self._recipe.template.reserved > added
-        if cut := self._recipe.truncation:
-            tokenizer.enable_truncation(
-                cut.room + added,
-                stride=cut.stride if cut.overflow else 0,
-                strategy=cut.strategy.replace("-", "_"),
-                direction="left" if cut.left else "right",
-            )
+        self._eos = self._eos_to_append()
+        self._set_truncation()
 
-    def differences(self, part: Part, rows: dict[int, _Row]) -> Iterator[tuple[_Row, str]]:
-        if isinstance(self._recipe.finish, Packing):
-            yield from self._not_packed(part, rows, self._recipe.finish.length)
+    @property
+    def batch_size(self) -> int:
+        """A row's padding depends on this many rows, counted from the start of its shard."""
+        return self._job.batch_size if self._pads and self._fixed_length() is None else 1
+
+    def encode(self, rows: list[tuple[Any, ...]]) -> list[list[Columns]]:
+        """The windows of each row of one batch. A row is its text, or the two of a pair."""
+        encoded = []
+        for texts in rows:
+            first = self._tokenizer.encode(*texts, add_special_tokens=self._job.special_tokens)
+            windows = [first, *first.overflowing] if self._job.overflow else [first]
+            encoded.append([self._columns(window, texts) for window in windows])
+        if self._pads:
+            longest = max(len(windows[0]["input_ids"]) for windows in encoded)
+            for windows in encoded:
+                for window in windows:
+                    self._pad(window, self._fixed_length() or longest)
+        return encoded
+
+    def _eos_to_append(self) -> int | None:
+        eos, job = self._token_ids.get("eos_id"), self._job
+        empty = ("", "") if job.pair_column else ("",)
+        template = self._tokenizer.encode(*empty, add_special_tokens=job.special_tokens)
+        if eos is None or template.ids[-1:] != [eos]:
+            return eos
+        # The template has that id, but may have it before the text, as a BOS.
+        with_text = (self._tokenizer.id_to_token(eos),) * len(empty)
+        row = self._tokenizer.encode(*with_text, add_special_tokens=job.special_tokens)
+        return None if row.sequence_ids[-1] is None else eos
+
+    def _set_truncation(self) -> None:
+        job, saved = self._job, self._saved_truncation or {}
+        length = job.max_length or saved.get("max_length")
+        if length is None or job.pack or not job.truncation:
             return
-        written = self._written_rows(part, rows)
-        for place, row in rows.items():
-            expected = self._encode(row)
-            if len(expected) != len(written[place]):
-                yield row, "the number of windows"
-                continue
-            wrong = (
-                name
-                for theirs, ours in zip(expected, written[place], strict=True)
-                for name in theirs
-                if name in ours and self._padded(name, theirs[name], len(ours[name])) != ours[name]
-            )
-            if name := next(wrong, None):
-                yield row, name
+        stride = saved.get("stride", 0) if job.stride is None else job.stride
+        strategy = job.truncation_strategy or saved.get("strategy", "longest_first")
+        self._tokenizer.enable_truncation(
+            max(length - (self._eos is not None), 0),
+            stride=stride if job.overflow else 0,
+            strategy=strategy.replace("-", "_"),
+            direction=job.truncation_side or saved.get("direction", "right"),
+        )
 
-    def _not_packed(
-        self, part: Part, rows: dict[int, _Row], length: int
-    ) -> Iterator[tuple[_Row, str]]:
-        """Wherever a document went, each row-long piece of it is unbroken in the part's ids."""
-        if "input_ids" not in self._recipe.columns:
-            return
-        batches = self._output.read(part, ["input_ids"])
-        stream = b"".join(flat_values(batch.column(0)).tobytes() for batch in batches)
-        for row in rows.values():
-            ids = np.array(self._encode(row)[0]["input_ids"], np.int32)
-            if any(
-                ids[at : at + length].tobytes() not in stream for at in range(0, len(ids), length)
-            ):
-                yield row, "input_ids"
+    def _fixed_length(self) -> int | None:
+        job, saved = self._job, self._saved_padding.get("length")
+        if job.padding == "max-length":
+            return job.max_length or saved or self._saved_length
+        return None if job.padding == "longest" else saved
 
-    def _written_rows(self, part: Part, rows: dict[int, _Row]) -> dict[int, list[Columns]]:
-        written: dict[int, list[Columns]] = defaultdict(list)
-        place = -1
-        for batch in self._output.read(part, self._recipe.columns):
-            windows = batch["window"].to_pylist() if self._recipe.overflow else [0] * len(batch)
-            for index, window in enumerate(windows):
-                place += window == 0
-                if place in rows:
-                    written[place] += batch.slice(index, 1).to_pylist()
-        return written
-
-    def _encode(self, row: _Row) -> list[Columns]:
-        first = self._tokenizer.encode(*row.texts, add_special_tokens=self._job.special_tokens)
-        windows = [first, *first.overflowing] if self._recipe.overflow else [first]
-        return [self._columns(window, row) for window in windows]
-
-    def _columns(self, encoding: Any, row: _Row) -> Columns:
+    def _columns(self, encoding: Any, texts: tuple[Any, ...]) -> Columns:
         names = {name: each.reference for name, each in TOKEN_COLUMNS.items() if each.reference}
         columns = {name: getattr(encoding, attribute) for name, attribute in names.items()}
-        if self._appends_eos:
-            eos = {"input_ids": self._recipe.token_ids["eos_id"], "attention_mask": 1}
-            del columns["token_type_ids"]
-            for name, values in columns.items():
-                values.append(eos.get(name, _pad_value(name)))
         spans = columns.pop("offset_mapping")
-        if self._recipe.offset_unit == "char":
+        if self._job.offset_unit == "char":
             columns["offset_mapping"] = list(map(list, spans))
-        elif not self._recipe.pair:
-            at = [0, *accumulate(len(character.encode()) for character in row.texts[0])]
+        elif len(texts) == 1 and isinstance(texts[0], str):
+            at = [0, *accumulate(len(character.encode()) for character in texts[0])]
             columns["offset_mapping"] = [[at[min(end, len(at) - 1)] for end in s] for s in spans]
+        if self._eos is not None:
+            del columns["token_type_ids"]  # The library has no opinion on that of our EOS.
+            for name, values in columns.items():
+                values.append(
+                    {"input_ids": self._eos, "attention_mask": 1}.get(name, _pad_of(name))
+                )
         return columns
 
-    def _padded(self, name: str, values: list[Any], length: int) -> list[Any]:
-        padding = self._recipe.finish
-        if not isinstance(padding, Padding):
-            return values
-        is_the_tokens = name in ("input_ids", "token_type_ids")
-        value = padding.token.value_in(name) if is_the_tokens else _pad_value(name)
-        fill = [value] * (length - len(values))
-        return fill + values if padding.left else values + fill
+    def _pad(self, window: Columns, length: int) -> None:
+        job, saved = self._job, self._saved_padding
+        multiple = job.pad_to_multiple_of or saved.get("pad_to_multiple_of") or 1
+        missing = -(-length // multiple) * multiple - len(window["input_ids"])
+        at = (
+            0
+            if (job.padding_side or saved.get("direction")) == "left"
+            else len(window["input_ids"])
+        )
+        own = {
+            "input_ids": self._token_ids["pad_id"],
+            "token_type_ids": saved.get("pad_type_id", 0),
+        }
+        for name, values in window.items():
+            values[at:at] = [own.get(name, _pad_of(name))] * missing
 
 
-def _pad_value(name: str) -> Any:
+def _pad_of(name: str) -> Any:
     column = TOKEN_COLUMNS[name]
     return None if column.nullable else [0, 0] if column.type == "int32 pair" else column.pad

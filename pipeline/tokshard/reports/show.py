@@ -9,15 +9,18 @@ import msgspec
 import pyarrow as pa
 
 from tokshard.errors import DataError, UsageError
-from tokshard.messages.wording import plural
-from tokshard.options.job import Job
-from tokshard.reports.tables import align, join, one_line
+from tokshard.messages.wording import one_line, plural
+from tokshard.options.job import RowOptions
+from tokshard.reports.readable import readable_tokens
+from tokshard.reports.tables import align, join
 from tokshard.state.manifest import Part
 from tokshard.state.output import Output
 from tokshard.tables.columns import TOKEN_COLUMNS
 
 _COLOURS = ("cyan", "yellow", "green", "magenta")
 _LONGEST_VALUE = 100
+_LONG_ROW_TOKENS, _END_TOKENS = 50_000, 100
+"""Of a row with more tokens than the first, only the second are shown at each end."""
 
 
 class ShowReport(msgspec.Struct, kw_only=True):
@@ -26,23 +29,35 @@ class ShowReport(msgspec.Struct, kw_only=True):
     input: str
     columns: dict[str, Any]
     tokens: list[str | None]
+    """As the vocabulary spells them."""
+    texts: list[str]
+    """The tokens as a person can read them."""
     spans: list[str] | None
     """The text that each token's offsets point at, if the output keeps the text."""
     decoded: str
+    tokens_left_out: int
+    """Between the head and the tail of a long row."""
 
     def __str__(self) -> str:
         """Coloured, with every control character of the data escaped."""
         mask = self.columns.get("attention_mask") or [1] * len(self.tokens)
         shown = [index for index, is_real in enumerate(mask) if is_real]
-        padding = f" and {len(mask) - len(shown):,} of padding" if len(shown) < len(mask) else ""
+        size = plural(len(shown), "token")
+        if self.tokens_left_out:
+            size = (
+                f"{plural(len(mask) + self.tokens_left_out, 'token')}, of which "
+                f"{self.tokens_left_out:,} in the middle are left out. Pass --all to see them."
+            )
+        elif len(shown) < len(mask):
+            size += f" and {len(mask) - len(shown):,} of padding"
         lines = [
             f"row {self.row:,}, in {self.part}, from {one_line(self.input)}",
             *(
-                f"{one_line(name)}: {_shortened(one_line(str(value)))}"
+                f"{one_line(name)}: {one_line(_shortened(str(value)))}"
                 for name, value in self.columns.items()
                 if name not in TOKEN_COLUMNS
             ),
-            f"{plural(len(shown), 'token')}{padding}",
+            size,
             "",
             *self._table(shown),
             "",
@@ -51,10 +66,11 @@ class ShowReport(msgspec.Struct, kw_only=True):
         return "\n".join(lines)
 
     def _table(self, shown: list[int]) -> list[str]:
+        gap = self.tokens_left_out
         columns: dict[str, Any] = {
-            "#": range(len(self.tokens)),
+            "#": [index + gap * (index >= _END_TOKENS) for index in range(len(self.tokens))],
             "id": self.columns["input_ids"],
-            "token": [one_line("(no such id)" if t is None else t) for t in self.tokens],
+            "token": [t if t == t.strip() else f'"{t}"' for t in map(one_line, self.texts)],
         }
         columns |= {
             column.heading: self.columns[name]
@@ -71,52 +87,62 @@ class ShowReport(msgspec.Struct, kw_only=True):
         return join([header, *cells])
 
 
-def show_report(location: str, row: int) -> ShowReport:
+def show_report(location: str, row: int, *, whole: bool = False) -> ShowReport:
     output = Output.open(location)
-    part, batch = _find(output, row)
+    part, row_in_part = _find(output, row)
+    batch = next(output.read(part, None, row_in_part), None)
+    if batch is None:
+        raise DataError(f"{part.name} has too few rows. Remove it and run the job again.")
     if "input_ids" not in batch.schema.names:
         raise UsageError(
             f"{output.folder.location} has no input_ids, so there are no tokens to show. "
             "Make it with input_ids among its --columns."
         )
-    columns = {name: _plain(batch[name][0]) for name in batch.schema.names}
-    ids = columns["input_ids"]
+    length = len(batch["input_ids"][0])
+    left_out = 0 if whole or length <= _LONG_ROW_TOKENS else length - 2 * _END_TOKENS
+    columns = {
+        name: _ends(batch[name][0])
+        if left_out and name in TOKEN_COLUMNS
+        else _plain(batch[name][0])
+        for name in batch.schema.names
+    }
+    ids, spans = columns["input_ids"], _spans(output.job, columns)
     mask = columns.get("attention_mask") or [1] * len(ids)
-    real_ids = [id for id, is_real in zip(ids, mask, strict=True) if is_real]
-    tokenizer = output.shaper.tokenizer
+    tokenizer = output.tokenizer
+    stretches = [slice(_END_TOKENS), slice(_END_TOKENS, None)] if left_out else [slice(None)]
+    real_ids = [[id for id, real in zip(ids[s], mask[s], strict=True) if real] for s in stretches]
+    if left_out:
+        columns |= {name: _shortened(v) for name, v in columns.items() if isinstance(v, str)}
     return ShowReport(
         row=row,
         part=part.name,
-        input=output.manifest.inputs[part.input].name,
+        input=output.manifest.inputs[_input_of(part, row_in_part)].name,
         columns=columns,
         tokens=[tokenizer.id_to_token(id) for id in ids],
-        spans=_spans(output.job, columns),
-        decoded=tokenizer.decode(real_ids, skip_special_tokens=False),
+        texts=readable_tokens(tokenizer, ids),
+        spans=spans,
+        decoded=" [...] ".join(tokenizer.decode(s, skip_special_tokens=False) for s in real_ids),
+        tokens_left_out=left_out,
     )
 
 
-def kept_text_column(job: Job, names: list[str]) -> str | None:
+def kept_text_column(options: RowOptions, names: list[str]) -> str | None:
     """The kept column that holds all that was tokenized, if there is one."""
-    if job.pair_column is not None:
+    if options.pair_column is not None:
         return None
-    if job.text_column in names:
-        return job.text_column
-    wanted = job.text_column.strip().casefold()
+    if options.text_column in names:
+        return options.text_column
+    wanted = options.text_column.strip().casefold()
     return next((name for name in names if name.strip().casefold() == wanted), None)
 
 
-def _find(output: Output, row: int) -> tuple[Part, pa.RecordBatch]:
+def _find(output: Output, row: int) -> tuple[Part, int]:
     """The manifest's counts lead to the part, so only that one is read."""
     before = row
     for part in output.parts():
-        if before >= part.counts.rows_out:
-            before -= part.counts.rows_out
-            continue
-        for batch in output.read(part):
-            if before < len(batch):
-                return part, batch.slice(before, 1)
-            before -= len(batch)
-        raise DataError(f"{part.name} has too few rows. Remove it and run the job again.")
+        if before < part.counts.rows_out:
+            return part, before
+        before -= part.counts.rows_out
     rows = plural(output.manifest.counts.rows_out, "row")
     raise UsageError(
         f"there is no row {row:,}: {output.folder.location} has {rows}"
@@ -124,12 +150,24 @@ def _find(output: Output, row: int) -> tuple[Part, pa.RecordBatch]:
     )
 
 
-def _spans(job: Job, columns: dict[str, Any]) -> list[str] | None:
-    name = kept_text_column(job, list(columns))
+def _input_of(part: Part, row: int) -> int:
+    for input, rows in part.inputs_with_rows():
+        if (row := row - rows) < 0:
+            return input
+    return part.input
+
+
+def _ends(tokens: pa.ListScalar) -> list[Any]:
+    values = tokens.values
+    return [*values[:_END_TOKENS].to_pylist(), *values[_END_TOKENS:][-_END_TOKENS:].to_pylist()]
+
+
+def _spans(options: RowOptions, columns: dict[str, Any]) -> list[str] | None:
+    name = kept_text_column(options, list(columns))
     if name is None or "offset_mapping" not in columns:
         return None
     text, offsets = str(columns[name] or ""), columns["offset_mapping"]
-    if job.offset_unit == "char":
+    if options.offset_unit == "char":
         return [text[start:stop] for start, stop in offsets]
     data = text.encode()
     return [data[start:stop].decode(errors="backslashreplace") for start, stop in offsets]

@@ -7,10 +7,10 @@ from collections import defaultdict
 
 import msgspec
 
-from tokshard.messages.wording import percent
+from tokshard.messages.wording import one_line, percent
 from tokshard.reports.lengths import Bin, bars, histogram, percentiles
-from tokshard.reports.tables import align, join, one_line
-from tokshard.reports.tally import PartReader, Tally, check_groups
+from tokshard.reports.tables import align, join
+from tokshard.reports.tally import PartReader, Totals, check_groups
 from tokshard.state.output import Output
 
 
@@ -69,8 +69,8 @@ class StatsReport(Stats, kw_only=True):
 
 def stats_report(location: str, by: str | None = None) -> StatsReport:
     output = Output.open(location)
-    whole = Tally(output.manifest.counts)
-    groups: dict[str, Tally] = defaultdict(Tally)
+    whole = Totals(output.manifest.counts)
+    groups: dict[str, Totals] = defaultdict(Totals)
     padding_is_hidden = False
     if output.parts():
         reader = PartReader(output, by)
@@ -91,7 +91,7 @@ def stats_report(location: str, by: str | None = None) -> StatsReport:
     )
 
 
-def _stats(tally: Tally) -> Stats:
+def _stats(tally: Totals) -> Stats:
     counts = tally.counts
 
     def ratio(name: str, whole: int) -> float | None:
@@ -101,7 +101,7 @@ def _stats(tally: Tally) -> Stats:
         rows=counts.rows_out,
         tokens=counts.tokens,
         bytes_per_token=ratio("text_bytes", counts.tokens + counts.truncated_tokens),
-        truncated_share=ratio("rows_truncated", counts.rows_in - counts.rows_skipped),
+        truncated_share=ratio("rows_truncated", counts.rows_tokenized),
         padded_share=ratio("padding_tokens", counts.tokens + counts.padding_tokens),
         unknown_share=ratio("unknown_tokens", counts.tokens),
         length_percentiles=percentiles(tally.rows_by_length),

@@ -9,9 +9,8 @@ from tokshard.state.claims import running
 from tokshard.state.ledger import Ledger
 from tokshard.state.manifest import MANIFEST, Manifest
 from tokshard.state.output import not_an_output
-from tokshard.state.plan import add_up
 from tokshard.storage.folder import Folder
-from tokshard.tables.rows import Counts
+from tokshard.tables.counts import Counts, add_up
 
 
 class StatusReport(Counts, kw_only=True):
@@ -43,9 +42,9 @@ def status_report(location: str) -> StatusReport:
     runs = running(folder)
     ledger = Ledger(folder)
     if ledger.plan:
-        inputs, shards = len(ledger.plan.inputs), len(ledger.tasks)
+        inputs, shards = ledger.plan.count_inputs(), len(ledger.tasks)
         receipts = ledger.finished(ledger.tasks, reread=False).values()
-        finished = [(receipt.files, receipt.counts) for receipt in receipts]
+        finished = [(receipt.part_files, receipt.counts) for receipt in receipts]
     elif manifest := Manifest.read(folder):  # a copy made without the .state folder
         inputs, shards = len(manifest.inputs), len(manifest.parts)
         finished = [(p.files, p.counts) for p in manifest.parts if ledger.has_sizes(p.files)]

@@ -3,12 +3,6 @@
 import unicodedata
 from collections.abc import Sequence
 
-from tokshard.messages.wording import printable
-
-
-def one_line(text: str) -> str:
-    return printable(text).replace("\n", "\\n")
-
 
 def align(rows: Sequence[Sequence[str]], right: Sequence[bool]) -> list[list[str]]:
     """Pads each cell to its column's width on a terminal. `right` marks the numeric columns."""

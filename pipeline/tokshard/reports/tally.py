@@ -13,7 +13,6 @@ from tokshard.errors import UsageError
 from tokshard.reports.show import kept_text_column
 from tokshard.state.manifest import Part
 from tokshard.state.output import Output
-from tokshard.state.plan import add_up
 from tokshard.tables.arrays import (
     Integers,
     flat_values,
@@ -23,20 +22,20 @@ from tokshard.tables.arrays import (
     starts_of,
 )
 from tokshard.tables.columns import TOKEN_COLUMNS
-from tokshard.tables.rows import Counts
+from tokshard.tables.counts import Counts, add_up
 
 _MOST_GROUPS = 10_000
 _OPTIONAL_COUNTS = ("text_bytes", "rows_truncated", "padding_tokens", "unknown_tokens")
 
 
 @dataclass
-class Tally:
+class Totals:
     counts: Counts = field(default_factory=Counts)
     rows_by_length: Counter[int] = field(default_factory=Counter)
     missing: set[str] = field(default_factory=set)
     """The counts that are not known for all of these rows."""
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "Totals") -> None:
         self.counts = add_up([self.counts, other.counts])
         self.rows_by_length.update(other.rows_by_length)
         self.missing |= other.missing
@@ -78,20 +77,22 @@ class PartReader:
             self._unknown_id = unknown
             self._unknown_in_template = shaper.recipe.template.ids.count(unknown)
 
-    def tally(self, part: Part) -> dict[str, Tally]:
-        tallies: dict[str, Tally] = defaultdict(Tally)
+    def tally(self, part: Part) -> dict[str, Totals]:
+        tallies: dict[str, Totals] = defaultdict(Totals)
+        first_row = 0
         for batch in self._output.read(part, self._columns):
             per_row = self._count_rows(batch)
             missing = {n for n in _OPTIONAL_COUNTS if n not in per_row and getattr(part.counts, n)}
-            for value, rows in self._groups(batch, part):
+            for value, rows in self._groups(batch, part, first_row):
                 sums = {name: int(values[rows].sum()) for name, values in per_row.items()}
                 lengths = Counter(per_row["tokens"][rows].tolist() if "tokens" in per_row else ())
                 counts = Counts(rows_in=len(rows), rows_out=len(rows), **sums)
-                tallies[value].add(Tally(counts, lengths, missing))
+                tallies[value].add(Totals(counts, lengths, missing))
+            first_row += len(batch)
             check_groups(len(tallies), self._by)
         if len(tallies) == 1:  # The part is all one group, so its receipt has that group's counts.
             ((value, tally),) = tallies.items()
-            return {value: Tally(part.counts, tally.rows_by_length)}
+            return {value: Totals(part.counts, tally.rows_by_length)}
         return tallies
 
     def _count_rows(self, batch: pa.RecordBatch) -> dict[str, Integers]:
@@ -114,10 +115,16 @@ class PartReader:
             counts["unknown_tokens"] = found - self._unknown_in_template
         return counts
 
-    def _groups(self, batch: pa.RecordBatch, part: Part) -> Iterator[tuple[str, Integers]]:
+    def _groups(
+        self, batch: pa.RecordBatch, part: Part, first_row: int
+    ) -> Iterator[tuple[str, Integers]]:
         """Each value of the column, with the rows that have it."""
         if self._by not in batch.schema.names:
-            yield self._output.manifest.inputs[part.input].name, np.arange(len(batch))
+            start = -first_row
+            for input, rows in part.inputs_with_rows():
+                within = np.arange(max(start, 0), min(start := start + rows, len(batch)))
+                if len(within):
+                    yield self._output.manifest.inputs[input].name, within
             return
         rows_by_value = defaultdict(list)
         for row, value in enumerate(batch[self._by].to_pylist()):

@@ -1,25 +1,25 @@
 """`tokshard verify`: reads every part, and compares it with what was recorded of it."""
 
-import logging
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from tokshard.errors import DataError
-from tokshard.messages.wording import plural
-from tokshard.reports.reference import compare_sample
+from tokshard.messages.logs import collecting, warn
+from tokshard.messages.wording import one_line, plural
+from tokshard.reports.sample import compare_sample
 from tokshard.runners.cpus import usable_cpus
 from tokshard.state.claims import running
 from tokshard.state.ledger import Ledger, part_of
 from tokshard.state.manifest import MANIFEST, Manifest, Part
 from tokshard.state.output import Output, not_an_output
-from tokshard.state.plan import add_up
+from tokshard.state.receipts import SIDECARS
 from tokshard.storage.folder import Folder
+from tokshard.tables.counts import add_up
 from tokshard.tables.formats import PART_FORMATS
-
-log = logging.getLogger(__name__)
 
 _PROBLEMS_SHOWN = 20
 
@@ -32,26 +32,38 @@ class VerifyReport(msgspec.Struct):
     rows_compared: int
     """With the tokenizers library."""
     problems: list[str]
+    rows_asked: int = 0
+    """For comparing."""
+    warnings: list[str] = []
 
     def __str__(self) -> str:
         if not self.problems:
-            compared = self.rows_compared
-            return (
-                f"ok: {plural(self.parts, 'part')}, {plural(self.rows_out, 'row')} and "
+            verdict = (
+                f"{plural(self.parts, 'part')}, {plural(self.rows_out, 'row')} and "
                 f"{plural(self.tokens, 'token')} match their checksums and counts"
-                + (f"; {plural(compared, 'row')} equal the reference" if compared else "")
             )
-        lines = self.problems[:_PROBLEMS_SHOWN]
+            if self.rows_compared:
+                return f"ok: {verdict}; {plural(self.rows_compared, 'row')} equal the reference"
+            if self.rows_asked:
+                why = self.warnings[0] if self.warnings else "there is none to compare."
+                return f"no row was compared with the reference: {why}\n{verdict}"
+            return f"ok: {verdict}"
+        lines = list(map(one_line, self.problems[:_PROBLEMS_SHOWN]))
         if more := len(self.problems) - len(lines):
             lines.append(f"and {more:,} more; --json lists them all")
         return "\n".join([*lines, f"{self.status}: run the job again to mend the output."])
 
 
 def verify_report(location: str, sample: int = 0) -> VerifyReport:
+    with collecting() as warnings:
+        return replace(_verified(location, sample), rows_asked=sample, warnings=warnings)
+
+
+def _verified(location: str, sample: int) -> VerifyReport:
     folder = Folder(location)
     ledger = Ledger(folder)
     written = Manifest.read(folder)
-    planned = Manifest.of(ledger.plan, ledger.receipts) if ledger.plan else None
+    planned = ledger.plan.manifest(ledger.receipts) if ledger.plan else None
     manifest = written or planned
     if not manifest:
         raise not_an_output(folder)
@@ -85,25 +97,25 @@ def verify_report(location: str, sample: int = 0) -> VerifyReport:
 def _note_damage(ledger: Ledger, parts: Iterable[str]) -> None:
     """Bit rot leaves a file's size and times alone, so a run would not notice it by itself."""
     if running(ledger.folder):
-        log.warning("a run is at work on this output. Verify it again when that has ended.")
+        warn("a run is at work on this output. Verify it again when that has ended.")
         return
     try:
         ledger.doubt(parts)
     except DataError as error:
-        log.warning("remove the damaged parts by hand, since they cannot be marked: %s", error)
+        warn(f"remove the damaged parts by hand, since they cannot be marked: {error}")
 
 
 def _check_lists(output: Output, ledger: Ledger, planned: Manifest | None) -> Iterator[str]:
     manifest, url = output.manifest, output.folder.url
     if manifest.counts != add_up(part.counts for part in manifest.parts):
         yield f"{url(MANIFEST)}: its totals are not those of its parts"
-    elif planned and planned != manifest:
+    elif planned and replace(planned, format_version=manifest.format_version) != manifest:
         yield f"{url(MANIFEST)} does not agree with the output's plan"
     listed = {file.path for part in manifest.parts for file in part.files}
     # A run that was killed may have published a part without its receipt.
     pending = set() if output.complete else {task.part for task in ledger.tasks}
     for path in sorted(ledger.files.keys() - listed):
-        if part_of(path) not in pending:
+        if part_of(path) not in pending and not path.startswith(SIDECARS):
             yield f"{url(path)} is no part of this output, but readers would load it. Move it away"
 
 

@@ -11,22 +11,26 @@ from collections.abc import Iterator
 
 import msgspec
 
-from tokshard.errors import DataError, TryAgainError
+from tokshard.errors import DataError, InputError, ReadOnlyError, TokshardError, TryAgainError
 from tokshard.messages import logs
-from tokshard.messages.wording import plural
+from tokshard.messages.log_file import logging_to
+from tokshard.messages.wording import plural, some
 from tokshard.runners import dask
 from tokshard.runners.cpus import usable_cpus
+from tokshard.runners.places import check_log_file, check_new_folders, check_output
 from tokshard.runners.progress import Progress
-from tokshard.runners.schedule import Schedule
-from tokshard.runners.stage import Stage, check_folder, share
-from tokshard.runners.summary import Status, Summary, closing_line
+from tokshard.runners.schedule import GRACE_SECONDS, Schedule, raise_together
+from tokshard.runners.stage import Stage, share
+from tokshard.runners.summary import Status, Summary, closing_lines
 from tokshard.runners.work import Work
 from tokshard.state import completion
 from tokshard.state.claims import Claim, check_permit
-from tokshard.state.ledger import DATA, TOKENIZER, Ledger
-from tokshard.state.plan import Plan, Receipt, Task, total
-from tokshard.storage.drafts import sweep
+from tokshard.state.ledger import TOKENIZER, Ledger
+from tokshard.state.manifest import Manifest
+from tokshard.state.plan import Plan, Task
+from tokshard.state.receipts import Receipt, total
 from tokshard.storage.folder import STATE, Folder
+from tokshard.storage.retries import waiting_until
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +40,8 @@ def run_from_python(stage: Stage) -> Summary:
     with contextlib.ExitStack() as stack:
         if not logs.log.hasHandlers():
             stack.enter_context(logs.to_console(quiet=stage.job.quiet))
-        stack.enter_context(logs.to_file(stage.job.log_file))
+        check_log_file(stage.job)
+        stack.enter_context(logging_to(stage.job.log_file))
         return Attempt(stage).execute()
 
 
@@ -52,7 +57,11 @@ class Attempt:
         self._started = time.monotonic()
         self._deadline = self._started + (math.inf if job.time_limit is None else job.time_limit)
         self._warnings: list[str] = []
-        self._shards_total = self._shards_finished = 0
+        # A limit of 0 asks for a plan and nothing more, so it does not cut planning short.
+        self._planning_deadline = self._deadline + GRACE_SECONDS if job.time_limit else math.inf
+        self._failures: list[TokshardError] = []
+        self._shards_total = 0
+        self._inputs_of_finished: list[tuple[str, ...]] = []
         self._reused: list[Receipt] = []
         self._ran: dict[str, Receipt] = {}
         self._share: set[str] = set()
@@ -63,18 +72,24 @@ class Attempt:
             dask.require_dask()
         self._folder = Folder(job.output)
         self._claim = Claim(self._folder, job)
+        with logs.collecting() as self._warnings, waiting_until(self._planning_deadline):
+            try:
+                return self._run_to_the_end()
+            except ReadOnlyError as error:
+                return self._confirm_complete(error)
+
+    def _run_to_the_end(self) -> Summary:
         with contextlib.ExitStack() as cleanup:
-            cleanup.enter_context(logs.collecting(self._warnings))
             cleanup.enter_context(self._claim)
             shutil.rmtree(scratch := self._scratch_path(), ignore_errors=True)
             cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
             # In a turn, so that no rank plans from an older view than the rank before it.
             with self._claim.turn(self._deadline):
-                ledger = Ledger(self._folder, forgive_damage=job.restart)
-                old_format = check_folder(ledger, job)
-                with self._withdrawing_on_failure(old_format):
-                    plan, tasks = self._stage.propose(ledger, scratch)
-                    self._adopt(plan, tasks, ledger, old_format)
+                ledger = Ledger(self._folder, forgive_damage=self._job.restart)
+                holds_output = check_output(ledger, self._job)
+                with self._withdrawing_on_failure(holds_output):
+                    plan, tasks = self._stage.propose(ledger, scratch, self._planning_deadline)
+                    self._adopt(plan, tasks, ledger, holds_output)
                     if not (waiting := self._take_stock(plan, tasks)):
                         return self._conclude(plan)
                 permit = cleanup.enter_context(self._claim.permit())
@@ -89,6 +104,20 @@ class Attempt:
                     if not (waiting := self._take_stock(plan, tasks)):
                         return self._conclude(plan)
 
+    def _confirm_complete(self, cannot_write: ReadOnlyError) -> Summary:
+        """An output that may not be written is no failure, if there is nothing to write."""
+        if self._ran or self._job.restart or not (manifest := Manifest.read(self._folder)):
+            raise cannot_write
+        with tempfile.TemporaryDirectory(prefix="tokshard-") as scratch:
+            ledger = Ledger(self._folder)
+            check_output(ledger, self._job)
+            plan, tasks = self._stage.propose(ledger, scratch, math.inf)
+        self._take_stock(plan, tasks)
+        if len(plan.receipts) < len(tasks) or plan.manifest(plan.receipts).parts != manifest.parts:
+            raise cannot_write
+        self._judge(plan, manifest)
+        return self._close("complete")
+
     def summary(self, status: Status, error: str | None = None) -> Summary:
         return Summary(
             **msgspec.structs.asdict(total([*self._reused, *self._ran.values()])),
@@ -97,18 +126,23 @@ class Attempt:
             shards_run=len(self._ran),
             shards_reused=len(self._reused),
             seconds=round(time.monotonic() - self._started, 3),
-            warnings=list(map(logs.safe, self._warnings)),
+            warnings=list(self._warnings),
             error=error,
         )
 
     def kept_note(self) -> str:
         """A sentence for the end of an error, if the run leaves something to build on."""
-        if not self._shards_finished:
-            return ""
-        return (
-            f" {self._shards_finished:,} of {plural(self._shards_total, 'shard')} "
-            f"{'is' if self._shards_finished == 1 else 'are'} finished and will be reused."
-        )
+        failed = {error.file for error in self._failures if isinstance(error, InputError)}
+        reusable = sum(map(failed.isdisjoint, self._inputs_of_finished))
+        note = ""
+        if reusable < len(self._inputs_of_finished):
+            note = " An input that changes is tokenized again as a whole."
+        if reusable:
+            note += (
+                f" {reusable:,} of {plural(self._shards_total, 'shard')} "
+                f"{'is' if reusable == 1 else 'are'} finished and will be reused."
+            )
+        return note
 
     def _scratch_path(self) -> str:
         # In the output, a cluster's workers can read it, and the next run clears what a kill left.
@@ -117,18 +151,19 @@ class Attempt:
         return os.path.join(tempfile.gettempdir(), f"tokshard-{os.urandom(12).hex()}")
 
     @contextlib.contextmanager
-    def _withdrawing_on_failure(self, format: str | None) -> Iterator[None]:
-        """An output stops being complete once an input is unreadable or a check fails."""
+    def _withdrawing_on_failure(self, holds_output: bool) -> Iterator[None]:
+        """An output stops being complete once a check fails, or an input is left out."""
         try:
             yield
-        except DataError:
-            if format:
+        except (DataError, TryAgainError) as error:
+            if holds_output and not isinstance(error, ReadOnlyError):
                 with contextlib.suppress(DataError):
-                    completion.withdraw(self._folder, format)
+                    completion.withdraw(self._folder)
             raise
 
-    def _adopt(self, plan: Plan, tasks: list[Task], ledger: Ledger, old_format: str | None) -> None:
+    def _adopt(self, plan: Plan, tasks: list[Task], ledger: Ledger, holds_output: bool) -> None:
         """Makes the output match a new plan, in an order that keeps every file accounted for."""
+        check_new_folders(ledger, tasks)
         folder, file = self._folder, self._stage.tokenizer_file()
         standing = ledger.standing([] if self._job.restart else tasks)
         takes_tasks_back = len(standing) < len(ledger.tasks)
@@ -138,7 +173,7 @@ class Attempt:
                 f"work on the old plan for {folder.location}. Try again when it has ended."
             )
         self._claim.check()
-        self._claim.revoke_permits()
+        self._claim.clear_up()
         is_part_done = 0 < len(ledger.receipts) < len(ledger.tasks)
         has_news = takes_tasks_back or len(standing) < len(tasks)
         if self._job.rank is not None and is_part_done and has_news:
@@ -146,21 +181,36 @@ class Attempt:
                 "the inputs have changed since other ranks began. If any of them has ended, the "
                 "output will be complete only when it has run again."
             )
-        if old_format and (takes_tasks_back or not ledger.plan or len(plan.receipts) < len(tasks)):
-            completion.withdraw(folder, old_format)
+        is_unfinished = len(plan.receipts) < len(tasks) or self._stage.unreadable
+        if holds_output and (takes_tasks_back or not ledger.plan or is_unfinished):
+            completion.withdraw(folder)
         if stale := ledger.stale_files(plan, standing):
-            log.info("removing %s", plural(len(stale), "outdated or damaged file"))
-            folder.delete(stale)
-            folder.sync(DATA)
-        sweep(folder.drafts)
+            self._remove(stale, ledger)
         if file.digest == plan.settings.tokenizer_digest and folder.read(TOKENIZER) != file.data:
             folder.write(TOKENIZER, file.data)
         ledger.save(plan)
+        self._stage.adopted(folder, plan)
+
+    def _remove(self, stale: list[str], ledger: Ledger) -> None:
+        log.info("removing %s", plural(len(stale), "outdated or damaged file"))
+        self._folder.delete(stale)
+        for each in ledger.folders:
+            self._folder.sync(each)
+        if caches := sorted(
+            {path.rpartition(".")[0] for path in stale} & {*ledger.trainers_caches}
+        ):
+            logs.warn(
+                f"Megatron has cached indices of parts that are now replaced, in {some(caches)}. "
+                "Remove those folders before you train again."
+            )
 
     def _take_stock(self, plan: Plan, tasks: list[Task]) -> list[Task]:
         """Counts what is reused, and returns what is left of this run's share."""
-        self._shards_total, self._shards_finished = len(tasks), len(plan.receipts)
-        mine = share(tasks, self._job)
+        self._shards_total = len(tasks)
+        self._inputs_of_finished = [task.inputs for task in tasks if task.part in plan.receipts]
+        self._failures = list(self._stage.unreadable)
+        unreadable = {error.file for error in self._stage.unreadable}
+        mine = [task for task in share(tasks, self._job) if unreadable.isdisjoint(task.inputs)]
         self._share = {task.part for task in mine}
         reused = (self._share & plan.receipts.keys()) - self._ran.keys()
         self._reused = [plan.receipts[part] for part in reused]
@@ -172,7 +222,7 @@ class Attempt:
 
         def on_done(task: Task, receipt: Receipt) -> None:
             self._ran[task.part] = receipt
-            self._shards_finished += 1
+            self._inputs_of_finished.append(task.inputs)
             progress.advance(task)
             self._claim.check()
             self._stage.take_receipts({task.part: receipt})
@@ -181,19 +231,24 @@ class Attempt:
         workers = min(job.workers or usable_cpus(), len(tasks))
         where = "on Dask" if job.dask else f"with {plural(workers, 'worker')}"
         log.info(f"{plural(len(tasks), 'shard')} to run {where}, {len(self._reused):,} reused")
-        with contextlib.closing(Progress(tasks, quiet=job.quiet)) as progress:
-            if job.dask:
-                dask.run_on_dask(work, schedule, job.dask)
-            else:
-                from tokshard.runners.pool import run_in_pool
+        try:
+            with contextlib.closing(Progress(tasks, quiet=job.quiet)) as progress:
+                if job.dask:
+                    dask.run_on_dask(work, schedule, job.dask)
+                else:
+                    from tokshard.runners.pool import run_in_pool
 
-                run_in_pool(work, schedule, workers)
-        if schedule.failure:
-            raise schedule.failure
+                    run_in_pool(work, schedule, workers)
+        finally:
+            self._failures += schedule.failures
+            with contextlib.suppress(DataError):
+                self._claim.sweep()  # Abandoned drafts may be what fills the disk.
+        if schedule.failures or len(schedule):
+            raise_together(self._failures)
         if schedule.in_flight and not self._ran:
             logs.warn(
                 "no shard could be finished in time, so the same command may never get further. "
-                "Raise --time-limit, or split the largest inputs."
+                "Raise --time-limit."
             )
         if len(schedule):
             raise TryAgainError("the time limit came. Run the same command again to go on.")
@@ -213,13 +268,32 @@ class Attempt:
         return plan, ledger.tasks
 
     def _conclude(self, plan: Plan) -> Summary:
-        left = self._shards_total - len(plan.receipts)
-        self._stage.judge(plan, total([*self._reused, *self._ran.values()]), whole=not left)
-        if left:
+        if left := self._shards_total - len(plan.receipts):
+            self._judge(plan, None)
             log.info("other ranks have %s left", plural(left, "shard"))
-        else:
-            self._claim.check()
-            completion.complete(self._folder, plan)
-        summary = self.summary("share_complete" if left else "complete")
-        log.info(closing_line(summary))
+            return self._close("share_complete")
+        manifest = plan.manifest(plan.receipts)
+        with self._withdrawing_on_failure(holds_output=True):
+            self._judge(plan, manifest)
+        self._claim.check()
+        completion.complete(self._folder, plan, manifest)
+        return self._close("complete")
+
+    def _judge(self, plan: Plan, manifest: Manifest | None) -> None:
+        """Gives the last warnings and applies the checks. A whole output has its `manifest`."""
+        raise_together(self._failures)
+        counts = manifest.counts if manifest else total([*self._reused, *self._ran.values()])
+        self._stage.judge(self._folder, plan, counts, whole=manifest is not None)
+        if manifest:
+            completion.warn_of_pitfalls(self._folder, manifest)
+        if self._job.strict and self._warnings:
+            raise DataError(
+                f"--strict fails on {plural(len(self._warnings), 'warning')}. "
+                f"The first: {self._warnings[0].rstrip('.')}."
+            )
+
+    def _close(self, status: Status) -> Summary:
+        summary = self.summary(status)
+        for line in closing_lines(summary):
+            log.info(line)
         return summary

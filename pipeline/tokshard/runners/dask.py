@@ -11,10 +11,11 @@ import zlib
 from typing import Any
 
 from tokshard.errors import DataError, TokshardError, UsageError
+from tokshard.messages.logs import warn
 from tokshard.messages.wording import describe
 from tokshard.runners.schedule import Schedule
 from tokshard.runners.work import Work
-from tokshard.state.plan import Receipt, Task
+from tokshard.state.plan import Task
 
 log = logging.getLogger(__name__)
 
@@ -66,27 +67,43 @@ def _submit_all(client: Any, work: Work, schedule: Schedule) -> None:
     running: dict[Any, Task] = {}
     ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
     if not client.nthreads():
-        log.warning("the Dask cluster has no workers; waiting for some")
+        warn("the Dask cluster has no workers; waiting for some")
     threads, looked = 0, -_LOOK_SECONDS
+    stream: str | None = None
+    worker: str | None = None
     while not schedule.over:
         if time.monotonic() - looked >= _LOOK_SECONDS:  # The cluster may grow or shrink.
             threads, looked = sum(client.nthreads().values()), time.monotonic()
         # Enough to keep every thread busy, yet little to abandon at the time limit.
-        while len(running) < max(2 * threads, 8) and schedule.peek():
-            task = schedule.take()
-            future = client.submit(_run, run, shipped, task, key=f"tokshard-{task.part}-{run}")
-            running[future] = task
+        while task := schedule.peek(stream):
+            # A stream's next shard is submitted when its last has ended, to the same worker.
+            if len(running) >= (max(threads, 1) if task.stream else max(2 * threads, 8)):
+                break
+            same_worker = [worker] if worker and stream and task.stream == stream else None
+            future = client.submit(
+                _run,
+                run,
+                shipped,
+                schedule.take(stream),
+                key=f"tokshard-{task.part}-{run}",
+                workers=same_worker,
+                allow_other_workers=bool(same_worker),
+            )
+            running[future], stream = task, None
             future.add_done_callback(ended.put)
         with contextlib.suppress(queue.Empty):
             future = ended.get(timeout=_LOOK_SECONDS)
             task = running.pop(future)
             log.debug("ended on Dask: %s", task)
-            schedule.report(task, _outcome(future, task))
+            outcome, stream, worker = _outcome(future, task), task.stream, None
+            if stream:
+                worker = next(iter(client.who_has([future]).get(future.key, ())), None)
+            schedule.report(task, outcome)
 
 
-def _outcome(future: Any, task: Task) -> Receipt | TokshardError:
+def _outcome(future: Any, task: Task) -> object:
     try:
-        outcome: Receipt | TokshardError = future.result()
+        return future.result()
     except require_dask().KilledWorker:
         return DataError(
             f"the shard {task} killed its workers until Dask gave up. "
@@ -97,10 +114,9 @@ def _outcome(future: Any, task: Task) -> Receipt | TokshardError:
             f"Dask could not run the shard {task}: {type(error).__name__}: {describe(error)}. "
             "Check that the cluster is up, and has this release of tokshard on every worker."
         )
-    return outcome
 
 
-def _run(run: str, shipped: bytes, task: Task) -> Receipt | TokshardError:
+def _run(run: str, shipped: bytes, task: Task) -> object:
     """Our errors go back as values, so that Dask does not log them as crashes."""
     try:
         with _unpacking:
@@ -115,9 +131,5 @@ def _run(run: str, shipped: bytes, task: Task) -> Receipt | TokshardError:
 
 def _unpack(shipped: bytes) -> Work:
     work: Work = pickle.loads(zlib.decompress(shipped))
-    if work.folder.read(work.permit) is None:
-        raise UsageError(
-            f"a Dask worker cannot see the output {work.folder.location}. "
-            "Write to a file system that all machines share, or to an object store."
-        )
+    work.check_reach()
     return work

@@ -16,13 +16,11 @@ from multiprocessing.connection import Connection, Pipe, wait
 from multiprocessing_logging import MultiProcessingHandler
 
 from tokshard.errors import DataError, TokshardError
+from tokshard.messages.logs import warn
 from tokshard.runners.schedule import Schedule
 from tokshard.runners.work import Work
 from tokshard.runners.worker import STOP_SIGNALS, LogPipe, serve
 from tokshard.state.plan import Task
-from tokshard.storage.drafts import sweep
-
-log = logging.getLogger(__name__)
 
 ATTEMPTS = 3
 
@@ -49,7 +47,6 @@ def run_in_pool(work: Work, schedule: Schedule, workers: int) -> None:
         pool.run(workers)
     finally:
         pool.stop()
-        sweep(work.folder.drafts)  # Abandoned drafts may be what fills the disk.
 
 
 def _can_fork() -> bool:
@@ -58,8 +55,10 @@ def _can_fork() -> bool:
 
 
 def _run_here(work: Work, schedule: Schedule) -> None:
-    while schedule.peek():
-        task = schedule.take()
+    stream = None
+    while schedule.peek(stream):
+        task = schedule.take(stream)
+        stream = task.stream
         try:
             schedule.report(task, work.run(task))
         except TokshardError as error:
@@ -98,6 +97,7 @@ class _Worker:
         self.tasks: dict[str, Task] = {}
         """At most one being written and one being published."""
         self.writing = False
+        self.stream: str | None = None
 
     def send(self, message: object) -> None:
         with contextlib.suppress(OSError):  # Its death shows when we next read from it.
@@ -144,14 +144,14 @@ class _Pool:
             self._workers.popitem()[1].reap()
 
     def _feed(self, worker: _Worker) -> None:
-        task = self._schedule.peek()
+        task = self._schedule.peek(worker.stream)
         if task is None or worker.writing or len(worker.tasks) > 1:
             return
         # A shard that a worker died with runs alone from then on, so that no other gets the blame.
         if worker.tasks and any(self._deaths[part] for part in (task.part, *worker.tasks)):
             return
-        worker.tasks[task.part] = self._schedule.take()
-        worker.writing = True
+        worker.tasks[task.part] = self._schedule.take(worker.stream)
+        worker.writing, worker.stream = True, task.stream
         worker.send(task)
 
     def _receive(self, worker: _Worker) -> None:
@@ -173,7 +173,7 @@ class _Pool:
         for task in reversed(worker.tasks.values()):
             self._deaths[task.part] += 1
             if self._deaths[task.part] < ATTEMPTS:
-                log.warning("a worker died (%s); trying its shard again: %s", cause, task)
+                warn(f"a worker died ({cause}); trying its shard again: {task}")
                 self._schedule.put_back(task)
             else:
                 error = DataError(

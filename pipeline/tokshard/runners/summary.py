@@ -5,7 +5,7 @@ from typing import Any, Literal
 import msgspec
 
 from tokshard.messages.wording import byte_size, percent, plural
-from tokshard.tables.rows import Counts
+from tokshard.tables.counts import Counts
 
 Status = Literal["complete", "share_complete", "failed", "refused", "try_again", "interrupted"]
 
@@ -29,7 +29,7 @@ class Summary(Counts, kw_only=True):
         return self.to_dict()[key]
 
 
-def closing_line(summary: Summary) -> str:
+def closing_lines(summary: Summary) -> list[str]:
     figures = [
         f"{plural(summary.rows_in, 'row')} in ({byte_size(summary.text_bytes)})",
         f"{summary.rows_out:,} out",
@@ -44,7 +44,8 @@ def closing_line(summary: Summary) -> str:
         share = summary.padding_tokens / (summary.tokens + summary.padding_tokens)
         figures.append(f"{percent(share)} padding")
     outcome = "complete" if summary.status == "complete" else "this rank's share is complete"
-    return (
+    return [
         f"{outcome} in {summary.seconds:.1f} s: {plural(summary.shards_run, 'shard')} run, "
-        f"{summary.shards_reused:,} reused\n{', '.join(figures)}"
-    )
+        f"{summary.shards_reused:,} reused",
+        ", ".join(figures),
+    ]

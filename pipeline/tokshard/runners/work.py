@@ -10,15 +10,16 @@ from typing import Any, BinaryIO, cast
 
 import pyarrow as pa
 
-from tokshard.errors import DataError, TokshardError
+from tokshard.errors import DataError, TokshardError, UsageError
 from tokshard.messages.wording import describe
 from tokshard.sinks import Sink
 from tokshard.state.claims import check_permit
-from tokshard.state.ledger import DATA, write_receipt
-from tokshard.state.plan import PartFile, Receipt, Task
+from tokshard.state.ledger import write_receipt
+from tokshard.state.plan import Task
+from tokshard.state.receipts import Receipt, WrittenFile
 from tokshard.storage.drafts import Draft
 from tokshard.storage.folder import Folder
-from tokshard.tables.rows import BadRow, Counts
+from tokshard.tables.counts import Tally
 
 log = logging.getLogger(__name__)
 
@@ -29,8 +30,9 @@ class Written:
 
     task: Task
     drafts: dict[str, Draft] = field(default_factory=dict)
-    counts: Counts = field(default_factory=Counts)
-    skipped: list[BadRow] = field(default_factory=list)
+    tally: Tally = field(default_factory=Tally)
+    details: dict[str, Any] = field(default_factory=dict)
+    """Further fields of the receipt."""
 
     def discard(self) -> None:
         for draft in self.drafts.values():
@@ -43,6 +45,24 @@ class Work(ABC):
     A task can be run again without harm, so a runner may retry it.
     """
 
+    @abstractmethod
+    def write(self, task: Any) -> Any:
+        """The half of a task that needs a CPU."""
+
+    def publish(self, written: Any) -> Any:
+        """The half that waits for a disk or a network. Its result goes back to the run."""
+        return written
+
+    def check_reach(self) -> None:  # noqa: B027 - only an output can be out of reach
+        """Raises UsageError if this machine lacks what the run's own machine has."""
+
+    def run(self, task: Task) -> Any:
+        return self.publish(self.write(task))
+
+
+class OutputWork(Work):
+    """Work that writes files into an output, and leaves a receipt for each task."""
+
     def __init__(self, folder: Folder, permit: str) -> None:
         self.folder = folder
         self.permit = permit
@@ -51,47 +71,58 @@ class Work(ABC):
     def fill(self, task: Any, written: Written) -> None:
         """Writes the task's drafts, and counts what goes into them."""
 
-    def run(self, task: Task) -> Receipt:
-        return self.publish(self.write(task))
+    def check_reach(self) -> None:
+        if self.folder.read(self.permit) is None:
+            raise UsageError(
+                f"a Dask worker cannot see the output {self.folder.location}. "
+                "Write to a file system that all machines share, or to an object store."
+            )
 
     def write(self, task: Task) -> Written:
-        """The half of a task that needs a CPU."""
         log.debug("started %s", task)
         written = Written(task)
-        with _blaming(task), contextlib.ExitStack() as undo:
+        with blaming(task), contextlib.ExitStack() as undo:
             undo.callback(written.discard)
             self.fill(task, written)
             undo.pop_all()
         return written
 
     def publish(self, written: Written) -> Receipt:
-        """The half of a task that waits for a disk or a network."""
-        task, drafts, counts = written.task, written.drafts, written.counts
-        with _blaming(task), contextlib.ExitStack() as cleanup:
+        task, drafts, counts = written.task, written.drafts, written.tally.counts
+        with blaming(task), contextlib.ExitStack() as cleanup:
             cleanup.callback(written.discard)
             check_permit(self.folder, self.permit)
             for path, draft in drafts.items():
                 self.folder.publish(draft, path)
-            files = [PartFile(path, draft.size, draft.checksum) for path, draft in drafts.items()]
+            files = [
+                WrittenFile(path, draft.size, draft.checksum) for path, draft in drafts.items()
+            ]
             stamps = [self.folder.stat(path).stamp for path in drafts]
-            receipt = Receipt(task.key, files, stamps, counts, written.skipped)
+            receipt = Receipt(task.key, files, stamps, counts, **written.details)
             write_receipt(self.folder, task.part, receipt)
         log.debug("finished %s: %d rows, %d tokens", task, counts.rows_out, counts.tokens)
         return receipt
+
+    def draft(self, written: Written, path: str) -> BinaryIO:
+        """The task's file of this name, begun on first use. It can only be written."""
+        if path not in written.drafts:
+            written.drafts[path] = self.folder.draft(path)
+        return cast(BinaryIO, written.drafts[path])
 
     def write_part(self, written: Written, sink: Sink, batches: Iterable[pa.RecordBatch]) -> None:
         """A task with no rows gets no file, since an empty one trips some readers."""
         filled = (batch for batch in batches if batch.num_rows)
         if (first := next(filled, None)) is not None:
-            paths = [f"{DATA}/{written.task.part}{suffix}" for suffix in sink.format.suffixes]
-            for path in paths:
-                written.drafts[path] = self.folder.draft(path)
-            files = [cast(BinaryIO, written.drafts[path]) for path in paths]
+            paths = [
+                f"{written.task.folder}/{written.task.part}{suffix}"
+                for suffix in sink.format.suffixes
+            ]
+            files = [self.draft(written, path) for path in paths]
             sink.write(chain([first], filled), first.schema, files)
 
 
 @contextlib.contextmanager
-def _blaming(task: Task) -> Iterator[None]:
+def blaming(task: Task) -> Iterator[None]:
     """Gives any failure a form that names the task, and that can be sent to another process."""
     try:
         yield

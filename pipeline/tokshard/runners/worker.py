@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from tokshard.errors import TokshardError
 from tokshard.messages.logs import log
-from tokshard.runners.work import Work, Written
+from tokshard.runners.work import Work
 from tokshard.state.plan import Task
 
 STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
@@ -84,7 +84,7 @@ class _Server:
         while True:
             task = self._tasks.get()
             try:
-                publisher.submit(self._publish, self._work.write(task))
+                publisher.submit(self._publish, task, self._work.write(task))
             except TokshardError as error:
                 self._send((task.part, error))
             self._send(None)
@@ -97,11 +97,11 @@ class _Server:
         finally:
             os._exit(0)
 
-    def _publish(self, written: Written) -> None:
+    def _publish(self, task: Task, written: object) -> None:
         try:
-            self._send((written.task.part, self._work.publish(written)))
+            self._send((task.part, self._work.publish(written)))
         except TokshardError as error:
-            self._send((written.task.part, error))
+            self._send((task.part, error))
         except BaseException:
             os._exit(1)  # The parent would wait for this task for ever.
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -24,9 +25,15 @@ from tokshard.tables.arrays import (
     to_arrow,
 )
 from tokshard.tables.columns import COLUMNS
-from tokshard.tables.rows import BadRow, Counts, OnBadRow, Rows
+from tokshard.tables.counts import Counts, Tally
+from tokshard.tables.rows import OnBadRow, Rows
 
 _INT32_MAX = 2**31 - 1
+MOST_WINDOWS = 5_000_000
+TOO_MANY_WINDOWS = (
+    f"the row makes more than {MOST_WINDOWS:,} windows, the limit (lower --stride, raise "
+    "--max-length, or cut only one text of a pair with --truncation-strategy only-second)"
+)
 _PLANNED_ROWS = 1 << 16
 """A row can have millions of windows, so only this many are worked out at a time."""
 
@@ -57,6 +64,7 @@ class Assembler:
     def __init__(self, tokenizer: Tokenizer, recipe: Recipe) -> None:
         self._tokenizer = tokenizer
         self._recipe = recipe
+        self._special_ids = set(tokenizer.added_tokens.values())
         template, truncation = recipe.template, recipe.truncation
         # The engine can put the template around a single text, which often leaves nothing to copy.
         self._engine_wraps = template.texts == (0,) and not recipe.pair
@@ -72,7 +80,7 @@ class Assembler:
         )
         self._requests = [replace(self._request, wrapped_after=n) for n in template.wrapped_after]
 
-    def blocks(self, rows: Rows, counts: Counts | None, on_bad_row: OnBadRow) -> Iterator[Block]:
+    def blocks(self, rows: Rows, tally: Tally | None, on_bad_row: OnBadRow) -> Iterator[Block]:
         if not len(rows.text):
             return
         columns = [rows.text] if rows.pair is None else [rows.text, rows.pair]
@@ -80,9 +88,12 @@ class Assembler:
         texts, failures = self._measure(tokenized)
         windows = self._count_windows(texts, failures)
         for row in sorted(failures):
-            on_bad_row(BadRow(rows.source_file, int(rows.source_row[row]), failures[row]))
-        if counts is not None:
-            self._count_input(columns, tokenized, texts, windows > 0, counts)
+            on_bad_row(rows.bad_row(row, failures[row]))
+        if tally is not None:
+            self._count_input(columns, tokenized, texts, windows > 0, tally.counts)
+            self._count_doubled(texts, windows > 0, tally.counts)
+            if len(rows.files) > 1:
+                tally.rows_by_file.update(np.repeat(rows.file_index, windows).tolist())
 
         per_row = self._input_columns(rows)
         if self._engine_wraps and not failures and texts.sizes is texts.lengths:
@@ -90,8 +101,8 @@ class Assembler:
         else:
             blocks = self._spliced(texts, windows, per_row)
         for block in blocks:
-            if counts is not None:
-                self._count_output(block, counts)
+            if tally is not None:
+                self._count_output(block, tally.counts)
             yield block
 
     def _measure(self, tokenized: list[Tokens]) -> tuple[_Texts, dict[int, str]]:
@@ -126,8 +137,8 @@ class Assembler:
         if self._recipe.overflow and self._recipe.truncation:
             each = self._recipe.truncation.count_windows(texts.lengths, texts.sizes)
             windows = each[list(self._recipe.template.texts)].prod(axis=0, dtype=float)
-            for row in np.flatnonzero(windows > _INT32_MAX).tolist():
-                failures.setdefault(row, f"the row makes more than {_INT32_MAX:,} windows")
+            for row in np.flatnonzero(windows > MOST_WINDOWS).tolist():
+                failures.setdefault(row, TOO_MANY_WINDOWS)
         if failures:
             windows[list(failures)] = 0
         return windows.astype(np.int64)
@@ -138,7 +149,7 @@ class Assembler:
             columns["source_row"] = to_arrow(rows.source_row)
         if "source_file" in self._recipe.columns:
             columns["source_file"] = arrays.array_of(
-                [rows.source_file] * len(rows.text), pa.string()
+                [rows.files[index] for index in rows.file_index.tolist()], pa.string()
             )
         return columns
 
@@ -260,13 +271,33 @@ class Assembler:
         for column, tokens in zip(columns, tokenized, strict=True):
             counts.text_bytes += int(arrays.row_bytes(column).sum(where=good))
             counts.dropped_characters += int(tokens.dropped.sum(where=good))
-        if any(column.null_count for column in columns):
-            present = np.all([arrays.valid_rows(column) for column in columns], axis=0)
-            counts.rows_null += int(np.count_nonzero(good & ~present))
+        present = np.all([arrays.valid_rows(column) for column in columns], axis=0)
+        is_empty = np.all([arrays.lengths_of(column) == 0 for column in columns], axis=0)
+        counts.rows_null += int(np.count_nonzero(good & ~present))
+        counts.rows_empty += int(np.count_nonzero(good & present & is_empty))
         if texts.sizes is not texts.lengths and not self._recipe.overflow:
             lost = (texts.lengths - texts.sizes).sum(axis=0)[good]
             counts.rows_truncated += int(np.count_nonzero(lost))
             counts.truncated_tokens += int(lost.sum())
+
+    def _count_doubled(self, texts: _Texts, good: NDArray[np.bool_], counts: Counts) -> None:
+        """Counts the rows whose text begins or ends with the token that the template puts there."""
+        ids, slots = texts.per_token["input_ids"], self._recipe.template.slots
+        doubled = np.zeros_like(good)
+        for one, other in pairwise(slots if len(ids) else ()):
+            if one.text is None and other.text is not None:
+                text, id, at = other.text, one.id, texts.starts[other.text]
+            elif one.text is not None and other.text is None:
+                text, id, at = (
+                    one.text,
+                    other.id,
+                    texts.starts[one.text] + texts.lengths[one.text] - 1,
+                )
+            else:
+                continue
+            if id in self._special_ids:
+                doubled |= (texts.lengths[text] > 0) & (ids.take(at, mode="clip") == id)
+        counts.rows_with_doubled_special += int(np.count_nonzero(doubled & good))
 
     def _count_output(self, block: Block, counts: Counts) -> None:
         counts.tokens += int(block.starts[-1])

@@ -14,7 +14,7 @@ from tokshard import _columns
 from tokshard.shaping.block import BLOCK_TOKENS, Block
 from tokshard.shaping.padding import PadToken
 from tokshard.tables.arrays import FILL, Integers, repeat, splice, starts_of, to_arrow, to_lists
-from tokshard.tables.rows import Counts
+from tokshard.tables.counts import Counts
 
 # Best-fit leaves gaps in the last few rows of a pool, so a pool should make many rows.
 _POOL_ROWS = 1000

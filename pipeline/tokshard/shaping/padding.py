@@ -8,7 +8,7 @@ import numpy as np
 from tokshard.shaping.block import BLOCK_TOKENS, Block
 from tokshard.tables.arrays import FILL, Integers, repeat, slices_by_weight, splice, starts_of
 from tokshard.tables.columns import COLUMNS
-from tokshard.tables.rows import Counts
+from tokshard.tables.counts import Counts
 
 
 @dataclass(frozen=True, kw_only=True)

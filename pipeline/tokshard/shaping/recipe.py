@@ -166,9 +166,9 @@ def _pads(tokenizer: Tokenizer, options: RowOptions) -> bool:
 
 
 def _find_tokens(tokenizer: Tokenizer, options: RowOptions, pads: bool) -> dict[str, int]:
-    ids = {} if options.eos is None else {"eos_id": find_eos(tokenizer, options.eos)}
+    ids = {} if (eos := find_eos(tokenizer, options)) is None else {"eos_id": eos}
     if pads or options.pack:
-        ids["pad_id"] = find_pad(tokenizer, options.pad_token, ids.get("eos_id"))
+        ids["pad_id"] = find_pad(tokenizer, options, eos)
     return ids
 
 

@@ -12,7 +12,8 @@ from tokshard.options.job import RowOptions
 from tokshard.shaping.assembler import Assembler
 from tokshard.shaping.block import Block, arrow_type
 from tokshard.shaping.recipe import check_kept, resolve
-from tokshard.tables.rows import Counts, OnBadRow, Rows
+from tokshard.tables.counts import Counts, Tally
+from tokshard.tables.rows import OnBadRow, Rows
 
 
 class Shaper:
@@ -38,17 +39,17 @@ class Shaper:
         return pa.schema([*self._own_schema, *kept])
 
     def shape(
-        self, batches: Iterable[Rows], kept: pa.Schema, counts: Counts, on_bad_row: OnBadRow
+        self, batches: Iterable[Rows], kept: pa.Schema, tally: Tally, on_bad_row: OnBadRow
     ) -> Iterator[pa.RecordBatch]:
         """The output rows of one shard. They do not depend on how `batches` is cut."""
         schema = self.schema(kept)
         blocks: Iterator[Block] = (
-            block for rows in batches for block in self._assembler.blocks(rows, counts, on_bad_row)
+            block for rows in batches for block in self._assembler.blocks(rows, tally, on_bad_row)
         )
         if self.recipe.finish:
-            blocks = self.recipe.finish.apply(blocks, counts)
+            blocks = self.recipe.finish.apply(blocks, tally.counts)
         for block in blocks:
-            counts.rows_out += len(block)
+            tally.counts.rows_out += len(block)
             yield block.to_batch(schema)
 
     def shape_batch(self, rows: Rows, on_bad_row: OnBadRow) -> pa.RecordBatch:

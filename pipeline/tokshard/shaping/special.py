@@ -1,63 +1,129 @@
-"""Finds the end-of-sequence and pad tokens."""
+"""Finds the end-of-sequence and pad tokens, and says when they look like a mistake."""
 
-import json
-from typing import Any
+import contextlib
+import re
+from collections.abc import Iterator
+from typing import Protocol
 
+from tokshard.engine.model_config import ModelConfig
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.errors import TokenizerError, UsageError
+from tokshard.messages.wording import some
 
 _USUAL_PAD_TOKENS = ("[PAD]", "<pad>", "<PAD>", "<|pad|>", "<|padding|>")
+_MARKER = re.compile(r"<.+>|\[.+\]")
 
 
-def find_eos(tokenizer: Tokenizer, eos: str) -> int:
-    """The id of the token `eos`, or for `auto` that of the config's. It never guesses."""
-    if eos != "auto":
-        return _id_of(tokenizer, eos, "--eos")
-    token = _configured(tokenizer, "eos_token")
-    if token is None:
+class SpecialOptions(Protocol):
+    """The options that `run` and `mix` both have for these tokens."""
+
+    @property
+    def eos(self) -> str | None: ...
+    @property
+    def eos_id(self) -> int | None: ...
+    @property
+    def pad_token(self) -> str | None: ...
+    @property
+    def pad_id(self) -> int | None: ...
+
+
+def find_eos(tokenizer: Tokenizer, options: SpecialOptions) -> int | None:
+    """The id that `--eos` or `--eos-id` asks for, if one of them is given."""
+    if options.eos == "auto":
+        return configured_eos(tokenizer, "--eos auto")
+    return _chosen(tokenizer, options.eos, "--eos", options.eos_id, "--eos-id")
+
+
+def configured_eos(tokenizer: Tokenizer, needed_by: str) -> int:
+    """It never guesses."""
+    eos = ModelConfig(tokenizer.file).eos()
+    if eos is None:
+        special = tokenizer.special_tokens
+        tokens = f" Its special tokens: {some(list(map(repr, special)), 8)}." if special else ""
         raise UsageError(
-            f"--eos auto: no tokenizer_config.json beside {tokenizer.file.name} names an "
-            "eos_token. Give the token itself, such as --eos '</s>'."
+            f"{needed_by}: no config file beside {tokenizer.file.name} names an eos_token or an "
+            f"eos_token_id. Give the token with --eos, or its id with --eos-id.{tokens}"
         )
-    return _id_of(tokenizer, token, "--eos auto")
+    if isinstance(eos, int):
+        return _checked_id(tokenizer, eos, needed_by)
+    return _id_of(tokenizer, eos, needed_by, "--eos-id")
 
 
-def find_pad(tokenizer: Tokenizer, pad_token: str | None, eos: int | None) -> int:
+def find_pad(tokenizer: Tokenizer, options: SpecialOptions, eos: int | None) -> int:
     """The id to pad with. Padding is masked, so the last resort is 0, as in the reference."""
-    if pad_token is not None:
-        return _id_of(tokenizer, pad_token, "--pad-token")
+    chosen = _chosen(tokenizer, options.pad_token, "--pad-token", options.pad_id, "--pad-id")
+    if chosen is not None:
+        return chosen
     if tokenizer.padding:
         return tokenizer.padding.pad_id
-    for token in (_configured(tokenizer, "pad_token"), *_USUAL_PAD_TOKENS):
+    config = ModelConfig(tokenizer.file)
+    for token in (config.token("pad_token"), *_USUAL_PAD_TOKENS):
         if token is not None and (id := tokenizer.token_to_id(token)) is not None:
             return id
-    if eos is None and (token := _configured(tokenizer, "eos_token")):
+    if eos is None and (token := config.token("eos_token")):
         eos = tokenizer.token_to_id(token)
     return eos or 0
 
 
-def _id_of(tokenizer: Tokenizer, token: str, flag: str) -> int:
+def doubts(tokenizer: Tokenizer, options: SpecialOptions, *, is_new: bool) -> Iterator[str]:
+    """Warnings about the tokens that were chosen. A new job is refused for a number as a token."""
+    chosen = ((options.eos, "--eos", "--eos-id"), (options.pad_token, "--pad-token", "--pad-id"))
+    for token, flag, id_flag in chosen:
+        if (
+            token is None
+            or token in ("auto", *tokenizer.special_tokens)
+            or _MARKER.fullmatch(token)
+        ):
+            continue
+        meaning = (
+            f"{flag} {token!r} is the ordinary text token with id {tokenizer.token_to_id(token)}"
+        )
+        if not token.isdecimal():
+            yield f"{meaning}, which a model cannot tell from text. A special token is usual."
+        elif is_new:
+            raise UsageError(
+                f"{meaning}. For the token whose id is {token}, pass {id_flag} {token}."
+            )
+        else:
+            yield f"{meaning}. For the token whose id is {token}, restart with {id_flag} {token}."
+
+
+def missing_tokens(tokenizer: Tokenizer) -> Iterator[str]:
+    """A warning if the model's config adds tokens that the tokenizer file lacks."""
+    added = []
+    with contextlib.suppress(TokenizerError):  # The job does not depend on these files.
+        added = ModelConfig(tokenizer.file).added_tokens()
+    if missing := [repr(token) for token in added if tokenizer.token_to_id(token) is None]:
+        yield (
+            f"the model's config adds {some(missing, 8)}, which {tokenizer.file.name} lacks, so "
+            "such text is split into ordinary tokens. To have them, pass -t transformers:MODEL."
+        )
+
+
+def _chosen(
+    tokenizer: Tokenizer, token: str | None, flag: str, id: int | None, id_flag: str
+) -> int | None:
+    if token is not None and id is not None:
+        raise UsageError(f"{flag} and {id_flag} both name the token. Drop one of them.")
+    if token is not None:
+        return _id_of(tokenizer, token, flag, id_flag)
+    return None if id is None else _checked_id(tokenizer, id, id_flag)
+
+
+def _id_of(tokenizer: Tokenizer, token: str, flag: str, id_flag: str) -> int:
     id = tokenizer.token_to_id(token)
     if id is None:
         raise UsageError(
             f"{flag}: {token!r} is not a token of {tokenizer.file.name}. "
-            "Spell it as the vocabulary or added_tokens does."
+            f"Spell it as the vocabulary or added_tokens does, or give its id with {id_flag}."
         )
     return id
 
 
-def _configured(tokenizer: Tokenizer, key: str) -> str | None:
-    content = tokenizer.file.config
-    if content is None:
-        return None
-    try:
-        config: Any = json.loads(content)
-    except (ValueError, RecursionError) as error:
-        raise TokenizerError(
-            f"the tokenizer_config.json beside {tokenizer.file.name} is not valid JSON ({error}). "
-            "Mend it, or name the tokens with --eos and --pad-token."
-        ) from None
-    token = config.get(key) if isinstance(config, dict) else None
-    if isinstance(token, dict):  # how older versions of transformers save a token
-        token = token.get("content")
-    return token if isinstance(token, str) else None
+def _checked_id(tokenizer: Tokenizer, id: int, flag: str) -> int:
+    if tokenizer.id_to_token(id) is None:
+        raise UsageError(
+            f"{flag}: no token of {tokenizer.file.name} has the id {id}. "
+            f"Its ids go up to {tokenizer.id_limit - 1}."
+        )
+    return id

@@ -2,16 +2,14 @@
 
 from importlib import import_module
 
-from tokshard.sinks.base import Sink
+from tokshard.sinks.base import Sink, Vocabulary
 from tokshard.tables.formats import PART_FORMATS
 
-__all__ = ["Sink", "sink_for"]
+__all__ = ["Sink", "Vocabulary", "sink_for"]
 
 
-def sink_for(format: str, id_limit: int | None = None) -> Sink:
-    """`id_limit` is one more than the tokenizer's largest id. Only writing has a use for it."""
-    module, _, name = PART_FORMATS[format].sink.partition(".")
-    sink: Sink = getattr(import_module(f"{__name__}.{module}"), name)(
-        PART_FORMATS[format], id_limit
-    )
+def sink_for(format: str, vocabulary: Vocabulary | None = None) -> Sink:
+    module, _, name = PART_FORMATS[format].sink.rpartition(".")
+    kind = getattr(import_module(f"{__name__}.{module}"), name)
+    sink: Sink = kind(PART_FORMATS[format], vocabulary or Vocabulary())
     return sink

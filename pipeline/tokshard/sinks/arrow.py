@@ -21,8 +21,10 @@ class ArrowSink(Sink):
         writer.close()
 
     def read(
-        self, files: Sequence[BinaryIO], columns: Sequence[str] | None = None
+        self, files: Sequence[BinaryIO], columns: Sequence[str] | None = None, first_row: int = 0
     ) -> Iterator[pa.RecordBatch]:
         for batch in pa.ipc.open_stream(files[0]):
-            batch.validate(full=True)
-            yield batch if columns is None else batch.select(columns)
+            if first_row < len(batch):
+                batch.validate(full=True)
+                yield (batch if columns is None else batch.select(columns))[first_row:]
+            first_row = max(first_row - len(batch), 0)

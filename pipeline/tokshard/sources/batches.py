@@ -1,75 +1,143 @@
-"""Turns a format's raw rows into what the engine takes: valid rows, in batches of even size."""
+"""Turns a format's raw rows into valid rows, in batches of even size."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 
+from tokshard import _engine
 from tokshard.options.job import RowOptions
 from tokshard.sources import columns
 from tokshard.sources.formats import base
-from tokshard.sources.formats.base import (
-    BATCH_BYTES,
-    BATCH_ROWS,
-    CAUTIOUS_ROWS,
-    RawRows,
-    direct,
-    why_not_utf8,
-)
+from tokshard.sources.formats.base import BATCH_BYTES, BATCH_ROWS, RawRows, direct, why_not_utf8
 from tokshard.sources.kept import conform
-from tokshard.tables.arrays import offsets_of
-from tokshard.tables.rows import BadRow, OnBadRow, Rows
+from tokshard.tables.arrays import Integers, offsets_of, row_bytes, slices_by_weight
+from tokshard.tables.rows import OnBadRow, Rows
 
 
 def batches(
-    stored: Iterable[RawRows], file: str, options: RowOptions, kept: pa.Schema, on_bad_row: OnBadRow
+    stored: Iterable[tuple[int, RawRows]],
+    files: tuple[str, ...],
+    options: RowOptions,
+    kept: pa.Schema,
+    on_bad_row: OnBadRow,
 ) -> Iterator[Rows]:
+    """Each of the `stored` rows comes with its file's index in `files`."""
     texts = columns.text_names(options)
-    for raw in _joined(_portions(stored)):
+    for raw, file_index in _joined(stored):
         strings = {name: _as_string(raw.columns[name]) for name in texts}
         rows = Rows(
             text=strings[options.text_column],
             pair=None if options.pair_column is None else strings[options.pair_column],
-            kept={field.name: raw.columns[field.name] for field in kept},
-            source_file=file,
+            kept={name: raw.columns[name] for name in kept.names},
+            files=files,
+            file_index=file_index,
             source_row=raw.rows,
+            lines=raw.lines,
         )
         if faults := _faults(rows):
             for index, reason in faults.items():
-                line = None if raw.lines is None else int(raw.lines[index])
-                on_bad_row(BadRow(file, int(raw.rows[index]), reason, line))
-            rows = _without(rows, faults)
+                on_bad_row(rows.bad_row(index, reason))
+            rows = rows.without(list(faults))
         if len(rows.text):
-            for field in kept:
-                rows.kept[field.name] = conform(rows.kept[field.name], field, file)
+            for column in kept:
+                file = files[rows.file_index[0]]
+                rows.kept[column.name] = conform(rows.kept[column.name], column, file)
             yield rows
 
 
-def _portions(stored: Iterable[RawRows]) -> Iterator[tuple[RawRows, int]]:
-    """Cuts raw rows to a batch's size, or to single rows, and gives each with its bytes."""
-    for raw in stored:
-        if not any(_is_indirect(array.type) for array in raw.columns.values()):
-            yield from _cut(raw)
-            continue
-        for start in range(0, len(raw.rows), CAUTIOUS_ROWS):
-            portion = raw[start : start + CAUTIOUS_ROWS]
-            arrays = {name: direct(array) for name, array in portion.columns.items()}
-            yield from _cut(RawRows(arrays, portion.rows, portion.lines))
+@dataclass
+class _Waiting:
+    """Raw rows with columns of the same types, which are to become one batch."""
+
+    raws: list[RawRows] = field(default_factory=list)
+    file_indexes: list[int] = field(default_factory=list)
+    size: int = 0
+    rows: int = 0
+
+    def has_room_for(self, raw: RawRows, size: int) -> bool:
+        if not self.raws:
+            return True
+        last = self.raws[-1]
+        return (
+            self.size < BATCH_BYTES
+            and self.size + size <= 2 * BATCH_BYTES
+            and self.rows + len(raw.rows) <= BATCH_ROWS
+            and (raw.lines is None) == (last.lines is None)
+            and all(array.type == last.columns[name].type for name, array in raw.columns.items())
+        )
+
+    def join(self) -> tuple[RawRows, Integers]:
+        raws = self.raws
+        file_index = np.repeat(self.file_indexes, [len(raw.rows) for raw in raws])
+        if len(raws) == 1:
+            return raws[0], file_index
+        lines = [raw.lines for raw in raws if raw.lines is not None]
+        joined = RawRows(
+            {name: pa.concat_arrays([r.columns[name] for r in raws]) for name in raws[0].columns},
+            np.concatenate([raw.rows for raw in raws]),
+            np.concatenate(lines) if lines else None,
+        )
+        return joined, file_index
+
+
+def _joined(stored: Iterable[tuple[int, RawRows]]) -> Iterator[tuple[RawRows, Integers]]:
+    waiting = _Waiting()
+    for file_index, whole in stored:
+        for raw, size in _expanded(whole):
+            if not waiting.has_room_for(raw, size):
+                yield waiting.join()
+                waiting = _Waiting()
+            waiting.raws.append(raw)
+            waiting.file_indexes.append(file_index)
+            waiting.size += size
+            waiting.rows += len(raw.rows)
+            if 2 * waiting.size >= BATCH_BYTES and len(waiting.raws) == 1:  # Not worth a copy.
+                yield waiting.join()
+                waiting = _Waiting()
+    if waiting.raws:
+        yield waiting.join()
+
+
+def _expanded(raw: RawRows) -> Iterator[tuple[RawRows, int]]:
+    """Expands dictionaries and views, whose rows share their bytes, a batch at a time."""
+    if not any(_is_indirect(array.type) for array in raw.columns.values()):
+        yield from _cut(raw)
+        return
+    sizes = sum(map(_expanded_bytes, raw.columns.values()), np.ones(len(raw.rows), np.int64))
+    for rows in slices_by_weight(sizes, BATCH_BYTES):
+        some = raw[rows]
+        arrays = {name: direct(array) for name, array in some.columns.items()}
+        yield from _cut(RawRows(arrays, some.rows, some.lines))
+
+
+_VIEWS = (pa.string_view(), pa.binary_view())
 
 
 def _is_indirect(kind: pa.DataType) -> bool:
-    """Dictionaries and views share their bytes, so a slice of one does not tell its size.
+    return isinstance(kind, pa.BaseExtensionType | pa.DictionaryType) or kind in _VIEWS
 
-    An extension type may be stored as either.
-    """
-    if isinstance(kind, pa.BaseExtensionType):
-        return True
-    return pa.types.is_dictionary(kind) or kind in (pa.string_view(), pa.binary_view())
+
+def _expanded_bytes(array: pa.Array) -> Integers:
+    if isinstance(array, pa.ExtensionArray):
+        return _expanded_bytes(array.storage)
+    if isinstance(array, pa.DictionaryArray):
+        indices = array.indices
+        dtype = np.dtype(f"u{indices.type.byte_width}")
+        values = np.frombuffer(indices.buffers()[1], dtype, indices.offset + len(array))
+        sizes = np.append(_expanded_bytes(array.dictionary), 0)
+        return sizes.take(values[indices.offset :].astype(np.int64), mode="clip")
+    if array.type in _VIEWS:  # A view is 16 bytes, and begins with its value's length.
+        views = np.frombuffer(array.buffers()[1], np.uint32, 4 * (array.offset + len(array)))
+        return views[4 * array.offset :: 4].astype(np.int64)
+    return row_bytes(array)
 
 
 def _cut(raw: RawRows) -> Iterator[tuple[RawRows, int]]:
+    """Cuts rows to a batch's size, or to single rows, and gives each stretch with its bytes."""
     count = len(raw.rows)
-    size = sum(array.nbytes for array in raw.columns.values())
+    size = sum(map(_stored_bytes, raw.columns.values()))
     if count == 1 or (size <= 2 * BATCH_BYTES and count <= BATCH_ROWS):
         yield raw, size
     else:
@@ -77,30 +145,10 @@ def _cut(raw: RawRows) -> Iterator[tuple[RawRows, int]]:
         yield from _cut(raw[count // 2 :])
 
 
-def _joined(portions: Iterable[tuple[RawRows, int]]) -> Iterator[RawRows]:
-    waiting: list[RawRows] = []
-    total_bytes = total_rows = 0
-    for portion, size in portions:
-        full = total_bytes >= BATCH_BYTES or total_bytes + size > 2 * BATCH_BYTES
-        if waiting and (full or total_rows + len(portion.rows) > BATCH_ROWS):
-            yield _join(waiting)
-            waiting, total_bytes, total_rows = [], 0, 0
-        waiting.append(portion)
-        total_bytes += size
-        total_rows += len(portion.rows)
-    if waiting:
-        yield _join(waiting)
-
-
-def _join(stored: list[RawRows]) -> RawRows:
-    if len(stored) == 1:
-        return stored[0]
-    lines = [raw.lines for raw in stored if raw.lines is not None]
-    return RawRows(
-        {name: pa.concat_arrays([c.columns[name] for c in stored]) for name in stored[0].columns},
-        np.concatenate([raw.rows for raw in stored]),
-        np.concatenate(lines) if lines else None,
-    )
+def _stored_bytes(array: pa.Array) -> int:
+    """`nbytes` is slow, and is needed only for a slice of something large."""
+    size: int = array.get_total_buffer_size()
+    return size if size < BATCH_BYTES else int(array.nbytes)
 
 
 def _as_string(array: pa.Array) -> pa.Array:
@@ -137,6 +185,10 @@ def _text_bytes(array: pa.Array) -> int:
 
 def _invalid(array: pa.Array, first: int = 0) -> Iterator[int]:
     """Bisects for the rows that Arrow rejects. Full validation includes UTF-8, at any depth."""
+    if array.type in (pa.string(), pa.large_string()):  # The kernel checks plain text far sooner.
+        found = _engine.invalid_utf8_rows(array.buffers()[2] or b"", offsets_of(array))
+        yield from (index for index in found.tolist() if array[index].is_valid)
+        return
     try:
         # A slice is validated with the whole of its children, so nested rows are copied out.
         (pa.concat_arrays([array]) if array.type.num_fields else array).validate(full=True)
@@ -155,19 +207,3 @@ def _why_invalid(row: pa.Array) -> str:
     except UnicodeDecodeError as error:
         return why_not_utf8(error)
     return "is not a valid value of its type"
-
-
-def _without(rows: Rows, bad: Iterable[int]) -> Rows:
-    gaps = list(bad)
-    runs = [slice(a + 1, b) for a, b in zip([-1, *gaps], [*gaps, len(rows.text)], strict=True)]
-
-    def rest(array: pa.Array) -> pa.Array:
-        return pa.concat_arrays([array[run] for run in runs])
-
-    return Rows(
-        text=rest(rows.text),
-        pair=None if rows.pair is None else rest(rows.pair),
-        kept={name: rest(array) for name, array in rows.kept.items()},
-        source_file=rows.source_file,
-        source_row=np.delete(rows.source_row, gaps),
-    )

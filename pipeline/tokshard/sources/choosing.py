@@ -1,24 +1,24 @@
-"""Which files of a folder, and which splits of a dataset, are read."""
+"""Which of the files in a folder are data. What might be data and is left out gets a warning."""
 
-import logging
+import os
 import re
 from collections.abc import Container
 
 from tokshard.errors import UsageError
+from tokshard.messages.logs import warn
 from tokshard.messages.wording import some
 from tokshard.options.job import RowOptions
 from tokshard.sources import formats
 from tokshard.storage.base import Listed
 
-log = logging.getLogger(__name__)
-
 _COMPANION = re.compile(
     r"(?i)(readme|licen[cs]e|copying|notice|changelog|sha\d*sums|md5sums)(\.(md|txt|rst))?"
     r"|dataset_infos?\.json|_success|_(common_)?metadata|_(started|committed)_\d+"
-    r"|thumbs\.db|desktop\.ini|.*\.(crc|md5|sha\d+|toml)"
+    r"|thumbs\.db|desktop\.ini|.*\.(crc|md5|sha\d+|toml|lock)"
 )
 """Files that travel with data and are surely none."""
 _METADATA = re.compile(r"(?i)_.*|(manifest|meta|metadata|stats|config|schema|tokenizer.*)\.json")
+_MAP_RESULT = re.compile(r"/cache-[0-9a-f]{16}[^/]*\.arrow$")
 
 
 class NothingThereError(UsageError):
@@ -38,7 +38,7 @@ def choose(
     found: list[Listed], named: Container[str], options: RowOptions, where: str
 ) -> list[Listed]:
     """The data among the files found at `where`. Those in `named` were asked for by name."""
-    kinds: dict[str, str | None] = {}
+    found, kinds = _without_map_results(found), dict[str, str | None]()
     for listed in found:
         name = listed.path.rpartition("/")[2]
         if listed.path not in named and not _COMPANION.fullmatch(name):
@@ -66,6 +66,13 @@ def choose(
     return chosen
 
 
+def _without_map_results(found: list[Listed]) -> list[Listed]:
+    """`datasets` keeps the result of each `map` or `filter` beside the rows that it was made of."""
+    arrow = {each.path: _MAP_RESULT.search(each.path) for each in found if ".arrow" in each.path}
+    with_rows = {os.path.dirname(path) for path, is_result in arrow.items() if not is_result}
+    return [e for e in found if not (arrow.get(e.path) and os.path.dirname(e.path) in with_rows)]
+
+
 def _mention_forms(paths: list[str]) -> None:
     """Warns of a file beside its own compressed or converted copy, which doubles its rows."""
     first: dict[str, str] = {}
@@ -76,29 +83,12 @@ def _mention_forms(paths: list[str]) -> None:
             if extension in formats.BY_EXTENSION and first.setdefault(stem, path) != path:
                 pairs.append(f"{first[stem]} and {path}")
     if pairs:
-        log.warning(
-            "some inputs differ only in their extension, and each is tokenized: %s. "
-            "If they hold the same rows, give a pattern that matches one kind.",
-            some(pairs, 1),
+        warn(
+            f"some inputs differ only in their extension, and each is tokenized: {some(pairs, 1)}. "
+            "If they hold the same rows, give a pattern that matches one kind."
         )
 
 
 def mention_unread(paths: list[str], why: str) -> None:
     if paths:
-        log.warning("left out %s (%s).", some(list(dict.fromkeys(paths))), why)
-
-
-def choose_splits(present: list[str], options: RowOptions, dataset: str) -> list[str]:
-    for split in options.split:
-        if split not in present:
-            raise UsageError(
-                f"{dataset} has no split {split!r}. Its splits: {', '.join(present)}. "
-                "Name one of them with --split."
-            )
-    if not options.split and len(present) > 1:
-        log.warning(
-            "%s has the splits %s, and all go into one output. Choose with --split.",
-            dataset,
-            ", ".join(present),
-        )
-    return list(options.split) or present
+        warn(f"left out {some(list(dict.fromkeys(paths)))} ({why}).")

@@ -1,5 +1,6 @@
 """Finds the columns that a job names among those that a file has."""
 
+import os
 from collections.abc import Iterable, Sequence
 
 import pyarrow as pa
@@ -88,6 +89,8 @@ def no_such_column(wanted: str, options: RowOptions, present: Sequence[str], fil
         remedy += f" Folder names such as {wanted}=... are not columns; --columns has source_file."
     elif "." in wanted and matches(wanted.partition(".")[0], present):
         remedy += " A field inside a column cannot be named."
+    if file not in (os.path.abspath(item) for item in options.inputs if isinstance(item, str)):
+        remedy += " If this file holds no rows, leave it out by a pattern such as 'corpus/*.jsonl'."
     return f"{file} has no column {wanted!r}. Its columns: {_listed(present)}. {remedy}"
 
 

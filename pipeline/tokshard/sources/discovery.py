@@ -1,6 +1,5 @@
 """Expands a job's inputs into files."""
 
-import logging
 import os
 import re
 from collections.abc import Collection, Iterator
@@ -9,20 +8,19 @@ from fnmatch import fnmatchcase
 import msgspec
 
 from tokshard.errors import DataError, UsageError
+from tokshard.messages.logs import warn
 from tokshard.messages.wording import describe
 from tokshard.options.job import Job
 from tokshard.sources.choosing import (
     NothingThereError,
     choose,
-    choose_splits,
     is_hidden,
     is_private,
     mention_unread,
 )
+from tokshard.sources.splits import choose_splits, split_by_name
 from tokshard.storage.base import FileInfo, Listed, Store
 from tokshard.storage.locations import is_local, is_web, locate, public_name, scheme
-
-log = logging.getLogger(__name__)
 
 _CHOOSING_OPTIONS = {
     "split": "a whole Hub dataset or a DatasetDict",
@@ -65,7 +63,7 @@ def discover(
 
     for option, kind in _CHOOSING_OPTIONS.items():
         if getattr(options, option) and option not in heeded:
-            log.warning("--%s has no effect, since no input is %s. All are read.", option, kind)
+            warn(f"--{option} has no effect, since no input is {kind}. All are read.")
     inputs = _distinct(listing)
     if not inputs:
         # All gone at once is more likely a disk that is not mounted.
@@ -131,13 +129,14 @@ class _Search:
         self._visited: set[str] = set()
         self._named: set[str] = set()
         """Files that a pattern or a saved dataset asks for, whatever their extension."""
+        self._saved: set[str] = set()
         self._passed_over: list[str] = []
 
     def expand(self, path: str) -> list[Listed]:
         listed = self._store.find(path)
         if listed and self._in_output(listed):
             if listed.real != self._output:
-                log.warning("%s lies in the output folder, and is not read.", listed.path)
+                warn(f"{listed.path} lies in the output folder, and is not read.")
             return []
         if listed and listed.file:
             return [listed]
@@ -149,7 +148,21 @@ class _Search:
                 self._named.add(match.path)
         found = [each for each in found if each.real not in self._own_files]
         mention_unread(self._passed_over, "another output, or a folder whose name begins with '_'")
-        return choose(found, self._named, self._options, path)
+        chosen = choose(found, self._named, self._options, path)
+        self._warn_of_splits(chosen, path)
+        return chosen
+
+    def _warn_of_splits(self, chosen: list[Listed], where: str) -> None:
+        root = os.path.commonpath([os.path.dirname(each.path) for each in chosen])
+        paths = (each.path for each in chosen if each.path not in self._saved)
+        splits = {
+            split_by_name(os.path.normpath(path).removeprefix(f"{root}/")) for path in paths
+        } - {None}
+        if len(splits) > 1:
+            warn(
+                f"{where} has files named for the splits {', '.join(sorted(map(str, splits)))}, "
+                "and all go into one output. Give a pattern for one, or pass --keep-splits."
+            )
 
     def _in_output(self, listed: Listed) -> bool:
         return f"{listed.target or listed.real}/".startswith(f"{self._output}/")
@@ -202,6 +215,7 @@ class _Search:
             why = f"lists {error}, which is missing" if isinstance(error, KeyError) else "is broken"
             raise DataError(f"{index.path} {why}. Save the dataset again.") from None
         self._named.update(listed.path for listed in files)
+        self._saved.update(listed.path for listed in files)
         self._heeded.update(["split"] if saved.splits else [])
         return files
 

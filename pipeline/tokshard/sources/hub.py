@@ -1,20 +1,17 @@
 """Asks `datasets` which files of a Hub dataset it would load."""
 
-import logging
-
 import datasets
 
 from tokshard.errors import UsageError
+from tokshard.messages.logs import warn
 from tokshard.messages.secrets import redact
 from tokshard.messages.wording import describe
 from tokshard.options.job import RowOptions
 from tokshard.sources import formats
-from tokshard.sources.choosing import choose_splits
+from tokshard.sources.splits import choose_splits
 from tokshard.storage.base import Listed
 from tokshard.storage.hub import HUB_URL, HubStore
 from tokshard.storage.retries import http_status
-
-log = logging.getLogger(__name__)
 
 
 def data_files(hub: HubStore, options: RowOptions) -> list[Listed]:
@@ -31,7 +28,7 @@ def data_files(hub: HubStore, options: RowOptions) -> list[Listed]:
                 )
             found.append(listed)
     if not options.input_format and any(formats.by_name(each.path) == "text" for each in found):
-        log.warning(
+        warn(
             f"each text file of {hub.root} is read as one document. For a document a line, "
             "as datasets reads them, pass --input-format lines."
         )

@@ -20,6 +20,8 @@ from tokshard.sources.model import Survey
 from tokshard.tables.arrays import array_of
 
 _MOST_FIELDS = 256
+_MOST_DEPTH = 32
+"""Readers of Parquet and Arrow refuse a schema that is nested much deeper."""
 
 
 def kept_schema(surveys: Iterable[Survey]) -> pa.Schema:
@@ -41,8 +43,16 @@ def kept_schema(surveys: Iterable[Survey]) -> pa.Schema:
 
 def pack(types: dict[str, pa.DataType]) -> bytes:
     """The form in which a `Survey` holds a file's types."""
-    plain = {name: plain_type(kind) for name, kind in types.items()}
+    plain = {
+        name: plain_type(kind) if _is_shallow(kind, _MOST_DEPTH) else pa.string()
+        for name, kind in types.items()
+    }
     return bytes(pa.schema(plain).serialize()) if types else b""
+
+
+def _is_shallow(kind: pa.DataType, levels: int) -> bool:
+    inner = (kind.field(index).type for index in range(kind.num_fields))
+    return levels >= 0 and all(_is_shallow(each, levels - 1) for each in inner)
 
 
 def plain_type(kind: pa.DataType) -> pa.DataType:
@@ -96,11 +106,11 @@ def _struct(fields: dict[str, pa.DataType]) -> pa.DataType:
     return pa.struct(fields) if len(fields) <= _MOST_FIELDS else pa.string()
 
 
-def infer(values: Sequence[Any]) -> pa.DataType:
+def infer(values: Sequence[Any], depth: int = 0) -> pa.DataType:
     """The type of some JSON values. Text stays text, even if it looks like a date."""
     kinds = set(map(type, values)) - {NoneType}
     present = [value for value in values if value is not None]
-    if not kinds:
+    if not kinds or depth > _MOST_DEPTH:  # `pack` makes text of what is deeper.
         return pa.null()
     if kinds == {bool}:
         return pa.bool_()
@@ -111,12 +121,12 @@ def infer(values: Sequence[Any]) -> pa.DataType:
         if not whole or (-limit <= min(whole) and max(whole) < limit):
             return pa.int64() if kinds == {int} else pa.float64()
     if kinds == {list}:
-        return pa.list_(infer(list(chain.from_iterable(present))))
+        return pa.list_(infer(list(chain.from_iterable(present)), depth + 1))
     if kinds == {dict}:
         fields: dict[str, list[Any]] = {}
         for name, value in chain.from_iterable(map(dict.items, present)):
             fields.setdefault(name, []).append(value)
-        return _struct({name: infer(column) for name, column in fields.items()})
+        return _struct({name: infer(column, depth + 1) for name, column in fields.items()})
     return pa.string()
 
 

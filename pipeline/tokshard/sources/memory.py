@@ -5,7 +5,6 @@ fingerprinted, a rerun reuses shards exactly when the rows come out the same.
 """
 
 import json
-import logging
 import os
 import tempfile
 from collections.abc import Iterator
@@ -15,16 +14,15 @@ import datasets
 import pyarrow as pa
 
 from tokshard.errors import DataError, UsageError
+from tokshard.messages.logs import warn
 from tokshard.messages.wording import describe
 from tokshard.options.job import RowOptions
 from tokshard.sources import columns
-from tokshard.sources.choosing import choose_splits
 from tokshard.sources.formats.base import CAUTIOUS_ROWS
 from tokshard.sources.kept import plain_type
+from tokshard.sources.splits import choose_splits
 from tokshard.storage.base import FileInfo
 from tokshard.storage.folder import checksum_of
-
-log = logging.getLogger(__name__)
 
 
 def spool(dataset: Any, name: str, options: RowOptions, scratch: str) -> Iterator[FileInfo]:
@@ -34,10 +32,9 @@ def spool(dataset: Any, name: str, options: RowOptions, scratch: str) -> Iterato
             yield from spool(splits[split], f"{name}/{split}", options, scratch)
         return
     if isinstance(dataset, datasets.IterableDataset):
-        log.warning(
-            "%s is an IterableDataset, which cannot be resumed part-way: every run first copies "
-            "all of it, and reuses finished shards only if the rows and their order are the same.",
-            name,
+        warn(
+            f"{name} is an IterableDataset, which cannot be resumed part-way: every run first "
+            "copies all of it, and reuses finished shards only if the rows come out the same."
         )
     elif not isinstance(dataset, datasets.Dataset):
         raise UsageError(f"a {type(dataset).__name__} cannot be an input. Pass the dataset itself.")

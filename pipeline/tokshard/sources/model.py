@@ -1,11 +1,13 @@
 """The descriptions of inputs and their shards, which an output's plan keeps."""
 
+import sys
+
 import msgspec
 
 from tokshard.storage.base import FileInfo
 
 
-class Extent(msgspec.Struct, frozen=True, omit_defaults=True):
+class Extent(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """A range of one file."""
 
     start: int
@@ -17,9 +19,19 @@ class Extent(msgspec.Struct, frozen=True, omit_defaults=True):
     first_line: int = 1
     bare_quotes: bool = False
     """Whether the quotes of a TSV file are text. Only a look at the whole file may tell."""
+    portion: tuple[int, int] | None = None
+    """For a range that can only be read from its start: the rows that the shard takes of it.
+
+    They are those that start between these two positions: rows of a Parquet row group, or bytes of
+    a file's text once decompressed. The last portion of a range stops at `sys.maxsize`.
+    """
+
+    @property
+    def rows_wanted(self) -> tuple[int, int]:
+        return self.portion or (0, sys.maxsize)
 
 
-class Shard(msgspec.Struct, frozen=True):
+class Shard(msgspec.Struct, frozen=True, gc=False):
     """All that a worker on any machine needs, with the job, to read a range of an input."""
 
     input: FileInfo
@@ -30,10 +42,16 @@ class Shard(msgspec.Struct, frozen=True):
     @property
     def key(self) -> str:
         """With the job's settings, decides the rows that are read, wherever the file lies."""
-        return f"{self.fingerprint}:{self.format}:{self.extent.start}:{self.extent.stop}"
+        bounds = (self.extent.start, self.extent.stop, *(self.extent.portion or ()))
+        return ":".join((self.fingerprint, self.format, *map(str, bounds)))
+
+    @property
+    def stream(self) -> str | None:
+        """Names the range that this shard is a portion of, if it is one."""
+        return self.extent.portion and f"{self.input.name}:{self.fingerprint}:{self.extent.start}"
 
 
-class Survey(msgspec.Struct, frozen=True, omit_defaults=True):
+class Survey(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """What one input holds."""
 
     fingerprint: str
@@ -44,3 +62,12 @@ class Survey(msgspec.Struct, frozen=True, omit_defaults=True):
     """The types of the kept columns that the file has, as an Arrow schema, for `kept_schema`."""
     absent: dict[str, str] = {}
     """Kept keys that no JSON row has, each with the error to give if no other file has it."""
+    warnings: list[str] = []
+    """They are kept, so that a rerun which opens no file warns as the first run did."""
+
+    def of(self, file: FileInfo) -> "Survey":
+        """This survey for a file with the same content."""
+        if all(shard.input == file for shard in self.shards[:1]):
+            return self
+        shards = [msgspec.structs.replace(shard, input=file) for shard in self.shards]
+        return msgspec.structs.replace(self, shards=shards)

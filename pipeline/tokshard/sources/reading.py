@@ -1,19 +1,21 @@
 """Surveys and reads inputs, and makes sure that what is read is what was surveyed."""
 
+import contextlib
 import functools
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, BinaryIO
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
 
+import msgspec
 import pyarrow as pa
 import xxhash
 
-from tokshard.errors import DataError, TokshardError
+from tokshard.errors import DataError, InputError, TokshardError
 from tokshard.messages.wording import describe
 from tokshard.options.job import RowOptions
 from tokshard.sources import formats
 from tokshard.sources.batches import batches
-from tokshard.sources.formats.base import OpenInput
+from tokshard.sources.formats.base import OpenInput, RawRows
 from tokshard.sources.formats.streams import DAMAGE_ERRORS
 from tokshard.sources.kept import pack
 from tokshard.sources.model import Shard, Survey
@@ -28,35 +30,83 @@ _READ_ERRORS: tuple[Any, ...] = (OSError, UnicodeError, pa.ArrowException, *DAMA
 def survey(input: FileInfo, options: RowOptions) -> Survey:
     """Fingerprints an input, checks the job's columns and divides it into shards. Thread-safe.
 
-    Raises UsageError for a wrong column or format, and DataError for a damaged file.
+    Raises UsageError for a wrong column or format, and InputError for a damaged file.
     """
-    with _open(_store_of(input, options), input, options) as opened:
+    store = _store_of(input, options)
+    with _watching(store, input), store.open(input) as file:
+        opened = OpenInput(file, input, options)
         format = formats.detect(opened)
         division = formats.load(format).survey(opened)
-        fingerprint = _fingerprint(input, opened.file)
+        fingerprint = _fingerprint(opened)
     shards = [Shard(input, fingerprint, format, extent) for extent in division.extents]
-    return Survey(fingerprint, shards, pack(division.kept), division.absent)
+    return Survey(fingerprint, shards, pack(division.kept), division.absent, opened.warnings)
 
 
-def read(
-    shard: Shard, options: RowOptions, kept: pa.Schema, on_bad_row: OnBadRow
-) -> Iterator[Rows]:
-    """Streams a shard's rows, in batches that are never empty and hold about 1-2 MB.
+def check_unchanged(input: FileInfo, fingerprint: str, options: RowOptions) -> None:
+    """Raises InputError if the input now has other content. One that is gone has not changed."""
+    store = _store_of(input, options)
+    now = input if input.location else store.look_again(input)
+    if now and not now.has_stamp_of(input):
+        with _watching(store, now), store.open(now) as file:
+            if _fingerprint(OpenInput(file, now, options)) != fingerprint:
+                raise _changed(input)
 
-    `kept` is what `kept_schema` gave. Raises DataError if the file is damaged or is not the one
-    surveyed. That may show only after the last batch, so publish nothing before the end.
+
+class Reader:
+    """Reads shards. Threads may share one.
+
+    A stream, such as a gzip file, cannot be entered in the middle. So after a shard of one, the
+    file stays open, and the next shard goes on from there instead of from the file's start.
     """
-    if shard.format in ("csv", "lines", "text") and not options.encoding:
-        on_bad_row = _suggesting_encoding(on_bad_row)
-    store = _store_of(shard.input, options)
-    now = _current(store, shard.input)
-    input = shard.input if now.has_stamp_of(shard.input) else now
-    with _open(store, input, options) as opened:
+
+    def __init__(self, options: RowOptions, kept: pa.Schema) -> None:
+        """`kept` is what `kept_schema` gave."""
+        self._options = options
+        self._kept = kept
+        self._paused: dict[str, tuple[int, OpenInput]] = {}
+        """By stream: the position that has been reached, and the open file."""
+
+    def read(self, shards: Sequence[Shard], on_bad_row: OnBadRow) -> Iterator[Rows]:
+        """Streams the shards' rows, in batches that are never empty and hold about 1-2 MB.
+
+        Raises InputError if a file is damaged or is not the one surveyed. That may show only after
+        the last batch, so publish nothing before the end.
+        """
+        if shards[0].format in ("csv", "lines", "text") and not self._options.encoding:
+            on_bad_row = _suggesting_encoding(on_bad_row)
+        raw = (
+            (index, rows)
+            for index, shard in enumerate(shards)
+            for rows in self._read_one(shard, on_bad_row)
+        )
+        files = tuple(shard.input.name for shard in shards)
+        return batches(raw, files, self._options, self._kept, on_bad_row)
+
+    def _read_one(self, shard: Shard, on_bad_row: OnBadRow) -> Iterator[RawRows]:
+        store, (start, stop) = _store_of(shard.input, self._options), shard.extent.rows_wanted
+        reached, opened = self._paused.pop(shard.stream or "", (0, None))
+        if opened and reached > start:
+            opened.file.close()
+            opened = None
+        input = opened.input if opened else _current(store, shard.input)
+        with _watching(store, input), contextlib.ExitStack() as cleanup:
+            opened = opened or self._open(store, input, shard)
+            cleanup.callback(opened.file.close)
+            yield from formats.load(shard.format).read(opened, shard.extent, self._kept, on_bad_row)
+            if shard.stream and stop < sys.maxsize:
+                cleanup.pop_all()
+                self._paused[shard.stream] = stop, opened
+
+    def _open(self, store: Store, input: FileInfo, shard: Shard) -> OpenInput:
+        # Each file that is opened closes a paused one, so no more stay open than there are threads.
+        with contextlib.suppress(KeyError):
+            self._paused.popitem()[1][1].file.close()
+        opened = OpenInput(store.open(input), input, self._options)
         # A file that was only touched, or that another machine sees with another inode, is good.
-        if input is not shard.input and _fingerprint(input, opened.file) != shard.fingerprint:
+        if not input.has_stamp_of(shard.input) and _fingerprint(opened) != shard.fingerprint:
+            opened.file.close()
             raise _changed(input)
-        stored = formats.load(shard.format).read(opened, shard.extent, kept, on_bad_row)
-        yield from batches(stored, opened.name, options, kept, on_bad_row)
+        return opened
 
 
 def _suggesting_encoding(on_bad_row: OnBadRow) -> OnBadRow:
@@ -65,31 +115,33 @@ def _suggesting_encoding(on_bad_row: OnBadRow) -> OnBadRow:
     def report(bad: BadRow) -> None:
         if "is not valid UTF-8" in bad.reason:
             reason = f"{bad.reason}; if the file has another encoding, name it with --encoding"
-            bad = BadRow(bad.file, bad.row, reason, bad.line)
+            bad = msgspec.structs.replace(bad, reason=reason)
         on_bad_row(bad)
 
     return report
 
 
-@contextmanager
-def _open(store: Store, input: FileInfo, options: RowOptions) -> Iterator[OpenInput]:
-    """Opens an input, names it in any failure, and checks at the end that it did not change."""
+@contextlib.contextmanager
+def _watching(store: Store, input: FileInfo) -> Iterator[None]:
+    """Names the input in any failure, and checks at the end that it has not changed meanwhile."""
 
-    def check_unchanged() -> None:
+    def check_stamp() -> None:
         if not _current(store, input).has_stamp_of(input):
             raise _changed(input) from None
 
     try:
-        with store.open(input) as file:
-            yield OpenInput(file, input.name, input.size, options)
-    except TokshardError:
-        if is_local(input.name):  # A store that just failed would only fail again.
-            check_unchanged()
+        yield
+    except TokshardError as error:
+        if not is_local(input.name):  # The store may be down, which would stop every input.
+            raise
+        check_stamp()
+        if type(error) is DataError:
+            raise InputError(*error.args, file=input.name) from None
         raise
     except _READ_ERRORS as error:
-        check_unchanged()
-        raise DataError(_unreadable(input.name, error)) from None
-    check_unchanged()
+        check_stamp()
+        raise InputError(_unreadable(input.name, error), file=input.name) from None
+    check_stamp()
 
 
 def _unreadable(name: str, error: Exception) -> str:
@@ -104,20 +156,22 @@ def _unreadable(name: str, error: Exception) -> str:
 def _current(store: Store, input: FileInfo) -> FileInfo:
     if input.location:  # A Hub commit or a copy named by its content, neither of which changes.
         return input
-    found = store.find(input.name)
-    if found is None or found.file is None:
-        raise DataError(f"{input.name} went away during the run. Put it back, or run again.")
-    return found.file
+    if (now := store.look_again(input)) is None:
+        message = f"{input.name} went away during the run. Put it back, or run again."
+        raise InputError(message, file=input.name)
+    return now
 
 
-def _changed(input: FileInfo) -> DataError:
-    return DataError(f"{input.name} changed during the run. Run again once it is complete.")
+def _changed(input: FileInfo) -> InputError:
+    message = f"{input.name} changed during the run. Run again once it is complete."
+    return InputError(message, file=input.name)
 
 
-def _fingerprint(input: FileInfo, file: BinaryIO) -> str:
+def _fingerprint(opened: OpenInput) -> str:
+    input = opened.input
     if input.checksum:
         return xxhash.xxh3_128_hexdigest(f"{input.size} {input.checksum}".encode())
-    return checksum_of(file)
+    return xxhash.xxh3_128_hexdigest(opened.head) if opened.is_small else checksum_of(opened.file)
 
 
 def _store_of(input: FileInfo, options: RowOptions) -> Store:

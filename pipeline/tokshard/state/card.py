@@ -5,8 +5,9 @@ import os
 
 import xxhash
 
+from tokshard.messages.logs import warn
 from tokshard.options.job import FIELDS
-from tokshard.state.manifest import Manifest
+from tokshard.state.manifest import Manifest, folder_of
 from tokshard.tables.formats import PART_FORMATS
 
 CARD = "README.md"
@@ -26,10 +27,28 @@ Written by tokshard. `manifest.json` lists the inputs, the parts and their check
 _CONFIGS = """\
 configs:
 - config_name: default
+  {description}
   data_files:
-  - split: train
-    path: data/part-*{suffix}
+{splits}"""
+_SPLIT = """\
+  - split: {split}
+    path: {folder}/part-*{suffix}
 """
+
+
+def _description(manifest: Manifest) -> str:
+    """`datasets` tells one output from another by the card alone, so this stands for the parts."""
+    files = (f"{file.path} {file.xxh3_128}\n" for part in manifest.parts for file in part.files)
+    return f"description: parts {xxhash.xxh3_128_hexdigest(''.join(files).encode())}"
+
+
+def check_edited(card: bytes, url: str, manifest: Manifest) -> None:
+    description = _description(manifest)
+    if b"configs:" in card and description.split()[-1].encode() not in card:
+        warn(
+            f"{url} has been edited, so it stays as it is, and load_dataset may give rows that it "
+            f"has cached earlier. Give its config the line '{description}', or remove the card."
+        )
 
 
 def render(manifest: Manifest) -> bytes:
@@ -38,7 +57,12 @@ def render(manifest: Manifest) -> bytes:
     if format.ids_only:
         header = _HEADER.format(configs="", loading=format.how_to_read)
     else:
-        configs = _CONFIGS.format(suffix=format.suffixes[0])
+        names = dict.fromkeys(part.split for part in manifest.parts if part.files) or ["train"]
+        splits = "".join(
+            _SPLIT.format(split=_quoted(name), folder=folder_of(name), suffix=format.suffixes[0])
+            for name in sorted(names, key=lambda name: name != "train")
+        )
+        configs = _CONFIGS.format(description=_description(manifest), splits=splits)
         header = _HEADER.format(configs=configs, loading=f"```python\n{format.how_to_read}\n```")
     figures = {
         "input files": len(manifest.inputs),
@@ -68,6 +92,11 @@ def render(manifest: Manifest) -> bytes:
     ]
     body = ("\n".join(lines) + "\n\n").encode()
     return body + _seal(body)
+
+
+def _quoted(split: str) -> str:
+    """YAML would read a split named `no` or `2024` as something other than text."""
+    return split if split in ("train", "validation", "test") else json.dumps(split)
 
 
 def is_unedited(card: bytes) -> bool:

@@ -8,14 +8,15 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from tokshard.errors import DataError, TryAgainError
+from tokshard.errors import DataError, TakenOverError, TryAgainError, UsageError
 from tokshard.options.job import Job
 from tokshard.storage import leases, locks
-from tokshard.storage.drafts import failing_as
+from tokshard.storage.drafts import failing_as, sweep
 from tokshard.storage.folder import STATE, Folder
 
 _RUN = "run"
 _PLAN = "plan"
+_PERMIT = re.compile("[0-9a-f]{24}")
 _PERMITS = f"{STATE}/permits"
 
 
@@ -25,6 +26,7 @@ class Claim:
     def __init__(self, folder: Folder, job: Job) -> None:
         self._folder = folder
         self._world_size = job.world_size
+        self._by_lease = job.lease or not folder.is_local
         self.name = _RUN if job.rank is None else f"rank-{job.rank}-of-{job.world_size}"
 
     def __enter__(self) -> "Claim":
@@ -62,16 +64,29 @@ class Claim:
         self._folder.write(name, self.name.encode())
         try:
             yield name
+        except TakenOverError:
+            if isinstance(self._lock, locks.FileLock) and self._lock.is_in_place():
+                raise UsageError(
+                    f"another run took over {self._folder.location} although this one held its "
+                    "lock, so locks there do not reach between machines. Pass --lease to every run."
+                ) from None
+            raise
         finally:
             with contextlib.suppress(DataError, TryAgainError):  # the next run revokes it
                 self.check()  # spares us the wait for a store that has long been down
                 self._folder.delete([name])
 
-    def revoke_permits(self) -> None:
-        """Ends the permits of runs that have lost their claims. Call it in a turn."""
-        permits = [f"{_PERMITS}/{name}" for name in self._folder.listing(_PERMITS)]
-        if permits and not self.others():
-            self._folder.delete(permits)
+    def clear_up(self) -> None:
+        """Removes the permits and drafts of runs that have lost their claims. Call it in a turn."""
+        names = [name for name in self._folder.listing(_PERMITS) if _PERMIT.fullmatch(name)]
+        if names and not self.others():
+            self._folder.delete([f"{_PERMITS}/{name}" for name in names])
+        self.sweep()
+
+    def sweep(self) -> None:
+        # A draft's lock shows that it is in use, but not where only a lease can be trusted.
+        if not (self._by_lease and self._folder.is_local and self.others()):
+            sweep(self._folder.drafts)
 
     @contextlib.contextmanager
     def turn(self, deadline: float = float("inf")) -> Iterator[None]:
@@ -88,7 +103,7 @@ class Claim:
 
     def _take(self, name: str) -> locks.FileLock | leases.Lease | None:
         """Returns None if someone else holds the lock."""
-        if not self._folder.is_local:
+        if self._by_lease:
             return leases.Lease.take(self._folder, name)
         with failing_as("write to", self._folder.location):
             return locks.FileLock.take(Path(self._folder.url(f"{STATE}/{name}.lock")))
@@ -102,7 +117,7 @@ class Claim:
 
 def check_permit(folder: Folder, permit: str) -> None:
     if folder.read(permit) is None:
-        raise TryAgainError(
+        raise TakenOverError(
             f"{folder.location} was removed, moved or taken over by another run while this one "
             "was at work. Run again."
         )

@@ -1,66 +1,103 @@
 """The files that describe a complete output. The manifest is written last and removed first."""
 
-import logging
+import contextlib
+import re
+from collections.abc import Callable, Iterable
 
-import msgspec
+import xxhash
 
+from tokshard.errors import UsageError
+from tokshard.messages.logs import warn
 from tokshard.sinks import sink_for
-from tokshard.state import card
+from tokshard.state import card, skipped
 from tokshard.state.card import CARD
-from tokshard.state.ledger import DATA
 from tokshard.state.manifest import MANIFEST, Manifest
 from tokshard.state.plan import Plan
+from tokshard.state.run_plan import RunPlan
 from tokshard.storage.folder import Folder
-from tokshard.tables.rows import BadRow
 
-log = logging.getLogger(__name__)
+# Users may keep files beside ours, so a file is ours only if it also begins as ours do.
+_OUR_LISTS = {
+    skipped.SKIPPED: skipped.LIST_START,
+    r"prefixes(-[\w-]+)?\.txt": re.compile(rb"(?s).*/part-\d{6,}-\d{6,}\n|\Z"),
+}
+_START_BYTES = 1 << 14
 
-SKIPPED = "skipped-rows.jsonl"
 
-
-def complete(folder: Folder, plan: Plan) -> None:
+def complete(folder: Folder, plan: Plan, manifest: Manifest) -> None:
     """Describes an output whose every shard is finished. A file that is right is left alone."""
-    manifest = Manifest.of(plan, plan.receipts)
-    prefixes = [folder.url(f"{DATA}/{part.name}") for part in manifest.parts if part.counts.tokens]
-    files = sink_for(plan.settings.format).listings(prefixes)
-    if rows := skipped_rows(plan):
-        files[SKIPPED] = msgspec.json.Encoder().encode_lines(rows)
-    if _may_replace_card(folder):
-        files[CARD] = card.render(manifest)
-    else:
-        log.info("%s has been edited, and stays as it is", folder.url(CARD))
-    files[MANIFEST] = manifest.encode()
+    present = folder.listing("")
 
-    for name, content in files.items():
-        if folder.read(name) != content:
-            if name == MANIFEST:
-                folder.sync(DATA)
-                folder.sync("")
-            folder.write(name, content)
+    def write(name: str, content: Callable[[], Iterable[bytes]]) -> None:
+        if name in present and folder.checksum(name) == _checksum(content()):
+            return
+        if name in present and name not in (CARD, MANIFEST) and not _is_our_list(folder, name):
+            raise UsageError(
+                f"{folder.url(name)} was not written by tokshard, which now needs that name. "
+                "Move the file away, and run again."
+            )
+        if name == MANIFEST:
+            for each in (*manifest.folders, ""):
+                folder.sync(each)
+        with contextlib.closing(folder.draft(name)) as draft:
+            for block in content():
+                draft.write(block)
+            folder.publish(draft, name)
+
+    for name, listing in _sinks_listings(folder, manifest).items():
+        write(name, [listing].copy)
+    if manifest.counts.rows_skipped and isinstance(plan, RunPlan):
+        write(skipped.SKIPPED, lambda: skipped.list_content(folder, plan))
+    if _may_replace_card(folder):
+        write(CARD, [card.render(manifest)].copy)
+    write(MANIFEST, [manifest.encode()].copy)
     folder.sync("")
 
 
-def withdraw(folder: Folder, format: str) -> None:
+def warn_of_pitfalls(folder: Folder, manifest: Manifest) -> None:
+    """Warns of what would mislead the output's readers."""
+    if not _may_replace_card(folder):
+        card.check_edited(folder.read(CARD) or b"", folder.url(CARD), manifest)
+    if _sinks_listings(folder, manifest) and re.search(r"\s", folder.location):
+        warn(
+            f"the path {folder.location!r} has a space in it, so Megatron's data path would split "
+            "each line of prefixes.txt in two. Move the output, and run again."
+        )
+
+
+def withdraw(folder: Folder) -> None:
     """Marks the output as not complete. It must come before any change to the parts."""
-    present = folder.listing("").keys()
-    ours = [SKIPPED, *sink_for(format).listings([])]
-    if CARD in present and _may_replace_card(folder):
-        ours.append(CARD)
+    present = folder.listing("")
     if MANIFEST in present:
         folder.delete([MANIFEST])
         folder.sync("")
-    folder.delete(present & ours)
+    ours = [name for name in present if _is_our_list(folder, name)]
+    if CARD in present and _may_replace_card(folder):
+        ours.append(CARD)
+    folder.delete(ours)
 
 
-def skipped_rows(plan: Plan) -> list[BadRow]:
-    """The rows that finished shards left out, under their inputs' present names."""
-    return [
-        msgspec.structs.replace(row, file=each.input.name)
-        for each in plan.inputs
-        for part in each.parts
-        if (receipt := plan.receipts.get(part))
-        for row in receipt.skipped
-    ]
+def _sinks_listings(folder: Folder, manifest: Manifest) -> dict[str, bytes]:
+    prefixes: dict[str, list[str]] = {"train": []}
+    for part in manifest.parts:
+        if part.counts.tokens:
+            prefixes.setdefault(part.split, []).append(folder.url(f"{part.folder}/{part.name}"))
+    return sink_for(manifest.settings.format).listings(prefixes)
+
+
+def _checksum(blocks: Iterable[bytes]) -> str:
+    digest = xxhash.xxh3_128()
+    for block in blocks:
+        digest.update(block)
+    return digest.hexdigest()
+
+
+def _is_our_list(folder: Folder, name: str) -> bool:
+    for names, start in _OUR_LISTS.items():
+        if re.fullmatch(names, name):
+            with folder.open(name) as file:
+                return start.match(file.read(_START_BYTES)) is not None
+    return False
 
 
 def _may_replace_card(folder: Folder) -> bool:

@@ -4,26 +4,29 @@ import logging
 import re
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 import msgspec
 import xxhash
 
 from tokshard.engine.files import TokenizerFile
-from tokshard.errors import DataError
-from tokshard.state.plan import PartFile, Plan, Receipt, Task
-from tokshard.storage.folder import STATE, Folder
-from tokshard.tables.formats import PART_FORMATS
+from tokshard.errors import DataError, TokshardError, UsageError
+from tokshard.state.manifest import DATA, PART_NAME, Manifest
+from tokshard.state.plan import Plan, Task
+from tokshard.state.receipts import SIDECARS, Receipt, WrittenFile
+from tokshard.state.run_plan import RunPlan
+from tokshard.storage.folder import STATE, Folder, Stat
 
 log = logging.getLogger(__name__)
+P = TypeVar("P", bound=Plan)
 
-DATA = "data"
 PLAN = f"{STATE}/plan.json"
 TOKENIZER = f"{STATE}/tokenizer.json"
 RECEIPTS = f"{STATE}/receipts"
 
 # Left by a file manager, or by NFS for a file that was replaced while someone read it.
 _HARMLESS = re.compile(r"\.DS_Store|\.nfs[0-9a-f]+")
-_PART = re.compile(r"part-\d{6,}-\d{6,}")
+_TASK = re.compile(r"[a-z]+-\d{6,}-\d{6,}")
 
 
 def write_receipt(folder: Folder, part: str, receipt: Receipt) -> None:
@@ -59,17 +62,37 @@ class Ledger:
         self.plan: Plan | None = None
         try:
             if content is not None:
-                self.plan = Plan.decode(content, folder.url(PLAN))
+                self.plan = RunPlan.decode(content, folder.url(PLAN))
         except DataError:
             if not forgive_damage:
                 raise
         self.tasks = self.plan.tasks() if self.plan else []
         self.receipts = self._merge(loose)
-        self.files = {
-            f"{DATA}/{name}": stat
-            for name, stat in folder.listing(DATA).items()
-            if not _HARMLESS.fullmatch(name)
-        }
+        self.manifest = None if self.plan else _our_manifest(folder)
+        """Read only if there is no plan."""
+        listed = self.manifest.folders if self.manifest else [task.folder for task in self.tasks]
+        self.folders = list(dict.fromkeys([DATA, *listed]))
+        self.files: dict[str, Stat] = {}
+        """What the folders of parts hold, and the sidecars."""
+        self.trainers_caches: list[str] = []
+        """Megatron keeps its indices in a folder that has the part's name."""
+        for each in self.folders:
+            for name, stat in folder.listing(each).items():
+                if PART_NAME.fullmatch(name) and not stat.stamp:
+                    self.trainers_caches.append(f"{each}/{name}")
+                elif not _HARMLESS.fullmatch(name):
+                    self.files[f"{each}/{name}"] = stat
+        sidecars = folder.listing(SIDECARS).items()
+        self.files |= {f"{SIDECARS}/{n}": s for n, s in sidecars if _TASK.fullmatch(part_of(n))}
+
+    def plan_as(self, kind: type[P]) -> P | None:
+        """The plan, which must be that of the stage which asks."""
+        if self.plan is None or isinstance(self.plan, kind):
+            return self.plan
+        raise UsageError(
+            f"{self.folder.location} was begun by the other of `tokshard run` and `tokshard mix`. "
+            "Choose another output, or pass --restart to start over."
+        )
 
     def _merge(self, loose: Iterable[bytes | None]) -> dict[str, Receipt]:
         receipts = dict(self.plan.receipts) if self.plan else {}
@@ -128,7 +151,7 @@ class Ledger:
             if receipt.stamps == [self.files[file.path].stamp for file in receipt.files]:
                 write_receipt(self.folder, part, msgspec.structs.replace(receipt, stamps=[]))
 
-    def has_sizes(self, files: list[PartFile]) -> bool:
+    def has_sizes(self, files: list[WrittenFile]) -> bool:
         """Whether all the files are there, with the sizes that they should have."""
         return all((stat := self.files.get(f.path)) and stat.size == f.bytes for f in files)
 
@@ -136,15 +159,19 @@ class Ledger:
         return all(self.folder.checksum(file.path) == file.xxh3_128 for file in receipt.files)
 
     def foreign_files(self) -> list[str]:
-        """The files among the parts that the plan does not name.
+        """The files among the parts that neither the plan nor the manifest names.
 
-        Without a plan, those whose names tokshard would not have chosen.
+        Without either, those whose names tokshard would not have chosen.
         """
-        if self.plan is None:
-            return [path for path in self.files if not _PART.fullmatch(part_of(path))]
-        suffixes = PART_FORMATS[self.plan.settings.format].suffixes
-        ours = {f"{DATA}/{task.part}{suffix}" for task in self.tasks for suffix in suffixes}
-        return sorted(self.files.keys() - ours)
+        found = {path for path in self.files if not path.startswith(SIDECARS)}
+        if self.plan:
+            suffixes = self.plan.settings.suffixes
+            ours = {f"{t.folder}/{t.part}{suffix}" for t in self.tasks for suffix in suffixes}
+        elif self.manifest:
+            ours = {file.path for part in self.manifest.parts for file in part.files}
+        else:
+            ours = {path for path in found if PART_NAME.fullmatch(part_of(path))}
+        return sorted(found - ours)
 
     def save(self, plan: Plan) -> None:
         """Makes `plan`, which must hold every receipt worth keeping, the output's plan."""
@@ -154,10 +181,17 @@ class Ledger:
         self.folder.delete(self._loose_names)
 
 
+def _our_manifest(folder: Folder) -> Manifest | None:
+    try:
+        return Manifest.read(folder)
+    except TokshardError:
+        return None  # damaged, or someone else's file of that name
+
+
 def part_of(path: str) -> str:
     """The part that a file of the data or receipts folder belongs to."""
-    return path.rpartition("/")[2].rpartition(".")[0]
+    return path.rpartition("/")[2].partition(".")[0]
 
 
 def _is_receipt(name: str) -> bool:
-    return name.endswith(".json") and _PART.fullmatch(part_of(name)) is not None
+    return name.endswith(".json") and _TASK.fullmatch(part_of(name)) is not None

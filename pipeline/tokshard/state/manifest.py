@@ -1,15 +1,23 @@
 """The manifest: what a complete output holds. Its presence says that the output is complete."""
 
-from collections.abc import Mapping
+import re
 
 import msgspec
 
-from tokshard.state.plan import FORMAT_VERSION, PartFile, Plan, Receipt, add_up, decode
+from tokshard.state.receipts import WrittenFile
 from tokshard.state.settings import Settings
+from tokshard.state.versions import FORMAT_VERSION, decode
 from tokshard.storage.folder import Folder
-from tokshard.tables.rows import Counts
+from tokshard.tables.counts import Counts
 
 MANIFEST = "manifest.json"
+DATA = "data"
+PART_NAME = re.compile(r"part-\d{6,}-\d{6,}")
+
+
+def folder_of(split: str) -> str:
+    """Not a subfolder of `data`, where pyarrow and polars would read it as more training rows."""
+    return DATA if split == "train" else f"{DATA}-{split}"
 
 
 class InputFile(msgspec.Struct, frozen=True, gc=False):
@@ -18,14 +26,28 @@ class InputFile(msgspec.Struct, frozen=True, gc=False):
     fingerprint: str
 
 
-class Part(msgspec.Struct, frozen=True, gc=False):
+class Part(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     name: str
     input: int
-    """An index into the manifest's inputs."""
+    """An index into the manifest's inputs: that of the part's first row."""
     first_row: int
-    """The shard's first row in its input, from 0."""
-    files: list[PartFile]
+    """The shard's first row in that input, from 0."""
+    files: list[WrittenFile]
     counts: Counts
+    inputs: list[int] = []
+    """All the part's inputs, if it has several."""
+    rows_by_input: list[int] = []
+    """The output rows of each of those, unless rows are packed."""
+    split: str = "train"
+
+    @property
+    def folder(self) -> str:
+        return folder_of(self.split)
+
+    def inputs_with_rows(self) -> list[tuple[int, int]]:
+        """Each input with its output rows, in order. Packed rows all count for the first."""
+        pairs = zip(self.inputs, self.rows_by_input, strict=False)
+        return list(pairs) or [(self.input, self.counts.rows_out)]
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
@@ -37,17 +59,19 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     inputs: list[InputFile]
     parts: list[Part]
 
-    @classmethod
-    def of(cls, plan: Plan, finished: Mapping[str, Receipt]) -> "Manifest":
-        inputs = [InputFile(e.input.name, e.input.size, e.survey.fingerprint) for e in plan.inputs]
-        parts = [
-            Part(part, index, shard.extent.first_row, receipt.files, receipt.counts)
-            for index, each in enumerate(plan.inputs)
-            for part, shard in zip(each.parts, each.survey.shards, strict=True)
-            if (receipt := finished.get(part))
-        ]
-        counts = add_up(part.counts for part in parts)
-        return cls(settings=plan.settings, counts=counts, inputs=inputs, parts=parts)
+    def __post_init__(self) -> None:
+        """A ValueError here makes a damaged file fail as it is decoded."""
+        for part in self.parts:
+            paths = [f"{part.folder}/{part.name}{suffix}" for suffix in self.settings.suffixes]
+            is_named = PART_NAME.fullmatch(part.name) and re.fullmatch(r"[\w-]+", part.split)
+            if not is_named or [file.path for file in part.files] not in ([], paths):
+                raise ValueError(f"the part {part.name!r} has the wrong name or files")
+            if not all(0 <= index < len(self.inputs) for index in (part.input, *part.inputs)):
+                raise ValueError(f"the part {part.name!r} names an input that is not listed")
+
+    @property
+    def folders(self) -> list[str]:
+        return list(dict.fromkeys([DATA, *(part.folder for part in self.parts)]))
 
     @classmethod
     def read(cls, folder: Folder) -> "Manifest | None":

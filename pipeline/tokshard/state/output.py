@@ -13,7 +13,7 @@ from tokshard.errors import DataError, UsageError
 from tokshard.messages.wording import describe
 from tokshard.options.job import Job
 from tokshard.shaping import Shaper
-from tokshard.sinks import sink_for
+from tokshard.sinks import Vocabulary, sink_for
 from tokshard.state.ledger import TOKENIZER, Ledger, read_tokenizer_copy
 from tokshard.state.manifest import Manifest, Part
 from tokshard.storage.folder import Folder
@@ -35,7 +35,7 @@ class Output:
         if ledger.plan is None:
             raise not_an_output(folder)
         finished = ledger.finished(ledger.tasks, reread=False)
-        return cls(folder, Manifest.of(ledger.plan, finished), complete=False)
+        return cls(folder, ledger.plan.manifest(finished), complete=False)
 
     @cached_property
     def job(self) -> Job:
@@ -43,20 +43,27 @@ class Output:
         return self.manifest.settings.job(self.folder.location)
 
     @cached_property
+    def tokenizer(self) -> Tokenizer:
+        return Tokenizer(self.tokenizer_file())
+
+    @cached_property
     def shaper(self) -> Shaper:
-        tokenizer = Tokenizer(self.tokenizer_file())
-        return Shaper(tokenizer, self.job, self.manifest.settings.token_ids)
+        return Shaper(self.tokenizer, self.job, self.manifest.settings.token_ids)
 
     def parts(self) -> list[Part]:
         """The parts that have rows, in order."""
         return [part for part in self.manifest.parts if part.files]
 
-    def read(self, part: Part, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
-        """Streams a part's rows."""
+    def read(
+        self, part: Part, columns: Sequence[str] | None = None, first_row: int = 0
+    ) -> Iterator[pa.RecordBatch]:
+        """Streams a part's rows, from `first_row` on."""
+        settings = self.manifest.settings
+        sink = sink_for(settings.format, Vocabulary(eos=settings.token_ids.get("eos_id")))
         try:
             with contextlib.ExitStack() as stack:
                 files = [stack.enter_context(self.folder.open(file.path)) for file in part.files]
-                yield from sink_for(self.manifest.settings.format).read(files, columns)
+                yield from sink.read(files, columns, first_row)
         except (OSError, ValueError, pa.ArrowException) as error:
             raise DataError(
                 f"{self.folder.url(part.files[0].path)} is damaged ({describe(error)}). "

@@ -8,9 +8,13 @@ import msgspec
 import xxhash
 
 from tokshard.engine.files import TokenizerFile, is_hub_name
+from tokshard.engine.tokenizer import Tokenizer
 from tokshard.errors import TokenizerError, UsageError
+from tokshard.options.declaring import convert
 from tokshard.options.job import FIELDS, Job
+from tokshard.sinks import Vocabulary
 from tokshard.tables.columns import DEFAULT_COLUMNS
+from tokshard.tables.formats import PART_FORMATS
 
 
 class Settings(msgspec.Struct, frozen=True):
@@ -30,6 +34,22 @@ class Settings(msgspec.Struct, frozen=True):
     @property
     def format(self) -> str:
         return str(self.options["format"])
+
+    @property
+    def suffixes(self) -> tuple[str, ...]:
+        return PART_FORMATS[self.format].suffixes
+
+    def __post_init__(self) -> None:
+        """A ValueError here makes a damaged file fail as it is decoded."""
+        known = {name: value for name, value in self.options.items() if name in FIELDS}
+        try:
+            if convert(known, FIELDS).get("format", "") != known.get("format"):
+                raise UsageError("the format is missing or misspelled")
+        except UsageError as error:
+            raise ValueError(str(error).rstrip(".")) from None
+
+    def vocabulary(self, tokenizer: Tokenizer) -> Vocabulary:
+        return Vocabulary(tokenizer.id_limit, self.tokenizer, self.token_ids.get("eos_id"))
 
     def digest(self) -> str:
         content = [self.tokenizer_digest, self.options, self.token_ids]
@@ -69,9 +89,9 @@ def changed(what: str, recorded: object, wanted: object) -> str:
 def refuse_changes(changes: list[str], output: str) -> None:
     if changes:
         raise UsageError(
-            f"{output} was begun with other settings:\n  "
-            + "\n  ".join(changes)
-            + "\nUse the same ones, choose another output, or pass --restart to start over."
+            f"{output} was begun with other settings:",
+            *(f"  {change}" for change in changes),
+            "Use the same ones, choose another output, or pass --restart to start over.",
         )
 
 

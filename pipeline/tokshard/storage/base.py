@@ -52,6 +52,11 @@ class Store(ABC):
     def find(self, path: str) -> Listed | None:
         """What is at `path` now, if anything."""
 
+    def look_again(self, file: FileInfo) -> FileInfo | None:
+        """The file as it is now, if it is still there."""
+        found = self.find(file.name)
+        return found.file if found else None
+
     @abstractmethod
     def list(self, folder: str) -> dict[str, Listed]:
         """What a folder holds, by name. Raises FileNotFoundError if there is no such folder."""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import xxhash
 
-from tokshard.errors import DataError
+from tokshard.errors import DataError, ReadOnlyError
 from tokshard.storage import locks
 
 _SUFFIX = ".draft"
@@ -22,7 +22,8 @@ def failing_as(action: str, where: object) -> Iterator[None]:
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         remedy = "Free some space" if full else "Check the place and its permissions"
-        raise DataError(
+        denied = error.errno in (errno.EROFS, errno.EACCES, errno.EPERM)
+        raise (ReadOnlyError if denied else DataError)(
             f"cannot {action} {where}: {error.strerror or error}. {remedy}, then run again."
         ) from None
 
@@ -37,7 +38,7 @@ class Draft:
         self._target = target
         self._hash = xxhash.xxh3_128()
         with failing_as("write", target):
-            while (descriptor := locks.open_locked(self.path)) is None:
+            while (descriptor := locks.open_locked(self.path, if_possible=True)) is None:
                 pass  # a sweep met the file before we had locked it
         self.descriptor = descriptor
 
@@ -68,5 +69,5 @@ class Draft:
 def sweep(folder: Path) -> None:
     """Removes the drafts that nobody is writing any more."""
     with contextlib.suppress(OSError):
-        for path in folder.glob("*" + _SUFFIX):
+        for path in folder.glob("[0-9a-f]" * 24 + _SUFFIX):
             locks.is_locked(path, else_remove=True)

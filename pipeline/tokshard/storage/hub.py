@@ -58,7 +58,8 @@ class HubStore(Store):
         url = huggingface_hub.hf_hub_url(
             self.repository, self._inside(file.name), repo_type="dataset", revision=self.commit
         )
-        return WebStore(url, file.name, build_hf_headers(library_name="tokshard")).open(file)
+        headers = build_hf_headers(library_name="tokshard")
+        return WebStore(url, file.name, headers, never_changes=True).open(file)
 
     def list(self, folder: str) -> dict[str, Listed]:
         if folder not in self._listings:

@@ -13,6 +13,8 @@ from tokshard.storage.drafts import Draft
 
 T = TypeVar("T")
 
+_UNREADABLE = "unreadable"
+
 
 class LocalStore(Store):
     """Names are absolute but keep their links. So when a link is pointed at newer data, that input
@@ -30,6 +32,10 @@ class LocalStore(Store):
             return Listed(path, resolved=os.path.realpath(path))
         folder, name = os.path.split(path)
         return _file(path, os.path.join(os.path.realpath(folder), name), os.path.islink(path))
+
+    def look_again(self, file: FileInfo) -> FileInfo | None:
+        now = _described(file.name)
+        return now if now.stamp != _UNREADABLE or os.path.lexists(file.name) else None
 
     def list(self, folder: str) -> dict[str, Listed]:
         real = os.path.realpath(folder).rstrip("/")
@@ -89,11 +95,14 @@ class LocalStore(Store):
 
 
 def _file(path: str, resolved: str, is_link: bool) -> Listed:
+    return Listed(path, _described(path), resolved, os.path.realpath(path) if is_link else None)
+
+
+def _described(path: str) -> FileInfo:
     try:
         status = os.stat(path)
     except OSError:  # A broken link matters only if it is chosen, and opening it then says why.
-        return Listed(path, FileInfo(path, 0, "unreadable"), resolved)
+        return FileInfo(path, 0, _UNREADABLE)
     # The change time cannot be set back, as the modification time can.
     stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}"
-    target = os.path.realpath(path) if is_link else None
-    return Listed(path, FileInfo(path, status.st_size, stamp), resolved, target)
+    return FileInfo(path, status.st_size, stamp)

@@ -35,6 +35,10 @@ class FileLock:
     def check(self) -> None:
         """A file lock cannot be lost while its holder lives."""
 
+    def is_in_place(self) -> bool:
+        """Whether nobody has removed or moved the locked file."""
+        return _is_still_there(self._path, self._descriptor)
+
     def release(self) -> None:
         with contextlib.suppress(OSError):  # stops at the first folder that is now in use
             for made in self._made:
@@ -44,41 +48,54 @@ class FileLock:
         os.close(self._descriptor)
 
 
-def open_locked(path: Path) -> int | None:
-    """Opens or creates `path` and locks it. Returns None if someone else has it locked."""
+def open_locked(path: Path, *, if_possible: bool = False) -> int | None:
+    """Opens or creates `path` and locks it. Returns None if someone else has it locked.
+
+    Where there are no locks it raises UsageError, unless it is to lock only `if_possible`.
+    """
     while True:
         path.parent.mkdir(parents=True, exist_ok=True)
         with contextlib.ExitStack() as undo:
             descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
             undo.callback(os.close, descriptor)
-            if not _flock(path, descriptor, fcntl.LOCK_EX):
+            locked = _flock(descriptor, fcntl.LOCK_EX)
+            if locked is False:
                 return None
+            if locked is None and not if_possible:
+                raise UsageError(
+                    f"{path.parent}: this file system has no locks, so two runs could spoil each "
+                    "other's work. Pass --lease, which needs none."
+                )
             # The last holder may have removed the file between our opening and our locking it.
-            with contextlib.suppress(FileNotFoundError):
-                if os.path.samestat(os.fstat(descriptor), path.stat()):
-                    undo.pop_all()
-                    return descriptor
+            if _is_still_there(path, descriptor):
+                undo.pop_all()
+                return descriptor
 
 
 def is_locked(path: Path, *, else_remove: bool = False) -> bool:
     with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
-        if not _flock(path, file.fileno(), fcntl.LOCK_SH):
+        if _flock(file.fileno(), fcntl.LOCK_SH) is False:
             return True
         if else_remove:
             path.unlink()
     return False
 
 
-def _flock(path: Path, descriptor: int, kind: int) -> bool:
+def _is_still_there(path: Path, descriptor: int) -> bool:
+    try:
+        return os.path.samestat(os.fstat(descriptor), path.stat())
+    except FileNotFoundError:
+        return False
+
+
+def _flock(descriptor: int, kind: int) -> bool | None:
+    """Whether we got the lock. None if the file system has no locks."""
     try:
         fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     except OSError as error:
-        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EINVAL):
             raise
-        raise UsageError(
-            f"{path.parent}: this file system has no locks, so two runs could spoil each other's "
-            "work. Mount it with locks (Lustre: -o flock), or write to another place."
-        ) from None
+        return None
     return True

@@ -12,7 +12,7 @@ from tokshard.messages.wording import describe
 from tokshard.storage.base import FileInfo, Listed, Store, unreliable
 from tokshard.storage.drafts import Draft
 from tokshard.storage.ranged import RangedFile
-from tokshard.storage.retries import retry
+from tokshard.storage.retries import http_status, retry
 
 T = TypeVar("T")
 
@@ -75,7 +75,16 @@ class ObjectStore(Store):
         _put(path, lambda: self._fs.put_file(str(draft.path), path))
 
     def create(self, draft: Draft, path: str) -> None:
-        _put(path, lambda: self._fs.pipe_file(path, draft.path.read_bytes(), mode="create"))
+        def request() -> None:
+            try:
+                self._fs.pipe_file(path, draft.path.read_bytes(), mode="create")
+            except Exception as error:
+                # Stores differ in how they tell the loser of a race, and fsspec knows only one way.
+                if http_status(error) in (409, 412):
+                    raise FileExistsError(path) from None
+                raise
+
+        _put(path, request)
 
     def remove(self, path: str) -> None:
         # Never in bulk, since a bulk delete does not report the objects that it failed to remove.

@@ -1,13 +1,16 @@
 """Tries a request to another machine again, for as long as its failure may pass."""
 
+import contextlib
 import logging
+import math
 import random
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import TypeVar
 
-from tokshard.errors import DataError, TokshardError
+from tokshard.errors import DataError, TokshardError, TryAgainError
 from tokshard.messages.secrets import redact
 from tokshard.messages.wording import describe
 
@@ -17,7 +20,19 @@ T = TypeVar("T")
 ATTEMPTS = 8
 FIRST_PAUSE = 0.25
 """Seconds. Each pause doubles the last, so all the attempts span about half a minute."""
-_LONGEST_PAUSE = 300.0
+_LONGEST_PAUSE = 600.0
+
+_deadline = ContextVar("deadline", default=math.inf)
+
+
+@contextlib.contextmanager
+def waiting_until(deadline: float) -> Iterator[None]:
+    """A server that asks for a pause beyond this `time.monotonic()` now causes a TryAgainError."""
+    token = _deadline.set(deadline)
+    try:
+        yield
+    finally:
+        _deadline.reset(token)
 
 
 def retry(action: Callable[[], T], what: str) -> T:
@@ -39,24 +54,35 @@ def retry(action: Callable[[], T], what: str) -> T:
                 raise DataError(f"{problem}. Check the address and your credentials.") from None
             if attempt == ATTEMPTS:
                 raise DataError(f"{problem}. Gave up after {attempt} tries; run again.") from None
-            pause = FIRST_PAUSE * 2 ** (attempt - 1) * random.uniform(0.75, 1.25)
-            pause = min(max(pause, _asked_pause(error)), _LONGEST_PAUSE)
-            log.debug("%s; trying again in %.1f s", problem, pause)
+            asked = min(_asked_pause(error), _LONGEST_PAUSE)
+            if asked and time.monotonic() + asked > _deadline.get():
+                raise TryAgainError(
+                    f"{problem}. The server asks for a pause of {asked:.0f} s, which goes past "
+                    "the time limit. Run the same command again to go on."
+                ) from None
+            pause = max(FIRST_PAUSE * 2 ** (attempt - 1) * random.uniform(0.75, 1.25), asked)
+            level = logging.INFO if asked else logging.DEBUG
+            log.log(level, "%s; trying again in %.1f s", problem, pause)
         time.sleep(pause)
 
 
-def http_status(error: BaseException | None) -> int | None:
+def http_status(error: BaseException) -> int | None:
     """The status of the reply behind an error of httpx, aiohttp or botocore."""
-    while error is not None:
-        reply = getattr(error, "response", None)
+    for cause in _causes(error):
+        reply = getattr(cause, "response", None)
         if isinstance(reply, dict):
             status = reply.get("ResponseMetadata", {}).get("HTTPStatusCode")
         else:
-            status = getattr(reply, "status_code", None) or getattr(error, "status", None)
+            status = getattr(reply, "status_code", None) or getattr(cause, "status", None)
         if isinstance(status, int):
             return status
-        error = error.__cause__
     return None
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__
 
 
 def _may_pass(error: Exception) -> bool:
@@ -71,6 +97,12 @@ def _may_pass(error: Exception) -> bool:
 
 
 def _asked_pause(error: Exception) -> float:
-    headers = getattr(getattr(error, "response", error), "headers", None) or {}
-    asked = str(headers.get("Retry-After", ""))
-    return float(asked) if asked.isdecimal() else 0.0
+    """From Retry-After, or from the Hub's `RateLimit: "resolvers";r=0;t=SECONDS`."""
+    for cause in _causes(error):
+        headers = getattr(getattr(cause, "response", cause), "headers", None) or {}
+        if (asked := str(headers.get("Retry-After", ""))).isdecimal():
+            return float(asked)
+        reset = re.search(r";\s*t=(\d+)", headers.get("RateLimit", ""))
+        if reset and http_status(error) == 429:
+            return float(reset[1]) + 1  # The header rounds down.
+    return 0.0

@@ -22,7 +22,15 @@ _TIMEOUT_SECONDS = 60
 class WebStore(Store):
     """One URL, which goes by `name`. A server has no folders that could be listed."""
 
-    def __init__(self, url: str, name: str, headers: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        url: str,
+        name: str,
+        headers: Mapping[str, str] | None = None,
+        *,
+        never_changes: bool = False,
+    ) -> None:
+        self._never_changes = never_changes
         self._name = name
         self._headers = dict(headers or {})
         try:
@@ -69,13 +77,27 @@ class WebStore(Store):
 
     @contextlib.contextmanager
     def _get(self, start: int, stop: int | None) -> Iterator[httpx.Response]:
-        headers = self._headers | ({"Range": f"bytes={start}-{stop - 1}"} if stop else {})
-        with _client(os.getpid()).stream("GET", self._url, headers=headers) as reply:
+        wanted = {"Range": f"bytes={start}-{stop - 1}"} if stop else {}
+        client = _client(os.getpid())
+        if target := _redirects.get(self._url):
+            login = self._headers if target.netloc == self._url.netloc else {}
+            with client.stream("GET", target, headers=login | wanted) as reply:
+                if reply.is_success:
+                    yield reply
+                    return
+            _redirects.pop(self._url, None)  # It has most likely expired.
+        with client.stream("GET", self._url, headers=self._headers | wanted) as reply:
             if reply.status_code in (404, 410):
                 raise FileNotFoundError(f"HTTP {reply.status_code}")
             if (reply.status_code, stop) != (416, 1):  # An empty file has no first byte.
                 reply.raise_for_status()
+            if self._never_changes and reply.history:
+                _redirects[self._url] = reply.url
             yield reply
+
+
+_redirects: dict[httpx.URL, httpx.URL] = {}
+"""Where a URL last led. The Hub limits how often it may be asked that, but not the download."""
 
 
 def _without_secrets(record: logging.LogRecord) -> bool:

@@ -19,7 +19,7 @@ PART_FORMATS = {
     "parquet": PartFormat(sink="parquet.ParquetSink", suffixes=(".parquet",)),
     "arrow": PartFormat(sink="arrow.ArrowSink", suffixes=(".arrow",)),
     "megatron": PartFormat(
-        sink="megatron.MegatronSink",
+        sink="bare.megatron.MegatronSink",
         suffixes=(".bin", ".idx"),
         ids_only=True,
         how_to_read="`prefixes.txt` lists the parts, in the form that Megatron's data path takes.",

@@ -1,26 +1,25 @@
 """Tells which of a run's inputs an output knows already, even if they have moved or changed."""
 
-import contextlib
 import logging
 import os
 import re
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
 from dataclasses import dataclass
 
-from tokshard import sources
+from msgspec.structs import replace
+
 from tokshard.errors import UsageError
 from tokshard.messages.wording import some
 from tokshard.options.job import Job
 from tokshard.sources import Survey
-from tokshard.state.plan import PlannedInput
+from tokshard.state.run_plan import PlannedInput
 from tokshard.storage.base import FileInfo
 from tokshard.storage.locations import is_local, public_name
+from tokshard.tokenizing.surveys import Surveyed
 
 log = logging.getLogger(__name__)
 
-_SURVEYS_AT_ONCE = 8
+_UNREAD = Survey("", [])
 
 
 @dataclass(frozen=True)
@@ -33,13 +32,13 @@ class Matching:
     """Those of `present` that are new."""
 
 
-def match(known: list[PlannedInput], inputs: list[FileInfo], job: Job) -> Matching:
+def match(known: list[PlannedInput], inputs: list[FileInfo], surveyed: Surveyed) -> Matching:
     """Recognizes a known input by its name, else by its content, else by its folder's move.
 
     If old/a.txt turns up unchanged as new/a.txt, then new/b.txt is taken to be old/b.txt, changed.
     """
     unmatched = {planned.input.name: planned for planned in known}
-    surveys = _survey(inputs, unmatched, job)
+    surveys = dict.fromkeys(surveyed.failures, _UNREAD) | surveyed.surveys
     before = {each.name: unmatched.pop(each.name) for each in inputs if each.name in unmatched}
 
     # A link to a folder gives one place two names: a shell keeps the link, and cron's cwd does not.
@@ -57,7 +56,7 @@ def match(known: list[PlannedInput], inputs: list[FileInfo], job: Job) -> Matchi
         # A gone input's content can also turn up in the place of another, which it has replaced.
         old = before.get(each.name)
         is_news = old is None or old.survey.fingerprint != survey.fingerprint
-        if is_news and (twins := by_content.get(survey.fingerprint)):
+        if is_news and survey is not _UNREAD and (twins := by_content.get(survey.fingerprint)):
             old_name = next(iter(twins))
             before[each.name] = twins.pop(old_name)
             del unmatched[old_name]
@@ -72,14 +71,25 @@ def match(known: list[PlannedInput], inputs: list[FileInfo], job: Job) -> Matchi
     next_number = known[-1].number + 1 if known else 0
     for each in inputs:
         old = before.get(each.name)
-        planned = PlannedInput(
-            old.number if old else next_number + len(added), each, surveys[each.name]
-        )
+        planned = _planned(each, surveys[each.name], old, next_number + len(added))
         present.append(planned)
         if old is None:
             added.append(planned)
     _tell_news(before, surveys)
     return Matching(present, list(unmatched.values()), added)
+
+
+def _planned(file: FileInfo, survey: Survey, old: PlannedInput | None, number: int) -> PlannedInput:
+    if survey is _UNREAD:
+        # It keeps its parts or its place, and its old stamp has the next run look at it again.
+        return old or PlannedInput(number, FileInfo(file.name, file.size, ""), survey)
+    if old is None:
+        return PlannedInput(number, file, survey)
+    formats = [[shard.format for shard in each.shards[:1]] for each in (old.survey, survey)]
+    if old.survey.fingerprint == survey.fingerprint and formats[0] == formats[1]:
+        # An earlier release may have divided the same content otherwise, and its parts are good.
+        survey = replace(survey, shards=old.survey.of(file).shards)
+    return replace(old, input=file, survey=survey)
 
 
 def _place(name: str) -> str:
@@ -92,29 +102,9 @@ def _place(name: str) -> str:
 def _tell_news(before: dict[str, PlannedInput], surveys: dict[str, Survey]) -> None:
     if moved := [f"{e.input.name} to {name}" for name, e in before.items() if e.input.name != name]:
         log.info("moved: %s", some(moved, 1))
-    if changed := [n for n, e in before.items() if e.survey.fingerprint != surveys[n].fingerprint]:
+    pairs = ((n, e.survey.fingerprint, surveys[n].fingerprint) for n, e in before.items())
+    if changed := [name for name, old, new in pairs if old and new and old != new]:
         log.info("changed, and so tokenized again: %s", some(changed))
-
-
-def _survey(inputs: list[FileInfo], known: dict[str, PlannedInput], job: Job) -> dict[str, Survey]:
-    """Opens only the inputs that are new or have another stamp."""
-    surveys = {
-        each.name: planned.survey
-        for each in inputs
-        if (planned := known.get(each.name)) and planned.input == each
-    }
-    unseen = [each for each in inputs if each.name not in surveys]
-    # Threads pay where the time goes into waiting or hashing; on small files they only contend.
-    slow = [each for each in unseen if each.size > 1 << 20 or not is_local(each.name)]
-    with contextlib.ExitStack() as cleanup:
-        threads = ThreadPoolExecutor(_SURVEYS_AT_ONCE)
-        cleanup.callback(threads.shutdown, wait=False, cancel_futures=True)
-        started = {e.name: threads.submit(copy_context().run, sources.survey, e, job) for e in slow}
-        for each in unseen:
-            future = started.get(each.name)
-            surveys[each.name] = future.result() if future else sources.survey(each, job)
-        threads.shutdown()
-    return surveys
 
 
 def _folder_moves(old: str, new: str) -> list[tuple[str, str]]:

@@ -1,23 +1,31 @@
-"""Works out which shards a job asks of an output, or refuses the job. Nothing here writes."""
+"""Works out which shards a job asks of an output, or refuses the job."""
 
-from collections import defaultdict
+import math
+from collections import Counter, defaultdict
 from functools import cached_property
+from itertools import chain
 
 import pyarrow as pa
 
 from tokshard import sources
 from tokshard.engine.files import TokenizerFile, read_tokenizer
 from tokshard.engine.tokenizer import Tokenizer
-from tokshard.errors import DataError
+from tokshard.errors import DataError, InputError
 from tokshard.messages.logs import warn
 from tokshard.messages.wording import plural, some
 from tokshard.options.job import Job
+from tokshard.runners.schedule import raise_together
 from tokshard.shaping import Shaper
+from tokshard.shaping.special import doubts, missing_tokens
 from tokshard.sinks import sink_for
 from tokshard.state.ledger import Ledger, read_tokenizer_copy
-from tokshard.state.plan import Plan, PlannedInput, Task
+from tokshard.state.plan import Plan, Task
+from tokshard.state.run_plan import PlannedInput, RunPlan
 from tokshard.state.settings import Settings, changed, refuse_changes
+from tokshard.state.versions import FORMAT_VERSION
+from tokshard.tokenizing.bundles import bundle
 from tokshard.tokenizing.matching import match, refuse_doubt
+from tokshard.tokenizing.surveys import SavedSurveys, survey_all
 
 
 class Planner:
@@ -27,6 +35,7 @@ class Planner:
         self.job = job
         self.gone: list[PlannedInput] = []
         """After `propose`, the inputs that are gone but whose parts stay."""
+        self.unreadable: list[InputError] = []
 
     @cached_property
     def tokenizer_file(self) -> TokenizerFile:
@@ -36,24 +45,44 @@ class Planner:
     def shaper(self) -> Shaper:
         return Shaper(Tokenizer(self.tokenizer_file), self.job)
 
-    def propose(self, ledger: Ledger, scratch: str) -> tuple[Plan, list[Task]]:
-        job, old = self.job, None if self.job.restart else ledger.plan
+    def propose(
+        self, ledger: Ledger, scratch: str, deadline: float | None = None
+    ) -> tuple[RunPlan, list[Task]]:
+        """With a `deadline`, what has been surveyed is saved in the output as planning goes on."""
+        job, old = self.job, None if self.job.restart else ledger.plan_as(RunPlan)
         settings, known = self._settings(ledger, old), old.inputs if old else []
+        warnings = self._warnings(old)
         found = sources.discover(job, scratch, [each.input.name for each in known])
-        matching = match(known, found, job)
+        saved = SavedSurveys(ledger.folder, settings.digest(), may_write=deadline is not None)
+        surveys = {each.input: each.survey for each in known}
+        surveyed = survey_all(found, job, surveys, saved, deadline or math.inf)
+        self.unreadable = list(surveyed.failures.values())
+        if not surveyed.surveys:
+            raise_together(self.unreadable)
+
+        matching = match(known, found, surveyed)
         _warn_of_twins(matching.present)
         _warn_of_emptied(known, matching.present)
+        for warning in chain(warnings, *(each.survey.warnings for each in matching.present)):
+            warn(warning)
         self.gone = [] if job.prune else _gone_to_keep(matching.gone, ledger)
         refuse_doubt(self.gone, matching.added, job)
 
         inputs = sorted([*matching.present, *self.gone], key=lambda each: each.number)
-        plan = Plan(settings=settings, kept=self._kept(inputs, old), inputs=inputs, receipts={})
-        same = old and (old.kept, old.inputs) == (plan.kept, inputs)
-        tasks = ledger.tasks if same else plan.tasks()
+        inputs = bundle(inputs, {each.number for each in matching.added}, job)
+        kept = self._kept(inputs, old, bool(ledger.receipts))
+        plan = RunPlan(settings=settings, kept=kept, inputs=inputs, receipts={}, warnings=warnings)
+        tasks = ledger.tasks if old and (old.kept, old.inputs) == (kept, inputs) else plan.tasks()
         if old:
             plan.receipts.update(ledger.finished(tasks))
-        _refuse_stranded(self.gone, plan)
+        _refuse_stranded(self.gone, tasks, plan)
         return plan, tasks
+
+    def _warnings(self, old: RunPlan | None) -> list[str]:
+        if old and old.format_version == FORMAT_VERSION:
+            return old.warnings
+        tokenizer = self.shaper.tokenizer
+        return [*doubts(tokenizer, self.job, is_new=old is None), *missing_tokens(tokenizer)]
 
     def _settings(self, ledger: Ledger, old: Plan | None) -> Settings:
         if old is None:
@@ -69,15 +98,15 @@ class Planner:
         refuse_changes(changes, output)
         return settings
 
-    def _kept(self, inputs: list[PlannedInput], old: Plan | None) -> bytes:
+    def _kept(self, inputs: list[PlannedInput], old: Plan | None, has_parts: bool) -> bytes:
         schema = sources.kept_schema(each.survey for each in inputs)
         if old and old.kept_schema().equals(schema):
             return old.kept
         sink_for(self.job.format).check(self.shaper.schema(schema))
-        if old and old.inputs:
+        if old and has_parts:
             warn(
                 f"the kept columns change from {_types(old.kept_schema())} to {_types(schema)}. "
-                "All parts must agree, so any that are finished are written again."
+                "All parts must agree, so all are written again."
             )
         return bytes(schema.serialize())
 
@@ -87,7 +116,9 @@ def _types(schema: pa.Schema) -> str:
 
 
 def _gone_to_keep(gone: list[PlannedInput], ledger: Ledger) -> list[PlannedInput]:
-    begun = {each.number: each for each in gone if ledger.receipts.keys() & each.parts}
+    finished = (task for task in ledger.tasks if task.part in ledger.receipts) if gone else ()
+    with_rows = {name for task in finished for name in task.inputs}
+    begun = {each.number: each for each in gone if each.input.name in with_rows}
     if unread := [e.input.name for e in gone if e.number not in begun and e.survey.shards]:
         warn(f"gone before any of it was tokenized: {some(unread)}")
     if begun:
@@ -114,10 +145,16 @@ def _warn_of_emptied(known: list[PlannedInput], present: list[PlannedInput]) -> 
         warn(f"now empty, so the earlier rows leave the output: {some(names)}")
 
 
-def _refuse_stranded(gone: list[PlannedInput], plan: Plan) -> None:
+def _refuse_stranded(gone: list[PlannedInput], tasks: list[Task], plan: RunPlan) -> None:
+    """A part that holds a gone input's rows cannot be written again."""
+    names = {each.input.name for each in gone}
+    needed = Counter(n for t in tasks if t.part not in plan.receipts for n in names & {*t.inputs})
     for each in gone:
-        if missing := sum(part not in plan.receipts for part in each.parts):
+        if missing := needed[each.input.name]:
+            what = f"{plural(missing, 'part')} of its {len(each.survey.shards):,}"
+            if each.bundle is not None:
+                what = "the part that it shares with other small files again"
             raise DataError(
-                f"{each.input.name} is gone, and is needed to write {plural(missing, 'part')} of "
-                f"its {len(each.parts):,}. Bring it back, or pass --prune to drop all its rows."
+                f"{each.input.name} is gone, and is needed to write {what}. "
+                "Bring it back, or pass --prune to drop all its rows."
             )

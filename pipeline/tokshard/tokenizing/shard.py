@@ -1,27 +1,32 @@
-"""The way of one shard, from its input to its output rows."""
+"""The way of one shard, from its inputs to its output rows."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
 
-from tokshard import sources
 from tokshard.shaping import Shaper
-from tokshard.tables.rows import Counts, OnBadRow, Rows
+from tokshard.sources import Reader, Shard
+from tokshard.tables.counts import Tally
+from tokshard.tables.rows import OnBadRow, Rows
 
 
-@dataclass(frozen=True)
 class ShardPipeline:
     """`run`, `plan` and `verify --sample` all read a shard through this."""
 
-    shaper: Shaper
-    kept: pa.Schema
+    def __init__(self, shaper: Shaper, kept: pa.Schema) -> None:
+        self.shaper = shaper
+        self.kept = kept
+        self._reader = Reader(shaper.options, kept)
 
-    def texts(self, shard: sources.Shard, on_bad_row: OnBadRow) -> Iterator[Rows]:
+    def read(self, shards: Sequence[Shard], on_bad_row: OnBadRow) -> Iterator[Rows]:
+        return self._reader.read(shards, on_bad_row)
+
+    def prepare(self, read: Iterable[Rows], tally: Tally, on_bad_row: OnBadRow) -> Iterable[Rows]:
         """The rows to tokenize. A step that chooses rows or composes their text belongs here."""
-        return sources.read(shard, self.shaper.options, self.kept, on_bad_row)
+        return read
 
-    def batches(
-        self, shard: sources.Shard, counts: Counts, on_bad_row: OnBadRow
+    def shape(
+        self, read: Iterable[Rows], tally: Tally, on_bad_row: OnBadRow
     ) -> Iterator[pa.RecordBatch]:
-        return self.shaper.shape(self.texts(shard, on_bad_row), self.kept, counts, on_bad_row)
+        prepared = self.prepare(read, tally, on_bad_row)
+        return self.shaper.shape(prepared, self.kept, tally, on_bad_row)

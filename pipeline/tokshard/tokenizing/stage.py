@@ -1,27 +1,38 @@
 """Tokenizing as a stage that the runner can run."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 
+from tokshard import sources
 from tokshard.engine.files import TokenizerFile
+from tokshard.errors import InputError
 from tokshard.messages.logs import warn
 from tokshard.messages.wording import plural
 from tokshard.options.job import Job
 from tokshard.runners.attempt import run_from_python
+from tokshard.runners.schedule import raise_together
 from tokshard.runners.stage import Stage
 from tokshard.runners.summary import Summary
-from tokshard.runners.work import Work, Written
+from tokshard.runners.work import Work
 from tokshard.shaping import Shaper
 from tokshard.sinks import sink_for
-from tokshard.state.completion import SKIPPED, skipped_rows
 from tokshard.state.ledger import Ledger
-from tokshard.state.plan import Plan, Receipt, Task, total
+from tokshard.state.plan import Plan, Task
+from tokshard.state.receipts import Receipt
+from tokshard.state.run_plan import PlannedInput, RunPlan
+from tokshard.state.skipped import SKIPPED, skipped_rows
 from tokshard.storage.folder import Folder
-from tokshard.tables.rows import BadRow, Counts
+from tokshard.storage.locations import is_local
+from tokshard.tables.counts import Counts
 from tokshard.tokenizing import verdict
 from tokshard.tokenizing.planner import Planner
 from tokshard.tokenizing.shard import ShardPipeline
+from tokshard.tokenizing.surveys import SavedSurveys
+from tokshard.tokenizing.work import ShardWork
+
+_REQUESTS_AT_ONCE = 16
 
 
 def run(job: Job) -> Summary:
@@ -40,57 +51,67 @@ class Tokenizing(Stage):
         self._planner = Planner(job)
         self._bad_rows = 0
         self._bad_rows_by_part: dict[str, int] = {}
+        self._has_worked = False
 
     def tokenizer_file(self) -> TokenizerFile:
         return self._planner.tokenizer_file
 
-    def propose(self, ledger: Ledger, scratch: str) -> tuple[Plan, list[Task]]:
-        return self._planner.propose(ledger, scratch)
+    def propose(self, ledger: Ledger, scratch: str, deadline: float) -> tuple[Plan, list[Task]]:
+        proposal = self._planner.propose(ledger, scratch, deadline)
+        self.unreadable = self._planner.unreadable
+        return proposal
 
-    def work(self, folder: Folder, plan: Plan, permit: str) -> Work:
+    def adopted(self, folder: Folder, plan: Plan) -> None:
+        SavedSurveys(folder, plan.settings.digest(), may_write=True).clear()
+
+    def work(self, folder: Folder, plan: RunPlan, permit: str) -> Work:
+        self._has_worked = True
         # A URL may hold the credentials to read it. Datasets have become files, and can stay here.
         inputs = tuple(item for item in self.job.inputs if isinstance(item, str))
         job = msgspec.structs.replace(self.job, inputs=inputs)
         shaper = Shaper(self._planner.shaper.tokenizer, job, plan.settings.token_ids)
-        return _ShardWork(folder, permit, job, ShardPipeline(shaper, plan.kept_schema()))
+        sink = sink_for(job.format, plan.settings.vocabulary(shaper.tokenizer))
+        return ShardWork(folder, permit, job, ShardPipeline(shaper, plan.kept_schema()), sink)
 
     def take_receipts(self, receipts: Mapping[str, Receipt]) -> None:
         """Rows that an earlier run skipped are missing from this one's output too."""
         for part, receipt in receipts.items():
-            if receipt.skipped:
-                self._bad_rows += len(receipt.skipped) - self._bad_rows_by_part.get(part, 0)
-                self._bad_rows_by_part[part] = len(receipt.skipped)
+            if count := receipt.counts.rows_skipped:
+                self._bad_rows += count - self._bad_rows_by_part.get(part, 0)
+                self._bad_rows_by_part[part] = count
                 verdict.check_bad_rows(self.job, receipt.skipped[-1], self._bad_rows)
 
-    def judge(self, plan: Plan, counts: Counts, *, whole: bool) -> None:
-        for warning in verdict.losses(counts):
+    def judge(self, folder: Folder, plan: RunPlan, counts: Counts, *, whole: bool) -> None:
+        if whole and self._has_worked:
+            self._check_inputs_unchanged(plan)
+        examples: dict[str, str] = {}
+        for _, receipt in sorted(plan.receipts.items(), reverse=True):
+            examples |= receipt.examples
+        for warning in verdict.warnings(self.job, counts, examples):
             warn(warning)
         if self._bad_rows:
             warn(
                 f"skipped {plural(self._bad_rows, 'bad row')}, which {SKIPPED} in the complete "
-                f"output lists. The first: {skipped_rows(plan)[0]}"
+                f"output lists. The first: {next(skipped_rows(folder, plan))}"
             )
         if whole:
-            verdict.check_gates(self.job, counts := total(plan.receipts.values()))
-            if not counts.rows_out:
-                warn("the output has no rows")
+            parts = sum(bool(receipt.counts.tokens) for receipt in plan.receipts.values())
+            for warning in verdict.warnings_of_the_whole(self.job, counts, parts):
+                warn(warning)
+            verdict.check_limits(self.job, counts)
 
+    def _check_inputs_unchanged(self, plan: RunPlan) -> None:
+        """A file may grow after its last shard was read, while the run goes on with others."""
 
-class _ShardWork(Work):
-    def __init__(self, folder: Folder, permit: str, job: Job, pipeline: ShardPipeline) -> None:
-        super().__init__(folder, permit)
-        self._job = job
-        self._pipeline = pipeline
-        self._sink = sink_for(job.format, pipeline.shaper.tokenizer.id_limit)
+        def failure(each: PlannedInput) -> InputError | None:
+            try:
+                sources.check_unchanged(each.input, each.survey.fingerprint, self.job)
+            except InputError as error:
+                return error
+            return None
 
-    def fill(self, task: Task, written: Written) -> None:
-        def on_bad_row(row: BadRow) -> None:
-            written.skipped.append(row)
-            verdict.check_bad_rows(self._job, row, len(written.skipped))
-            written.counts.rows_in += 1
-            written.counts.rows_skipped += 1
-
-        batches = self._pipeline.batches(task.shard, written.counts, on_bad_row)
-        self.write_part(written, self._sink, batches)
-        # Reading runs ahead of tokenizing, and both find bad rows.
-        written.skipped.sort(key=lambda row: row.row)
+        gone = {each.number for each in self._planner.gone}
+        present = [each for each in plan.inputs if each.number not in gone]
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
+            check_each = map if all(is_local(e.input.name) for e in present) else threads.map
+            raise_together([error for error in check_each(failure, present) if error])

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from support.inputs import TEXTS, load, written
 from tokshard.errors import DataError, UsageError
-from tokshard.sources.formats import base, csv_blocks, streams
+from tokshard.sources.formats import base, csv_blocks, csv_rows, streams
 
 IDS = [f"{index:03}" for index in range(len(TEXTS))]
 
@@ -162,7 +162,7 @@ def test_any_text_reads_alike_however_it_is_divided(tmp_path_factory, pieces, sh
         return loaded.texts, loaded.column("id"), loaded.rows, lines
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(streams, "_HEAD_BYTES", block)
+        patch.setattr(base, "HEAD_BYTES", block)
         patch.setattr(streams, "_BLOCK_BYTES", block)
         patch.setattr(streams, "_encoding", lambda *_: "utf-8")
         divided = outcome(shard_size)
@@ -222,3 +222,41 @@ def test_a_header_that_lacks_a_name_is_not_one_column(tmp_path, rows):
 def test_files_joined_with_their_columns_in_another_order_are_refused(tmp_path):
     with pytest.raises(DataError, match=r"a\.csv, line 3: the header comes again"):
         load(written(tmp_path, "a.csv", "id,text\n1,a\ntext,id\nb,2\n"))
+
+
+OPEN_QUOTE = 'id\ttext\tvotes\n0\tOne.\t2\n1\t"Wait.\t2\n2\tTwo.\t2\n3\tThere."\t2\n4\tEnd.\t2\n'
+
+
+@pytest.mark.parametrize("before", [0, 20_000])
+def test_a_quote_that_a_later_row_closes_merges_no_rows_in_silence(tmp_path, before):
+    header, rest = OPEN_QUOTE.split("\n", 1)
+    path = written(tmp_path, "a.tsv", header + "\n" + '9\t"a whole quote"\t2\n' * before + rest)
+    with pytest.raises(UsageError, match=rf"line {before + 3:,}: .*\n.*--quoting none"):
+        load(path)
+    assert len(load(path, quoting="none").texts) == before + 5
+    assert len(load(path, quoting="csv").texts) == before + 3
+
+
+@pytest.mark.parametrize(
+    ("end", "reason"), [("", "never closed"), ('4,a 5" nail\n', "not doubled")]
+)
+def test_an_open_quote_does_not_take_the_rest_through_the_parser(
+    tmp_path, monkeypatch, end, reason
+):
+    monkeypatch.setattr(csv_rows, "_LONG_ROW_BYTES", 100)
+    longest = []
+    pop = csv_rows.Cursor._pop
+    monkeypatch.setattr(csv_rows.Cursor, "_pop", lambda c: longest.append(len(c._taken)) or pop(c))
+    monkeypatch.setattr(csv_rows, "_LINES_IN_A_FIELD", 50)
+    content = 'id,text\n1,ok\n2,"oops\n' + "3,a red fox\n" * 5000 + end
+    loaded = load(written(tmp_path, "a.csv", content))
+    assert len(loaded.texts) == 5001 + bool(end)
+    assert [(bad.line, reason in bad.reason) for bad in loaded.bad] == [(3, True)]
+    assert max(longest) < 100
+
+
+def test_a_quote_that_stays_open_past_the_limit_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(base, "MAX_ROW_BYTES", 1000)
+    loaded = load(written(tmp_path, "a.csv", 'id,text\n2,"oops\n' + "3,a red fox\n" * 500))
+    assert len(loaded.texts) == 500
+    assert "a quote is not closed" in loaded.bad[0].reason

@@ -79,13 +79,30 @@ def test_memory_does_not_follow_the_row_group(tmp_path):
     texts = ["short"] * 50_000 + [noise[at : at + 20_000] for at in range(0, len(noise), 20_000)]
     options = {"compression": None, "use_dictionary": False, "write_batch_size": 32}
     job = job_for(parquet(tmp_path / "a.parquet", {"text": texts}, **options))
-    (shard,) = sources.survey(sources.discover(job)[0], job).shards
+    shards = sources.survey(sources.discover(job)[0], job).shards
     before, count = pa.total_allocated_bytes(), 0
-    for rows in sources.read(shard, job, pa.schema([]), print):
+    reader = sources.Reader(job, pa.schema([]))
+    for rows in (rows for shard in shards for rows in reader.read([shard], print)):
         count += len(rows.text)
         assert rows.text.nbytes < 2_200_000
         assert pa.total_allocated_bytes() - before < 25_000_000
     assert count == len(texts)
+
+
+@pytest.mark.parametrize("stored", ["plain", "dictionary pages", "dictionary type"])
+def test_long_rows_after_short_ones_are_read_a_few_at_a_time(tmp_path, stored):
+    texts = pa.array(["a"] * 341 + ["word " * 500_000] * 100)
+    column = texts.dictionary_encode() if stored == "dictionary type" else texts
+    options = {"use_dictionary": stored != "plain", "write_batch_size": 1, "compression": "zstd"}
+    job = job_for(parquet(tmp_path / "a.parquet", {"text": column}, **options))
+    del texts, column
+    before, count = pa.total_allocated_bytes(), 0
+    reader = sources.Reader(job, pa.schema([]))
+    for shard in sources.survey(sources.discover(job)[0], job).shards:
+        for rows in reader.read([shard], print):
+            count += len(rows.text)
+            assert pa.total_allocated_bytes() - before < 80_000_000
+    assert count == 441
 
 
 def test_reading_imports_nothing_heavy(tmp_path):
@@ -95,7 +112,7 @@ import sys
 from tokshard import Job, sources
 job = Job(inputs={str(path)!r}, tokenizer="t", output="o", keep="id")
 survey = sources.survey(sources.discover(job)[0], job)
-assert list(sources.read(survey.shards[0], job, sources.kept_schema([survey]), print))
+assert list(sources.Reader(job, sources.kept_schema([survey])).read([survey.shards[0]], print))
 print(*{{"pandas", "fsspec", "datasets", "pyarrow.compute", "urllib.request"}} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []

@@ -129,3 +129,20 @@ def test_a_name_that_says_gzip_may_hold_text_but_not_a_damaged_header(tmp_path):
     assert load(written(tmp_path, "a.txt.gz", TEXT)).texts == [TEXT]
     with pytest.raises(DataError, match="damaged"):
         load(written(tmp_path, "b.txt.gz", b"?" + gzip.compress(TEXT.encode())[1:]))
+
+
+def test_zstd_with_the_longest_window(tmp_path):
+    options = {streams.zstd.CompressionParameter.window_log: 31}
+    compressor = streams.zstd.ZstdCompressor(options=options)
+    content = compressor.compress(TEXT.encode()) + compressor.flush()
+    assert content[5] >> 3 == 31 - 10  # The frame's header asks for a window of 2 GiB.
+    assert load(written(tmp_path, "a.txt.zst", content)).texts == [TEXT]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_unmarked_utf_16_that_begins_outside_ascii_is_named(tmp_path, encoding):
+    text = "Привет, рыжая лиса и серая цапля. " * 3
+    path = written(tmp_path, "a.txt", text.encode(encoding))
+    with pytest.raises(DataError, match="UTF-16 with no mark"):
+        load(path)
+    assert load(path, encoding=encoding).texts == [text]

@@ -24,14 +24,19 @@ class ParquetSink(Sink):
         write_parquet(batches, schema, files[0])
 
     def read(
-        self, files: Sequence[BinaryIO], columns: Sequence[str] | None = None
+        self, files: Sequence[BinaryIO], columns: Sequence[str] | None = None, first_row: int = 0
     ) -> Iterator[pa.RecordBatch]:
         part = pq.ParquetFile(files[0], pre_buffer=False, page_checksum_verification=True)
         for index in range(part.num_row_groups):
             group = part.metadata.row_group(index)
+            if first_row >= group.num_rows:
+                first_row -= group.num_rows
+                continue
             rows = max(group.num_rows * _READ_BYTES // max(group.total_byte_size, _READ_BYTES), 1)
             for batch in part.iter_batches(rows, [index], columns, use_threads=False):
-                yield batch if columns is None else batch.select(columns)
+                if first_row < len(batch):
+                    yield (batch if columns is None else batch.select(columns))[first_row:]
+                first_row = max(first_row - len(batch), 0)
 
     def check(self, schema: pa.Schema) -> None:
         for field in schema:

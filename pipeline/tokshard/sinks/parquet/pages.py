@@ -9,8 +9,10 @@ from zlib_ng.zlib_ng import crc32
 
 from tokshard import _columns
 from tokshard.errors import DataError
-from tokshard.sinks.parquet import thrift
-from tokshard.sinks.parquet.layout import (
+from tokshard.tables.arrays import flat_values, lengths_of
+from tokshard.tables.columns import TOKEN_COLUMNS
+from tokshard.tables.parquet import thrift
+from tokshard.tables.parquet.layout import (
     INT32,
     Codec,
     ColumnMetaData,
@@ -19,9 +21,7 @@ from tokshard.sinks.parquet.layout import (
     PageHeader,
     PageType,
 )
-from tokshard.sinks.parquet.thrift import I32
-from tokshard.tables.arrays import flat_values, lengths_of
-from tokshard.tables.columns import TOKEN_COLUMNS
+from tokshard.tables.parquet.thrift import I32
 
 _ENCODINGS = {"dictionary": Encoding.RLE_DICTIONARY, "deltas": Encoding.DELTA_BINARY_PACKED}
 _INT32_MAX = 2**31 - 1

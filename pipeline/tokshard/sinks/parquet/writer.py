@@ -8,14 +8,6 @@ from typing import BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tokshard.sinks.parquet import thrift
-from tokshard.sinks.parquet.layout import (
-    MAGIC,
-    ColumnChunk,
-    ColumnMetaData,
-    FileMetaData,
-    RowGroup,
-)
 from tokshard.sinks.parquet.pages import (
     ColumnWriter,
     EncodedColumn,
@@ -23,6 +15,14 @@ from tokshard.sinks.parquet.pages import (
     left_uncompressed,
 )
 from tokshard.sinks.rebatch import Slices, rebatch
+from tokshard.tables.parquet import thrift
+from tokshard.tables.parquet.layout import (
+    MAGIC,
+    ColumnChunk,
+    ColumnMetaData,
+    FileMetaData,
+    RowGroup,
+)
 
 # Both are in bytes of Arrow data, of which a token with the default columns takes 13.
 PAGE_BYTES = 4 << 20

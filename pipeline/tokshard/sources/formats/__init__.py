@@ -1,5 +1,6 @@
 """The input formats, each a module that fits `base.Format`, and how a file's format is told."""
 
+import functools
 import os
 import re
 from importlib import import_module
@@ -38,7 +39,7 @@ _IMPOSTORS = {
     rb"SQLite format 3\0": "an SQLite database. Export the table as Parquet or CSV",
     rb"%PDF-\d\.\d\s+%": "a PDF document. Extract its text",
     rb"\{\\rtf1": "rich text (RTF). Save it as plain text",
-    rb"(?s)(?:.{1,60}?[ \n]\0){8}": "UTF-16 with no mark. Pass --encoding utf-16-le or utf-16-be",
+    rb"(?:[^\0]{1,99}+\0){8}": "UTF-16 with no mark. Pass --encoding utf-16-le or utf-16-be",
 }
 _FINE_ONLY_AS_TEXT = {
     rb"(?i)\s*<(!doctype html|html|\?xml)": "HTML or XML, as a failed download is. Fetch it again",
@@ -46,6 +47,7 @@ _FINE_ONLY_AS_TEXT = {
 }
 
 
+@functools.cache
 def load(name: str) -> Format:
     return cast(Format, import_module(f"{__name__}.{name}"))
 
@@ -62,20 +64,19 @@ def by_name(name: str) -> str | None:
 
 def detect(opened: OpenInput) -> str:
     """A binary format is known by its signature; a text format by an option, else by its name."""
-    opened.file.seek(0)
-    if binary := _by_signature(opened.file.read(8)):
+    if binary := _by_signature(opened.head):
         return binary
     name, text = opened.name, TextStream(opened)
-    if binary := _by_signature(text.head):
+    if text.compressed and (binary := _by_signature(text.head)):
         raise UsageError(f"{name} is compressed as a whole, unlike usual {binary}. Decompress it.")
 
     if name.lower().endswith(_UNSUPPORTED_COMPRESSION) and not text.compressed:
         raise UsageError(f"{name} has a compression that tokshard cannot read. Decompress it.")
 
     named = opened.options.input_format or by_name(name)
-    impostors = _IMPOSTORS if named in ("text", "lines", None) else _IMPOSTORS | _FINE_ONLY_AS_TEXT
-    for signature, what in impostors.items():
-        if re.match(signature, text.head):
+    impostors = _impostors(as_text=named in ("text", "lines", None))
+    for signature, what in impostors:
+        if signature.match(text.head):
             raise DataError(f"{name} is {what}.")
     if named in _SIGNATURES or (opened.size == 0 and name.lower().endswith(_COMPRESSED)):
         found = f"not {named}: it begins with {text.head[:20]!r}" if opened.size else "empty"
@@ -92,6 +93,12 @@ def detect(opened: OpenInput) -> str:
         f"{name}: neither its name nor its first bytes tell its format. "
         "Pass --input-format with parquet, arrow, json, csv, text or lines."
     )
+
+
+@functools.cache
+def _impostors(*, as_text: bool) -> list[tuple[re.Pattern[bytes], str]]:
+    listed = _IMPOSTORS if as_text else _IMPOSTORS | _FINE_ONLY_AS_TEXT
+    return [(re.compile(signature), what) for signature, what in listed.items()]
 
 
 def _by_signature(head: bytes) -> str | None:

@@ -1,9 +1,10 @@
 """What a format's module provides, and what it is given."""
 
 import re
+import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import BinaryIO, Protocol
+from typing import Any, BinaryIO, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -11,12 +12,15 @@ from numpy.typing import NDArray
 
 from tokshard.options.job import RowOptions
 from tokshard.sources.model import Extent
+from tokshard.storage.base import FileInfo
 from tokshard.tables.rows import OnBadRow
 
+HEAD_BYTES = 1 << 16
 BATCH_BYTES = 1 << 20
 BATCH_ROWS = 8192
 CAUTIOUS_ROWS = 256
 """The most rows to unpack at once when their size is not known beforehand."""
+_LEAST_PORTION_BYTES = 1 << 12
 MAX_ROW_BYTES = 256 << 20
 
 
@@ -37,14 +41,18 @@ def why_not_utf8(error: UnicodeError) -> str:
     return f"has a lone surrogate (U+{ord(surrogate):04X}), which is not valid in UTF-8"
 
 
-@dataclass(frozen=True)
 class OpenInput:
-    """An open input, and the job that reads it."""
+    """An open input, and the options that it is read with."""
 
-    file: BinaryIO
-    name: str
-    size: int
-    options: RowOptions
+    def __init__(self, file: BinaryIO, input: FileInfo, options: RowOptions) -> None:
+        self.file, self.input, self.options = file, input, options
+        self.name, self.size = input.name, input.size
+        self.head = file.read(HEAD_BYTES)
+        self.is_small = len(self.head) < HEAD_BYTES
+        """Whether `head` is the whole file."""
+        self.warnings: list[str] = []
+        self.place: Any = None
+        """Where the format has got to in a stream, for the next shard to go on from."""
 
     def ends_with(self, tail: bytes) -> bool:
         self.file.seek(max(self.size - len(tail), 0))
@@ -53,6 +61,10 @@ class OpenInput:
     @property
     def shard_bytes(self) -> int:
         return self.options.shard_bytes(self.size)
+
+    def portion_bytes(self, text_bytes: int) -> int:
+        """The size of a shard of a stream that holds this much text."""
+        return max(self.options.shard_bytes(text_bytes), _LEAST_PORTION_BYTES)
 
 
 @dataclass(frozen=True)
@@ -98,6 +110,12 @@ def gather(portions: Iterable[Extent], target: int) -> list[Extent]:
             portion = Extent(last.start, portion.stop, text_bytes, last.first_row, last.first_line)
         extents.append(portion)
     return extents
+
+
+def portions(total: int, size: int) -> list[tuple[int, int]]:
+    """Divides the positions from 0 to about `total`. The last portion takes whatever is left."""
+    starts = range(0, total, size)
+    return list(zip(starts, [*starts[1:], sys.maxsize], strict=True))
 
 
 def numbered(batch: pa.RecordBatch, names: dict[str, str], first_row: int) -> RawRows:

@@ -4,9 +4,10 @@
 for a block that has nothing unusual in it.
 """
 
-import logging
+import sys
 from collections.abc import Iterator
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -20,8 +21,6 @@ from tokshard.sources.model import Extent
 from tokshard.tables.arrays import unchecked_text
 from tokshard.tables.rows import BadRow, OnBadRow
 
-log = logging.getLogger(__name__)
-
 
 def survey(opened: OpenInput) -> Division:
     text, kept = (
@@ -33,10 +32,9 @@ def survey(opened: OpenInput) -> Division:
         return Division([], kept)
     columns.locate(opened.options, dialect.header, opened.name)
     if dialect.lines_above:
-        log.warning(
-            "%s: the header is on line %d, and what stands above it is not read.",
-            opened.name,
-            dialect.lines_above + 1,
+        opened.warnings.append(
+            f"{opened.name}: the header is on line {dialect.lines_above + 1}, "
+            "and what stands above it is not read."
         )
     return Division(_divide(opened, text, dialect), kept)
 
@@ -48,8 +46,8 @@ def _divide(opened: OpenInput, text: TextStream, dialect: Dialect) -> list[Exten
     if not text.divisible or opened.size <= target:
         while not cursor.row and cursor.ahead():
             cursor.take_row()
-        extent = Extent(0, whole.stop, whole.text_bytes, bare_quotes=dialect.bare_quotes)
-        return [extent] if cursor.row else []
+        extents = text.in_portions() if cursor.row else []
+        return [msgspec.structs.replace(e, bare_quotes=dialect.bare_quotes) for e in extents]
     extents = []
     start = 0
     while cursor.ahead():
@@ -66,13 +64,18 @@ def _divide(opened: OpenInput, text: TextStream, dialect: Dialect) -> list[Exten
 def read(
     opened: OpenInput, extent: Extent, kept: pa.Schema, on_bad_row: OnBadRow
 ) -> Iterator[RawRows]:
-    text = TextStream(opened, any_ending=True)
-    dialect = csv_dialect.sniff(opened, text, extent.bare_quotes)
-    assert dialect, "a file with no header has no shards"
+    if opened.place is None:
+        text = TextStream(opened, any_ending=True)
+        sniffed = csv_dialect.sniff(opened, text, extent.bare_quotes)
+        assert sniffed, "a file with no header has no shards"
+        cursor = Cursor(opened, text, sniffed, extent)
+        opened.place = cursor, sniffed, extent.stop if text.divisible else sys.maxsize
+    cursor, dialect, end = opened.place
     names = columns.locate(opened.options, dialect.header, opened.name)
     indices = {wanted: dialect.header.index(name) for wanted, name in names.items()}
-    cursor = Cursor(opened, text, dialect, extent)
-    stop = extent.stop if text.divisible else 2**63
+    start, stop = extent.portion or (0, end)
+    while cursor.position < start and cursor.ahead():
+        _take(cursor, dialect, {}, start - cursor.position, lambda bad: None)
     while cursor.position < stop and cursor.ahead():
         raw = _take(cursor, dialect, indices, stop - cursor.position, on_bad_row)
         if len(raw.rows):

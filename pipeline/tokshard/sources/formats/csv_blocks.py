@@ -44,7 +44,7 @@ def parse(block: bytes, dialect: Dialect, indices: dict[str, int]) -> Parsed | N
             breaks = np.sort(np.concatenate([breaks, lone]))
     quotes = breaks[:0] if dialect.bare_quotes else np.flatnonzero(data == _QUOTE)
     last_lines = np.flatnonzero(np.searchsorted(quotes, breaks) % 2 == 0)
-    if not len(last_lines):
+    if not len(last_lines) or (dialect.quotes_in_doubt and last_lines[-1] >= len(last_lines)):
         return None
     ends = breaks[last_lines] + 1
     size = int(ends[-1])

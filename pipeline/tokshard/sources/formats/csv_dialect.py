@@ -29,6 +29,8 @@ class Dialect:
     bare_quotes: bool
     spaced: bool
     """Whether a space follows each delimiter, and is no part of the field."""
+    quotes_in_doubt: bool
+    """Whether nothing has shown that this TSV file's quotes enclose fields, as they are read to."""
 
     @cached_property
     def names(self) -> list[str]:
@@ -75,7 +77,11 @@ def sniff(opened: OpenInput, text: TextStream, bare_quotes: bool | None = None) 
     if len(header) == 1 and len(delimiters) > 1 and not bare_quotes:
         delimiter = _for_one_column(sample[above + header_lines :], delimiter)
     spaced = _spaced(sample[above:], delimiter)
-    return Dialect(header, above, header_lines, delimiter, bare_quotes, spaced)
+    guessed = delimiter == "\t" and not options.quoting and not bare_quotes and len(header) > 1
+    # A program that quotes fields shows it by a quoted header, or by a doubled quote in a field.
+    doubled = (re.search(r'[^\t"]""|""[^\t"\r\n]', line) for line in sample)
+    in_doubt = guessed and not sample[above].startswith('"') and not any(doubled)
+    return Dialect(header, above, header_lines, delimiter, bare_quotes, spaced, in_doubt)
 
 
 def _sample(text: TextStream, holding: bytes = b"", skipped: int = 0) -> list[str]:

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterator
 from itertools import islice
 
-from tokshard.errors import DataError
+from tokshard.errors import DataError, UsageError
 from tokshard.messages.wording import plural
 from tokshard.sources.formats import base
 from tokshard.sources.formats.base import OpenInput
@@ -16,6 +16,8 @@ from tokshard.sources.formats.streams import Line, LongLine, TextStream
 from tokshard.sources.model import Extent
 
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n|\Z)")
+_CLOSING_QUOTE = re.compile(rb'(?:[^"]++|"")*+"')
+_LONG_ROW_BYTES = 1 << 20
 _LINES_IN_A_FIELD = 10_000
 """How far the end of a misquoted field is looked for."""
 
@@ -40,7 +42,7 @@ class Cursor:
         """Blocks of lines that are read but not yet taken. The first counts from `_offset`."""
         self._offset = 0
         self._taken: list[Line] = []
-        self._row_start = self.position
+        self._row_start = self._look_ahead_at = self.position
         self._reader = csv.reader(iter(self._next_line, ""), **dialect.options)
         if not extent.start:
             for _ in range(dialect.lines_above + dialect.header_lines):
@@ -70,11 +72,14 @@ class Cursor:
     def take_row(self) -> list[str] | str:
         """The next row's fields, or why it is bad. Filler has no fields, and is no row."""
         self._taken, self._row_start = [], self.position
+        self._look_ahead_at = self.position + _LONG_ROW_BYTES
         try:
             found = self._checked(next(self._reader))
         except _TooLongError:
             self._keep(1)
             found = base.oversized()
+            if self._taken and isinstance(self._taken[0], bytes) and b'"' in self._taken[0]:
+                found = f"a quote is not closed before {found}"
         except csv.Error as error:
             found = self._misquoted(cut="end of data" in str(error))
         self.row += bool(found)
@@ -91,15 +96,37 @@ class Cursor:
         return line
 
     def _next_line(self) -> str:
+        if self.position > self._look_ahead_at:
+            self._look_ahead_at = self._find_closing_quote()
         line = self._pop()
         if isinstance(line, LongLine) or self.position - self._row_start > base.MAX_ROW_BYTES:
             raise _TooLongError
         return line.decode("utf-8", "surrogateescape")
 
-    def _keep(self, count: int) -> None:
+    def _find_closing_quote(self) -> int:
+        """Where the open field ends. It fails as `csv.reader` would, but in little time."""
+        position = self.position - self._offset
+        index = 0
+        while True:
+            if index == len(self._ahead):
+                self._ahead.extend(islice(self._unread, 1))
+                if index == len(self._ahead):
+                    raise csv.Error("unexpected end of data")
+            block = self._ahead[index]
+            if isinstance(block, LongLine) or position - self._row_start > base.MAX_ROW_BYTES:
+                raise _TooLongError
+            if closing := _CLOSING_QUOTE.match(block, 0 if index else self._offset):
+                after = block[closing.end() : closing.end() + 4]
+                if after and not after.startswith((self._dialect.delimiter.encode(), b"\r", b"\n")):
+                    raise csv.Error("a quote is not doubled")
+                return position + closing.end()
+            position += len(block)
+            index += 1
+
+    def _keep(self, lines: int) -> None:
         """Gives back all but the first lines of this row, which a stray quote swallowed."""
-        returned = self._taken[count:]
-        del self._taken[count:]
+        returned = self._taken[lines:]
+        del self._taken[lines:]
         if self._offset:
             self._ahead[0], self._offset = self.block(sys.maxsize), 0
         self._ahead.extendleft(reversed(returned))
@@ -123,13 +150,32 @@ class Cursor:
                 )
         if fields and (len(fields) < dialect.least_fields or any(fields[len(names) :])):
             return _ragged(len(fields), dialect)
+        if dialect.quotes_in_doubt and self._may_be_several_rows():
+            raise UsageError(
+                f"{self.file}, line {self.line - len(self._taken):,}: a quote opens here and "
+                f"closes on line {self.line - 1:,}, yet each line has the fields of a row.",
+                "If quotes are ordinary text, pass --quoting none. "
+                "If they enclose fields, pass --quoting csv.",
+            )
         return fields
+
+    def _may_be_several_rows(self) -> bool:
+        lines = [
+            each.split(b"\t") for each in self._taken if isinstance(each, bytes) and each.strip()
+        ]
+        # Where rows begin with a number, a line that does not is no row.
+        shapes = {(len(fields), fields[0].isdigit()) for fields in lines}
+        return len(lines) > 1 and shapes == {(len(self._dialect.header), lines[0][0].isdigit())}
 
     def _misquoted(self, *, cut: bool) -> str:
         """Settles how many lines the bad row has, and says why it is bad."""
         lines = [line for line in self._taken if isinstance(line, bytes)]
         if cut:
-            self._keep(1 if self._look_like_rows(lines[1:]) else len(lines))
+            if self._look_like_rows(lines[1:]):
+                self._keep(1)
+            else:
+                while self.ahead():
+                    self.skip(len(self._ahead[0]) - self._offset, 0, 0)
             return "a quote is never closed, or the file is cut short"
         self._keep(self._lines_to_closing_quote())
         if any(b'\\"' in line for line in lines):
@@ -154,16 +200,16 @@ class Cursor:
         delimiter = re.escape(self._dialect.delimiter.encode())
         self._keep(0)
         lines: Iterator[Line] = iter(self._pop, b"")
-        for count, line in enumerate(lines, 1):
-            if isinstance(line, LongLine) or count > _LINES_IN_A_FIELD:
+        for number, line in enumerate(lines, 1):
+            if isinstance(line, LongLine) or number > _LINES_IN_A_FIELD:
                 break
             unpaired = line.count(b'"') % 2
-            if count == 1 and not unpaired:
+            if number == 1 and not unpaired:
                 break
-            if count > 1 and unpaired:
+            if number > 1 and unpaired:
                 opens = re.search(rb'(^|%b)"(?!%b|[\r\n]|$)' % (delimiter, delimiter), line)
                 closes = re.search(rb'"(%b|[\r\n]|$)' % delimiter, line)
-                return count if closes and not opens else 1
+                return number if closes and not opens else 1
         return 1
 
 

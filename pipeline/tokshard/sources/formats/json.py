@@ -34,11 +34,19 @@ _KINDS = {
     bool: "true or false",
     type(None): "null",
 }
+_WRONG_KIND_REMEDY = (
+    "Name a column of text with --text-column. For a list of messages use --chat, for a list of "
+    "words --words-column, and for a field of an object a name such as meta.title."
+)
 _REFUSALS = (msgspec.MsgspecError, ValueError, TypeError, RecursionError)
 
 
 class _BadRecordError(Exception):
     """Says why one row is bad."""
+
+
+class _WrongKindError(_BadRecordError):
+    """The row's text is a list, a number or the like."""
 
 
 def survey(opened: OpenInput) -> Division:
@@ -59,7 +67,7 @@ def survey(opened: OpenInput) -> Division:
     if not json_document.is_document(text.head):
         extents = records.divide_lines(opened, text)
     else:
-        extents = [text.whole()] if next(_all_records(opened, text, text.whole()), None) else []
+        extents = text.in_portions() if next(_all_records(opened, text, text.whole()), None) else []
     return Division(extents, types, absent)
 
 
@@ -68,7 +76,7 @@ def read(
 ) -> Iterator[RawRows]:
     text, texts = TextStream(opened), columns.text_names(opened.options)
     parser = _Parser(opened, text)
-    for batch in _all_records(opened, text, extent):
+    for batch in records.of_extent(opened, extent, _all_records(opened, text, extent)):
         good, values = parser.columns(batch, on_bad_row)
         arrays = {name: array_of(values.pop(name), pa.string()) for name in texts}
         arrays |= {n: from_values(rest, kept.field(n), opened.name) for n, rest in values.items()}
@@ -107,6 +115,11 @@ def _refuse_whole_table(opened: OpenInput, text: TextStream, parser: "_Parser") 
             inside is not found or columns.matches(wanted, map(str, value))
         ):
             remedy = 'Save a row a line. In pandas: to_json(orient="records", lines=True)'
+            if isinstance(value, list) and inside is not found:
+                raise UsageError(
+                    f"{opened.name} has one row, and its {key!r} is a list, not a string.",
+                    f"{_WRONG_KIND_REMEDY} If each item is a row: {remedy}",
+                )
         else:
             continue
         raise UsageError(f"{opened.name} is one JSON object, with its rows inside. {remedy}")
@@ -156,17 +169,24 @@ class _Parser:
         with contextlib.suppress(*_REFUSALS):
             rows = list(map(self._decode, batch.rows)) if self._decode else None
         if rows is None:
-            numbered = dict(self._one_by_one(batch, on_bad_row))
+            numbered = self._one_by_one(batch, on_bad_row)
             good, rows = list(numbered), list(numbered.values())
         fields = zip(self._names, self._row.__struct_fields__, strict=True)
         return good, {name: list(map(attrgetter(field), rows)) for name, field in fields}
 
-    def _one_by_one(self, batch: Records, on_bad_row: OnBadRow) -> Iterator[tuple[int, Any]]:
+    def _one_by_one(self, batch: Records, on_bad_row: OnBadRow) -> dict[int, Any]:
+        good, bad = {}, []
         for index, (encoded, line) in enumerate(zip(batch.rows, batch.lines, strict=True)):
             try:
-                yield index, self._row(*self._values(encoded))
+                good[index] = self._row(*self._values(encoded))
             except _BadRecordError as error:
-                on_bad_row(BadRow(self._file, batch.first_row + index, str(error), line))
+                bad.append((batch.first_row + index, str(error), line, type(error)))
+        # If no row has text, then skipping the bad ones would leave nothing.
+        hopeless = not good and batch.first_row == 0
+        for row, reason, line, kind in bad:
+            remedy = _WRONG_KIND_REMEDY if hopeless and kind is _WrongKindError else msgspec.UNSET
+            on_bad_row(BadRow(self._file, row, reason, line, remedy))
+        return good
 
     def _values(self, encoded: Line) -> list[Any]:
         found = self.whole(encoded, self._names)
@@ -176,7 +196,7 @@ class _Parser:
             if type(value) is float and math.isnan(value):  # How pandas spells a missing text.
                 values[index] = None
             elif type(value) is not str and value is not None:
-                raise _BadRecordError(f"{name!r} is {_kind(value)}, not a string")
+                raise _WrongKindError(f"{name!r} is {_kind(value)}, not a string")
         return values
 
     def whole(self, encoded: Line, names: Sequence[str] = ()) -> dict[str, Any]:

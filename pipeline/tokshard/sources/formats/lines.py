@@ -24,7 +24,8 @@ def read(
     opened: OpenInput, extent: Extent, kept: pa.Schema, on_bad_row: OnBadRow
 ) -> Iterator[RawRows]:
     names = columns.wanted_names(opened.options)
-    for batch in records.line_records(TextStream(opened), extent):
+    all_lines = records.line_records(TextStream(opened), extent)
+    for batch in records.of_extent(opened, extent, all_lines):
         numbers = np.fromiter(batch.lines, np.int64)
         if isinstance(batch.rows[0], LongLine):
             on_bad_row(BadRow(opened.name, batch.first_row, oversized(), int(numbers[0])))

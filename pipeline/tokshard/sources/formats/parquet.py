@@ -1,9 +1,10 @@
-"""Parquet. A shard is a run of row groups."""
+"""Parquet. A shard is a run of row groups, or some rows of a large one."""
 
 import statistics
 from collections.abc import Iterator
 from itertools import islice
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -11,20 +12,23 @@ from tokshard.errors import DataError
 from tokshard.sources import columns
 from tokshard.sources.formats.base import (
     BATCH_BYTES,
-    BATCH_ROWS,
-    CAUTIOUS_ROWS,
     Division,
     OpenInput,
     RawRows,
     direct,
     gather,
     numbered,
+    portions,
 )
+from tokshard.sources.formats.parquet_pages import RowSizes
+from tokshard.sources.formats.tape import Tape
 from tokshard.sources.model import Extent
+from tokshard.storage.locations import is_local
 from tokshard.tables.rows import OnBadRow
 
 _ROWS_SAMPLED = 32
 _SMALL_GROUP_BYTES = 32 << 20
+"""In a file of several row groups, one up to this size is never divided."""
 
 
 def survey(opened: OpenInput) -> Division:
@@ -37,17 +41,18 @@ def survey(opened: OpenInput) -> Division:
     leaves = [paths.index(names[wanted]) for wanted in columns.text_names(opened.options)]
     least_a_row = sum(_repeated_row_bytes(file, leaf) for leaf in leaves)
 
-    portions, first_row = [], 0
+    groups, rows, first_row = [], [], 0
     for index in range(file.num_row_groups):
         group = file.metadata.row_group(index)
         if group.num_rows:
             stored = sum(group.column(leaf).total_uncompressed_size for leaf in leaves)
             text_bytes = max(stored, least_a_row * group.num_rows)
-            portions.append(Extent(index, index + 1, text_bytes, first_row))
+            groups.append(Extent(index, index + 1, text_bytes, first_row))
+            rows.append(group.num_rows)
         first_row += group.num_rows
     _check_count(opened, first_row, file.metadata.num_rows)
     kept = {wanted: schema.field(names[wanted]).type for wanted in opened.options.keep}
-    return Division(gather(portions, opened.shard_bytes), kept)
+    return Division(list(_divided(opened, groups, rows)), kept)
 
 
 def _repeated_row_bytes(file: pq.ParquetFile, leaf: int) -> int:
@@ -55,7 +60,7 @@ def _repeated_row_bytes(file: pq.ParquetFile, leaf: int) -> int:
 
     The footer counts a repeated text once, so it can be far too low for such a column.
     """
-    if file.num_row_groups < 2 or file.metadata.row_group(0).num_rows == 0:
+    if not file.num_row_groups or file.metadata.row_group(0).num_rows == 0:
         return 0
     stored = file.metadata.row_group(0).column(leaf)
     if not stored.has_dictionary_page:
@@ -64,28 +69,63 @@ def _repeated_row_bytes(file: pq.ParquetFile, leaf: int) -> int:
     statistics_bytes = 2 * 4096
     if stored.total_compressed_size - dictionary_bytes > 4 * stored.num_values + statistics_bytes:
         return 0
-    first = islice(file.iter_batches(_ROWS_SAMPLED, [0], [stored.path_in_schema], False), 1)
+    first = islice(file.iter_batches(1, [0], [stored.path_in_schema], False), _ROWS_SAMPLED)
     texts = (text for batch in first for text in direct(batch.column(0)) if text.is_valid)
     usual = statistics.median_low([0, *(text.as_buffer().size for text in texts)])
     # A sample is rougher than the footer, so it overrules only one that is clearly too low.
     return int(usual) if usual * stored.num_values > 2 * stored.total_uncompressed_size else 0
 
 
+def _divided(opened: OpenInput, groups: list[Extent], rows: list[int]) -> Iterator[Extent]:
+    """Gathers small row groups into shards, and divides large ones by their rows."""
+    small: list[Extent] = []
+    for group, count in zip(groups, rows, strict=True):
+        size = opened.portion_bytes(max(opened.size, group.text_bytes))
+        if group.text_bytes <= max(2 * size, _SMALL_GROUP_BYTES if len(groups) > 1 else 0):
+            small.append(group)
+            continue
+        yield from gather(small, opened.shard_bytes)
+        small = []
+        step = -(-count * size // group.text_bytes)
+        for start, stop in portions(count, step):
+            text_bytes = group.text_bytes * (min(stop, count) - start) // count
+            first_row = group.first_row + start
+            yield Extent(group.start, group.stop, text_bytes, first_row, portion=(start, stop))
+    yield from gather(small, opened.shard_bytes)
+
+
 def read(
     opened: OpenInput, extent: Extent, kept: pa.Schema, on_bad_row: OnBadRow
 ) -> Iterator[RawRows]:
+    rows = _read_groups(opened, extent)
+    opened.place = tape = opened.place or Tape(rows, lambda raw: np.ones_like(raw.rows))
+    return tape.between(*extent.rows_wanted)
+
+
+def _read_groups(opened: OpenInput, extent: Extent) -> Iterator[RawRows]:
     file = _open(opened)
     names = columns.locate(opened.options, file.schema_arrow.names, opened.name)
-    groups, stored = range(extent.start, extent.stop), list(dict.fromkeys(names.values()))
-    row, rows_a_read, most = extent.first_row, 1, _most_rows(file, groups, stored)
-    for batch in file.iter_batches(rows_a_read, groups, stored, use_threads=False):
-        yield numbered(batch, names, row)
-        row += batch.num_rows
-        rows_a_read = min(_rows_that_fit(batch), 4 * rows_a_read, most)
-        file.reader.set_batch_size(rows_a_read)
+    stored = list(dict.fromkeys(names.values()))
+    leaves = [i for i, path in enumerate(file.reader.column_paths) if path[0] in stored]
+    # Each read of a dictionary-typed column copies its dictionary, so those reads must be few.
+    plain = [i for i in leaves if not pa.types.is_dictionary(_top_type(file, i))]
+    group_start = extent.first_row - extent.rows_wanted[0]
+    for index in range(extent.start, extent.stop):
+        group, row = file.metadata.row_group(index), 0
+        # On a server, each page's header would cost a request.
+        sizes = RowSizes(opened.file if is_local(opened.name) else None, group, plain)
+        rows_a_read = min(sizes.rows_in_a_batch(0), sizes.most_rows)
+        for batch in file.iter_batches(rows_a_read, [index], stored, use_threads=False):
+            yield numbered(batch, names, group_start + row)
+            row += batch.num_rows
+            rows_a_read = min(sizes.rows_in_a_batch(row), sizes.most_rows, _rows_that_fit(batch))
+            file.reader.set_batch_size(rows_a_read)
+        _check_count(opened, row, group.num_rows)
+        group_start += row
 
-    listed = sum(file.metadata.row_group(index).num_rows for index in groups)
-    _check_count(opened, row - extent.first_row, listed)
+
+def _top_type(file: pq.ParquetFile, leaf: int) -> pa.DataType:
+    return file.schema_arrow.field(file.reader.column_paths[leaf][0]).type
 
 
 def _check_count(opened: OpenInput, found: int, listed: int) -> None:
@@ -96,16 +136,8 @@ def _check_count(opened: OpenInput, found: int, listed: int) -> None:
         )
 
 
-def _most_rows(file: pq.ParquetFile, groups: range, names: list[str]) -> int:
-    """A bound on one read, for when long rows follow short ones without warning."""
-    if any(pa.types.is_dictionary(file.schema_arrow.field(name).type) for name in names):
-        return BATCH_ROWS  # Each read copies the dictionary, so reads must be few.
-    largest = max(file.metadata.row_group(index).total_byte_size for index in groups)
-    return 4 * CAUTIOUS_ROWS if largest <= _SMALL_GROUP_BYTES else CAUTIOUS_ROWS
-
-
 def _rows_that_fit(last: pa.RecordBatch) -> int:
-    """The footer cannot tell how long the next rows are, so a read is sized by the one before."""
+    """As many rows as make a batch, if they are like those of the last read."""
     plain = [array for array in last.columns if not pa.types.is_dictionary(array.type)]
     size = sum(array.get_total_buffer_size() for array in plain)
     return int(max(last.num_rows * BATCH_BYTES // max(size, 1), 1))

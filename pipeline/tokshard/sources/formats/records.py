@@ -1,17 +1,21 @@
-"""What the text formats share. They take rows in groups, to keep Python out of the inner loop."""
+"""What the text formats share. They take rows in batches, to keep Python out of the inner loop."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress
 
+import numpy as np
+from numpy.typing import NDArray
+
 from tokshard.sources.formats.base import OpenInput
 from tokshard.sources.formats.streams import Line, LongLine, TextStream
+from tokshard.sources.formats.tape import Tape
 from tokshard.sources.model import Extent
 
 BOM = b"\xef\xbb\xbf"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Records:
     """Neighbouring rows, as the file spells them. A row over the limit is alone in its batch."""
 
@@ -19,6 +23,19 @@ class Records:
     rows: Sequence[Line]
     lines: Iterable[int]
     """The line on which each row starts. It may be worked out on demand, and only once."""
+
+    def __getitem__(self, rows: slice) -> "Records":
+        self.lines = list(self.lines)
+        return Records(self.first_row + (rows.start or 0), self.rows[rows], self.lines[rows])
+
+    def sizes(self) -> NDArray[np.int64]:
+        return np.fromiter(map(len, self.rows), np.int64, len(self.rows))
+
+
+def of_extent(opened: OpenInput, extent: Extent, records: Iterator[Records]) -> Iterator[Records]:
+    """The shard's share of `records`, or of those that an earlier shard has begun to read."""
+    opened.place = tape = opened.place or Tape(records, Records.sizes)
+    return tape.between(*extent.rows_wanted)
 
 
 def _split(text: TextStream, block: Line) -> tuple[Sequence[Line], list[bool] | None]:
@@ -52,7 +69,7 @@ def divide_lines(opened: OpenInput, text: TextStream) -> list[Extent]:
     """Divides a file of one row a line. It takes a pass, to count the rows before each shard."""
     target = opened.shard_bytes
     if not text.divisible or opened.size <= target:
-        return [text.whole()] if next(line_records(text, text.whole()), None) else []
+        return text.in_portions() if next(line_records(text, text.whole()), None) else []
     extents = []
     start = position = text.start
     first_row, first_line, row, number = 0, 1, 0, 1

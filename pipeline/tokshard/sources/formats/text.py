@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from tokshard.messages.logs import warn
 from tokshard.sources import columns
 from tokshard.sources.formats import base
 from tokshard.sources.formats.base import Division, OpenInput, RawRows
@@ -18,7 +17,7 @@ from tokshard.tables.rows import BadRow, OnBadRow
 def survey(opened: OpenInput) -> Division:
     text = TextStream(opened)
     if b"\r" in text.head:
-        warn(
+        opened.warnings.append(
             "some text files have CRLF or CR line endings. A whole file is one document, so they "
             "are tokenized as they are. Convert the files, or pass --input-format lines."
         )

@@ -44,9 +44,13 @@ def encoded(fields: Struct) -> Struct:
 
 
 def decode(data: bytes) -> Struct:
-    """Reads what pyarrow has just written. It is not meant for files from outside."""
-    fields: Struct = _read(io.BytesIO(data), dict)
-    return fields
+    return decode_start(data)[0]
+
+
+def decode_start(data: bytes) -> tuple[Struct, int]:
+    """The struct at the start of `data`, and its size. Damage may raise a LookupError."""
+    stream = io.BytesIO(data)
+    return _read(stream, dict), stream.tell()
 
 
 def _write(out: bytearray, value: Any) -> None:

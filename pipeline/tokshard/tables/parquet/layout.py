@@ -1,6 +1,6 @@
 """The numbers that parquet.thrift, in apache/parquet-format, gives to the things that we use."""
 
-from tokshard.sinks.parquet.thrift import I32
+from tokshard.tables.parquet.thrift import I32
 
 MAGIC = b"PAR1"
 INT32 = I32(1)
@@ -8,6 +8,7 @@ INT32 = I32(1)
 
 class Encoding:
     PLAIN = I32(0)
+    PLAIN_DICTIONARY = I32(2)
     RLE = I32(3)
     DELTA_BINARY_PACKED = I32(5)
     RLE_DICTIONARY = I32(8)
@@ -30,6 +31,7 @@ class PageHeader:
     CRC = 4
     DATA_HEADER = 5
     DICTIONARY_HEADER = 7
+    DATA_HEADER_V2 = 8
 
 
 class PageContent:
@@ -39,6 +41,7 @@ class PageContent:
     ENCODING = 2
     DEFINITION_ENCODING = 3
     REPETITION_ENCODING = 4
+    ENCODING_V2 = 4
 
 
 class ColumnMetaData:

@@ -1,0 +1,95 @@
+"""The formats that hold bare ids, back to back, with an index of where each document ends."""
+
+import contextlib
+import tempfile
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import IO, Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tokshard.errors import TokenizerError
+from tokshard.shaping.block import BLOCK_TOKENS
+from tokshard.sinks.base import Sink
+from tokshard.tables.arrays import (
+    Integers,
+    flat_values,
+    slices_by_weight,
+    starts_of,
+    to_arrow,
+    to_lists,
+)
+
+IdType = np.dtype[Any]
+_AT_ONCE = 1 << 20
+
+
+class BareSink(Sink):
+    @abstractmethod
+    def open_ids(self, files: Sequence[BinaryIO]) -> tuple[IdType, Iterator[Integers]]:
+        """Moves the first file to its first id. Gives the ids' type, and the rows' lengths."""
+
+    def read(
+        self, files: Sequence[BinaryIO], columns: Sequence[str] | None = None, first_row: int = 0
+    ) -> Iterator[pa.RecordBatch]:
+        id_type, all_lengths = self.open_ids(files)
+        for lengths in all_lengths:
+            if lengths.min(initial=0) < 0:
+                raise ValueError("the index holds a negative length")
+            files[0].seek(int(lengths[:first_row].sum()) * id_type.itemsize, 1)
+            lengths, first_row = lengths[first_row:], max(first_row - len(lengths), 0)
+            for rows in slices_by_weight(lengths + 1, BLOCK_TOKENS):
+                starts = starts_of(lengths[rows])
+                ids = next(read_arrays(files[0], id_type, int(starts[-1]), whole=True))
+                column = to_lists(starts, to_arrow(self.as_read(ids.astype(np.int32), starts)))
+                yield pa.RecordBatch.from_arrays([column], ["input_ids"])
+
+    def as_read(self, ids: NDArray[np.int32], starts: Integers) -> NDArray[np.int32]:
+        """Undoes what the format does to the order of a row's ids."""
+        return ids
+
+    def unsigned_type(self) -> IdType:
+        return np.dtype("<u2" if self.vocabulary.id_limit <= 1 << 16 else "<u4")
+
+
+def narrowed(batch: pa.RecordBatch, id_type: IdType) -> NDArray[Any]:
+    ids = flat_values(batch.column("input_ids"))
+    if (largest := ids.max(initial=0)) > np.iinfo(id_type).max:
+        raise TokenizerError(
+            f"the tokenizer's template has the id {largest:,}, which is outside its vocabulary and "
+            "too large for this format's 16 bits. Correct the tokenizer file."
+        )
+    return ids.astype(id_type, copy=False)
+
+
+def write_array(file: IO[bytes], values: NDArray[Any], dtype: Any = None) -> None:
+    file.write(np.ascontiguousarray(values, dtype).view(np.uint8).data)
+
+
+def read_arrays(
+    file: IO[bytes], dtype: IdType, count: int, *, whole: bool = False
+) -> Iterator[NDArray[Any]]:
+    """The next `count` values, a million at a time or `whole`."""
+    # A damaged count could ask for any amount of memory.
+    start = file.tell()
+    if start + count * dtype.itemsize > file.seek(0, 2):
+        raise ValueError("the file is shorter than the index says")
+    file.seek(start)
+    steps = [count] if whole else (min(_AT_ONCE, count - at) for at in range(0, count, _AT_ONCE))
+    return (np.frombuffer(file.read(step * dtype.itemsize), dtype) for step in steps)
+
+
+def lengths_from_ends(index: BinaryIO) -> Iterator[Integers]:
+    """For an index that holds each row's end, counted in ids, as 64 bits."""
+    count, last = index.seek(0, 2) // 8, 0
+    index.seek(0)
+    for ends in read_arrays(index, np.dtype("<i8"), count):
+        yield np.diff(ends, prepend=last)
+        last = int(ends[-1])
+
+
+def set_aside() -> contextlib.AbstractContextManager[IO[bytes]]:
+    """Holds what must follow a header that is not yet known. It moves to TMPDIR if it grows."""
+    return tempfile.SpooledTemporaryFile(16 << 20)

@@ -1,0 +1,1 @@
+"""What reading and writing Parquet by hand have in common: its Thrift structs and their fields."""
