@@ -103,4 +103,16 @@ def test_an_error_of_the_system_is_a_message_and_no_traceback(tmp_path, monkeypa
 def test_the_help_has_the_manuals_sections_and_ends_with_examples():
     lines = tokshard("run", "--help").stdout.splitlines()
     headings = [line.strip() for line in lines if re.fullmatch(r" *\w+:", line)]
-    assert headings == ["Input:", "Tokens:", "Output:", "Checks:", "Running:", "Examples:"]
+    assert headings == [
+        f"{name}:"
+        for name in (
+            "Input",
+            "Choosing",
+            "Tokens",
+            "Labels",
+            "Output",
+            "Checks",
+            "Running",
+            "Examples",
+        )
+    ]

@@ -79,6 +79,6 @@ def test_the_default_shard_grows_with_its_file():
     assert sizes == [8_000_000, 62_500_000, 256_000_000]
 
 
-def test_a_table_is_refused_without_printing_it():
-    with pytest.raises(UsageError, match=r"^--inputs cannot be a Table: save the table as a Parq"):
-        job(inputs=pa.table({"text": ["a"]}))
+def test_a_wrong_value_of_many_lines_is_refused_without_printing_it():
+    with pytest.raises(UsageError, match=r"^--text-column cannot be a Table: give a string"):
+        job(text_column=pa.table({"text": ["a"]}))

@@ -6,8 +6,12 @@ from typing import TYPE_CHECKING, Any
 from tokshard.errors import DataError, TokenizerError, TokshardError, TryAgainError, UsageError
 
 if TYPE_CHECKING:
+    from tokshard.api.batches import collate
+    from tokshard.api.dataset import load
     from tokshard.api.engine import Engine
+    from tokshard.mixing.stage import mix
     from tokshard.options.job import Job
+    from tokshard.options.mix import Mix
     from tokshard.runners.summary import Summary
     from tokshard.tokenizing.stage import run
 
@@ -17,12 +21,16 @@ __all__ = [
     "DataError",
     "Engine",
     "Job",
+    "Mix",
     "Summary",
     "TokenizerError",
     "TokshardError",
     "TryAgainError",
     "UsageError",
     "__version__",
+    "collate",
+    "load",
+    "mix",
     "run",
 ]
 
@@ -31,6 +39,10 @@ _HOMES = {
     "Engine": "api.engine",
     "Job": "options.job",
     "Summary": "runners.summary",
+    "Mix": "options.mix",
+    "collate": "api.batches",
+    "load": "api.dataset",
+    "mix": "mixing.stage",
     "run": "tokenizing.stage",
 }
 

@@ -10,6 +10,7 @@ from tokshard.errors import TokenizerError, UsageError
 from tokshard.shaping import assembler, padding
 
 WORDS = ["a", " a", " yang", " dan", "  ", " mereka", "[EOS]", " ", "\n", "é", " x"]
+_, PLAIN = both("bpe-chat-markers", post_processor=None, truncation=None, padding=None)
 STRATEGIES = {
     "longest-first": "LongestFirst",
     "only-first": "OnlyFirst",
@@ -108,13 +109,29 @@ def random_flags(rng, reference, pair):
     return flags
 
 
-def can_encode(reference, item, special_tokens):
+def can_encode(reference, item, **manner):
     try:
-        reference.encode_batch([item], add_special_tokens=special_tokens)
+        reference.encode_batch([item], **manner)
     except BaseException as error:  # A panic is no Exception.
         assert "Truncation" in str(error) or type(error).__name__ == "PanicException"
         return False
     return True
+
+
+def word_labels(reference, words, labels, manner):
+    """Each window's labels. A text of one token a word shows which tokens each window has."""
+    each_token = []
+    for word, label in zip(words, labels, strict=True):
+        count = len(PLAIN.encode(word, add_special_tokens=False))
+        each_token += [label, *[-100] * count][:count]
+    numbered = reference.encode(["a"] * len(each_token), **manner)
+    return [
+        [
+            (-100 if place is None else each_token[place], is_real)
+            for place, is_real in zip(window.word_ids, window.attention_mask, strict=True)
+        ]
+        for window in (numbered, *numbered.overflowing)
+    ]
 
 
 def compare(rng):
@@ -125,14 +142,23 @@ def compare(rng):
         for _ in range(2)
     )
     flags = random_flags(rng, reference, pair)
+    has_words, labels = not pair and rng.random() < 0.5, None
+    if has_words:
+        texts = [
+            [*rng.choices([*WORDS, "", "yang dan"], k=rng.choice([0, 1, 3, 8]))] for _ in texts
+        ]
+        labels = [[rng.randrange(9) for _ in words] for words in texts]
+        flags["words_column"] = "words"
     items = list(zip(texts, pairs, strict=True)) if pair else texts
-    good = [i for i in range(count) if can_encode(reference, items[i], flags["special_tokens"])]
+    manner = {"add_special_tokens": flags["special_tokens"], "is_pretokenized": has_words}
+    good = [i for i in range(count) if can_encode(reference, items[i], **manner)]
     columns = [*FIELDS, "source_row"]
     try:
         shaped = shape(
             ours,
             texts,
             pairs=pairs if pair else None,
+            labels=labels,
             cuts=random_cuts(rng, count),
             columns=columns,
             **flags,
@@ -147,16 +173,21 @@ def compare(rng):
     expected = []
     for start in range(0, len(good), flags["batch_size"]):
         group = good[start : start + flags["batch_size"]]
-        encodings = reference.encode_batch(
-            [items[i] for i in group], add_special_tokens=flags["special_tokens"]
-        )
+        encodings = reference.encode_batch([items[i] for i in group], **manner)
         for row, first in zip(group, encodings, strict=True):
             windows = [first, *first.overflowing] if flags.get("overflow") else [first]
             for window, encoding in enumerate(windows):
                 place = {"source_row": row} | ({"window": window} if flags.get("overflow") else {})
                 expected.append(reference_row(encoding, columns) | place)
+                if has_words:
+                    own = word_labels(reference, texts[row], labels[row], manner)[window]
+                    real = (label for label, is_real in own if is_real)
+                    expected[-1]["labels"] = [
+                        next(real) if m else -100 for m in encoding.attention_mask
+                    ]
     assert [bad.row for bad in shaped.bad_rows] == sorted(set(range(count)) - set(good))
-    assert shaped.rows == expected
+    for ours, theirs in zip(shaped.rows, expected, strict=True):
+        assert ours == theirs
     masks = [value for row in expected for value in row["attention_mask"]]
     counts = shaped.counts
     assert (counts.rows_in, counts.rows_out) == (len(good), len(expected))

@@ -31,7 +31,7 @@ def test_every_type_of_text(save, kind):
     texts = [*TEXTS, None] * 50
     loaded = load(save(text=pa.array(texts).cast(kind)))
     assert loaded.texts == texts
-    assert loaded.batches[0].text.type in (pa.string(), pa.large_string())
+    assert loaded.batches[0].columns["text"].type in (pa.string(), pa.large_string())
 
 
 def test_a_column_marked_as_json_is_text(save):
@@ -81,4 +81,7 @@ def test_batches_are_even_though_rows_are_not(save, kind):
     loaded = load(save(text=pa.array(texts).cast(kind)))
     assert loaded.texts == texts
     assert len(loaded.batches) < 15
-    assert all(rows.text.nbytes <= 2 << 20 and len(rows.text) <= 8192 for rows in loaded.batches)
+    assert all(
+        rows.columns["text"].nbytes <= 2 << 20 and len(rows.columns["text"]) <= 8192
+        for rows in loaded.batches
+    )

@@ -14,7 +14,7 @@ from tokshard.errors import DataError
 
 def surveyed(path):
     job = job_for(path)
-    return sources.survey(sources.discover(job)[0], job)
+    return sources.survey(next(iter(sources.discover(job))), job)
 
 
 def reader(path):
@@ -47,7 +47,7 @@ def test_a_copy_has_the_same_shards(tmp_path):
 
 def test_a_survey_survives_json(tmp_path):
     job = job_for(written(tmp_path, "a.jsonl", '{"text": "a", "id": 1}'), keep="id,url")
-    survey = sources.survey(sources.discover(job)[0], job)
+    survey = sources.survey(next(iter(sources.discover(job))), job)
     assert msgspec.json.decode(msgspec.json.encode(survey), type=sources.Survey) == survey
 
 
@@ -55,7 +55,7 @@ def test_a_file_that_was_only_touched_is_read(tmp_path):
     path = written(tmp_path, "a.jsonl", '{"text": "a"}')
     batches = reader(path)
     rewrite(path, path.read_bytes())
-    assert [rows.text.to_pylist() for rows in batches] == [["a"]]
+    assert [rows.columns["text"].to_pylist() for rows in batches] == [["a"]]
 
 
 @pytest.mark.parametrize("started", [False, True])

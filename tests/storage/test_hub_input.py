@@ -82,7 +82,7 @@ def test_a_run_stays_on_its_commit_and_the_next_sees_what_changed(hub):
     first = before[0].input.location.split("@")[1].split("/")[0]
     hub.commit(FILES | {"en/test-0.parquet": parquet("new")})
     (rows,) = sources.Reader(job_for(NAME), pa.schema([])).read([before[0]], print)
-    assert rows.text.to_pylist() == ["t"]
+    assert rows.columns["text"].to_pylist() == ["t"]
     after = load(f"{NAME}/en").shards
     assert [shard.input.name for shard in after] == [shard.input.name for shard in before]
     assert [a.key == b.key for a, b in zip(after, before, strict=True)] == [False, True, True]

@@ -36,7 +36,9 @@ class Loaded:
 
     @property
     def texts(self):
-        return [text for rows in self.batches for text in rows.text.to_pylist()]
+        return [
+            text for rows in self.batches for text in next(iter(rows.columns.values())).to_pylist()
+        ]
 
     @property
     def rows(self):

@@ -23,6 +23,7 @@ FIELDS = {
     "token_type_ids": "type_ids",
     "special_tokens_mask": "special_tokens_mask",
     "word_ids": "word_ids",
+    "sequence_ids": "sequence_ids",
 }
 """Our token columns, and what the reference's Encoding calls them."""
 
@@ -60,12 +61,22 @@ class Shaped:
         return [row for batch in self.batches for row in batch.to_pylist()]
 
 
-def shape(tokenizer, texts, *, pairs=None, kept=None, cuts=(), **options):
-    """Shapes one shard, which the source is taken to have cut into batches at `cuts`."""
+def shape(
+    tokenizer, texts, *, pairs=None, targets=None, labels=None, kept=None, cuts=(), **options
+):
+    """Shapes one shard, which the source is taken to have cut into batches at `cuts`.
+
+    With the option `words_column`, each text is a list of words.
+    """
+    text_type = pa.list_(pa.string()) if "words_column" in options else pa.string()
     kept = pa.table(kept or {})
     batches = [
         Rows(
-            text=pa.array(texts, pa.string())[start:stop],
+            text=pa.array(texts, text_type)[start:stop],
+            target=None if targets is None else pa.array(targets, pa.string())[start:stop],
+            word_labels=None
+            if labels is None
+            else pa.array(labels, pa.list_(pa.int64()))[start:stop],
             pair=None if pairs is None else pa.array(pairs, pa.large_string())[start:stop],
             kept={name: kept[name].chunk(0)[start:stop] for name in kept.column_names},
             files=("texts.jsonl",),
@@ -75,6 +86,8 @@ def shape(tokenizer, texts, *, pairs=None, kept=None, cuts=(), **options):
         for start, stop in pairwise([0, *cuts, len(texts)])
     ]
     pair_column = None if pairs is None else "pair"
+    options |= {} if targets is None else {"target_column": "target"}
+    options |= {} if labels is None else {"word_labels": "tags"}
     shaper = Shaper(tokenizer, job(pair_column=pair_column, keep=kept.column_names, **options))
     counts, bad_rows = Counts(), []
     shaped = list(shaper.shape(batches, kept.schema, Tally(counts), bad_rows.append))

@@ -7,6 +7,7 @@
 #include "delta.h"
 #include "dictionary.h"
 #include "levels.h"
+#include "page_reader.h"
 #include "splice.h"
 #include "texts.h"
 
@@ -50,6 +51,7 @@ void DefineSplice(nb::module_& module) {
 
 void Define(nb::module_& module) {
   DefineSplice<int8_t>(module);
+  DefineSplice<int16_t>(module);
   DefineSplice<int32_t>(module);
   DefineSplice<int64_t>(module);
   module.def(
@@ -73,6 +75,17 @@ void Define(nb::module_& module) {
   module.def("encode_deltas", [](const std::vector<Array<const int32_t>>& values) {
     return ToBytes(EncodeDeltas(View(values)).view());
   });
+  module.def("decode_lengths", [](Array<const uint8_t> page) {
+    UnreadBytes unread(View(page));
+    const std::vector<int32_t> lengths = DecodeLengths(unread);
+    return nb::make_tuple(ToBytes(std::span(lengths)), page.size() - unread.size());
+  });
+  module.def(
+      "decode_ids",
+      [](Array<const uint8_t> values, Array<const int32_t> dictionary, Array<int32_t> ids) {
+        DecodeIds(UnreadBytes(View(values)), View(dictionary), View(ids));
+      },
+      nb::arg("values"), nb::arg("dictionary"), nb::arg("ids").noconvert());
   nb::class_<Dictionary>(module, "Dictionary")
       .def(nb::init<>())
       .def("encode_ids",

@@ -1,42 +1,50 @@
 """The public engine: texts in memory to token columns, and ids back to text."""
 
-import operator
+import functools
 import os
 import sys
 from collections.abc import Iterable
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn
 
 import pyarrow as pa
+from msgspec.structs import replace
 
-from tokshard.engine.files import TokenizerFile, read_tokenizer
+from tokshard.api.arguments import Ids, Texts, as_ids, as_strings
+from tokshard.engine.defaults import library_defaults
+from tokshard.engine.files import TokenizerFile
+from tokshard.engine.loading import load_tokenizer, with_prefix_space
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.errors import DataError, UsageError
-from tokshard.options.job import RowOptions
+from tokshard.options.declaring import convert
+from tokshard.options.job import FIELDS, TOKENS, RowOptions
 from tokshard.shaping import Shaper
-from tokshard.tables.arrays import to_strings
 from tokshard.tables.rows import BadRow, Rows
 
-Texts: TypeAlias = Iterable[str | None] | pa.Array | pa.ChunkedArray
-
-_ID_LIMIT = 1 << 32
+_OPTIONS = {
+    name: field
+    for name, field in FIELDS.items()
+    if field.option.section == TOKENS or name in ("columns", "offset_unit")
+}
+_SHAPERS_KEPT = 32
 
 
 class Engine:
     """A compiled tokenizer.
 
     engine = tokshard.Engine.load("tokenizer.json")
-    batch = engine.encode_batch(["a red fox", "a grey heron"])
-    engine.decode(batch["input_ids"][0])
+    batch = engine.encode_batch(["a red fox", "a grey heron"], max_length=8, padding="longest")
+    engine.decode_batch(batch["input_ids"])
     """
 
     def __init__(self, file: TokenizerFile) -> None:
         self._tokenizer = Tokenizer(file)
-        self._shapers: dict[tuple[bool, bool], Shaper] = {}
+        self._with_prefix_space: Tokenizer | None = None
+        self._shaper = functools.lru_cache(_SHAPERS_KEPT)(self._new_shaper)
 
     @classmethod
-    def load(cls, source: str | os.PathLike[str]) -> "Engine":
-        """Loads a tokenizer.json, a model folder or a Hub name[@revision]."""
-        return cls(read_tokenizer(source))
+    def load(cls, source: str | os.PathLike[str] | Any) -> "Engine":
+        """Takes what `-t` takes, or a loaded tokenizer of transformers, tokenizers or tiktoken."""
+        return cls(load_tokenizer(source))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Engine, (self._tokenizer.file,)
@@ -45,100 +53,56 @@ class Engine:
         return f"Engine.load({self._tokenizer.file.name!r})"
 
     def encode_batch(
-        self, texts: Texts, *, pairs: Texts | None = None, special_tokens: bool = True
+        self, texts: Texts, *, pairs: Texts | None = None, **options: Any
     ) -> pa.RecordBatch:
         """A row of `input_ids`, `attention_mask` and `offset_mapping` for each text.
 
-        The truncation and padding saved in the tokenizer file apply, and None encodes as "".
-        `pairs` holds a second text for each row.
+        The `options` are a job's for tokens and columns, such as `max_length=512`. What they leave
+        open is as the tokenizer file says. None encodes as "". `pairs` has a second text for each.
         """
-        first = _as_strings(texts, "texts")
-        second = None if pairs is None else _as_strings(pairs, "pairs")
+        first = as_strings(texts, "texts")
+        second = None if pairs is None else as_strings(pairs, "pairs")
         if second is not None and len(second) != len(first):
             raise UsageError(
                 f"texts and pairs differ in length: {len(first):,} and {len(second):,}. "
                 "Give a second text for each row."
             )
-        rows = Rows.in_memory(first, second)
-        return self._shaper(second is not None, special_tokens).shape_batch(rows, _raise)
+        if "special_tokens" in options:
+            options["special_tokens"] = bool(options["special_tokens"])
+        if isinstance(options.get("padding"), bool):  # as transformers spells it
+            options["padding"] = "longest" if options["padding"] else "none"
+        shaper = self._shaper(second is not None, **(options and convert(options, _OPTIONS)))
+        return shaper.shape_batch(Rows.in_memory(first, second), _raise)
 
-    def decode(
-        self, ids: Iterable[int] | pa.Array | pa.ListScalar, *, skip_special_tokens: bool = True
-    ) -> str:
+    def decode(self, ids: Ids, *, skip_special_tokens: bool = True) -> str:
         """The text of one row of ids. An id that is not in the vocabulary is left out."""
-        return self._tokenizer.decode(_as_ids(ids), skip_special_tokens=skip_special_tokens)
+        return self._tokenizer.decode(as_ids(ids), skip_special_tokens=skip_special_tokens)
 
-    def _shaper(self, pair: bool, special_tokens: bool) -> Shaper:
-        if (pair, special_tokens) not in self._shapers:
-            options = RowOptions(
-                pair_column="pairs" if pair else None,
-                special_tokens=bool(special_tokens),
-                batch_size=sys.maxsize,  # A call is padded as one batch.
-            )
-            self._shapers[pair, special_tokens] = Shaper(self._tokenizer, options)
-        return self._shapers[pair, special_tokens]
+    def decode_batch(self, rows: Iterable[Ids], *, skip_special_tokens: bool = True) -> list[str]:
+        return [self.decode(ids, skip_special_tokens=skip_special_tokens) for ids in rows]
+
+    def token_to_id(self, token: str) -> int | None:
+        return self._tokenizer.vocabulary.all_ids().get(token)
+
+    def id_to_token(self, id: int) -> str | None:
+        return self._tokenizer.id_to_token(*as_ids([id]))
+
+    @property
+    def vocab_size(self) -> int:
+        """The number of tokens, the added ones included."""
+        return len(self._tokenizer.vocabulary.all_ids())
+
+    def _new_shaper(self, pair: bool, **values: Any) -> Shaper:
+        values.setdefault("batch_size", sys.maxsize)  # A call is padded as one batch.
+        options, tokenizer = (
+            RowOptions(pair_column="pairs" if pair else None, **values),
+            self._tokenizer,
+        )
+        if options.add_prefix_space:
+            tokenizer = self._with_prefix_space or Tokenizer(with_prefix_space(tokenizer.file))
+            self._with_prefix_space = tokenizer
+        return Shaper(tokenizer, replace(options, **library_defaults(tokenizer.file, options)))
 
 
 def _raise(bad: BadRow) -> NoReturn:
     raise DataError(f"texts[{bad.row}]: {bad.reason}. Change that text, or leave it out.")
-
-
-def _as_strings(texts: Any, name: str) -> pa.Array:
-    """`texts` as the string or large_string array that the engine takes."""
-    if not isinstance(texts, pa.Array | pa.ChunkedArray):
-        return _from_python(texts, name)
-    if isinstance(texts, pa.ChunkedArray) and texts.num_chunks == 1:
-        texts = texts.chunk(0)
-    if not _holds_text(texts.type):
-        raise UsageError(f"{name} must hold strings, not {texts.type}.")
-    if isinstance(texts, pa.ChunkedArray):
-        texts = texts.cast(pa.large_string()).combine_chunks()
-    elif texts.type not in (pa.string(), pa.large_string()):
-        texts = texts.cast(pa.large_string())
-    return texts
-
-
-def _holds_text(kind: pa.DataType) -> bool:
-    if pa.types.is_dictionary(kind):
-        kind = kind.value_type
-    return kind in (pa.string(), pa.large_string(), pa.string_view(), pa.null())
-
-
-def _from_python(texts: Any, name: str) -> pa.Array:
-    if isinstance(texts, str | bytes | dict) or not isinstance(texts, Iterable):
-        raise UsageError(f"{name} must be a list of strings, not one {type(texts).__name__}.")
-    items = list(texts)
-    try:
-        return to_strings(items)
-    except (TypeError, UnicodeError):
-        for index, text in enumerate(items):
-            _check_text(text, f"{name}[{index}]")
-        raise
-
-
-def _check_text(text: object, place: str) -> None:
-    if isinstance(text, str):
-        try:
-            text.encode()
-        except UnicodeEncodeError as error:
-            raise DataError(
-                f"{place} has a lone surrogate at position {error.start}, which UTF-8 cannot "
-                "hold. Mend or drop that text."
-            ) from None
-    elif text is not None:
-        raise UsageError(f"{place} must be a string, not {type(text).__name__}.") from None
-
-
-def _as_ids(ids: Any) -> list[int]:
-    if isinstance(ids, pa.ListScalar):
-        ids = ids.values
-    if isinstance(ids, pa.Array | pa.ChunkedArray):
-        ids = ids.to_pylist()
-    try:
-        numbers = list(map(operator.index, ids))
-    except TypeError:
-        raise UsageError("ids must be one row of integers, such as [0, 2050, 2].") from None
-    for extreme in (min(numbers, default=0), max(numbers, default=0)):
-        if not 0 <= extreme < _ID_LIMIT:
-            raise UsageError(f"{extreme} is no token id. Leave it out of ids.")
-    return numbers

@@ -1,47 +1,35 @@
-"""The `tokshard` command. Each subcommand imports what it needs only when it is chosen."""
+"""The subcommands of `tokshard`. Each imports what it needs only when it is chosen."""
 
-import atexit
-import contextlib
-import gc
-import json
 import os
-import signal
-import sys
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
-import msgspec
 
 from tokshard import __version__
-from tokshard.cli.flags import SectionedCommand, job_flags, job_from
-from tokshard.errors import DataError, TokshardError, TryAgainError, UsageError
+from tokshard.cli.flags import (
+    Fields,
+    SectionedCommand,
+    flags_for,
+    job_file,
+    options_from,
+    typed_flags,
+)
+from tokshard.cli.printing import echo, print_json, print_report
+from tokshard.cli.session import Session, execute
 from tokshard.messages import logs
 from tokshard.messages.log_file import logging_to
-from tokshard.messages.wording import one_line
+from tokshard.options.count import COUNT_FIELDS
+from tokshard.options.job import FIELDS, Job
+from tokshard.options.mix import MIX_FIELDS, Mix
 
 if TYPE_CHECKING:
-    from tokshard.options.job import Job
-    from tokshard.runners.attempt import Attempt
-    from tokshard.runners.summary import Status
+    from tokshard.runners.stage import Stage
 
 
-@dataclass
-class _Session:
-    """What `main` needs to report a failure in the form that the command was asked for."""
-
-    json: bool
-    is_run: bool
-    run: "Attempt | None" = None
-    signal: int | None = None
-    warnings: list[str] = field(default_factory=list)
-    cleanup: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
-
-
-class _Stopped(BaseException):
-    """A signal came. click would turn a KeyboardInterrupt into a message of its own."""
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs a command line, and returns its exit code."""
+    return execute(commands, arguments)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -63,37 +51,80 @@ Examples:
 """
 
 
+_MIX_EXAMPLES = """\b
+Examples:
+  tokshard mix out -o shuffled
+  tokshard mix web=60 code=40 -o set --max-tokens 2B --holdout 0.5% --pack concat --max-length 2048
+  tokshard mix out -o merged --no-shuffle --format megatron
+"""
+_COUNT_EXAMPLES = """\b
+Example:
+  tokshard count corpus/ -t gpt2 -t Qwen/Qwen3-0.6B --by lang
+"""
+
+
 @commands.command(cls=SectionedCommand, epilog=_RUN_EXAMPLES)
-@job_flags
+@flags_for(FIELDS, "[JOB.toml] [INPUT]...")
 @click.pass_context
-def run(context: click.Context, /, **_: Any) -> None:
+def run(context: click.Context, /, arguments: tuple[str, ...], **_: Any) -> None:
     """Tokenize a corpus, or finish an earlier run of the same job.
 
     An INPUT is a file, a folder, a glob, a URL or hf://datasets/NAME. Flags override the job file.
     """
-    session: _Session = context.obj
-    job = _job(context)
-    from tokshard.runners.attempt import Attempt
-    from tokshard.runners.places import check_log_file
+    job = Job(**_options(context, arguments, FIELDS))
     from tokshard.tokenizing.stage import Tokenizing
 
-    check_log_file(job)
-    session.cleanup.enter_context(logging_to(job.log_file))
-    session.run = Attempt(Tokenizing(job))
-    summary = session.run.execute()
-    if job.json:
-        _print_json(summary.to_dict())
+    _attempt(context.obj, Tokenizing(job))
+
+
+@commands.command(cls=SectionedCommand, epilog=_MIX_EXAMPLES)
+@flags_for(MIX_FIELDS, "[JOB.toml] [SOURCE[=WEIGHT]]...")
+@click.pass_context
+def mix(context: click.Context, /, arguments: tuple[str, ...], **_: Any) -> None:
+    """Make a training set of tokenized outputs: held out, weighted, shuffled and packed.
+
+    A SOURCE is a complete, unpacked output of `run`. Weights are relative shares of the tokens.
+    """
+    job = Mix(**_options(context, arguments, MIX_FIELDS))
+    from tokshard.mixing.stage import Mixing
+
+    _attempt(context.obj, Mixing(job))
+
+
+@commands.command(cls=SectionedCommand, epilog=_COUNT_EXAMPLES)
+@flags_for(COUNT_FIELDS, "[JOB.toml] [INPUT]...")
+@click.pass_context
+def count(context: click.Context, /, arguments: tuple[str, ...], **_: Any) -> None:
+    """Count a corpus's tokens under each of some tokenizers. Writes nothing.
+
+    Give -t once for each tokenizer. No row is truncated or padded.
+    """
+    options = _options(context, arguments, FIELDS | COUNT_FIELDS, but="tokenizer")
+    of_the_file = options.pop("tokenizer", None)
+    tokenizers = context.params["tokenizer"] or [of_the_file]
+    from tokshard.counting.report import count_report
+
+    wanted = {name: value for name, value in options.items() if name in COUNT_FIELDS}
+    print_report(count_report(wanted, tokenizers), context.obj.json)
 
 
 @commands.command(cls=SectionedCommand)
-@job_flags
+@flags_for(MIX_FIELDS | FIELDS, "[JOB.toml] [INPUT or SOURCE]...")
 @click.pass_context
-def plan(context: click.Context, /, **_: Any) -> None:
-    """Show what `run` would do with the same arguments. Writes nothing."""
-    job = _job(context)
+def plan(context: click.Context, /, arguments: tuple[str, ...], **_: Any) -> None:
+    """Show what `run` or `mix` would do with the same arguments. Writes nothing.
+
+    With no tokenizer it plans a mix. With no output it plans for a new one.
+    """
+    from tokshard.cli.jobfile import is_mix_file
     from tokshard.reports.plan import plan_report
 
-    _print(plan_report(job), job.json)
+    file = job_file(arguments)
+    is_mix = is_mix_file(file) if file else bool(arguments and not context.params["tokenizer"])
+    if is_mix and arguments[0] == "mix" and not os.path.exists("mix"):
+        arguments = arguments[1:]
+    options = _options(context, arguments, MIX_FIELDS if is_mix else FIELDS)
+    print_report(plan_report(Mix if is_mix else Job, options), context.obj.json)
 
 
 @_about_an_output
@@ -101,7 +132,7 @@ def status(output: str, as_json: bool) -> None:
     """Show how far an output is, and whether a run is at work on it."""
     from tokshard.reports.status import status_report
 
-    _print(status_report(output), as_json)
+    print_report(status_report(output), as_json)
 
 
 @_about_an_output
@@ -118,7 +149,7 @@ def verify(output: str, sample: int, strict: bool, as_json: bool) -> int:
     from tokshard.reports.verify import verify_report
 
     report = verify_report(output, sample)
-    _print(report, as_json)
+    print_report(report, as_json)
     return 1 if report.problems or (strict and report.warnings) else 0
 
 
@@ -128,7 +159,7 @@ def stats(output: str, by: str | None, as_json: bool) -> None:
     """Show an output's lengths, and how much is cut, padded or unknown."""
     from tokshard.reports.stats import stats_report
 
-    _print(stats_report(output, by), as_json)
+    print_report(stats_report(output, by), as_json)
 
 
 @_about_an_output
@@ -137,147 +168,38 @@ def stats(output: str, by: str | None, as_json: bool) -> None:
 )
 @click.option("--color/--no-color", default=None, help="Default: colour on a terminal.")
 @click.option("--all", "whole", is_flag=True, help="Show a long row whole, not its head and tail.")
-def show(output: str, row: int, whole: bool, color: bool | None, as_json: bool) -> None:
+@click.option("--split", metavar="NAME", help="Count only the rows of this split.")
+def show(
+    output: str, row: int, split: str | None, whole: bool, color: bool | None, as_json: bool
+) -> None:
     """Show a row's tokens, ids, offsets and decoded text."""
     from tokshard.reports.show import show_report
 
-    report = show_report(output, row, whole=whole)
+    report = show_report(output, row, whole=whole, split=split)
     if as_json:
-        _print_json(report)
-    else:  # The report escapes its data itself, since `_print` would escape the colours too.
-        _echo(str(report), color=False if color is None and os.getenv("NO_COLOR") else color)
+        print_json(report)
+    else:  # The report escapes its data itself, since `print_report` would escape the colours too.
+        echo(str(report), color=False if color is None and os.getenv("NO_COLOR") else color)
 
 
-def _job(context: click.Context) -> "Job":
-    job = job_from(context)
-    context.obj.json = job.json
-    if job.quiet:
+def _options(
+    context: click.Context, arguments: tuple[str, ...], fields: Fields, but: str | None = None
+) -> dict[str, Any]:
+    flags = {name: value for name, value in typed_flags(context).items() if name != but}
+    options = options_from(arguments, flags, fields)
+    context.obj.json = options.get("json", False)
+    if options.get("quiet"):
         logs.hush()
-    return job
+    return options
 
 
-def _print(report: msgspec.Struct, as_json: bool) -> None:
-    if as_json:
-        _print_json(report)
-    else:
-        _echo(logs.safe(str(report)))
+def _attempt(session: Session, stage: "Stage") -> None:
+    from tokshard.runners.attempt import Attempt
+    from tokshard.runners.places import check_log_file
 
-
-def _print_json(value: object) -> None:
-    # `json` escapes all but ASCII, which is safe in any locale and on any terminal.
-    _echo(json.dumps(msgspec.to_builtins(value)))
-
-
-def _echo(text: str, color: bool | None = None) -> None:
-    try:
-        click.echo(text, color=color)
-    except BrokenPipeError:
-        pass  # The reader, such as `head`, has all that it wants.
-    except OSError as error:
-        raise DataError(f"cannot write to stdout: {error.strerror}.") from None
-
-
-def main(arguments: Sequence[str] | None = None) -> int:
-    """Runs a command line, and returns its exit code."""
-    if arguments is not None:
-        return _execute(arguments)
-    _prepare_process()
-    code = _execute(sys.argv[1:])
-    _wind_up_process(code)
-    return code
-
-
-def _execute(arguments: Sequence[str]) -> int:
-    session = _Session(json="--json" in arguments, is_run=list(arguments[:1]) == ["run"])
-    with logs.to_console(quiet=False), logs.collecting() as session.warnings, session.cleanup:
-        try:
-            with _stopping_on_signals(session):
-                code = commands.main(arguments, "tokshard", standalone_mode=False, obj=session)
-            return int(code or 0)
-        except SystemExit:  # click's answer to a closed stdout
-            raise
-        except BaseException as error:
-            return _report(session, error)
-
-
-def _prepare_process() -> None:
-    """Makes the process-wide settings that a caller of `main` from Python would not want."""
-    # A daemon may start us with a stream closed, and the next file opened would take its place.
-    for name in ("stdin", "stdout", "stderr"):
-        if getattr(sys, name) is None:
-            stream = open(os.devnull, "r+")  # noqa: SIM115 (open for good)
-            os.set_inheritable(stream.fileno(), True)
-            setattr(sys, name, stream)
-    # NumPy would start a thread for each CPU as it loads, and we multiply no matrices.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Imports and plans make many objects and little garbage, and at exit none is worth finding.
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
-
-
-def _wind_up_process(code: int) -> None:
-    for stream in (sys.stdout, sys.stderr):
-        try:
-            stream.flush()
-        except OSError:  # Python would try again as it exits, and put 120 in place of our code.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-    if code > 128:
-        os._exit(code)  # Python would wait for the threads that are still reading inputs.
-
-
-@contextlib.contextmanager
-def _stopping_on_signals(session: _Session) -> Iterator[None]:
-    def stop(number: int, _frame: object) -> None:
-        session.signal = session.signal or number
-        raise _Stopped
-
-    is_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
-    before = {number: signal.signal(number, stop) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            # Once we are stopping, another signal must not cut the report short.
-            signal.signal(number, signal.SIG_IGN if session.signal else handler)
-
-
-def _report(session: _Session, error: BaseException) -> int:
-    code, status, message = _explain(session, error)
-    if session.run:
-        message += session.run.kept_note()
-    with contextlib.suppress(OSError):  # The exit code tells, if the streams cannot.
-        error.show() if isinstance(error, click.ClickException) else logs.log.error(message)
-    if session.json:
-        with contextlib.suppress(DataError):
-            _print_json(_failure_summary(session, status, logs.safe(message)))
-    foreseen = TokshardError | click.ClickException | OSError | MemoryError
-    if not (session.signal or isinstance(error, foreseen)):
-        raise error  # a bug, so its traceback is wanted
-    return code
-
-
-def _failure_summary(session: _Session, status: "Status", message: str) -> dict[str, Any]:
-    if session.run:
-        return session.run.summary(status, message).to_dict()
-    if session.is_run:
-        from tokshard.runners.summary import Summary
-
-        return Summary(status=status, warnings=session.warnings, error=message).to_dict()
-    return {"status": status, "error": message}
-
-
-def _explain(session: _Session, error: BaseException) -> tuple[int, "Status", str]:
-    # A library may have caught `_Stopped` and raised something else, so the signal decides.
-    if session.signal:
-        name = signal.Signals(session.signal).name
-        return 128 + session.signal, "interrupted", f"interrupted by {name}."
-    if isinstance(error, click.ClickException):
-        return UsageError.exit_code, "refused", error.format_message()
-    if isinstance(error, UsageError):
-        return error.exit_code, "refused", str(error)
-    if isinstance(error, TryAgainError):
-        return error.exit_code, "try_again", str(error)
-    if isinstance(error, TokshardError):
-        return error.exit_code, "failed", str(error)
-    return 1, "failed", one_line(f"{type(error).__name__}: {error}.")
+    check_log_file(stage.job)
+    session.cleanup.enter_context(logging_to(stage.job.log_file))
+    session.run = Attempt(stage)
+    summary = session.run.execute()
+    if stage.job.json:
+        print_json(summary.to_dict())

@@ -1,6 +1,6 @@
-"""Makes command-line flags of a job's options, and a job of what was typed."""
+"""Makes command-line flags of a job's options, and options of what was typed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import click
@@ -10,9 +10,19 @@ from tokshard.errors import UsageError
 from tokshard.messages.logs import warn
 from tokshard.messages.wording import some
 from tokshard.options.declaring import Field, convert
-from tokshard.options.job import CHECKS, FIELDS, RUNNING, SECTIONS, Job
+from tokshard.options.job import CHECKS, RUNNING, SECTIONS
 
 F = TypeVar("F", bound=Callable[..., Any])
+Fields = Mapping[str, Field]
+
+_ARGUMENTS = ("inputs", "sources")
+"""The options that are typed without a flag."""
+
+
+class _Flag(click.Option):
+    def __init__(self, names: list[str], section: str, **settings: Any) -> None:
+        super().__init__(names, **settings)
+        self.section = section
 
 
 class SectionedCommand(click.Command):
@@ -20,37 +30,37 @@ class SectionedCommand(click.Command):
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for section in SECTIONS:
-            flags = [p for p in self.params if FIELDS[str(p.name)].option.section == section]
-            with formatter.section(section):
-                formatter.write_dl([text for flag in flags if (text := flag.get_help_record(ctx))])
+            flags = [p for p in self.params if isinstance(p, _Flag) and p.section == section]
+            if records := [text for flag in flags if (text := flag.get_help_record(ctx))]:
+                with formatter.section(section):
+                    formatter.write_dl(records)
 
 
-def job_flags(command: F) -> F:
-    """Gives a command the arguments of `tokshard run`."""
-    for field in reversed(FIELDS.values()):
-        if field.name != "inputs":
-            command = _flag(field)(command)
-    return click.argument("inputs", nargs=-1, metavar="[JOB.toml] [INPUT]...")(command)
+def flags_for(fields: Fields, metavar: str) -> Callable[[F], F]:
+    """Gives a command a flag for each field, and any number of `arguments`."""
+
+    def decorate(command: F) -> F:
+        for field in reversed(list(fields.values())):
+            if field.name not in _ARGUMENTS:
+                command = _flag(field)(command)
+        return click.argument("arguments", nargs=-1, metavar=metavar)(command)
+
+    return decorate
 
 
 def _flag(field: Field) -> Callable[[F], F]:
     # click only collects the words. `Job` converts them, so that all three routes agree.
     option = field.option
+    settings: dict[str, Any] = {"cls": _Flag, "section": option.section, "help": option.help}
     if field.type is bool:
-        both = f"{field.flag}/--no-{field.flag[2:]}"
-        return click.option(both, field.name, help=option.help)
-    help = option.help
+        return click.option(f"{field.flag}/--no-{field.flag[2:]}", field.name, **settings)
     if field.many and field.choices:
-        help += f" Choose from: {', '.join(field.choices)}."
+        settings["help"] += f" Choose from: {', '.join(field.choices)}."
     if not field.required and field.default not in (None, ()):
-        help += f" Default: {field.default}."
-    return click.option(
-        *filter(None, (option.short, field.flag)),
-        field.name,
-        multiple=True,
-        metavar=option.metavar or "|".join(field.choices) or "N",
-        help=help,
-    )
+        settings["help"] += f" Default: {field.default}."
+    names = filter(None, (option.short, field.flag, field.name))
+    metavar = option.metavar or "|".join(field.choices) or "N"
+    return click.option(*names, multiple=True, metavar=metavar, **settings)
 
 
 def _one_value(field: Field, typed: Any) -> Any:
@@ -59,31 +69,41 @@ def _one_value(field: Field, typed: Any) -> Any:
     if field.many:
         return ",".join(typed)
     # A wrapper script may well override how a job runs, but hardly what it writes, or where.
-    if (
-        len(set(typed)) > 1
-        and field.option.section not in (CHECKS, RUNNING)
-        and field.name != "shard_size"
-    ):
+    is_usual = field.option.section in (CHECKS, RUNNING) or field.name == "shard_size"
+    if len(set(typed)) > 1 and not is_usual:
         values = some([repr(value) for value in typed])
         warn(f"{field.flag} is given more than once ({values}), and only the last counts.")
     return typed[-1]
 
 
-def job_from(context: click.Context) -> Job:
-    """The job of a command that has `job_flags`. What is typed overrides the job file."""
-    typed = {
-        name: _one_value(FIELDS[name], value)
+def typed_flags(context: click.Context) -> dict[str, Any]:
+    return {
+        name: value
         for name, value in context.params.items()
-        if name != "inputs" and context.get_parameter_source(name) is ParameterSource.COMMANDLINE
+        if name != "arguments" and context.get_parameter_source(name) is ParameterSource.COMMANDLINE
     }
-    arguments = context.params["inputs"]
+
+
+def job_file(arguments: tuple[str, ...]) -> str | None:
     files = [argument for argument in arguments if argument.lower().endswith(".toml")]
     if len(files) > 1:
         raise UsageError(f"{files[0]} and {files[1]} are both job files. Run one at a time.")
-    typed["inputs"] = [argument for argument in arguments if argument not in files] or None
-    written = {}
-    if files:
+    return files[0] if files else None
+
+
+def options_from(
+    arguments: tuple[str, ...], flags: dict[str, Any], fields: Fields
+) -> dict[str, Any]:
+    """The options of a command that has `flags_for`. What is typed overrides the job file."""
+    for name in flags.keys() - fields.keys():
+        stage = "mix" if "sources" in fields else "run"
+        raise UsageError(f"--{name.replace('_', '-')} is no option of `tokshard {stage}`. Drop it.")
+    typed = {name: _one_value(fields[name], value) for name, value in flags.items()}
+    file, written = job_file(arguments), {}
+    (unflagged,) = fields.keys() & _ARGUMENTS
+    typed[unflagged] = [argument for argument in arguments if argument != file] or None
+    if file:
         from tokshard.cli.jobfile import read_job_file
 
-        written = read_job_file(files[0])
-    return Job(**(written | convert(typed, FIELDS)))
+        written = read_job_file(file, fields)
+    return written | convert(typed, fields)

@@ -1,30 +1,49 @@
 """Reads a job's options from a TOML file."""
 
+import contextlib
 import glob
 import json
 import os
 import tomllib
+from collections.abc import Mapping
 from typing import Any
 
 from tokshard.errors import UsageError
-from tokshard.options.declaring import convert
+from tokshard.options.declaring import Field, convert
 from tokshard.options.job import FIELDS
+from tokshard.options.mix import MIX_FIELDS
 
 
-def read_job_file(path: str) -> dict[str, Any]:
+def read_job_file(path: str, fields: Mapping[str, Field] = FIELDS) -> dict[str, Any]:
     """The file's options, checked and typed, with its paths made relative to its folder."""
     try:
-        values = convert(_parse(path), FIELDS)
+        table = _parse(path)
+        if ("sources" in table and "sources" not in fields) or (
+            "inputs" in table and "inputs" not in fields
+        ):
+            raise UsageError(
+                f"this is a job for `tokshard {'mix' if 'sources' in table else 'run'}`."
+            )
+        values = convert(table, fields)
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
     folder = os.path.dirname(path)
     if "inputs" in values:
         values["inputs"] = tuple(_input(folder, written) for written in values["inputs"])
+    if "sources" in values:
+        values["sources"] = tuple((_beside(folder, p), weight) for p, weight in values["sources"])
     if "tokenizer" in values:
         values["tokenizer"] = _tokenizer(folder, values["tokenizer"])
-    for name in values.keys() & {"output", "log_file"}:
-        values[name] = _beside(folder, values[name])
+    for name in values.keys() & {"output", "log_file", "chat_template"}:
+        if (name, values[name]) != ("chat_template", "none"):
+            values[name] = _beside(folder, values[name])
     return values
+
+
+def is_mix_file(path: str) -> bool:
+    with contextlib.suppress(UsageError):  # Reading it as a job will say what is wrong.
+        return "sources" in _parse(path)
+    return False
 
 
 def _parse(path: str) -> dict[str, Any]:
@@ -43,8 +62,12 @@ def _parse(path: str) -> dict[str, Any]:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise UsageError(f"this is not valid TOML: {error}. {_remedy(text)}") from None
     for key, value in table.items():
-        if isinstance(value, dict):
-            raise UsageError(f"a job file has no tables. Remove the line [{key}].")
+        if isinstance(value, dict) and key.replace("-", "_") not in ("sources", "chat_variables"):
+            raise UsageError(f"a job file has no such table. Remove the line [{key}].")
+    sources = table.get("sources")
+    for key in sources.keys() & MIX_FIELDS.keys() if isinstance(sources, dict) else ():
+        if not os.path.exists(os.path.join(os.path.dirname(path), key)):
+            raise UsageError(f"{key} stands under [sources]. Move it above that line.")
     return table
 
 
@@ -74,6 +97,10 @@ def _input(folder: str, written: str) -> str:
 
 def _tokenizer(folder: str, written: str) -> str:
     from tokshard.engine.files import is_hub_name
+    from tokshard.engine.loading import split_library
 
-    path = _beside(folder, written)
-    return written if is_hub_name(written) and not os.path.lexists(path) else path
+    library, name = split_library(written)
+    path = _beside(folder, name)
+    if library == "tiktoken" or (is_hub_name(name) and not os.path.lexists(path)):
+        return written
+    return f"{library}:{path}" if library else path

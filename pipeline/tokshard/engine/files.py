@@ -11,6 +11,7 @@ import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import msgspec
 import xxhash
 
 from tokshard.engine.hub import HubModel
@@ -28,7 +29,10 @@ _OPENING_LINE = re.compile(rb'\A\s*\{|^[ \t]*\{\s*"\w+"\s*:', re.MULTILINE)
 _CLOSING_FENCE = re.compile(rb"\n[ \t]*(```|~~~)|```\Z")
 _ESCAPE = re.compile(rb"\\.")
 
-CONVERSION_HINT = "`AutoTokenizer.from_pretrained(MODEL).save_pretrained(FOLDER)` writes one"
+CONVERSION_HINT = "pass -t transformers:MODEL, with its folder or Hub name"
+
+Home = Path | HubModel | dict[str, bytes] | None
+"""Where a model's other files are: in a folder, on the Hub, or in memory by their names."""
 
 
 @dataclass(frozen=True)
@@ -41,24 +45,37 @@ class TokenizerFile:
     digest: str
     first_line: int = 1
     """The line of the original file on which `data` starts."""
-    home: Path | HubModel | None = None
+    home: Home = field(default=None, repr=False)
 
     @classmethod
-    def from_bytes(
-        cls, name: str, content: bytes, home: Path | HubModel | None = None
-    ) -> "TokenizerFile":
+    def from_bytes(cls, name: str, content: bytes, home: Home = None) -> "TokenizerFile":
         """Takes the uncompressed content of a file, as it was saved."""
         data, first_line = _find_json(name, _plain_utf8(name, content))
         return cls(name, data, xxhash.xxh3_128_hexdigest(data), first_line, home)
 
+    def with_members(self, **members: object) -> "TokenizerFile":
+        """With these top-level members replaced. The others keep their very bytes."""
+        parts = msgspec.json.decode(self.data, type=dict[str, msgspec.Raw])
+        return TokenizerFile.from_bytes(self.name, msgspec.json.encode(parts | members), self.home)
+
+    @property
+    def lasting_name(self) -> str:
+        """A name that means the same from any folder."""
+        return os.path.abspath(self.name) if isinstance(self.home, Path) else self.name
+
     def beside(self, name: str) -> bytes | None:
         """Another text file of the model, read or downloaded on each use."""
-        if self.home is None:
-            return None
+        if self.home is None or isinstance(self.home, dict):
+            return (self.home or {}).get(name)
         path = self.home / name if isinstance(self.home, Path) else self.home.fetch(name)
         if path is None or not path.is_file():
             return None
-        return _plain_utf8(str(path), _read(path))
+        return read_text(path)
+
+
+def read_text(path: Path) -> bytes:
+    """A model's text file as UTF-8 with LF line ends, however it was saved."""
+    return _plain_utf8(str(path), _read(path))
 
 
 def read_tokenizer(source: str | os.PathLike[str]) -> TokenizerFile:
@@ -88,7 +105,7 @@ def _read_from_hub(name: str) -> TokenizerFile:
     model = HubModel(repository, revision or None)
     path = model.fetch(_TOKENIZER)
     if path is None:
-        raise TokenizerError(f"{name}: this Hub model has no {_TOKENIZER}. {CONVERSION_HINT}.")
+        raise TokenizerError(_no_tokenizer_json(name, "this Hub model"))
     return TokenizerFile.from_bytes(name, _read(path), model.pinned_to(path))
 
 
@@ -96,9 +113,13 @@ def _find_in_folder(folder: Path) -> Path:
     for path in (folder / _TOKENIZER, folder / f"{_TOKENIZER}.gz"):
         if os.path.lexists(path):
             return path
-    raise TokenizerError(
-        f"{folder}: this folder has no {_TOKENIZER}. Name the file itself; "
-        f"if the model has none, {CONVERSION_HINT}."
+    raise TokenizerError(_no_tokenizer_json(str(folder), "this folder"))
+
+
+def _no_tokenizer_json(name: str, what: str) -> str:
+    return (
+        f"{name}: {what} has no {_TOKENIZER}. To have transformers build one of a vocab.txt, a "
+        f"vocab.json or a SentencePiece model, pass -t transformers:{name}"
     )
 
 

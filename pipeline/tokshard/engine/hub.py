@@ -35,7 +35,8 @@ class HubModel:
         except errors.LocalEntryNotFoundError:
             problem = (
                 f"no such file or folder, and the Hub cannot be reached or refuses {filename}. "
-                "Check the name and the connection, or give a local file"
+                "Check the name and the connection, or give a local file. For a model that has no "
+                f"tokenizer.json, pass -t transformers:{self}"
             )
         except errors.EntryNotFoundError:
             return None

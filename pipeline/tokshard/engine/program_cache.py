@@ -9,8 +9,10 @@ import logging
 import os
 import re
 import tempfile
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 import numpy as np
@@ -21,26 +23,36 @@ from tokshard.engine.program import Program
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 _CHECKSUM_BYTES = 16
 _MOST_FILES = 64
 _OUR_NAMES = re.compile(r"[0-9a-f]{32,}-[0-9a-f]{16}\.program(?P<unfinished>\.\w+\.tokshard)?")
 
 
 def load_program(file: TokenizerFile) -> Program:
-    name = f"{file.digest}-{_compiler_digest()}.program"
+    def compile() -> Program:
+        from tokshard.engine.compiler import compile_tokenizer
+
+        log.debug("compiling %s", file.name)
+        return compile_tokenizer(file)
+
+    return cached(file.digest, Program, compile)
+
+
+def cached(digest: str, kind: type[T], make: Callable[[], T]) -> T:
+    """What `make` gives, or has given for this digest under this version of the engine."""
+    name = f"{digest}-{_compiler_digest()}.program"
     try:
-        return msgspec.msgpack.decode(_content(_folder() / name), type=Program)
+        return msgspec.msgpack.decode(_content(_folder() / name), type=kind)
     except (OSError, RuntimeError, ValueError) as error:
-        log.debug("compiling %s, as the cache has no usable copy: %s", file.name, error)
-
-    from tokshard.engine.compiler import compile_tokenizer
-
-    program = compile_tokenizer(file)
+        log.debug("the cache has no usable copy: %s", error)
+    value = make()
     try:
-        _write(_folder() / name, program)
+        _write(_folder() / name, value)
     except (OSError, RuntimeError, ValueError, OverflowError) as error:
         log.debug("cannot cache the compiled tokenizer: %s", error)
-    return program
+    return value
 
 
 def _folder() -> Path:
@@ -78,8 +90,8 @@ def _content(path: Path) -> memoryview:
     return whole[_CHECKSUM_BYTES:]
 
 
-def _write(path: Path, program: Program) -> None:
-    content = msgspec.msgpack.encode(program)
+def _write(path: Path, value: object) -> None:
+    content = msgspec.msgpack.encode(value)
     path.parent.mkdir(parents=True, exist_ok=True)
     descriptor, temporary = tempfile.mkstemp(".tokshard", f"{path.name}.", path.parent)
     try:

@@ -47,14 +47,14 @@ class Tokenizer:
             self._encoder = self._make_encoder(program)
         except ValueError as error:
             raise TokenizerError(f"{file.name}: the tokenizer cannot be run: {error}.") from None
-        self._vocabulary = TokenLookup(program)
+        self.vocabulary = TokenLookup(program)
         self._decoder = program.decoder
         self.file = file
         self.post_processor = program.post_processor
         self.truncation = program.truncation
         self.padding = program.padding
         self.unk_id = None if program.model.unknown == NO_ID else program.model.unknown
-        self.id_limit = self._vocabulary.id_limit
+        self.id_limit = self.vocabulary.id_limit
         """One more than the largest id of the vocabulary and the added tokens."""
         names = program.added_names
         self.added_tokens = names.ids
@@ -90,23 +90,23 @@ class Tokenizer:
         return Tokens(starts, ids, offsets, opening, word_ids, dropped, dict(failures))
 
     def token_to_id(self, token: str) -> int | None:
-        return self._vocabulary.id_of(token)
+        return self.vocabulary.id_of(token)
 
     def id_to_token(self, id: int) -> str | None:
-        return self._vocabulary.token_of(id)
+        return self.vocabulary.token_of(id)
 
     def decode(self, ids: Sequence[int], *, skip_special_tokens: bool = True) -> str:
         """An id that stands for no token is left out, as in the reference."""
         from tokshard.engine.decoders import decode
 
-        if shared := self._vocabulary.shared_ids().intersection(ids):
+        if shared := self.vocabulary.shared_ids().intersection(ids):
             raise TokenizerError(
                 f"{self.file.name}: model.vocab gives the id {min(shared)} to several tokens, so "
                 "it has no one text. Give each token its own id."
             )
         tokens = [token for token in map(self.id_to_token, ids) if token is not None]
         if skip_special_tokens:
-            tokens = [token for token in tokens if not self._vocabulary.is_special(token)]
+            tokens = [token for token in tokens if not self.vocabulary.is_special(token)]
         return decode(self._decoder, tokens)
 
 

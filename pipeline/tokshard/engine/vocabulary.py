@@ -1,4 +1,6 @@
-"""Looks tokens and ids up in a compiled tokenizer, without building a dictionary of them all."""
+"""Looks tokens and ids up in a compiled tokenizer, mostly with no dictionary of them all."""
+
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +21,7 @@ class TokenLookup:
         # Made on first use. `cached_property` has a lock in Python 3.11, which a fork can strand.
         self._shared_ids: set[int] | None = None
         self._index_by_id: NDArray[np.int32] | None = None
+        self._all_ids: dict[str, int] | None = None
 
     def id_of(self, token: str) -> int | None:
         if token in self._added.ids:
@@ -29,6 +32,13 @@ class TokenLookup:
         for position, byte in enumerate(wanted):
             candidates = candidates[data[self._bounds[candidates] + position] == byte]
         return int(self._ids[candidates[-1]]) if len(candidates) else None
+
+    def all_ids(self) -> dict[str, int]:
+        """For many look-ups. It takes time and memory, which a job spares itself."""
+        if self._all_ids is None:
+            tokens = (self._data[a:b].decode() for a, b in pairwise(self._bounds.tolist()))
+            self._all_ids = dict(zip(tokens, self._ids.tolist(), strict=True)) | self._added.ids
+        return self._all_ids
 
     def token_of(self, id: int) -> str | None:
         if id in self._added.tokens:

@@ -2,8 +2,6 @@
 
 import difflib
 import functools
-import os
-import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from types import NoneType, UnionType
@@ -107,7 +105,7 @@ class Checked(msgspec.StructMeta):
         values = convert(written, declared(cls))
         for field in declared(cls).values():
             if field.required and field.name not in values:
-                name = "an input" if field.many else field.flag
+                name = f"its {field.name}" if field.many else field.flag
                 raise UsageError(f"the job lacks {name}: {field.option.help}")
         return super().__call__(**values)
 
@@ -176,60 +174,3 @@ def _scalar(value: Any, kind: type) -> Any:
         return msgspec.convert(value, kind, strict=False)
     except msgspec.ValidationError:
         raise ValueError(f"give {_EXPECTED[kind]}") from None
-
-
-def location(value: Any) -> str:
-    """A path or URL."""
-    text = os.fspath(value) if isinstance(value, os.PathLike) else value
-    if not isinstance(text, str) or not text or "\0" in text:
-        raise ValueError("give a path or URL")
-    return os.path.expanduser(text)
-
-
-def locations(value: Any) -> tuple[Any, ...]:
-    """One input or several. Objects of `datasets` pass through, for the sources to judge."""
-    if isinstance(value, set | frozenset):
-        value = sorted(value)
-    several = isinstance(value, list | tuple) or hasattr(value, "__next__")
-    items = list(value) if several else [value]
-    if any(hasattr(item, "__arrow_c_stream__") and not _is_dataset(item) for item in items):
-        raise ValueError("save the table as a Parquet file, or make it a datasets.Dataset")
-    inputs = tuple(item if _is_dataset(item) else location(item) for item in items)
-    if not inputs:
-        raise ValueError("name at least one input")
-    return inputs
-
-
-def _is_dataset(value: Any) -> bool:
-    return any(kind.__module__.partition(".")[0] == "datasets" for kind in type(value).__mro__)
-
-
-_NUMBER = r"(\d+\.?\d*|\.\d+)"
-
-
-def size(value: Any) -> int:
-    """Bytes, from a number or text such as 500kB, 1.5 GB or 64MiB."""
-    match = re.fullmatch(rf"{_NUMBER}\s*(?:([kmgt])(i?))?b?", str(value).strip().lower())
-    if not match:
-        raise ValueError("give a size such as 1MB or 256MB")
-    number, prefix, binary = match.groups()
-    power = " kmgt".index(prefix or " ")
-    return round(float(number) * int((1024 if binary else 1000) ** power))
-
-
-_UNITS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "": 1}
-
-
-def duration(value: Any) -> float:
-    """Seconds, from a number, a timedelta, or text such as 50m, 1h30m or 01:30:00."""
-    if type(value) is float and value >= 0:
-        return value
-    if hasattr(value, "total_seconds"):
-        return float(value.total_seconds())
-    text = str(value).lower().replace(" ", "")
-    if clock := re.fullmatch(r"(\d+):(\d\d):(\d\d)", text):
-        text = "{}h{}m{}s".format(*clock.groups())
-    terms = re.findall(rf"{_NUMBER}([a-z]*)", text)
-    if not text or "".join(map("".join, terms)) != text or any(u not in _UNITS for _, u in terms):
-        raise ValueError("give a time such as 90s, 50m or 1h30m")
-    return float(sum(float(number) * _UNITS[unit] for number, unit in terms))

@@ -5,19 +5,16 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from tokshard.errors import UsageError
-from tokshard.options.declaring import (
-    Checked,
-    Option,
-    declared,
-    duration,
-    location,
-    locations,
-    size,
-)
-from tokshard.tables.columns import COLUMNS
+from tokshard.options import values
+from tokshard.options.declaring import Checked, Option, declared
+from tokshard.options.expression import parse_expression
+from tokshard.options.text_format import parse_text_format
+from tokshard.options.values import duration, location, locations, size
+from tokshard.tables.columns import COLUMNS, DEFAULT_COLUMNS
 from tokshard.tables.formats import PART_FORMATS
 
-SECTIONS = INPUT, TOKENS, OUTPUT, CHECKS, RUNNING = "Input", "Tokens", "Output", "Checks", "Running"
+SECTIONS = ("Input", "Choosing", "Tokens", "Labels", "Output", "Checks", "Running")
+INPUT, CHOOSING, TOKENS, LABELS, OUTPUT, CHECKS, RUNNING = SECTIONS
 Inputs = Annotated[
     tuple[Any, ...],
     Option(INPUT, "Files, folders, globs, URLs or hf://datasets/NAME.", parse=locations),
@@ -48,8 +45,9 @@ class RowOptions(msgspec.Struct, frozen=True, kw_only=True, metaclass=Checked):
     delimiter: Annotated[str | None, Option(INPUT,
         "The character between CSV fields, or 'tab'. Default: the one in the header.",
         shapes=True, metavar="CHAR")] = None
-    quoting: Annotated[Literal["csv", "none"] | None, Option(INPUT,
-        "Whether quotes enclose CSV and TSV fields, or are ordinary text. Default: detected.",
+    quoting: Annotated[Literal["csv", "backslash", "none"] | None, Option(INPUT,
+        "Whether quotes enclose CSV fields, do so with \\\" inside as in Spark, or are ordinary "
+        "text. Default: detected.",
         shapes=True)] = None
     config: Annotated[str | None, Option(INPUT,
         "The configuration of a Hub dataset.", metavar="NAME")] = None
@@ -57,6 +55,54 @@ class RowOptions(msgspec.Struct, frozen=True, kw_only=True, metaclass=Checked):
         "The splits to read of a Hub dataset or a DatasetDict. Default: all.", metavar="A,B")] = ()
     revision: Annotated[str | None, Option(INPUT,
         "The branch, tag or commit of a Hub dataset.", metavar="NAME")] = None
+
+    where: Annotated[str | None, Option(CHOOSING,
+        "Keep the rows for which this is true, such as: score >= 0.2 and lang in ('en', 'de')",
+        shapes=True, metavar="EXPR")] = None
+    min_tokens: Annotated[int | None, Option(CHOOSING,
+        "Drop a row whose text gives fewer tokens.", shapes=True, least=0, most=_INT32_MAX)] = None
+    text_format: Annotated[str | None, Option(CHOOSING,
+        "Compose the text of columns, such as '{title}\\n\\n{body}'.",
+        shapes=True, metavar="FORMAT")] = None
+    separator: Annotated[str | None, Option(CHOOSING,
+        "Divide a text file into documents at this text, such as '\\n\\n'.",
+        shapes=True, metavar="TEXT")] = None
+    keep_splits: Annotated[bool, Option(CHOOSING,
+        "Keep the inputs' splits, such as train and test, apart.", shapes=True)] = False
+
+    chat: Annotated[str | None, Option(LABELS,
+        "The column that holds a conversation.", shapes=True, metavar="COLUMN")] = None
+    tools_column: Annotated[str | None, Option(LABELS,
+        "The column that holds a conversation's tools. Default: tools, where there is one.",
+        shapes=True, metavar="NAME")] = None
+    prompt_columns: Annotated[tuple[str, ...], Option(LABELS,
+        "The columns that make up a prompt.", shapes=True, metavar="A,B")] = ()
+    completion_column: Annotated[str | None, Option(LABELS,
+        "The column that holds the answer to that prompt.", shapes=True, metavar="NAME")] = None
+    chat_template: Annotated[str | None, Option(LABELS,
+        "A Jinja file in place of the model's template, or 'none' for plain text.",
+        metavar="FILE", parse=location)] = None
+    chat_variables: Annotated[Any, Option(LABELS,
+        "Variables for the template, as a JSON object.",
+        shapes=True, metavar="JSON", parse=values.json_object)] = None
+    chat_date: Annotated[Any, Option(LABELS,
+        "The date that the template sees. Default: that of the output's first run.",
+        metavar="YYYY-MM-DD", parse=values.date)] = None
+    empty_content: Annotated[bool, Option(LABELS,
+        "Give a message with no content an empty one, as some templates need beside tool calls.",
+        shapes=True)] = False
+    loss_on: Annotated[Literal["assistant", "last", "all"], Option(LABELS,
+        "Which turns of a conversation have loss.", shapes=True)] = "assistant"
+    target_column: Annotated[str | None, Option(LABELS,
+        "The column whose ids are the labels, for an encoder-decoder model.",
+        shapes=True, metavar="NAME")] = None
+    target_max_length: Annotated[int | None, Option(LABELS,
+        "The most tokens in a target.", shapes=True, least=1, most=_INT32_MAX)] = None
+    words_column: Annotated[str | None, Option(LABELS,
+        "The column that holds a list of words, in place of a text.",
+        shapes=True, metavar="NAME")] = None
+    word_labels: Annotated[str | None, Option(LABELS,
+        "The column that holds an integer for each word.", shapes=True, metavar="NAME")] = None
 
     columns: Annotated[tuple[str, ...] | None, Option(OUTPUT,
         "The columns to write. Default: input_ids,attention_mask,offset_mapping.",
@@ -97,6 +143,8 @@ class RowOptions(msgspec.Struct, frozen=True, kw_only=True, metaclass=Checked):
     special_text: Annotated[Literal["match", "plain"], Option(TOKENS,
         "Whether a special token that stands in the text is that token or ordinary text.",
         shapes=True)] = "match"
+    add_prefix_space: Annotated[bool, Option(TOKENS,
+        "Put a space before each text or word, for a byte-level tokenizer.", shapes=True)] = False
     eos: Annotated[str | None, Option(TOKENS,
         "A token to end each document with; 'auto' takes it from the model's config.",
         shapes=True, metavar="TOKEN")] = None
@@ -109,6 +157,35 @@ class RowOptions(msgspec.Struct, frozen=True, kw_only=True, metaclass=Checked):
     shard_size: Annotated[int | None, Option(OUTPUT,
         "The input text in a shard. Default: a sixteenth of its file, from 8MB to 256MB.",
         shapes=True, metavar="SIZE", parse=size, least=1)] = None
+
+    def __post_init__(self) -> None:
+        if self.where is not None:
+            parse_expression(self.where)
+        if self.text_format is not None:
+            parse_text_format(self.text_format)
+        if self.separator == "" or (self.separator and self.input_format not in (None, "text")):
+            raise UsageError("--separator needs some text to divide at, and --input-format text.")
+
+    @property
+    def is_chat(self) -> bool:
+        return self.chat is not None or self.completion_column is not None
+
+    @property
+    def joins_plainly(self) -> bool:
+        return self.chat_template == "none"
+
+    @property
+    def has_labels(self) -> bool:
+        return self.is_chat or self.target_column is not None or self.word_labels is not None
+
+    @property
+    def default_columns(self) -> tuple[str, ...]:
+        """Offsets would point into a text that the user has not got, or into one of several."""
+        return DEFAULT_COLUMNS[:2] if self.pack or self.is_chat else DEFAULT_COLUMNS
+
+    def grouping_column(self) -> str | None:
+        """A column that is read only to count by."""
+        return None
 
     def shard_bytes(self, input_bytes: int) -> int:
         """The text to put in each shard of an input that takes `input_bytes` in storage.
@@ -125,9 +202,9 @@ class Job(RowOptions, frozen=True, kw_only=True):
     """
 
     inputs: Inputs
-    tokenizer: Annotated[str, Option(INPUT,
-        "A tokenizer.json, a model folder or a Hub name[@revision].",
-        short="-t", metavar="PATH", parse=location)]
+    tokenizer: Annotated[Any, Option(INPUT,
+        "A tokenizer.json, a model folder, a Hub name[@revision], transformers:NAME or "
+        "tiktoken:ENCODING.", short="-t", metavar="NAME", parse=values.tokenizer)]
     output: Annotated[str, Option(OUTPUT,
         "The output folder, or its URL on an object store.",
         short="-o", metavar="PATH", parse=location)]
@@ -170,21 +247,27 @@ class Job(RowOptions, frozen=True, kw_only=True):
 
     def places_read(self) -> list[str]:
         """The paths, globs and URLs that the job reads."""
-        return [self.tokenizer, *(item for item in self.inputs if isinstance(item, str))]
+        places = (self.tokenizer, self.chat_template, *self.inputs)
+        return [place for place in places if isinstance(place, str)]
 
     def __post_init__(self) -> None:
-        if (self.rank is None) != (self.world_size is None):
-            raise UsageError("--rank and --world-size go together. Give both or neither.")
-        if self.rank is not None and self.restart:
-            raise UsageError(
-                "--restart cannot go with --rank, since each rank would discard the others' work. "
-                "Run once with --restart --time-limit 0 and no rank, then start the ranks."
-            )
-        if self.rank is not None and self.world_size is not None and self.rank >= self.world_size:
-            raise UsageError(
-                f"--rank counts from 0, so with --world-size {self.world_size} "
-                f"it is at most {self.world_size - 1}, not {self.rank}."
-            )
+        super().__post_init__()
+        check_ranks(self.rank, self.world_size, restart=self.restart)
+
+
+def check_ranks(rank: int | None, world_size: int | None, *, restart: bool) -> None:
+    if (rank is None) != (world_size is None):
+        raise UsageError("--rank and --world-size go together. Give both or neither.")
+    if rank is not None and restart:
+        raise UsageError(
+            "--restart cannot go with --rank, since each rank would discard the others' work. "
+            "Run once with --restart --time-limit 0 and no rank, then start the ranks."
+        )
+    if rank is not None and world_size is not None and rank >= world_size:
+        raise UsageError(
+            f"--rank counts from 0, so with --world-size {world_size} "
+            f"it is at most {world_size - 1}, not {rank}."
+        )
 
 
 FIELDS = declared(Job)

@@ -14,9 +14,8 @@ from tokshard.state.plan import Task
 from tokshard.state.run_plan import RunPlan, ShardTask
 from tokshard.tables.arrays import slices_by_weight
 from tokshard.tables.counts import Tally
-from tokshard.tables.rows import BadRow, Rows
+from tokshard.tables.rows import BadRow, InputRows
 from tokshard.tokenizing.planner import Planner
-from tokshard.tokenizing.shard import ShardPipeline
 from tokshard.tokenizing.verdict import check_bad_rows
 
 _MOST_SAMPLES, _LEAST_SAMPLES = 40, 6
@@ -68,7 +67,7 @@ class _Trial:
         task = _start_of(task)
         self.size = max(task.size, 1)
         self._read = self._sampled = self._written = 0
-        pipeline, tally = ShardPipeline(planner.shaper, plan.kept_schema()), Tally()
+        pipeline, tally = planner.pipeline(plan.settings, plan.kept_schema()), Tally()
         sample = self._sample(pipeline.read(task.shards, self._on_bad_row))
         batches = pipeline.shape(sample, tally, self._on_bad_row)
         sink = sink_for(planner.job.format, plan.settings.vocabulary(planner.shaper.tokenizer))
@@ -85,7 +84,7 @@ class _Trial:
         self._written += (size := memoryview(data).nbytes)
         return size
 
-    def _sample(self, batches: Iterator[Rows]) -> Iterator[Rows]:
+    def _sample(self, batches: Iterator[InputRows]) -> Iterator[InputRows]:
         for number, rows in enumerate(batches):
             if self._read > _READ_BYTES and self.size > _READ_BYTES:
                 self.size = self._read  # A binary format's own size is close to that of its rows.

@@ -2,7 +2,8 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -10,65 +11,95 @@ import numpy as np
 
 from tokshard.errors import DataError
 from tokshard.messages.logs import warn
-from tokshard.reports.reference import Columns, Reference
-from tokshard.state import skipped
+from tokshard.reports.auto_tokenizer import compare_with_auto_tokenizer
+from tokshard.reports.reference import Columns, Example, Reference
+from tokshard.reports.reference_chat import ChatReference
 from tokshard.state.ledger import Ledger
 from tokshard.state.manifest import Part
 from tokshard.state.output import Output
 from tokshard.state.run_plan import RunPlan, ShardTask
 from tokshard.tables.arrays import flat_values
+from tokshard.tables.columns import NO_LOSS
 from tokshard.tables.counts import Tally
-from tokshard.tables.rows import Rows
+from tokshard.tables.rows import BadRow, InputRows, Rows
 from tokshard.tokenizing.shard import ShardPipeline
 
 
 class _Row(NamedTuple):
     """One of the rows of a shard that reached the output."""
 
-    batch: Rows
+    read: InputRows
+    composed: Rows
     index_in_batch: int
 
     def __str__(self) -> str:
-        batch, index = self
+        _, batch, index = self
         return f"row {batch.source_row[index]:,} of {batch.files[batch.file_index[index]]}"
 
-    def texts(self) -> tuple[Any, ...]:
-        columns = [self.batch.text, *([] if self.batch.pair is None else [self.batch.pair])]
-        return tuple(column[self.index_in_batch].as_py() or "" for column in columns)
+    def example(self) -> Example:
+        _, batch, index = self
+        columns = (batch.text, batch.pair, batch.target, batch.word_labels)
+        values: Any = [None if each is None else _value(each, index) for each in columns]
+        return Example(*values)
 
 
-def compare_sample(output: Output, ledger: Ledger, count: int) -> tuple[int, list[str]]:
+def _value(column: Any, index: int) -> Any:
+    return column[index].as_py() if column[index].is_valid else ""
+
+
+def compare_sample(ledger: Ledger, output: Output, count: int) -> tuple[int, list[str]]:
     """Returns how many rows were compared, and a line for each that differs."""
+    settings = output.manifest.settings
     try:
         import tokenizers
-    except ImportError:
+
+        library = tokenizers.Tokenizer.from_buffer(output.tokenizer_file().data)
+        chat = settings.chat and ChatReference(library, output.job, settings.chat)
+    except ImportError as error:
+        extra = "transformers" if error.name == "transformers" else "verify"
         warn(
-            "--sample needs the tokenizers library. Install the extra: pip install "
-            "'tokshard[verify]', or pip install tokenizers==0.23.3"
+            f"--sample needs the {error.name} library. "
+            f"Install the extra: pip install 'tokshard[{extra}]'"
         )
         return 0, []
     if not isinstance(ledger.plan, RunPlan):
         warn("--sample needs the output's .state folder.")
         return 0, []
-    library = tokenizers.Tokenizer.from_str(output.tokenizer_file().data.decode())
-    reference = Reference(library, output.job, output.manifest.settings.token_ids)
-    pipeline = ShardPipeline(output.shaper, ledger.plan.kept_schema())
+    reference = Reference(library, output.job, settings.token_ids)
+    pipeline = ShardPipeline(output.shaper, ledger.plan.kept_schema(), settings.chat)
+    example_of = partial(_rendered, chat, pipeline) if chat else _Row.example
     tasks = {task.part: task for task in ledger.tasks if isinstance(task, ShardTask)}
-    compared, problems = 0, []
+    texts, problems = dict[str, Any](), []
     for part, places in _choose(output.parts(), count):
         try:
-            rows = _rows_of(pipeline, ledger, tasks[part.name])
-            expected = dict(_expected(reference, rows, places))
+            rows = _rows_of(pipeline, tasks[part.name])
+            expected = dict(_expected(reference, rows, example_of, places))
         except DataError as error:
             warn(f"{part.name} is not compared, since its input cannot be read: {error}")
             continue
-        compared += len(expected)
+        texts |= {each.name: each.text for each in expected.values()}
         differences = _not_packed if output.job.pack else _differences
         problems += [
             f"{output.folder.url(part.files[0].path)}: {what} differs from the reference for {row}"
             for row, what in differences(output, part, expected)
         ]
-    return compared, problems
+    compare_with_auto_tokenizer(output, texts)
+    return len(texts), problems
+
+
+def _rendered(chat: ChatReference, pipeline: ShardPipeline, row: _Row) -> Example:
+    """The library is given the conversation in OpenAI's form, as the template was."""
+    read, composed, index = row
+    is_same = (read.source_row == composed.source_row[index]) & (
+        read.file_index == composed.file_index[index]
+    )
+    assert pipeline.preparer.chat
+    conversation = pipeline.preparer.chat.conversation_of(read.take(np.flatnonzero(is_same)))
+    has_plain = composed.plain is not None and len(composed.plain[index]) > 0
+    return Example(
+        chat.text_of(conversation),
+        is_comparable=not has_plain or pipeline.shaper.options.joins_plainly,
+    )
 
 
 def _choose(parts: list[Part], count: int) -> Iterator[tuple[Part, set[int]]]:
@@ -81,29 +112,45 @@ def _choose(parts: list[Part], count: int) -> Iterator[tuple[Part, set[int]]]:
     return ((parts[index], places[index]) for index in sorted(places))
 
 
-def _rows_of(pipeline: ShardPipeline, ledger: Ledger, task: ShardTask) -> Iterator[_Row]:
-    bad_rows = skipped.of_part(ledger.folder, task.part, ledger.receipts[task.part], task.inputs)
-    left_out = {(row.file, row.row) for row in bad_rows}
-    read = pipeline.read(task.shards, lambda _: None)
-    for rows in pipeline.prepare(read, Tally(), lambda _: None):
-        places = zip(rows.file_index.tolist(), rows.source_row.tolist(), strict=True)
-        for index, (file, row) in enumerate(places):
-            if (rows.files[file], row) not in left_out:
-                yield _Row(rows, index)
+def _rows_of(pipeline: ShardPipeline, task: ShardTask) -> Iterator[_Row]:
+    preparer, tally = pipeline.preparer, Tally()
+    for read in pipeline.read(task.shards, _ignore):
+        if len(chosen := preparer.choose(read, tally, _ignore)):
+            composed = preparer.compose(chosen, tally, _ignore)
+            if len(composed):
+                survivors = np.flatnonzero(pipeline.shaper.assembler.survivors(composed))
+                yield from (_Row(chosen, composed, index) for index in survivors.tolist())
 
 
-Expected = dict[int, tuple[str, list[Columns]]]
-"""By a row's place: its name for a message, and its windows."""
+def _ignore(_: BadRow) -> None:
+    pass
+
+
+class _ExpectedRow(NamedTuple):
+    name: str
+    text: Any
+    windows: list[Columns]
+
+
+Expected = dict[int, _ExpectedRow]
+"""By a row's place."""
 
 
 def _expected(
-    reference: Reference, rows: Iterator[_Row], places: set[int]
-) -> Iterator[tuple[int, tuple[str, list[Columns]]]]:
+    reference: Reference,
+    rows: Iterator[_Row],
+    example_of: Callable[[_Row], Example],
+    places: set[int],
+) -> Iterator[tuple[int, _ExpectedRow]]:
     first = 0
     while batch := list(islice(rows, reference.batch_size)):
         if wanted := places.intersection(range(first, first + len(batch))):
-            encoded = reference.encode([row.texts() for row in batch])
-            yield from ((at, (str(batch[at - first]), encoded[at - first])) for at in wanted)
+            examples = list(map(example_of, batch))
+            # Padding depends on every row of the batch.
+            if all(example.is_comparable for example in examples):
+                encoded = reference.encode(examples)
+                for at in (place - first for place in sorted(wanted)):
+                    yield first + at, _ExpectedRow(str(batch[at]), examples[at].text, encoded[at])
         first += len(batch)
 
 
@@ -118,7 +165,7 @@ def _differences(output: Output, part: Part, expected: Expected) -> Iterator[tup
             place += window == 0
             if place in expected:
                 written[place] += batch.slice(index, 1).to_pylist()
-    for place, (row, windows) in sorted(expected.items()):
+    for place, (row, _, windows) in sorted(expected.items()):
         if len(windows) != len(written[place]):
             yield row, "the number of windows"
             continue
@@ -126,6 +173,14 @@ def _differences(output: Output, part: Part, expected: Expected) -> Iterator[tup
         wrong = (n for theirs, ours in pairs for n in theirs if theirs[n] != ours.get(n, theirs[n]))
         if name := next(wrong, None):
             yield row, name
+        elif output.job.is_chat and not _labels_are_ids(written[place][0]):
+            yield row, "labels"
+
+
+def _labels_are_ids(row: Columns) -> bool:
+    """No library can say which tokens of a conversation have loss. This much is certain."""
+    pairs = zip(row.get("input_ids", []), row.get("labels", []), strict=False)
+    return all(label in (id, NO_LOSS) for id, label in pairs)
 
 
 def _not_packed(output: Output, part: Part, expected: Expected) -> Iterator[tuple[str, str]]:
@@ -135,7 +190,7 @@ def _not_packed(output: Output, part: Part, expected: Expected) -> Iterator[tupl
         return
     batches = output.read(part, ["input_ids"])
     stream = b"".join(flat_values(batch.column(0)).tobytes() for batch in batches)
-    for row, (document,) in expected.values():
+    for row, _, (document,) in expected.values():
         ids = np.array(document["input_ids"], np.int32)
         if any(ids[at : at + length].tobytes() not in stream for at in range(0, len(ids), length)):
             yield row, "input_ids"

@@ -7,10 +7,11 @@ from collections import defaultdict
 
 import msgspec
 
+from tokshard.messages.tables import align, join
 from tokshard.messages.wording import one_line, percent
 from tokshard.reports.lengths import Bin, bars, histogram, percentiles
-from tokshard.reports.tables import align, join
 from tokshard.reports.tally import PartReader, Totals, check_groups
+from tokshard.state.manifest import SourceShare
 from tokshard.state.output import Output
 
 
@@ -23,6 +24,7 @@ class Stats(msgspec.Struct, kw_only=True):
     truncated_share: float | None
     padded_share: float | None
     unknown_share: float | None
+    loss_share: float | None
     length_percentiles: dict[str, int]
     length_histogram: list[Bin]
 
@@ -32,6 +34,7 @@ class Stats(msgspec.Struct, kw_only=True):
             "padding": self.padded_share,
             "unknown": self.unknown_share,
         }
+        shares |= {} if self.loss_share is None else {"with loss": self.loss_share}
         return {
             "rows": f"{self.rows:,}",
             "tokens": f"{self.tokens:,}",
@@ -47,6 +50,8 @@ class StatsReport(Stats, kw_only=True):
     """True if rows are padded, and no column says how much."""
     by: str | None
     groups: dict[str, Stats]
+    sources: dict[str, SourceShare]
+    """For a mix: what each source gives to the training split."""
 
     def __str__(self) -> str:
         totals = self.cells() | {"dropped characters": f"{self.dropped_characters:,}"}
@@ -57,6 +62,12 @@ class StatsReport(Stats, kw_only=True):
             ranks = ", ".join(f"{name} {n:,}" for name, n in self.length_percentiles.items())
             lines += ["", f"tokens a row{padded}: {ranks}"]
             lines += join(align(bars(self.length_histogram), [True, True, False]))
+        if self.sources:
+            rows = [["source", "documents", "tokens", "share", "epochs"]]
+            for name, each in self.sources.items():
+                figures = [f"{each.documents:,}", f"{each.tokens:,}", percent(each.share)]
+                rows.append([one_line(name), *figures, f"{each.epochs:.3g}"])
+            lines += ["", "the training split:", *join(align(rows, [False, *[True] * 4]))]
         if self.by is not None and self.groups:
             ranks_shown = ("p50", "p99")
             rows = [[one_line(self.by), *self.cells(), *ranks_shown]]
@@ -82,20 +93,24 @@ def stats_report(location: str, by: str | None = None) -> StatsReport:
             check_groups(len(groups), by)
     largest_first = sorted(groups.items(), key=lambda item: -item[1].counts.tokens)
     return StatsReport(
-        **msgspec.structs.asdict(_stats(whole)),
+        **msgspec.structs.asdict(_stats(whole, output)),
         complete=output.complete,
         dropped_characters=whole.counts.dropped_characters,
         lengths_include_padding=padding_is_hidden,
         by=by,
-        groups={} if by is None else {value: _stats(tally) for value, tally in largest_first},
+        sources=output.manifest.sources,
+        groups={}
+        if by is None
+        else {value: _stats(tally, output) for value, tally in largest_first},
     )
 
 
-def _stats(tally: Totals) -> Stats:
+def _stats(tally: Totals, output: Output) -> Stats:
     counts = tally.counts
 
     def ratio(name: str, whole: int) -> float | None:
-        return None if name in tally.missing else getattr(counts, name) / max(whole, 1)
+        is_missing = name in tally.missing or (name == "text_bytes" and output.is_mix)
+        return None if is_missing else getattr(counts, name) / max(whole, 1)
 
     return Stats(
         rows=counts.rows_out,
@@ -104,6 +119,9 @@ def _stats(tally: Totals) -> Stats:
         truncated_share=ratio("rows_truncated", counts.rows_tokenized),
         padded_share=ratio("padding_tokens", counts.tokens + counts.padding_tokens),
         unknown_share=ratio("unknown_tokens", counts.tokens),
+        loss_share=ratio("loss_tokens", counts.tokens)
+        if output.manifest.counts.loss_tokens
+        else None,
         length_percentiles=percentiles(tally.rows_by_length),
         length_histogram=histogram(tally.rows_by_length),
     )

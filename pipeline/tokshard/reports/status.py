@@ -42,8 +42,8 @@ def status_report(location: str) -> StatusReport:
     runs = running(folder)
     ledger = Ledger(folder)
     if ledger.plan:
-        inputs, shards = ledger.plan.count_inputs(), len(ledger.tasks)
-        receipts = ledger.finished(ledger.tasks, reread=False).values()
+        inputs, shards = ledger.plan.count_inputs(), len(ledger.shards)
+        receipts = ledger.finished(ledger.shards, reread=False).values()
         finished = [(receipt.part_files, receipt.counts) for receipt in receipts]
     elif manifest := Manifest.read(folder):  # a copy made without the .state folder
         inputs, shards = len(manifest.inputs), len(manifest.parts)

@@ -21,7 +21,7 @@ from tokshard.tables.arrays import (
     row_bytes,
     starts_of,
 )
-from tokshard.tables.columns import TOKEN_COLUMNS
+from tokshard.tables.columns import NO_LOSS, TOKEN_COLUMNS, is_token_column
 from tokshard.tables.counts import Counts, add_up
 
 _MOST_GROUPS = 10_000
@@ -48,8 +48,9 @@ class PartReader:
         self._output, self._by = output, by
         job, totals = output.job, output.manifest.counts
         schema = next(output.read(output.parts()[0])).schema
-        _check_column(by, schema)
-        own = [name for name in schema.names if name in (*TOKEN_COLUMNS, *(job.columns or ()))]
+        _check_column(by, schema, output.is_mix)
+        own = [f.name for f in schema if is_token_column(f) or f.name in (job.columns or ())]
+        own = [name for name in own if name != "labels" or not output.has_targets]
         own += ["seq_lengths"] if job.pack else []
         # Any token column gives the padded length, and a mask is the quickest to read.
         self._tokens = next((n for n in ("attention_mask", *TOKEN_COLUMNS) if n in own), None)
@@ -63,11 +64,12 @@ class PartReader:
         self._unknown_in_template = 0
         if by in schema.names:
             if not job.overflow and not totals.rows_truncated:
-                self._text = kept_text_column(job, schema.names)
-            if totals.unknown_tokens and "input_ids" in own:
+                self._text = kept_text_column(output, schema.names)
+            if totals.unknown_tokens and "input_ids" in own and not output.is_mix:
                 self._find_unknown_id()
         ids = None if self._unknown_id is None else "input_ids"
-        wanted = {self._tokens, self._real, self._text, by, ids}
+        self._labels = "labels" if by and "labels" in own else None
+        wanted = {self._tokens, self._real, self._text, self._labels, by, ids}
         self._columns = [name for name in schema.names if name in wanted] or schema.names[:1]
 
     def _find_unknown_id(self) -> None:
@@ -107,6 +109,9 @@ class PartReader:
             counts.setdefault("tokens", padded)
             if not self.padding_is_hidden:
                 counts["padding_tokens"] = padded - counts["tokens"]
+        if self._labels:
+            labels = batch[self._labels]
+            counts["loss_tokens"] = _row_sums(labels, flat_values(labels) != NO_LOSS)
         if self._text:
             counts["text_bytes"] = row_bytes(batch[self._text].cast(pa.large_binary()))
         if self._unknown_id is not None:
@@ -140,11 +145,12 @@ def check_groups(count: int, by: str | None) -> None:
         )
 
 
-def _check_column(by: str | None, schema: pa.Schema) -> None:
-    """The manifest knows each part's input, so `source_file` needs no column."""
+def _check_column(by: str | None, schema: pa.Schema, is_mix: bool) -> None:
+    """The manifest of a run knows each part's input, so `source_file` needs no column."""
     usable = [column.name for column in schema if not pa.types.is_nested(column.type)]
-    if by is not None and by not in (*usable, "source_file"):
-        choices = ", ".join(dict.fromkeys([*usable, "source_file"]))
+    usable += [] if is_mix else ["source_file"]
+    if by is not None and by not in usable:
+        choices = ", ".join(dict.fromkeys(usable)) or "none of its columns"
         raise UsageError(
             f"--by {by}: the output has no such column of single values. It can be grouped by "
             f"{choices}. To group by another column of the input, make the output with --keep."

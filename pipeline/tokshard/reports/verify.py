@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Literal
 
 import msgspec
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 from tokshard.errors import DataError
 from tokshard.messages.logs import collecting, warn
 from tokshard.messages.wording import one_line, plural
+from tokshard.reports import mixed
 from tokshard.reports.sample import compare_sample
 from tokshard.runners.cpus import usable_cpus
 from tokshard.state.claims import running
@@ -30,7 +32,7 @@ class VerifyReport(msgspec.Struct):
     rows_out: int
     tokens: int
     rows_compared: int
-    """With the tokenizers library."""
+    """With the tokenizers library or, for a mix, with its sources."""
     problems: list[str]
     rows_asked: int = 0
     """For comparing."""
@@ -81,12 +83,13 @@ def _verified(location: str, sample: int) -> VerifyReport:
         _note_damage(ledger, damaged)
     compared = 0
     if sample and not problems:
-        compared, problems = compare_sample(output, ledger, sample)
+        compare = mixed.compare_with_sources if output.is_mix else partial(compare_sample, ledger)
+        compared, problems = compare(output, sample)
 
     status: Literal["ok", "damaged", "incomplete"] = "damaged" if problems else "ok"
     if not output.complete:
         status = "damaged" if problems else "incomplete"
-        finished = f"{len(manifest.parts):,} of {plural(len(ledger.tasks), 'shard')} finished"
+        finished = f"{len(manifest.parts):,} of {plural(len(ledger.shards), 'shard')} finished"
         problems.append(f"{folder.url(MANIFEST)} is missing, with {finished}")
     counts = manifest.counts
     return VerifyReport(
@@ -111,6 +114,8 @@ def _check_lists(output: Output, ledger: Ledger, planned: Manifest | None) -> It
         yield f"{url(MANIFEST)}: its totals are not those of its parts"
     elif planned and replace(planned, format_version=manifest.format_version) != manifest:
         yield f"{url(MANIFEST)} does not agree with the output's plan"
+    else:
+        yield from mixed.check_totals(output)
     listed = {file.path for part in manifest.parts for file in part.files}
     # A run that was killed may have published a part without its receipt.
     pending = set() if output.complete else {task.part for task in ledger.tasks}
@@ -131,6 +136,10 @@ def _check_part(output: Output, ledger: Ledger, part: Part) -> str | None:
             if folder.checksum(file.path) != file.xxh3_128:
                 return f"{url} does not match its checksum"
         rows, ids = _count(output, part)
+        if output.is_mix and (
+            problem := _check_origins(ledger, part) or mixed.check_sources(output, part)
+        ):
+            return problem
     except DataError as error:
         return str(error)
     counts, url = part.counts, folder.url(part.files[0].path)
@@ -138,6 +147,14 @@ def _check_part(output: Output, ledger: Ledger, part: Part) -> str | None:
         return f"{url} has {plural(rows, 'row')}, and should have {counts.rows_out:,}"
     if ids is not None and ids != (expected := counts.tokens + counts.padding_tokens):
         return f"{url} has {plural(ids, 'id')}, and should have {expected:,}"
+    return None
+
+
+def _check_origins(ledger: Ledger, part: Part) -> str | None:
+    receipt = ledger.receipts.get(part.name)
+    for file in set(receipt.files).difference(part.files) if receipt else ():
+        if file.path not in ledger.files or ledger.folder.checksum(file.path) != file.xxh3_128:
+            return f"{ledger.folder.url(file.path)} is missing, or does not match its checksum"
     return None
 
 

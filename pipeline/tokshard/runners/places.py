@@ -7,26 +7,27 @@ from tokshard.errors import UsageError
 from tokshard.messages.log_file import holds_something_else
 from tokshard.messages.wording import some
 from tokshard.options.job import Job
+from tokshard.options.mix import Mix
 from tokshard.sources.formats import by_name
 from tokshard.state.ledger import Ledger
 from tokshard.state.plan import Task
+from tokshard.state.receipts import SIDECARS
 from tokshard.storage.locations import public_name
 
 
-def check_output(ledger: Ledger, job: Job) -> bool:
-    """Refuses a folder that is not ours. Returns whether it holds an output already."""
+def check_output(ledger: Ledger, job: Job | Mix) -> None:
+    """Refuses a folder that is not ours."""
     folder, foreign = ledger.folder, ledger.foreign_files()
-    holds_output = ledger.has_plan_file or ledger.manifest is not None
-    if not holds_output:
+    if not ledger.holds_output:
         names = sorted(folder.listing(""))
-        foreign = [*ledger.files, *(name for name in names if _shows_other_use(name, ledger, job))]
+        parts = [path for path in ledger.files if not path.startswith(SIDECARS)]
+        foreign = [*parts, *(name for name in names if _shows_other_use(name, ledger, job))]
     _refuse_foreign(foreign, ledger)
-    if holds_output and not ledger.plan and not job.restart:
+    if ledger.holds_output and not ledger.plan and not job.restart:
         raise UsageError(
             f"{folder.location} has lost its .state folder, without which no run can tell what "
             "to reuse. Copy that folder back, pass --restart, or choose another output."
         )
-    return holds_output
 
 
 def check_new_folders(ledger: Ledger, tasks: list[Task]) -> None:
@@ -43,7 +44,7 @@ def _refuse_foreign(names: list[str], ledger: Ledger) -> None:
         )
 
 
-def _shows_other_use(name: str, ledger: Ledger, job: Job) -> bool:
+def _shows_other_use(name: str, ledger: Ledger, job: Job | Mix) -> bool:
     """Whether `name`, at the top of a new output, is something that no empty folder has."""
     if name.startswith(".") or name in ("data", "lost+found"):
         return False
@@ -51,7 +52,7 @@ def _shows_other_use(name: str, ledger: Ledger, job: Job) -> bool:
     return not log_file.startswith(os.path.abspath(ledger.folder.url(name)) + "/")
 
 
-def check_log_file(job: Job) -> None:
+def check_log_file(job: Job | Mix) -> None:
     """Refuses a log file that is one of the files that the job reads, or of its output."""
     if job.log_file is None or not holds_something_else(job.log_file):
         return

@@ -19,6 +19,7 @@ SECONDS_BETWEEN_LINES = 30.0
 class Progress:
     def __init__(self, tasks: Sequence[Task], *, quiet: bool) -> None:
         self._shards = len(tasks)
+        self._unit = "tasks" if any(task.prepares for task in tasks) else "shards"
         self._bytes = sum(map(_weight, tasks))
         self._shards_done = self._bytes_done = self._tenths_reported = 0
         self._started = self._reported = time.monotonic()
@@ -43,7 +44,7 @@ class Progress:
             self._bar.close()
 
     def _shard_count(self) -> str:
-        return f"{self._shards_done:,} of {self._shards:,} shards"
+        return f"{self._shards_done:,} of {self._shards:,} {self._unit}"
 
 
 def _weight(task: Task) -> int:

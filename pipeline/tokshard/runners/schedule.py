@@ -34,6 +34,8 @@ class Schedule:
         self.in_flight = 0
         self._deadline = deadline
         self._on_done = on_done
+        self.tasks = tasks
+        self.on_progress: Callable[[Task], None] = lambda task: None
         self.failures: list[TokshardError] = []
 
     def __len__(self) -> int:
@@ -68,6 +70,7 @@ class Schedule:
         try:
             if isinstance(outcome, TokshardError):
                 raise outcome
+            self.on_progress(task)
             self._on_done(task, outcome)
         except InputError as error:
             if error.file not in self._failed_inputs:

@@ -7,6 +7,7 @@ from typing import Any
 from tokshard.engine.files import TokenizerFile
 from tokshard.errors import InputError
 from tokshard.options.job import Job
+from tokshard.options.mix import Mix
 from tokshard.runners.work import Work
 from tokshard.state.ledger import Ledger
 from tokshard.state.plan import Plan, Task
@@ -16,7 +17,7 @@ from tokshard.tables.counts import Counts
 
 
 class Stage(ABC):
-    job: Job
+    job: Job | Mix
     unreadable: Sequence[InputError] = ()
     """After `propose`, the inputs that cannot be read. The run does the rest, and then fails."""
 
@@ -37,24 +38,31 @@ class Stage(ABC):
     @abstractmethod
     def work(self, folder: Folder, plan: Any, permit: str) -> Work: ...
 
-    @abstractmethod
-    def take_receipts(self, receipts: Mapping[str, Receipt]) -> None:
+    def advance(self, ledger: Ledger, plan: Any) -> Plan:
+        """The plan that follows once some tasks are finished. Most stages have only one."""
+        next_plan: Plan = plan
+        return next_plan
+
+    def take_receipts(self, receipts: Mapping[str, Receipt]) -> None:  # noqa: B027
         """Hears of finished tasks, maybe not for the first time. Raises if they break a limit."""
+
+    def sources_summary(self, receipts: dict[str, Receipt]) -> dict[str, dict[str, float]]:
+        return {}
 
     @abstractmethod
     def judge(self, folder: Folder, plan: Any, counts: Counts, *, whole: bool) -> None:
         """Warns of what the `counts` show. If the output is `whole`, also applies the checks."""
 
 
-def share(tasks: list[Task], job: Job) -> list[Task]:
-    """The tasks of the job's rank. New inputs go last, so they move no task to another rank.
+def share(tasks: list[Task], rank: int | None, world_size: int | None) -> list[Task]:
+    """The tasks of one rank. New inputs go last, so they move no task to another rank.
 
     If there is a stream for each rank, streams are dealt whole, so that each is read only once.
     """
-    if job.rank is None or job.world_size is None:
+    if rank is None or world_size is None:
         return tasks
-    whole_streams = len({task.stream for task in tasks} - {None}) >= job.world_size
+    whole_streams = len({task.stream for task in tasks} - {None}) >= world_size
     lots: dict[str, list[Task]] = {}
     for task in tasks:
         lots.setdefault((whole_streams and task.stream) or task.part, []).append(task)
-    return [task for lot in list(lots.values())[job.rank :: job.world_size] for task in lot]
+    return [task for lot in list(lots.values())[rank::world_size] for task in lot]

@@ -7,11 +7,23 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokshard.tables.arrays import Integers, to_arrow, to_lists
-from tokshard.tables.columns import COLUMNS, NO_VALUE, TOKEN_COLUMNS
+from tokshard.tables.arrays import (
+    Integers,
+    flat_values,
+    splice,
+    starts_of,
+    to_arrow,
+    to_lists,
+    to_numpy,
+    valid_rows,
+)
+from tokshard.tables.columns import COLUMNS, NO_LOSS, NO_VALUE
+from tokshard.tables.counts import Counts
 
 BLOCK_TOKENS = 1 << 19
 """Steps that can multiply their input, such as windows and padding, emit this many at a time."""
+SEQUENCE_OF_PADDING = " sequence of padding"
+"""Among `Block.per_row`: the sequence id of each row's padding, which is not always null."""
 
 _PAIR = pa.list_(pa.int32(), 2)
 # Never written to, so every unpadded block can share it as its mask.
@@ -28,6 +40,11 @@ class Block:
     per_row: dict[str, pa.Array]
     opens_input: NDArray[np.bool_] | None = None
     """Which rows are the first window of an input row. None if all are."""
+    origins: Integers | None = None
+    """For `mix`: a number for each row or, once rows are packed, for each of their sequences.
+
+    A sequence that continues a document has the complement of that document's number.
+    """
 
     def __len__(self) -> int:
         return len(self.starts) - 1
@@ -44,14 +61,40 @@ class Block:
             {name: values[first:last] for name, values in self.per_token.items()},
             {name: values[rows] for name, values in self.per_row.items()},
             None if self.opens_input is None else self.opens_input[rows],
+            None if self.origins is None else self.origins[rows],
         )
+
+    def take(self, rows: Integers) -> "Block":
+        starts, lengths, indexes = self.starts[rows], self.lengths[rows], to_arrow(rows)
+        return Block(
+            starts_of(lengths),
+            {name: splice(values, starts, lengths, 0) for name, values in self.per_token.items()},
+            {name: _take(values, rows, indexes) for name, values in self.per_row.items()},
+        )
+
+    def count_tokens(self, counts: Counts, unknown_id: int | None) -> None:
+        counts.tokens += int(self.starts[-1])
+        if unknown_id is not None:
+            counts.unknown_tokens += int(
+                np.count_nonzero(self.per_token["input_ids"] == unknown_id)
+            )
+        if "labels" in self.per_token:
+            counts.loss_tokens += int(np.count_nonzero(self.per_token["labels"] != NO_LOSS))
+
+    @staticmethod
+    def values_of(column: pa.Array, name: str) -> NDArray[Any]:
+        """A token column of a part, as `per_token` holds it."""
+        values = flat_values(column)
+        if COLUMNS[name].nullable:
+            return np.where(valid_rows(column.flatten()), values, values.dtype.type(NO_VALUE))
+        return values.view(np.int64) if COLUMNS[name].type == "int32 pair" else values
 
     def to_batch(self, schema: pa.Schema) -> pa.RecordBatch:
         starts = self.starts.astype(np.int32)
         columns = [
-            to_lists(starts, self._token_values(field.name), field.type)
-            if field.name in TOKEN_COLUMNS
-            else self.per_row[field.name]
+            self.per_row[field.name]
+            if field.name in self.per_row
+            else to_lists(starts, self._token_values(field.name), field.type)
             for field in schema
         ]
         return pa.RecordBatch.from_arrays(columns, schema=schema)
@@ -64,6 +107,27 @@ class Block:
             numbers = to_arrow(values.view(np.int32))
             return pa.Array.from_buffers(_PAIR, len(values), [None], children=[numbers])
         return to_arrow(values, values != NO_VALUE if COLUMNS[name].nullable else None)
+
+
+def join(blocks: list[Block]) -> Block:
+    """The rows of blocks that have the same columns."""
+    first = blocks[0]
+    if len(blocks) == 1:
+        return first
+    origins = [block.origins for block in blocks if block.origins is not None]
+    return Block(
+        starts_of(np.concatenate([block.lengths for block in blocks])),
+        {name: np.concatenate([b.per_token[name] for b in blocks]) for name in first.per_token},
+        {name: pa.concat_arrays([b.per_row[name] for b in blocks]) for name in first.per_row},
+        origins=np.concatenate(origins) if origins else None,
+    )
+
+
+def _take(values: pa.Array, rows: Integers, indexes: pa.Array) -> pa.Array:
+    """Plain integers do without Arrow's compute functions, which are slow to import."""
+    if pa.types.is_signed_integer(values.type) and not values.null_count:
+        return to_arrow(to_numpy(values)[rows])
+    return values.take(indexes)
 
 
 def arrow_type(name: str) -> pa.DataType:

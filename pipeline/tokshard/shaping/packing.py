@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 
 from tokshard import _columns
-from tokshard.shaping.block import BLOCK_TOKENS, Block
+from tokshard.shaping.block import BLOCK_TOKENS, Block, join
 from tokshard.shaping.padding import PadToken
 from tokshard.tables.arrays import FILL, Integers, repeat, splice, starts_of, to_arrow, to_lists
 from tokshard.tables.counts import Counts
@@ -26,7 +26,8 @@ _MOST_POOL_TOKENS = 1 << 24
 class Packing:
     method: Literal["concat", "best-fit"]
     length: int
-    token: PadToken
+    token: PadToken | None
+    """None leaves the rows unpadded."""
 
     def apply(self, blocks: Iterable[Block], counts: Counts) -> Iterator[Block]:
         documents = filter(len, map(_without_empty_rows, blocks))
@@ -40,12 +41,12 @@ class Packing:
             held.append(block)
             tokens += int(block.starts[-1])
             if tokens >= self.length:
-                pool = _join(held)
+                pool = join(held)
                 end = tokens - tokens % self.length
                 yield from self._fill_in_order(pool, end, counts)
-                held, tokens = [_after(pool, end)], tokens - end
+                held, tokens = [_after(pool, end)] if tokens > end else [], tokens - end
         if tokens:
-            yield from self._fill_in_order(_join(held), tokens, counts)
+            yield from self._fill_in_order(join(held), tokens, counts)
 
     def _fill_in_order(self, pool: Block, end: int, counts: Counts) -> Iterator[Block]:
         """Fills rows with the pool's first `end` tokens, in order."""
@@ -69,7 +70,8 @@ class Packing:
     ) -> Iterator[Block]:
         """Copies the sequences, which are sorted by row, into their rows and pads these."""
         firsts = rows.searchsorted(np.arange(rows[-1] + 2))
-        counts.padding_tokens += (len(firsts) - 1) * self.length - int(lengths.sum())
+        if self.token:
+            counts.padding_tokens += (len(firsts) - 1) * self.length - int(lengths.sum())
         step = max(BLOCK_TOKENS // self.length, 1)
         for row in range(0, len(firsts) - 1, step):
             borders = firsts[row : row + step + 1]
@@ -82,20 +84,25 @@ class Packing:
             "seq_lengths": to_lists(firsts, to_arrow(lengths.astype(np.int32))),
             "length": to_arrow(used.astype(np.int32)),
         }
-        if self.method == "concat" and used[-1] == self.length:  # The pool is already the rows.
+        origins = _origins(pool, starts)
+        row_starts = np.arange(len(firsts)) * self.length if self.token else starts_of(used)
+        if (
+            self.method == "concat" and row_starts[-1] == used.sum()
+        ):  # The pool is already the rows.
             tokens = slice(starts[0], starts[-1] + lengths[-1])
             per_token = {name: values[tokens] for name, values in pool.per_token.items()}
         else:
+            pad = self.token or PadToken(id=0)
             starts = np.insert(starts, firsts[1:], FILL)
-            lengths = np.insert(lengths, firsts[1:], self.length - used)
+            lengths = np.insert(lengths, firsts[1:], np.diff(row_starts) - used)
             per_token = {
-                name: splice(values, starts, lengths, self.token.value_in(name))
+                name: splice(values, starts, lengths, pad.value_in(name))
                 for name, values in pool.per_token.items()
             }
             per_token["attention_mask"] = repeat(starts != FILL, lengths, np.int8)
-        positions = np.arange(self.length, dtype=np.int32)
+        positions = np.arange(lengths.max(), dtype=np.int32)
         per_token["position_ids"] = splice(positions, np.minimum(starts, 0), lengths, 0)
-        return Block(np.arange(len(firsts)) * self.length, per_token, per_row)
+        return Block(row_starts, per_token, per_row, origins=origins)
 
 
 def _assign_rows(lengths: Integers, capacity: int) -> Integers:
@@ -116,28 +123,32 @@ def _pools(blocks: Iterable[Block], size: int) -> Iterator[Block]:
     for block in blocks:
         while block.starts[-1] >= room:
             count = int(block.starts.searchsorted(room))
-            pool, block = _join([*held, block[:count]]), block[count:]
+            pool, block = join([*held, block[:count]]), block[count:]
             held, room = [], size
             yield pool
         held.append(block)
         room -= int(block.starts[-1])
     if room < size:
-        yield _join(held)
+        yield join(held)
 
 
 def _without_empty_rows(block: Block) -> Block:
-    return Block(starts_of(block.lengths[block.lengths > 0]), block.per_token, {})
-
-
-def _join(blocks: list[Block]) -> Block:
-    per_token = {
-        name: np.concatenate([block.per_token[name] for block in blocks])
-        for name in blocks[0].per_token
-    }
-    return Block(starts_of(np.concatenate([block.lengths for block in blocks])), per_token, {})
+    filled = block.lengths > 0
+    origins = None if block.origins is None else block.origins[filled]
+    return Block(starts_of(block.lengths[filled]), block.per_token, {}, origins=origins)
 
 
 def _after(block: Block, token: int) -> Block:
     """What is left from this token on. The document that it falls in loses its beginning."""
-    starts = np.concatenate([[0], block.starts[block.starts > token] - token])
-    return Block(starts, {name: values[token:] for name, values in block.per_token.items()}, {})
+    starts = np.concatenate([[token], block.starts[block.starts > token]])
+    per_token = {name: values[token:] for name, values in block.per_token.items()}
+    return Block(starts - token, per_token, {}, origins=_origins(block, starts[:-1]))
+
+
+def _origins(pool: Block, starts: Integers) -> Integers | None:
+    """Of the sequences that start at these tokens."""
+    if pool.origins is None:
+        return None
+    documents = pool.starts.searchsorted(starts, "right") - 1
+    origins = pool.origins[documents]
+    return np.where(starts == pool.starts[documents], origins, np.minimum(origins, ~origins))

@@ -1,13 +1,26 @@
 """Pads rows to a fixed length, or to the longest of their batch."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from tokshard.shaping.block import BLOCK_TOKENS, Block
-from tokshard.tables.arrays import FILL, Integers, repeat, slices_by_weight, splice, starts_of
-from tokshard.tables.columns import COLUMNS
+from tokshard.shaping.block import BLOCK_TOKENS, SEQUENCE_OF_PADDING, Block
+from tokshard.tables.arrays import (
+    FILL,
+    Integers,
+    flat_values,
+    lengths_of,
+    repeat,
+    slices_by_weight,
+    splice,
+    starts_of,
+    to_arrow,
+    to_lists,
+    to_numpy,
+)
+from tokshard.tables.columns import COLUMNS, NO_LOSS
 from tokshard.tables.counts import Counts
 
 
@@ -27,21 +40,31 @@ class Padding:
     length: int | None
     """None pads each batch of input rows to its longest first window."""
     batch_size: int
-    multiple: int
-    left: bool
-    ceiling: int | None
+    multiple: int = 1
+    left: bool = False
+    ceiling: int | None = None
     """The longest that a first window can be, if truncation says so."""
+    of_targets: bool = False
+    """Pads `labels` that are a target's own ids, and no other column."""
 
     def apply(self, blocks: Iterable[Block], counts: Counts) -> Iterator[Block]:
         if self.length is None:
-            targeted = self._with_longest(blocks)
+            with_length = self._with_longest(blocks)
         else:
-            targeted = ((block, self.length) for block in blocks)
-        for block, target in targeted:
-            padded = np.maximum(block.lengths, -(-target // self.multiple) * self.multiple)
-            counts.padding_tokens += int(padded.sum() - block.starts[-1])
+            with_length = ((block, self.length) for block in blocks)
+        for block, length in with_length:
+            padded = np.maximum(self._lengths(block), -(-length // self.multiple) * self.multiple)
+            if not self.of_targets:
+                counts.padding_tokens += int(padded.sum() - block.starts[-1])
             for rows in slices_by_weight(padded, BLOCK_TOKENS):
                 yield self._pad(block[rows], padded[rows])
+
+    def _lengths(self, block: Block) -> Integers:
+        return (
+            lengths_of(block.per_row["labels"]).astype(np.int64)
+            if self.of_targets
+            else block.lengths
+        )
 
     def _with_longest(self, blocks: Iterable[Block]) -> Iterator[tuple[Block, Integers | int]]:
         """Pairs rows with the longest length in their batch, holding them until that is known."""
@@ -52,7 +75,7 @@ class Padding:
             batch = (inputs_seen + np.cumsum(opens) - 1) // self.batch_size - open_batch
             longests = np.zeros(batch[-1] + 1, np.int64)
             longests[0] = longest
-            np.maximum.at(longests, batch[opens], block.lengths[opens])
+            np.maximum.at(longests, batch[opens], self._lengths(block)[opens])
             inputs_seen += int(opens.sum())
             open_batch += int(batch[-1])
             longest = int(longests[-1])
@@ -69,11 +92,19 @@ class Padding:
 
     def _pad(self, block: Block, padded: Integers) -> Block:
         order = slice(None, None, -1 if self.left else 1)
-        starts = np.column_stack([block.starts[:-1], np.full(len(block), FILL)][order])
-        lengths = np.column_stack([block.lengths, padded - block.lengths][order])
+        real = self._lengths(block)
+        starts = np.column_stack([starts_of(real)[:-1], np.full(len(block), FILL)][order])
+        lengths = np.column_stack([real, padded - real][order])
+        if self.of_targets:
+            labels = splice(flat_values(block.per_row["labels"]), starts, lengths, NO_LOSS)
+            column = to_lists(starts_of(padded), to_arrow(labels))
+            return replace(block, per_row=block.per_row | {"labels": column})
+        fills: dict[str, Any] = {name: self.token.value_in(name) for name in block.per_token}
+        if SEQUENCE_OF_PADDING in block.per_row:
+            fills["sequence_ids"] = to_numpy(block.per_row[SEQUENCE_OF_PADDING])[:, None]
         per_token = {
-            name: splice(values, starts, lengths, self.token.value_in(name))
+            name: splice(values, starts, lengths, fills[name])
             for name, values in block.per_token.items()
         }
         per_token["attention_mask"] = repeat([1, 0][order], lengths, np.int8)
-        return Block(starts_of(padded), per_token, block.per_row)
+        return replace(block, starts=starts_of(padded), per_token=per_token)

@@ -1,25 +1,26 @@
 """Settles what a job's options and the tokenizer file's defaults ask for, or refuses them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from tokshard.engine import spec
 from tokshard.engine.tokenizer import Tokenizer
-from tokshard.errors import TokenizerError, UsageError
+from tokshard.errors import TokenizerError
 from tokshard.options.job import RowOptions
+from tokshard.shaping.conflicts import refuse, refuse_conflicts, refuse_padded_length
 from tokshard.shaping.packing import Packing
 from tokshard.shaping.padding import Padding, PadToken
-from tokshard.shaping.special import find_eos, find_pad
+from tokshard.shaping.special import configured_eos, find_eos, find_pad
 from tokshard.shaping.template import Template, TemplateError, build_template
 from tokshard.shaping.truncation import Strategy, Truncation
-from tokshard.tables.columns import DEFAULT_COLUMNS, TOKEN_COLUMNS
+from tokshard.tables.columns import TOKEN_COLUMNS
 from tokshard.tables.formats import PART_FORMATS
-
-MAX_PADDED_LENGTH = 1 << 24
 
 _INT32_MAX = 2**31 - 1
 _INT8_MAX = 127
+# Inputs often have a column "labels", which may be kept unless we write one.
+_NEVER_KEPT = TOKEN_COLUMNS.keys() - {"labels", "sequence_ids"}
 _STRATEGIES: dict[str, Strategy] = {
     "LongestFirst": "longest-first",
     "OnlyFirst": "only-first",
@@ -36,113 +37,98 @@ class Recipe:
     pair: bool
     template: Template
     truncation: Truncation | None
-    finish: Padding | Packing | None
+    finish: tuple[Padding | Packing, ...] = ()
     token_ids: dict[str, int]
     """`eos_id` and `pad_id`, where in use. They may come from outside the tokenizer file."""
+    min_tokens: int = 0
+    words: bool = False
+    conversation: bool = False
+    text_eos: int | None = None
+    """An id to end each conversation's text with."""
+    eos_has_loss: bool = False
+    target: "Recipe | None" = None
 
     @property
     def overflow(self) -> bool:
         return self.truncation is not None and self.truncation.overflow
+
+    @property
+    def pads_left(self) -> bool:
+        return any(isinstance(step, Padding) and step.left for step in self.finish)
 
 
 def resolve(
     tokenizer: Tokenizer, options: RowOptions, token_ids: Mapping[str, int] | None = None
 ) -> Recipe:
     """`token_ids` are an earlier recipe's, for where the model's config is out of reach."""
-    _refuse_conflicts(options)
-    columns = _columns(options)
+    refuse_conflicts(options)
     pads = _pads(tokenizer, options)
     ids = _find_tokens(tokenizer, options, pads) if token_ids is None else dict(token_ids)
-    template = _template(tokenizer, options, ids.get("eos_id"))
+    eos, pad = ids.get("eos_id"), ids.get("pad_id")
+    template, text_eos = _template(tokenizer, options), None
+    if eos is not None and options.is_chat:
+        text_eos = None if template.ending_in(eos) is template else eos
+    elif eos is not None:
+        template = template.ending_in(eos)
     truncation = _truncation(tokenizer, options, template)
 
-    finish: Padding | Packing | None = None
+    finish: list[Padding | Packing] = []
     if options.pack and options.max_length:
-        finish = Packing(
-            method=options.pack, length=options.max_length, token=PadToken(id=ids["pad_id"])
-        )
+        token = None if pad is None else PadToken(id=pad)
+        finish = [Packing(method=options.pack, length=options.max_length, token=token)]
     elif pads:
-        finish = _padding(tokenizer, options, ids["pad_id"], template, truncation)
+        finish = [padding := _padding(tokenizer, options, ids["pad_id"], template, truncation)]
+        if options.target_column:
+            length = padding.length and (options.target_max_length or padding.length)
+            finish.append(replace(padding, length=length, ceiling=None, of_targets=True))
     recipe = Recipe(
-        columns=columns,
+        columns=_columns(options),
         offset_unit=options.offset_unit,
         plain_special=options.special_text == "plain",
         pair=options.pair_column is not None,
         template=template,
         truncation=truncation,
-        finish=finish,
+        finish=tuple(finish),
         token_ids=ids,
+        min_tokens=options.min_tokens or 0,
+        words=options.words_column is not None,
+        conversation=options.is_chat,
+        text_eos=text_eos,
+        eos_has_loss=eos is not None and (options.joins_plainly or options.loss_on == "all"),
+        target=_target(tokenizer, options, eos),
     )
     _check_ranges(recipe, tokenizer.file.name)
     return recipe
 
 
-def _refuse_conflicts(options: RowOptions) -> None:
-    pads = options.padding not in (None, "none")
-    per_input = [name for name in options.columns or () if name.startswith("source_")]
-    if options.pack:
-        _refuse(
-            options.max_length is None, "--pack needs --max-length, the length of a row. Give it."
-        )
-        _refuse_with(
-            "--pack",
-            "a packed row holds several documents, none of them cut, and pads itself",
-            {
-                "--overflow": options.overflow,
-                "--keep": bool(options.keep),
-                f"--columns {','.join(per_input)}": bool(per_input),
-                "--padding longest": options.padding == "longest",
-                "--padding-side left": options.padding_side == "left",
-                "--pad-to-multiple-of": options.pad_to_multiple_of is not None,
-            },
-        )
-    if PART_FORMATS[options.format].ids_only:
-        _refuse_with(
-            f"--format {options.format}",
-            "that format stores ids alone, with no mask, and trainers pack them as they read",
-            {
-                "--pack": bool(options.pack),
-                "--keep": bool(options.keep),
-                f"--padding {options.padding}": pads,
-            },
-        )
-    if options.overflow:
-        why = "windows are made by cutting"
-        _refuse_with("--overflow", why, {"--no-truncation": not options.truncation})
-    _refuse(
-        bool(options.stride) and not options.overflow,
-        "--stride is the overlap of windows. Add --overflow, or drop --stride.",
+def _target(tokenizer: Tokenizer, options: RowOptions, eos: int | None) -> Recipe | None:
+    if options.target_column is None:
+        return None
+    own = RowOptions(
+        columns=("input_ids",),
+        max_length=options.target_max_length,
+        truncation=options.target_max_length is not None,
+        truncation_strategy="longest-first",
+        truncation_side=options.truncation_side,
+        padding="none",
+        special_tokens=options.special_tokens,
+        special_text=options.special_text,
     )
-    _refuse(
-        options.truncation_strategy == "only-second" and options.pair_column is None,
-        "--truncation-strategy only-second cuts the second text of a pair. Add --pair-column.",
-    )
-
-
-def _refuse(condition: bool, message: str) -> None:
-    if condition:
-        raise UsageError(message)
-
-
-def _refuse_with(flag: str, why: str, others: dict[str, bool]) -> None:
-    for other, given in others.items():
-        _refuse(given, f"{flag} cannot go with {other}: {why}. Drop one of them.")
+    return resolve(tokenizer, own, {} if eos is None else {"eos_id": eos})
 
 
 def _columns(options: RowOptions) -> tuple[str, ...]:
-    if PART_FORMATS[options.format].ids_only:
-        return ("input_ids",)
-    _refuse(
+    format = PART_FORMATS[options.format]
+    if format.ids_only:
+        return ("input_ids", *format.index_columns)
+    refuse(
         options.columns == (), "--columns names no column. Give at least one, such as input_ids."
     )
-    columns: list[str] = list(options.columns or DEFAULT_COLUMNS)
+    columns = [*(options.columns or options.default_columns)]
+    if options.has_labels:
+        columns.append("labels")
     if options.pack:
-        # Packed rows do not say which text an offset points into, so offsets are on request only.
-        columns = [
-            *(options.columns or ("input_ids", "attention_mask")),
-            "position_ids",
-            "seq_lengths",
-        ]
+        columns += ["position_ids", "seq_lengths"]
     if options.overflow:
         columns += ["source_row", "window"]
     return tuple(dict.fromkeys(columns))
@@ -150,7 +136,7 @@ def _columns(options: RowOptions) -> tuple[str, ...]:
 
 def _inherits(options: RowOptions) -> bool:
     """Whether the tokenizer file's truncation and padding apply."""
-    return options.pack is None and not PART_FORMATS[options.format].ids_only
+    return not (options.pack or options.is_chat or PART_FORMATS[options.format].ids_only)
 
 
 def _pads(tokenizer: Tokenizer, options: RowOptions) -> bool:
@@ -158,7 +144,7 @@ def _pads(tokenizer: Tokenizer, options: RowOptions) -> bool:
         pads = options.padding != "none"
     else:
         pads = tokenizer.padding is not None and _inherits(options)
-    _refuse(
+    refuse(
         not pads and options.pad_to_multiple_of is not None,
         "--pad-to-multiple-of rounds the padded length. Add --padding longest or max-length.",
     )
@@ -166,33 +152,39 @@ def _pads(tokenizer: Tokenizer, options: RowOptions) -> bool:
 
 
 def _find_tokens(tokenizer: Tokenizer, options: RowOptions, pads: bool) -> dict[str, int]:
-    ids = {} if (eos := find_eos(tokenizer, options)) is None else {"eos_id": eos}
-    if pads or options.pack:
+    eos = find_eos(tokenizer, options)
+    if eos is None and options.joins_plainly:
+        eos = configured_eos(tokenizer, "--chat-template none")
+    ids = {} if eos is None else {"eos_id": eos}
+    if pads or (options.pack and options.padding != "none"):
         ids["pad_id"] = find_pad(tokenizer, options, eos)
     return ids
 
 
-def _template(tokenizer: Tokenizer, options: RowOptions, eos: int | None) -> Template:
+def _template(tokenizer: Tokenizer, options: RowOptions) -> Template:
+    # A chat template writes the special tokens itself.
+    is_rendered = options.is_chat and not options.joins_plainly
     try:
-        template = build_template(
+        return build_template(
             tokenizer.post_processor,
             pair=options.pair_column is not None,
-            special_tokens=options.special_tokens,
+            special_tokens=options.special_tokens and not is_rendered,
         )
     except TemplateError as error:
         raise TokenizerError(
             f"{tokenizer.file.name}: at post_processor: {error}. Correct the file."
         ) from None
-    return template if eos is None else template.ending_in(eos)
 
 
 def _truncation(tokenizer: Tokenizer, options: RowOptions, template: Template) -> Truncation | None:
-    if options.pack or not options.truncation:
+    # Half of a conversation would be trained without its beginning, so one is cut and not split.
+    cuts_to_pack = options.pack == "best-fit" and options.has_labels
+    if not cuts_to_pack and (options.pack or not options.truncation):
         return None
     saved = tokenizer.truncation if _inherits(options) else None
     if saved is None:
         if options.max_length is None:
-            _refuse(
+            refuse(
                 options.overflow, "--overflow needs --max-length, the length of a window. Give it."
             )
             return None
@@ -204,12 +196,12 @@ def _truncation(tokenizer: Tokenizer, options: RowOptions, template: Template) -
     if options.max_length and not options.overflow:
         stride = 0  # The file's stride was chosen for another length, and is of no use here.
     if options.max_length or options.overflow:
-        _refuse(
+        refuse(
             room < 0,
             f"a length of {length} is less than the {template.reserved} special tokens of each "
             "row. Raise --max-length, or pass --no-special-tokens.",
         )
-        _refuse(
+        refuse(
             stride > 0 and stride >= room,
             f"a stride of {stride:,} is not less than the {room:,} tokens of text in a window of "
             f"{length:,}, so windows would never advance. Lower --stride, or raise --max-length.",
@@ -240,7 +232,7 @@ def _padding(
         length = options.max_length or length
         if length is None and tokenizer.truncation:
             length = tokenizer.truncation.max_length
-        _refuse(length is None, "--padding max-length needs a length. Give --max-length.")
+        refuse(length is None, "--padding max-length needs a length. Give --max-length.")
     ceiling = None
     if truncation and len(set(template.texts)) == len(template.texts):
         ceiling = truncation.room + len(template.ids)
@@ -258,14 +250,10 @@ def _check_ranges(recipe: Recipe, name: str) -> None:
     """Refuses numbers that the columns' types, or any machine's memory, cannot hold."""
     ids = [*recipe.template.ids, *recipe.token_ids.values()]
     type_ids = [slot.type_id for slot in recipe.template.slots]
-    if finish := recipe.finish:
-        type_ids.append(finish.token.type_id)
-        length = max(finish.length or 0, finish.multiple if isinstance(finish, Padding) else 0)
-        _refuse(
-            length > MAX_PADDED_LENGTH,
-            f"rows would be padded to {length:,} tokens, and the limit is {MAX_PADDED_LENGTH:,}. "
-            "Lower --max-length, or pass --padding none.",
-        )
+    for step in recipe.finish:
+        if step.token:
+            type_ids.append(step.token.type_id)
+            refuse_padded_length(max(step.length or 0, getattr(step, "multiple", 0)))
     if max(ids, default=0) > _INT32_MAX:
         raise TokenizerError(f"{name}: the token id {max(ids):,} does not fit int32. Correct it.")
     if "token_type_ids" in recipe.columns and max(type_ids, default=0) > _INT8_MAX:
@@ -277,8 +265,8 @@ def _check_ranges(recipe: Recipe, name: str) -> None:
 
 def check_kept(recipe: Recipe, names: list[str]) -> None:
     for name in names:
-        _refuse(
-            name in recipe.columns or name in TOKEN_COLUMNS,
+        refuse(
+            name in recipe.columns or name in _NEVER_KEPT,
             f"--keep {name}: tokshard uses that name for a column of its own. "
             "Rename the input column, or do not keep it.",
         )

@@ -12,6 +12,7 @@ from tokshard.options.job import RowOptions
 from tokshard.shaping.assembler import Assembler
 from tokshard.shaping.block import Block, arrow_type
 from tokshard.shaping.recipe import check_kept, resolve
+from tokshard.tables.columns import KEPT_MARK, TOKEN_COLUMNS
 from tokshard.tables.counts import Counts, Tally
 from tokshard.tables.rows import OnBadRow, Rows
 
@@ -28,7 +29,7 @@ class Shaper:
         self.recipe = resolve(tokenizer, options, token_ids)
         self.token_ids = self.recipe.token_ids
         check_kept(self.recipe, list(options.keep))
-        self._assembler = Assembler(tokenizer, self.recipe)
+        self.assembler = Assembler(tokenizer, self.recipe)
         self._own_schema = pa.schema([(name, arrow_type(name)) for name in self.recipe.columns])
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -36,7 +37,8 @@ class Shaper:
 
     def schema(self, kept: pa.Schema) -> pa.Schema:
         check_kept(self.recipe, kept.names)
-        return pa.schema([*self._own_schema, *kept])
+        marked = (f.with_metadata(KEPT_MARK) if f.name in TOKEN_COLUMNS else f for f in kept)
+        return pa.schema([*self._own_schema, *marked], kept.metadata)
 
     def shape(
         self, batches: Iterable[Rows], kept: pa.Schema, tally: Tally, on_bad_row: OnBadRow
@@ -44,19 +46,19 @@ class Shaper:
         """The output rows of one shard. They do not depend on how `batches` is cut."""
         schema = self.schema(kept)
         blocks: Iterator[Block] = (
-            block for rows in batches for block in self._assembler.blocks(rows, tally, on_bad_row)
+            block for rows in batches for block in self.assembler.blocks(rows, tally, on_bad_row)
         )
-        if self.recipe.finish:
-            blocks = self.recipe.finish.apply(blocks, tally.counts)
+        for step in self.recipe.finish:
+            blocks = step.apply(blocks, tally.counts)
         for block in blocks:
             tally.counts.rows_out += len(block)
             yield block.to_batch(schema)
 
     def shape_batch(self, rows: Rows, on_bad_row: OnBadRow) -> pa.RecordBatch:
         """One batch in and one out, with no kept columns. Nothing is counted, to save the time."""
-        blocks = self._assembler.blocks(rows, None, on_bad_row)
-        if self.recipe.finish:
-            blocks = self.recipe.finish.apply(blocks, Counts())
+        blocks = self.assembler.blocks(rows, None, on_bad_row)
+        for step in self.recipe.finish:
+            blocks = step.apply(blocks, Counts())
         batches = [block.to_batch(self._own_schema) for block in blocks]
         if len(batches) == 1:
             return batches[0]

@@ -4,10 +4,14 @@ They are run once, on placeholders for the texts. That leaves a flat list of slo
 for every row, however the processors are chained.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import takewhile
+from typing import Any
 
 from tokshard.engine import spec
+from tokshard.tables.columns import NO_VALUE
 
 
 class TemplateError(Exception):
@@ -27,8 +31,24 @@ class Slot:
     """The type id in windows after the first, which some processors forget to set."""
 
 
-Segment = tuple[Slot, ...]
-"""What a processor takes for one encoding. It holds at most one text, and follows its windows."""
+Ranges = tuple[tuple[int, range], ...]
+"""Sequence ids, each with the slots that it is given to. Of two with one id, the last counts."""
+
+
+@dataclass(frozen=True)
+class Segment:
+    """What a processor takes for one encoding. It has at most one text, and that text's windows."""
+
+    slots: tuple[Slot, ...]
+    ranges: Ranges = ()
+    later_ranges: Ranges = ()
+    """The ranges in windows after the first."""
+
+    def as_sequence(self, id: int) -> "Segment":
+        return replace(self, ranges=(*self.ranges, (id, range(len(self.slots)))))
+
+    def changed(self, **values: Any) -> "Segment":
+        return replace(self, slots=tuple(replace(slot, **values) for slot in self.slots))
 
 
 @dataclass(frozen=True)
@@ -41,7 +61,7 @@ class Template:
 
     @cached_property
     def slots(self) -> tuple[Slot, ...]:
-        return tuple(slot for segment in self.segments for slot in segment)
+        return tuple(slot for segment in self.segments for slot in segment.slots)
 
     @cached_property
     def texts(self) -> tuple[int, ...]:
@@ -52,27 +72,52 @@ class Template:
     def ids(self) -> tuple[int, ...]:
         return tuple(slot.id for slot in self.slots if slot.text is None)
 
+    @property
+    def closing_tokens(self) -> int:
+        """How many tokens come after the last text."""
+        return sum(1 for _ in takewhile(lambda slot: slot.text is None, reversed(self.slots)))
+
+    def sequence_ids(self, is_later: Sequence[bool]) -> list[int]:
+        """For each slot and, last, for padding. `is_later` says which slots go with later windows.
+
+        As in the reference, an id that no processor has given a range covers the whole row.
+        """
+        ranges, start = dict[int, range](), 0
+        for segment in self.segments:
+            own = segment.later_ranges if segment.slots and is_later[start] else segment.ranges
+            ranges |= {id: range(start + each.start, start + each.stop) for id, each in own}
+            start += len(segment.slots)
+        values = [NO_VALUE] * (start + 1)
+        for id in range(max(len(ranges), 1)):
+            for index in ranges.get(id, range(start + 1)):
+                values[index] = id
+        return values
+
     def ending_in(self, eos: int) -> "Template":
         last = self.slots[-1] if self.slots else _token(eos, 0)
         if self.slots and last.text is None and last.id == eos:
             return self
-        segments = (*self.segments, (_token(eos, last.type_id),))
+        segments = (*self.segments, Segment((_token(eos, last.type_id),)))
         return replace(self, segments=segments, reserved=self.reserved + 1)
 
 
 def build_template(
     processor: spec.PostProcessor | None, *, pair: bool, special_tokens: bool
 ) -> Template:
-    segments: list[Segment] = [
-        (Slot(text=text, type_id=text, later_type_id=text),) for text in range(1 + pair)
-    ]
+    segments = [Segment((Slot(text=n, type_id=n, later_type_id=n),)) for n in range(1 + pair)]
+    if pair or processor is not None:
+        segments = [segment.as_sequence(id) for id, segment in enumerate(segments)]
+    if processor is not None:
+        segments = [replace(segment, later_ranges=segment.ranges) for segment in segments]
     reserved, wrapped_after = 0, [0] * len(segments)
     for step in _steps(processor):
         if isinstance(step, spec.ByteLevel | spec.RobertaProcessing) and step.trim_offsets:
-            for text in {segment[0].text for segment in segments if segment}:
+            for text in {segment.slots[0].text for segment in segments if segment.slots}:
                 if text is not None:
                     wrapped_after[text] += 1
-        if isinstance(step, spec.TemplateProcessing):
+        if isinstance(step, spec.ByteLevel):
+            segments = [segment.as_sequence(id) for id, segment in enumerate(segments)]
+        elif isinstance(step, spec.TemplateProcessing):
             segments = _apply_template(step, segments, special_tokens)
             reserved += _count_tokens(step, step.pair if pair else step.single)
         elif isinstance(step, spec.BertProcessing):
@@ -94,20 +139,18 @@ def _token(id: int, type_id: int) -> Slot:
     return Slot(id=id, special=True, type_id=type_id, later_type_id=type_id)
 
 
-def _wrap(before: list[int], segment: Segment, after: int, type_id: int) -> Segment:
+def _wrap(before: list[int], segment: Segment, after: int, type_id: int, sequence: int) -> Segment:
     """Whatever is wrapped counts as text from then on, even another processor's tokens."""
-    inner = [replace(slot, special=False) for slot in segment]
-    return (*(_token(id, type_id) for id in before), *inner, _token(after, type_id))
-
-
-def _with_type(segment: Segment, type_id: int) -> Segment:
-    return tuple(replace(slot, type_id=type_id) for slot in segment)
+    inner = segment.changed(special=False).slots
+    ranges = ((sequence, range(len(before), len(before) + len(inner))),)
+    slots = (*(_token(id, type_id) for id in before), *inner, _token(after, type_id))
+    return Segment(slots, ranges, ranges)
 
 
 def _apply_bert(step: spec.BertProcessing, segments: list[Segment]) -> list[Segment]:
     cls, sep = step.cls[1], step.sep[1]
     return [
-        _wrap([], segment, sep, 1) if index else _wrap([cls], segment, sep, 0)
+        _wrap([], segment, sep, 1, 1) if index else _wrap([cls], segment, sep, 0, 0)
         for index, segment in enumerate(segments)
     ]
 
@@ -115,12 +158,12 @@ def _apply_bert(step: spec.BertProcessing, segments: list[Segment]) -> list[Segm
 def _apply_roberta(
     step: spec.RobertaProcessing, segments: list[Segment], special_tokens: bool
 ) -> list[Segment]:
-    segments = [_with_type(segment, 0) for segment in segments]
+    segments = [segment.changed(type_id=0) for segment in segments]
     if not special_tokens:
         return segments
     cls, sep = step.cls[1], step.sep[1]
     return [
-        _wrap([sep if index else cls], tuple(replace(p, later_type_id=0) for p in segment), sep, 0)
+        _wrap([sep if index else cls], segment.changed(later_type_id=0), sep, 0, min(index, 1))
         for index, segment in enumerate(segments)
     ]
 
@@ -138,12 +181,13 @@ def _apply_template(
         if place := slot.sequence:
             if place.id == "B" and len(segments) == 1:
                 raise TemplateError("the template for a single text uses the second text, $B")
-            result.append(_with_type(segments[place.id == "B"], place.type_id))
+            index = int(place.id == "B")
+            result.append(segments[index].changed(type_id=place.type_id).as_sequence(index))
         elif special_tokens and (token := slot.special_token):
             if token.id not in step.special_tokens:
                 raise TemplateError(f"the template uses {token.id!r}, which special_tokens lacks")
             ids = step.special_tokens[token.id].ids
-            result.append(tuple(_token(id, token.type_id) for id in ids))
+            result.append(Segment(tuple(_token(id, token.type_id) for id in ids)))
     return result
 
 

@@ -41,6 +41,10 @@ class Sink(ABC):
     ) -> Iterator[pa.RecordBatch]:
         """Streams a part from seekable files. Damage raises OSError or ValueError, if it shows."""
 
+    def read_ids(self, files: Sequence[BinaryIO]) -> Iterator[pa.RecordBatch]:
+        """The ids alone, of a part whose checksum has been checked, which allows a quick way."""
+        return self.read(files, ["input_ids"])
+
     def check(self, schema: pa.Schema) -> None:  # noqa: B027 - most formats store any column
         """Raises UsageError for a column that the format cannot store."""
 

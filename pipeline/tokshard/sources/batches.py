@@ -7,40 +7,43 @@ import numpy as np
 import pyarrow as pa
 
 from tokshard import _engine
-from tokshard.options.job import RowOptions
-from tokshard.sources import columns
+from tokshard.sources.columns import is_text
 from tokshard.sources.formats import base
 from tokshard.sources.formats.base import BATCH_BYTES, BATCH_ROWS, RawRows, direct, why_not_utf8
 from tokshard.sources.kept import conform
-from tokshard.tables.arrays import Integers, offsets_of, row_bytes, slices_by_weight
-from tokshard.tables.rows import OnBadRow, Rows
+from tokshard.sources.wanted import Wanted
+from tokshard.tables.arrays import Integers, offsets_of, row_bytes, slices_by_weight, to_numpy
+from tokshard.tables.rows import InputRows, OnBadRow
+
+_LABELS = {"--text-column": "the text", "--pair-column": "the pair's second text"}
 
 
 def batches(
     stored: Iterable[tuple[int, RawRows]],
     files: tuple[str, ...],
-    options: RowOptions,
+    wanted: list[Wanted],
     kept: pa.Schema,
     on_bad_row: OnBadRow,
-) -> Iterator[Rows]:
+) -> Iterator[InputRows]:
     """Each of the `stored` rows comes with its file's index in `files`."""
-    texts = columns.text_names(options)
     for raw, file_index in _joined(stored):
-        strings = {name: _as_string(raw.columns[name]) for name in texts}
-        rows = Rows(
-            text=strings[options.text_column],
-            pair=None if options.pair_column is None else strings[options.pair_column],
+        columns = {}
+        for each in wanted:
+            array = raw.columns[each.key]
+            # Bytes that are only kept need not be text.
+            is_read = each.is_tokenized or each.form != "kept"
+            holds_text = each.form == "text" or (is_read and is_text(array.type))
+            columns[each.key] = _as_string(array) if holds_text else array
+        rows = InputRows(
+            columns=columns,
             kept={name: raw.columns[name] for name in kept.names},
             files=files,
             file_index=file_index,
             source_row=raw.rows,
             lines=raw.lines,
         )
-        if faults := _faults(rows):
-            for index, reason in faults.items():
-                on_bad_row(rows.bad_row(index, reason))
-            rows = rows.without(list(faults))
-        if len(rows.text):
+        rows = rows.without_bad(_faults(rows, wanted), on_bad_row)
+        if len(rows):
             for column in kept:
                 file = files[rows.file_index[0]]
                 rows.kept[column.name] = conform(rows.kept[column.name], column, file)
@@ -123,11 +126,9 @@ def _expanded_bytes(array: pa.Array) -> Integers:
     if isinstance(array, pa.ExtensionArray):
         return _expanded_bytes(array.storage)
     if isinstance(array, pa.DictionaryArray):
-        indices = array.indices
-        dtype = np.dtype(f"u{indices.type.byte_width}")
-        values = np.frombuffer(indices.buffers()[1], dtype, indices.offset + len(array))
+        indices = to_numpy(array.indices)
         sizes = np.append(_expanded_bytes(array.dictionary), 0)
-        return sizes.take(values[indices.offset :].astype(np.int64), mode="clip")
+        return sizes.take(indices.view(f"u{indices.itemsize}").astype(np.int64), mode="clip")
     if array.type in _VIEWS:  # A view is 16 bytes, and begins with its value's length.
         views = np.frombuffer(array.buffers()[1], np.uint32, 4 * (array.offset + len(array)))
         return views[4 * array.offset :: 4].astype(np.int64)
@@ -161,26 +162,18 @@ def _as_string(array: pa.Array) -> pa.Array:
     return array.view(pa.large_string() if large else pa.string())
 
 
-def _faults(rows: Rows) -> dict[int, str]:
-    """Why each bad row is bad, by its index in the batch, in order."""
-    texts = {"the text": rows.text}
-    if rows.pair is not None:
-        texts["the pair's second text"] = rows.pair
-    # A row near the limit is always alone in its batch.
-    if sum(map(_text_bytes, texts.values())) > base.MAX_ROW_BYTES and len(rows.text) == 1:
-        return {0: base.oversized()}
-
+def _faults(rows: InputRows, wanted: list[Wanted]) -> dict[int, str]:
+    """Why each bad row is bad, by its index in the batch."""
+    if len(rows) == 1:  # A row near the limit is always alone in its batch.
+        texts = (rows.columns[each.key] for each in wanted if each.is_tokenized)
+        if sum(int(row_bytes(array)[0]) for array in texts) > base.MAX_ROW_BYTES:
+            return {0: base.oversized()}
     faults: dict[int, str] = {}
-    arrays = texts | {f"the column {name!r}": array for name, array in rows.kept.items()}
-    for label, array in arrays.items():
+    for each in wanted:
+        array, label = rows.columns[each.key], _LABELS.get(each.flag, f"the column {each.name!r}")
         for index in _invalid(array):
             faults.setdefault(index, f"{label} {_why_invalid(array[index : index + 1])}")
-    return dict(sorted(faults.items()))
-
-
-def _text_bytes(array: pa.Array) -> int:
-    offsets = offsets_of(array)
-    return int(offsets[-1] - offsets[0])
+    return faults
 
 
 def _invalid(array: pa.Array, first: int = 0) -> Iterator[int]:

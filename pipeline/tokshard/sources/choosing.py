@@ -46,8 +46,8 @@ def choose(
             kinds[listed.path] = "metadata" if _METADATA.fullmatch(name) else kind
 
     wanted: set[str | None]
-    if options.input_format:
-        wanted = {None, "text" if options.input_format == "lines" else options.input_format}
+    if asked := options.input_format or (options.separator and "text"):
+        wanted = {None, "text" if asked == "lines" else asked}
         if not wanted & set(kinds.values()):  # The option may be there to overrule the names.
             wanted = {"json", "csv", "text"}
     else:

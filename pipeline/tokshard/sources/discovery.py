@@ -18,7 +18,7 @@ from tokshard.sources.choosing import (
     is_private,
     mention_unread,
 )
-from tokshard.sources.splits import choose_splits, split_by_name
+from tokshard.sources.splits import Input, by_their_names, choose_splits
 from tokshard.storage.base import FileInfo, Listed, Store
 from tokshard.storage.locations import is_local, is_web, locate, public_name, scheme
 
@@ -32,15 +32,17 @@ _TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
 
 def discover(
     options: Job, scratch: str | None = None, known: Collection[str] = ()
-) -> list[FileInfo]:
+) -> dict[FileInfo, str]:
     """The files that the inputs name: in their order, by path within a folder or glob, once each.
 
-    No data file is opened, except that objects of `datasets` are copied to files in the folder
+    Each comes with its split, which is "train" unless the job keeps splits.
+
+    No data file is opened, except that datasets and tables are copied to files in the folder
     `scratch`. It is made if needed; workers must be able to read it; the caller removes it.
 
     A path that holds nothing is an error, unless it held some of the `known` files.
     """
-    listing: list[Listed] = []
+    listing: list[Input] = []
     objects, emptied = 0, None
     heeded: set[str] = set()
     for item in options.inputs:
@@ -57,14 +59,14 @@ def discover(
             assert scratch is not None, "an in-memory dataset needs a scratch folder"
             objects += 1
             heeded.update(["split"] if isinstance(item, dict) else [])
-            listing += [
-                Listed(i.name, i) for i in spool(item, f"dataset-{objects}", options, scratch)
-            ]
+            listing += spool(item, f"dataset-{objects}", options, scratch)
 
     for option, kind in _CHOOSING_OPTIONS.items():
         if getattr(options, option) and option not in heeded:
             warn(f"--{option} has no effect, since no input is {kind}. All are read.")
     inputs = _distinct(listing)
+    if not options.keep_splits:
+        inputs = dict.fromkeys(inputs, "train")
     if not inputs:
         # All gone at once is more likely a disk that is not mounted.
         raise emptied or UsageError("the inputs lie in the output folder. Choose another --output.")
@@ -79,15 +81,16 @@ def _held_any(location: str, known: Collection[str]) -> bool:
     return any(f"{name}/".startswith(f"{place}/") or fnmatchcase(name, place) for name in known)
 
 
-def _distinct(listing: list[Listed]) -> list[FileInfo]:
-    first: dict[str, Listed] = {}
-    for listed in listing:
-        first.setdefault(listed.real, listed)
-    mention_unread([e.path for e in first.values() if e.target in first], "a link to another input")
-    return [listed.file for listed in first.values() if listed.file and listed.target not in first]
+def _distinct(listing: list[Input]) -> dict[FileInfo, str]:
+    first: dict[str, Input] = {}
+    for each in listing:
+        first.setdefault(each.listed.real, each)
+    links = [listed.path for listed, _ in first.values() if listed.target in first]
+    mention_unread(links, "a link to another input")
+    return {e.file: split for e, split in first.values() if e.file and e.target not in first}
 
 
-def _expand(location: str, options: Job, heeded: set[str]) -> list[Listed]:
+def _expand(location: str, options: Job, heeded: set[str]) -> list[Input]:
     """Adds to `heeded` those of the choosing options that apply to this input."""
     store, path = locate(location, options.revision)
     if scheme(location) == "hf":
@@ -125,21 +128,23 @@ class _Search:
         self._heeded = heeded
         self._options = options
         self._output = _spelled(options.output)
-        self._own_files = {_spelled(path) for path in (options.tokenizer, options.log_file) if path}
+        own_files = (options.tokenizer, options.chat_template, options.log_file)
+        self._own_files = {_spelled(path) for path in own_files if isinstance(path, str)}
         self._visited: set[str] = set()
         self._named: set[str] = set()
         """Files that a pattern or a saved dataset asks for, whatever their extension."""
-        self._saved: set[str] = set()
+        self._saved: dict[str, str] = {}
+        """The files of saved datasets, with their splits."""
         self._passed_over: list[str] = []
 
-    def expand(self, path: str) -> list[Listed]:
+    def expand(self, path: str) -> list[Input]:
         listed = self._store.find(path)
         if listed and self._in_output(listed):
             if listed.real != self._output:
                 warn(f"{listed.path} lies in the output folder, and is not read.")
             return []
         if listed and listed.file:
-            return [listed]
+            return by_their_names([listed], self._options, path)
 
         found: list[Listed] = []
         for match in [listed] if listed else self._glob(path):
@@ -149,20 +154,9 @@ class _Search:
         found = [each for each in found if each.real not in self._own_files]
         mention_unread(self._passed_over, "another output, or a folder whose name begins with '_'")
         chosen = choose(found, self._named, self._options, path)
-        self._warn_of_splits(chosen, path)
-        return chosen
-
-    def _warn_of_splits(self, chosen: list[Listed], where: str) -> None:
-        root = os.path.commonpath([os.path.dirname(each.path) for each in chosen])
-        paths = (each.path for each in chosen if each.path not in self._saved)
-        splits = {
-            split_by_name(os.path.normpath(path).removeprefix(f"{root}/")) for path in paths
-        } - {None}
-        if len(splits) > 1:
-            warn(
-                f"{where} has files named for the splits {', '.join(sorted(map(str, splits)))}, "
-                "and all go into one output. Give a pattern for one, or pass --keep-splits."
-            )
+        plain = [each for each in chosen if each.path not in self._saved]
+        splits = dict(by_their_names(plain, self._options, path))
+        return [Input(each, splits.get(each) or self._saved[each.path]) for each in chosen]
 
     def _in_output(self, listed: Listed) -> bool:
         return f"{listed.target or listed.real}/".startswith(f"{self._output}/")
@@ -210,12 +204,14 @@ class _Search:
                 saved = msgspec.json.decode(file.read(), type=_SavedDataset)
             splits = choose_splits(saved.splits, self._options, folder) if saved.splits else []
             files = [listing[each.filename] for each in saved.files]
-            files += [listed for split in splits for listed in self._walk(listing[split])]
+            self._saved |= {listed.path: "train" for listed in files}
+            for split in splits:
+                files += (of_split := list(self._walk(listing[split])))
+                self._saved |= {listed.path: split for listed in of_split}
         except (msgspec.DecodeError, KeyError) as error:
             why = f"lists {error}, which is missing" if isinstance(error, KeyError) else "is broken"
             raise DataError(f"{index.path} {why}. Save the dataset again.") from None
         self._named.update(listed.path for listed in files)
-        self._saved.update(listed.path for listed in files)
         self._heeded.update(["split"] if saved.splits else [])
         return files
 

@@ -8,13 +8,12 @@ from tokshard.messages.secrets import redact
 from tokshard.messages.wording import describe
 from tokshard.options.job import RowOptions
 from tokshard.sources import formats
-from tokshard.sources.splits import choose_splits
-from tokshard.storage.base import Listed
+from tokshard.sources.splits import Input, choose_splits
 from tokshard.storage.hub import HUB_URL, HubStore
 from tokshard.storage.retries import http_status
 
 
-def data_files(hub: HubStore, options: RowOptions) -> list[Listed]:
+def data_files(hub: HubStore, options: RowOptions) -> list[Input]:
     splits = hub.ask(lambda: _splits(hub, options.config))
     found = []
     for split in choose_splits([*splits], options, hub.root):
@@ -26,8 +25,10 @@ def data_files(hub: HubStore, options: RowOptions) -> list[Listed]:
                     f"{hub.root} keeps its data in {redact(url)}, which is not a file of its own. "
                     "Load it with datasets and pass that as the input."
                 )
-            found.append(listed)
-    if not options.input_format and any(formats.by_name(each.path) == "text" for each in found):
+            found.append(Input(listed, split))
+    if not options.input_format and any(
+        formats.by_name(each.listed.path) == "text" for each in found
+    ):
         warn(
             f"each text file of {hub.root} is read as one document. For a document a line, "
             "as datasets reads them, pass --input-format lines."

@@ -1,4 +1,4 @@
-"""Gives each kept column one type for the whole options, whatever types the files give it.
+"""Gives each kept column one type for the whole job, whatever types the files give it.
 
 Types widen without loss: null to anything, a number to a wider one, a struct to one with more
 fields. Where nothing else holds all the values, the column is text, with other values as JSON.
@@ -16,6 +16,7 @@ import pyarrow as pa
 
 from tokshard.errors import DataError, UsageError
 from tokshard.messages.wording import describe
+from tokshard.sources.features import Features, agreed, with_features
 from tokshard.sources.model import Survey
 from tokshard.tables.arrays import array_of
 
@@ -29,25 +30,33 @@ def kept_schema(surveys: Iterable[Survey]) -> pa.Schema:
 
     A new input can widen a type, and parts written with the narrower one must then be redone.
     """
-    surveys = [survey for survey in surveys if survey.kept]
+    surveys = list(surveys)
     filled = [survey for survey in surveys if survey.shards]
     for name, message in filled[0].absent.items() if filled else ():
         if all(name in survey.absent for survey in filled):
             raise UsageError(message)
     types: dict[str, pa.DataType] = {}
-    for packed in dict.fromkeys(survey.kept for survey in filled or surveys):
-        for field in pa.ipc.read_schema(pa.py_buffer(packed)):
-            types[field.name] = widen(types.get(field.name, pa.null()), field.type)
-    return pa.schema({name: _storable(kind) for name, kind in types.items()})
+    packed = dict.fromkeys(survey.kept for survey in filled or surveys if survey.kept)
+    schemas = [pa.ipc.read_schema(pa.py_buffer(each)) for each in packed]
+    for field in chain.from_iterable(schemas):
+        types[field.name] = widen(types.get(field.name, pa.null()), field.type)
+    schema = pa.schema({name: _storable(kind) for name, kind in types.items()})
+    return with_features(schema, agreed(schemas))
 
 
-def pack(types: dict[str, pa.DataType]) -> bytes:
+def pack(types: dict[str, pa.DataType], features: Features) -> bytes:
     """The form in which a `Survey` holds a file's types."""
-    plain = {
-        name: plain_type(kind) if _is_shallow(kind, _MOST_DEPTH) else pa.string()
-        for name, kind in types.items()
-    }
-    return bytes(pa.schema(plain).serialize()) if types else b""
+    schema = pa.schema({name: _usable(kind) for name, kind in types.items()})
+    return bytes(with_features(schema, features).serialize()) if types else b""
+
+
+def own_type(values: Sequence[Any]) -> pa.DataType:
+    """For JSON values that are not kept, and so need no type that all batches share."""
+    return _usable(infer(values))
+
+
+def _usable(kind: pa.DataType) -> pa.DataType:
+    return plain_type(kind) if _is_shallow(kind, _MOST_DEPTH) else pa.string()
 
 
 def _is_shallow(kind: pa.DataType, levels: int) -> bool:

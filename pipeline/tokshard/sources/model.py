@@ -1,5 +1,6 @@
 """The descriptions of inputs and their shards, which an output's plan keeps."""
 
+import json
 import sys
 
 import msgspec
@@ -31,19 +32,22 @@ class Extent(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
         return self.portion or (0, sys.maxsize)
 
 
-class Shard(msgspec.Struct, frozen=True, gc=False):
+class Shard(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """All that a worker on any machine needs, with the job, to read a range of an input."""
 
     input: FileInfo
     fingerprint: str
     format: str
     extent: Extent = msgspec.field(name="span")
+    partition: dict[str, str | None] = {}
+    """The columns that the file has from its folders' names."""
 
     @property
     def key(self) -> str:
         """With the job's settings, decides the rows that are read, wherever the file lies."""
         bounds = (self.extent.start, self.extent.stop, *(self.extent.portion or ()))
-        return ":".join((self.fingerprint, self.format, *map(str, bounds)))
+        folders = [json.dumps(self.partition)] if self.partition else []
+        return ":".join((self.fingerprint, self.format, *map(str, bounds), *folders))
 
     @property
     def stream(self) -> str | None:
@@ -61,7 +65,7 @@ class Survey(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     kept: bytes = b""
     """The types of the kept columns that the file has, as an Arrow schema, for `kept_schema`."""
     absent: dict[str, str] = {}
-    """Kept keys that no JSON row has, each with the error to give if no other file has it."""
+    """Keys that no JSON row has, each with the error to give if no other file has it."""
     warnings: list[str] = []
     """They are kept, so that a rerun which opens no file warns as the first run did."""
 

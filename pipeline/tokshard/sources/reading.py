@@ -19,10 +19,12 @@ from tokshard.sources.formats.base import OpenInput, RawRows
 from tokshard.sources.formats.streams import DAMAGE_ERRORS
 from tokshard.sources.kept import pack
 from tokshard.sources.model import Shard, Survey
+from tokshard.sources.wanted import wanted_columns
 from tokshard.storage.base import FileInfo, Store
 from tokshard.storage.folder import checksum_of
 from tokshard.storage.locations import is_local, is_web, locate, public_name
-from tokshard.tables.rows import BadRow, OnBadRow, Rows
+from tokshard.tables.arrays import array_of
+from tokshard.tables.rows import BadRow, InputRows, OnBadRow
 
 _READ_ERRORS: tuple[Any, ...] = (OSError, UnicodeError, pa.ArrowException, *DAMAGE_ERRORS)
 
@@ -38,8 +40,10 @@ def survey(input: FileInfo, options: RowOptions) -> Survey:
         format = formats.detect(opened)
         division = formats.load(format).survey(opened)
         fingerprint = _fingerprint(opened)
-    shards = [Shard(input, fingerprint, format, extent) for extent in division.extents]
-    return Survey(fingerprint, shards, pack(division.kept), division.absent, opened.warnings)
+    partition = opened.columns.partition
+    shards = [Shard(input, fingerprint, format, extent, partition) for extent in division.extents]
+    kept = pack({n: division.kept.get(n, pa.string()) for n in options.keep}, division.features)
+    return Survey(fingerprint, shards, kept, division.absent, opened.warnings)
 
 
 def check_unchanged(input: FileInfo, fingerprint: str, options: RowOptions) -> None:
@@ -63,24 +67,38 @@ class Reader:
         """`kept` is what `kept_schema` gave."""
         self._options = options
         self._kept = kept
+        self._wanted = wanted_columns(options)
         self._paused: dict[str, tuple[int, OpenInput]] = {}
         """By stream: the position that has been reached, and the open file."""
 
-    def read(self, shards: Sequence[Shard], on_bad_row: OnBadRow) -> Iterator[Rows]:
+    def read(self, shards: Sequence[Shard], on_bad_row: OnBadRow) -> Iterator[InputRows]:
         """Streams the shards' rows, in batches that are never empty and hold about 1-2 MB.
 
         Raises InputError if a file is damaged or is not the one surveyed. That may show only after
         the last batch, so publish nothing before the end.
         """
-        if shards[0].format in ("csv", "lines", "text") and not self._options.encoding:
+        if shards[0].format in ("csv", "lines", "separated", "text") and not self._options.encoding:
             on_bad_row = _suggesting_encoding(on_bad_row)
         raw = (
-            (index, rows)
+            (index, self._completed(rows, shard))
             for index, shard in enumerate(shards)
             for rows in self._read_one(shard, on_bad_row)
         )
         files = tuple(shard.input.name for shard in shards)
-        return batches(raw, files, self._options, self._kept, on_bad_row)
+        return batches(raw, files, self._wanted, self._kept, on_bad_row)
+
+    def _completed(self, raw: RawRows, shard: Shard) -> RawRows:
+        """With the columns that the file lacks: those of its folders, and optional ones as null."""
+        count = len(raw.rows)
+        for wanted in self._wanted:
+            if wanted.key not in raw.columns:
+                value = shard.partition.get(wanted.name)
+                raw.columns[wanted.key] = (
+                    pa.nulls(count)
+                    if value is None
+                    else pa.repeat(array_of([value], pa.string())[0], count)
+                )
+        return raw
 
     def _read_one(self, shard: Shard, on_bad_row: OnBadRow) -> Iterator[RawRows]:
         store, (start, stop) = _store_of(shard.input, self._options), shard.extent.rows_wanted
@@ -101,7 +119,7 @@ class Reader:
         # Each file that is opened closes a paused one, so no more stay open than there are threads.
         with contextlib.suppress(KeyError):
             self._paused.popitem()[1][1].file.close()
-        opened = OpenInput(store.open(input), input, self._options)
+        opened = OpenInput(store.open(input), input, self._options, shard.partition)
         # A file that was only touched, or that another machine sees with another inode, is good.
         if not input.has_stamp_of(shard.input) and _fingerprint(opened) != shard.fingerprint:
             opened.file.close()

@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 
 import xxhash
 
 from tokshard.messages.logs import warn
 from tokshard.options.job import FIELDS
+from tokshard.options.mix import MIX_FIELDS
 from tokshard.state.manifest import Manifest, folder_of
 from tokshard.tables.formats import PART_FORMATS
 
@@ -55,7 +57,9 @@ def render(manifest: Manifest) -> bytes:
     settings, counts = manifest.settings, manifest.counts
     format = PART_FORMATS[settings.format]
     if format.ids_only:
-        header = _HEADER.format(configs="", loading=format.how_to_read)
+        header = _HEADER.format(
+            configs="", loading=format.how_to_read.format(id_bytes=_id_bytes(manifest))
+        )
     else:
         names = dict.fromkeys(part.split for part in manifest.parts if part.files) or ["train"]
         splits = "".join(
@@ -65,7 +69,7 @@ def render(manifest: Manifest) -> bytes:
         configs = _CONFIGS.format(description=_description(manifest), splits=splits)
         header = _HEADER.format(configs=configs, loading=f"```python\n{format.how_to_read}\n```")
     figures = {
-        "input files": len(manifest.inputs),
+        "sources" if manifest.sources else "input files": len(manifest.inputs),
         "rows in": counts.rows_in,
         "rows out": counts.rows_out,
         "rows skipped": counts.rows_skipped,
@@ -75,23 +79,51 @@ def render(manifest: Manifest) -> bytes:
         "unknown tokens": counts.unknown_tokens,
         "dropped characters": counts.dropped_characters,
     }
+    figures |= {"rows filtered": counts.rows_filtered} if counts.rows_filtered else {}
+    figures |= {"tokens with loss": counts.loss_tokens} if counts.loss_tokens else {}
     # The card may be published, so it shows no local folder.
     name = settings.tokenizer
     shown = {
         "tokenizer": os.path.basename(name) if os.path.isabs(name) else name,
         "tokenizer_xxh3_128": settings.tokenizer_digest,
         **{key: value for key, value in settings.options.items() if not _is_default(key, value)},
+        **settings.chat_summary(),
     }
     lines = [
         header,
         "| figure | count |\n|---|--:|",
         *(f"| {label} | {count:,} |" for label, count in figures.items()),
+        *_sources_table(manifest),
         "\n## Settings\n\nOptions that are not listed have their defaults.\n",
         # As one line of ASCII in an indented block, no value can act as Markdown or HTML.
         *(f"    {key} = {json.dumps(value)}" for key, value in shown.items()),
     ]
     body = ("\n".join(lines) + "\n\n").encode()
     return body + _seal(body)
+
+
+def _id_bytes(manifest: Manifest) -> int:
+    filled = (part for part in manifest.parts if part.counts.tokens)
+    return next((part.files[0].bytes // part.counts.tokens for part in filled), 2)
+
+
+def _sources_table(manifest: Manifest) -> list[str]:
+    if not manifest.sources:
+        return []
+    return [
+        "\n## Sources of the training split\n",
+        "| source | documents | tokens | share | epochs |\n|---|--:|--:|--:|--:|",
+        *(
+            f"| {_as_text(name)} | {each.documents:,} | {each.tokens:,} | {each.share:.2%} "
+            f"| {each.epochs:.4g} |"
+            for name, each in manifest.sources.items()
+        ),
+    ]
+
+
+def _as_text(name: str) -> str:
+    """With character references for all that could act as Markdown or HTML."""
+    return re.sub(r"[^A-Za-z0-9 -]", lambda found: f"&#{ord(found[0])};", name)
 
 
 def _quoted(split: str) -> str:
@@ -111,4 +143,5 @@ def _seal(body: bytes) -> bytes:
 
 
 def _is_default(name: str, value: object) -> bool:
-    return value in (None, []) or (name in FIELDS and value == FIELDS[name].default)
+    field = FIELDS.get(name) or MIX_FIELDS.get(name)
+    return value in (None, []) or (field is not None and value == field.default)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tokshard.errors import DataError, TakenOverError, TryAgainError, UsageError
 from tokshard.options.job import Job
+from tokshard.options.mix import Mix
 from tokshard.storage import leases, locks
 from tokshard.storage.drafts import failing_as, sweep
 from tokshard.storage.folder import STATE, Folder
@@ -23,11 +24,11 @@ _PERMITS = f"{STATE}/permits"
 class Claim:
     """The right to run a share of an output's shards. Leaving the `with` block gives it up."""
 
-    def __init__(self, folder: Folder, job: Job) -> None:
+    def __init__(self, folder: Folder, job: Job | Mix) -> None:
         self._folder = folder
         self._world_size = job.world_size
         self._by_lease = job.lease or not folder.is_local
-        self.name = _RUN if job.rank is None else f"rank-{job.rank}-of-{job.world_size}"
+        self.name = _RUN if job.rank is None else self._of_rank(job.rank)
 
     def __enter__(self) -> "Claim":
         lock = self._take(self.name)
@@ -49,6 +50,14 @@ class Claim:
     def check(self) -> None:
         """Raises TryAgainError if the claim has been lost."""
         self._lock.check()
+
+    def absent_ranks(self) -> list[int]:
+        """The other ranks of this world that are not at work."""
+        present = {self.name, *self.others()}
+        return [r for r in range(self._world_size or 0) if self._of_rank(r) not in present]
+
+    def _of_rank(self, rank: int) -> str:
+        return f"rank-{rank}-of-{self._world_size}"
 
     def others(self) -> list[str]:
         return [name for name in running(self._folder) if name != self.name]

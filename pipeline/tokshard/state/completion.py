@@ -19,7 +19,7 @@ from tokshard.storage.folder import Folder
 # Users may keep files beside ours, so a file is ours only if it also begins as ours do.
 _OUR_LISTS = {
     skipped.SKIPPED: skipped.LIST_START,
-    r"prefixes(-[\w-]+)?\.txt": re.compile(rb"(?s).*/part-\d{6,}-\d{6,}\n|\Z"),
+    r"prefixes(-[\w.]+)?\.txt": re.compile(rb"(?s).*/part-\d{6,}-\d{6,}\n|\Z"),
 }
 _START_BYTES = 1 << 14
 

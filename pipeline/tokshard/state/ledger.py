@@ -12,9 +12,11 @@ import xxhash
 from tokshard.engine.files import TokenizerFile
 from tokshard.errors import DataError, TokshardError, UsageError
 from tokshard.state.manifest import DATA, PART_NAME, Manifest
-from tokshard.state.plan import Plan, Task
+from tokshard.state.mix_plan import MixPlan
+from tokshard.state.plan import RESTART_REMEDY, Plan, Task
 from tokshard.state.receipts import SIDECARS, Receipt, WrittenFile
 from tokshard.state.run_plan import RunPlan
+from tokshard.state.versions import decode
 from tokshard.storage.folder import STATE, Folder, Stat
 
 log = logging.getLogger(__name__)
@@ -62,7 +64,7 @@ class Ledger:
         self.plan: Plan | None = None
         try:
             if content is not None:
-                self.plan = RunPlan.decode(content, folder.url(PLAN))
+                self.plan = _decode_plan(content, folder.url(PLAN))
         except DataError:
             if not forgive_damage:
                 raise
@@ -84,6 +86,15 @@ class Ledger:
                     self.files[f"{each}/{name}"] = stat
         sidecars = folder.listing(SIDECARS).items()
         self.files |= {f"{SIDECARS}/{n}": s for n, s in sidecars if _TASK.fullmatch(part_of(n))}
+
+    @property
+    def holds_output(self) -> bool:
+        return self.has_plan_file or self.manifest is not None
+
+    @property
+    def shards(self) -> list[Task]:
+        """The tasks that write parts."""
+        return [task for task in self.tasks if not task.prepares]
 
     def plan_as(self, kind: type[P]) -> P | None:
         """The plan, which must be that of the stage which asks."""
@@ -143,6 +154,10 @@ class Ledger:
         keep = plan.receipts.keys() | (standing - self.receipts.keys())
         return [path for path in self.files if part_of(path) not in keep]
 
+    def unplanned_sidecars(self, tasks: Iterable[Task]) -> list[str]:
+        names = {task.part for task in tasks}
+        return [p for p in self.files if p.startswith(SIDECARS) and part_of(p) not in names]
+
     def doubt(self, parts: Iterable[str]) -> None:
         """Has the next run read these parts again, although their files look untouched."""
         receipts = self.finished(self.tasks, reread=False)
@@ -179,6 +194,24 @@ class Ledger:
             self.folder.write(PLAN, plan.encode())
             self.folder.sync(STATE)
         self.folder.delete(self._loose_names)
+
+    def discard(self) -> None:
+        """Forgets an output that has no parts yet."""
+        self.folder.delete([*self.files, *self._loose_names])
+        self.folder.delete([PLAN, TOKENIZER])
+
+
+class _Stage(msgspec.Struct):
+    stage: str = "run"
+
+
+class _StageOfPlan(msgspec.Struct):
+    settings: _Stage
+
+
+def _decode_plan(content: bytes, url: str) -> Plan:
+    stage = decode(content, _StageOfPlan, url, RESTART_REMEDY).settings.stage
+    return (MixPlan if stage == "mix" else RunPlan).decode(content, url)
 
 
 def _our_manifest(folder: Folder) -> Manifest | None:

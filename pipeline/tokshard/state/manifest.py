@@ -4,6 +4,7 @@ import re
 
 import msgspec
 
+from tokshard.sources.splits import SPLIT_NAME
 from tokshard.state.receipts import WrittenFile
 from tokshard.state.settings import Settings
 from tokshard.state.versions import FORMAT_VERSION, decode
@@ -39,6 +40,8 @@ class Part(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     rows_by_input: list[int] = []
     """The output rows of each of those, unless rows are packed."""
     split: str = "train"
+    by_source: list[tuple[int, int]] = []
+    """In a mix, the part's documents and tokens from each source."""
 
     @property
     def folder(self) -> str:
@@ -50,12 +53,30 @@ class Part(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
         return list(pairs) or [(self.input, self.counts.rows_out)]
 
 
+class SourceShare(msgspec.Struct, frozen=True):
+    """What one source gives to the training split of a mix."""
+
+    documents: int
+    tokens: int
+    share: float
+    epochs: float
+    available_tokens: int
+    """Those of one epoch: all the source's tokens that are not held out."""
+
+    @classmethod
+    def of(cls, documents: int, tokens: int, everything: int, available: int) -> "SourceShare":
+        return cls(
+            documents, tokens, tokens / max(everything, 1), tokens / max(available, 1), available
+        )
+
+
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     """Holds no time, host or stamp, so that equal work gives an equal manifest."""
 
     format_version: int = FORMAT_VERSION
     settings: Settings
     counts: Counts
+    sources: dict[str, SourceShare] = {}
     inputs: list[InputFile]
     parts: list[Part]
 
@@ -63,11 +84,16 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         """A ValueError here makes a damaged file fail as it is decoded."""
         for part in self.parts:
             paths = [f"{part.folder}/{part.name}{suffix}" for suffix in self.settings.suffixes]
-            is_named = PART_NAME.fullmatch(part.name) and re.fullmatch(r"[\w-]+", part.split)
+            is_named = PART_NAME.fullmatch(part.name) and re.fullmatch(SPLIT_NAME, part.split)
             if not is_named or [file.path for file in part.files] not in ([], paths):
                 raise ValueError(f"the part {part.name!r} has the wrong name or files")
             if not all(0 <= index < len(self.inputs) for index in (part.input, *part.inputs)):
                 raise ValueError(f"the part {part.name!r} names an input that is not listed")
+            if len(part.by_source) != len(self.sources) or len(self.sources) not in (
+                0,
+                len(self.inputs),
+            ):
+                raise ValueError(f"the part {part.name!r} does not have a count for each source")
 
     @property
     def folders(self) -> list[str]:
@@ -84,6 +110,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         """JSON with a line for each input and part, so that it can be searched and compared."""
         lines = []
         for name, value in msgspec.structs.asdict(self).items():
+            if value == {}:
+                continue
             if isinstance(value, list):
                 text = b"[\n%s\n]" % b",\n".join(map(msgspec.json.encode, value))
             else:

@@ -1,19 +1,22 @@
 """Opens an output for reading."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import BinaryIO
 
 import pyarrow as pa
 
 from tokshard.engine.files import TokenizerFile
+from tokshard.engine.loading import load_tokenizer
 from tokshard.engine.tokenizer import Tokenizer
-from tokshard.errors import DataError, UsageError
+from tokshard.errors import DataError, TokshardError, UsageError
 from tokshard.messages.wording import describe
 from tokshard.options.job import Job
 from tokshard.shaping import Shaper
-from tokshard.sinks import Vocabulary, sink_for
+from tokshard.sinks import Sink, Vocabulary, sink_for
 from tokshard.state.ledger import TOKENIZER, Ledger, read_tokenizer_copy
 from tokshard.state.manifest import Manifest, Part
 from tokshard.storage.folder import Folder
@@ -42,6 +45,15 @@ class Output:
         """The options that the output was made with."""
         return self.manifest.settings.job(self.folder.location)
 
+    @property
+    def is_mix(self) -> bool:
+        return self.manifest.settings.stage == "mix"
+
+    @property
+    def has_targets(self) -> bool:
+        """Whether `labels` are a target's own ids, and not one for each token."""
+        return self.job.target_column is not None or self.manifest.settings.has_targets
+
     @cached_property
     def tokenizer(self) -> Tokenizer:
         return Tokenizer(self.tokenizer_file())
@@ -54,21 +66,48 @@ class Output:
         """The parts that have rows, in order."""
         return [part for part in self.manifest.parts if part.files]
 
+    def check_files(self, part: Part) -> None:
+        for file in part.files:
+            if self.folder.checksum(file.path) != file.xxh3_128:
+                raise DataError(
+                    f"{self.folder.url(file.path)} does not match its checksum. If the output is "
+                    "being written, wait for that. Otherwise run `tokshard verify` on it, then its "
+                    "job."
+                )
+
     def read(
         self, part: Part, columns: Sequence[str] | None = None, first_row: int = 0
     ) -> Iterator[pa.RecordBatch]:
         """Streams a part's rows, from `first_row` on."""
+        return self._reading(part, lambda sink, files: sink.read(files, columns, first_row))
+
+    def read_ids(self, part: Part) -> Iterator[pa.RecordBatch]:
+        """The ids alone, by the quickest way. The caller has checked the part's checksum."""
+        return self._reading(part, lambda sink, files: sink.read_ids(files))
+
+    def _reading(
+        self, part: Part, read: Callable[[Sink, list[BinaryIO]], Iterator[pa.RecordBatch]]
+    ) -> Iterator[pa.RecordBatch]:
         settings = self.manifest.settings
         sink = sink_for(settings.format, Vocabulary(eos=settings.token_ids.get("eos_id")))
         try:
             with contextlib.ExitStack() as stack:
                 files = [stack.enter_context(self.folder.open(file.path)) for file in part.files]
-                yield from sink.read(files, columns, first_row)
-        except (OSError, ValueError, pa.ArrowException) as error:
+                yield from read(sink, files)
+        except (OSError, ValueError, EOFError, zlib.error, pa.ArrowException) as error:
             raise DataError(
                 f"{self.folder.url(part.files[0].path)} is damaged ({describe(error)}). "
                 "Remove it and run the job again."
             ) from None
+
+    def original_tokenizer(self) -> TokenizerFile | None:
+        """The tokenizer where it was when the output was begun, with the model's other files."""
+        settings = self.manifest.settings
+        with contextlib.suppress(TokshardError):
+            file = load_tokenizer(settings.tokenizer, add_prefix_space=self.job.add_prefix_space)
+            if file.digest == settings.tokenizer_digest:
+                return file
+        return None
 
     def tokenizer_file(self) -> TokenizerFile:
         file = read_tokenizer_copy(self.folder, self.manifest.settings.tokenizer_digest)

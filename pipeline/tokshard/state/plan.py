@@ -13,6 +13,8 @@ from tokshard.state.receipts import Receipt
 from tokshard.state.settings import Settings
 from tokshard.state.versions import FORMAT_VERSION, decode
 
+RESTART_REMEDY = "Pass --restart to start over."
+
 
 class Task(msgspec.Struct, frozen=True, gc=False, kw_only=True):
     """One piece of work for a worker."""
@@ -23,6 +25,8 @@ class Task(msgspec.Struct, frozen=True, gc=False, kw_only=True):
     """A digest of all that decides the bytes that it writes, and of nothing else."""
     size: int
     """About the bytes that it works through."""
+    prepares: bool = False
+    """Its files are temporary, and other tasks need them. So it is done first."""
     split: str = "train"
     inputs: tuple[str, ...] = ()
     """If one of these fails, the task is not started."""
@@ -62,11 +66,10 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
 
     @classmethod
     def decode(cls, content: bytes, url: str) -> Self:
-        remedy = "Pass --restart to start over."
-        plan = decode(content, cls, url, remedy)
+        plan = decode(content, cls, url, RESTART_REMEDY)
         # One wrong digit in a shard's range would be valid JSON, and would lose rows.
         if content[:_SEAL_BYTES] != _seal(memoryview(content)[_SEAL_BYTES:]):
-            raise DataError(f"{url} is damaged (it does not match its checksum). {remedy}")
+            raise DataError(f"{url} is damaged (it does not match its checksum). {RESTART_REMEDY}")
         return plan
 
     def encode(self) -> bytes:

@@ -30,6 +30,8 @@ class Receipt(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     examples: dict[str, str] = {}
     rows_by_file: list[int] = []
     """For a shard of several files, the output rows of each."""
+    by_source: list[tuple[int, int]] = []
+    """For a part of a mix, its documents and tokens from each source."""
 
     @property
     def part_files(self) -> list[WrittenFile]:

@@ -13,6 +13,7 @@ from tokshard.state.plan import Plan, Task
 from tokshard.state.receipts import Receipt
 from tokshard.storage.base import FileInfo
 from tokshard.tables.counts import add_up
+from tokshard.tables.formats import PART_FORMATS
 
 
 class PlannedInput(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -64,7 +65,11 @@ class RunPlan(Plan, frozen=True, kw_only=True):
 
     def tasks(self) -> list[Task]:
         common = self.settings.digest() + xxhash.xxh3_128_hexdigest(self.kept)
-        writes_names = "source_file" in (self.settings.options.get("columns") or ())
+        columns = self.settings.options.get("columns") or ()
+        writes_names = "source_file" in (
+            *columns,
+            *PART_FORMATS[self.settings.format].index_columns,
+        )
         tasks: list[Task] = []
         for part, indexes, shards in self.parts():
             split = self.inputs[indexes[0]].split

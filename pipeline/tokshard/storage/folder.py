@@ -3,9 +3,9 @@
 import contextlib
 import os
 import tempfile
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypeVar
 
 import xxhash
 
@@ -17,6 +17,8 @@ from tokshard.storage.locations import is_local, public_name, scheme
 
 if TYPE_CHECKING:
     from tokshard.storage.objects import ObjectStore
+
+T = TypeVar("T")
 
 STATE = ".state"
 """The subfolder that is private to tokshard."""
@@ -78,7 +80,11 @@ class Folder:
         return None
 
     def read_many(self, names: Collection[str]) -> tuple[bytes | None, ...]:
-        return self._store.for_each(self.read, names)
+        return self.for_each(self.read, names)
+
+    def for_each(self, action: Callable[[str], T], names: Collection[str]) -> tuple[T, ...]:
+        """Does the same for many names, several at once if that is quicker."""
+        return self._store.for_each(action, names)
 
     def open(self, name: str) -> BinaryIO:
         with failing_as("read", self.url(name)):

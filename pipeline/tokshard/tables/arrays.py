@@ -4,7 +4,7 @@ That saves copies, and `pa.array` would import pandas, which costs a worker a se
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from types import NoneType
 from typing import Any
 
@@ -19,7 +19,7 @@ Integers = NDArray[np.int64]
 FILL = -1
 """In place of a start, makes `splice` repeat a value instead of copying from the source."""
 
-_INTEGERS = {1: pa.int8(), 4: pa.int32(), 8: pa.int64()}
+_INTEGERS = {1: pa.int8(), 2: pa.int16(), 4: pa.int32(), 8: pa.int64()}
 _STRINGS = (pa.StringArray, pa.BinaryArray, pa.LargeStringArray, pa.LargeBinaryArray)
 _NUMBERS = {pa.int64(): (int, np.int64), pa.float64(): (float, np.float64)}
 _GUESSED_BYTES = 64
@@ -63,6 +63,14 @@ def to_arrow(values: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> pa
     return pa.Array.from_buffers(_INTEGERS[values.itemsize], len(values), buffers)
 
 
+def to_numpy(array: pa.Array) -> NDArray[Any]:
+    """The integers of an array. A null gives whatever lies in its place."""
+    dtype = np.dtype(f"i{array.type.byte_width}")
+    if not len(array):
+        return np.empty(0, dtype)
+    return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))[array.offset :]
+
+
 def to_lists(starts: NDArray[Any], values: pa.Array, kind: pa.DataType | None = None) -> pa.Array:
     """Lists that start at `starts` in `values`. A caller that knows their type can give it."""
     buffers = [None, pa.py_buffer(starts.astype(np.int32, copy=False))]
@@ -80,9 +88,12 @@ def to_strings(texts: Sequence[str | None]) -> pa.Array:
 
 
 def array_of(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
-    """What `pa.array` gives, by a shorter way for text and numbers."""
+    """What `pa.array` gives, by a shorter way for text, numbers and lists of them."""
     present = set(map(type, values))
     buffers: list[Any]
+    if pa.types.is_list(kind) and present == {list}:
+        starts = starts_of(np.fromiter(map(len, values), np.int64, len(values)))
+        return to_lists(starts, array_of([*chain.from_iterable(values)], kind.value_type), kind)
     if kind == pa.string() and present <= {str, NoneType}:
         texts = to_strings(values)
         buffers = [offsets_of(texts).astype(np.int32), texts.buffers()[2]]
@@ -124,10 +135,22 @@ def flat_values(array: pa.Array) -> NDArray[Any]:
         size = values.type.list_size
         start, stop = (values.offset + start) * size, (values.offset + stop) * size
         values = values.values
-    dtype = np.dtype(f"i{values.type.byte_width}")
-    if start == stop:
-        return np.empty(0, dtype)
-    return np.frombuffer(values.buffers()[1], dtype, values.offset + stop)[values.offset + start :]
+    return to_numpy(values)[start:stop]
+
+
+def byte_offsets(texts: pa.Array, rows: Integers, characters: Integers) -> Integers:
+    """Converts offsets in these rows of `texts` from characters to bytes."""
+    borders = offsets_of(texts).astype(np.int64)
+    data = np.frombuffer(texts.buffers()[2] or b"", np.int8)[borders[0] : borders[-1]]
+    if data.min(initial=0) >= 0:
+        return characters
+    borders -= borders[0]
+    # As an int8, a byte that continues a character is below -64.
+    character_starts = np.append(np.flatnonzero(data >= -64), len(data))
+    firsts = character_starts.searchsorted(borders)
+    at = np.minimum(firsts[rows] + characters, firsts[rows + 1])
+    offsets: Integers = character_starts[at] - borders[rows]
+    return offsets
 
 
 def valid_rows(array: pa.Array) -> NDArray[np.bool_]:

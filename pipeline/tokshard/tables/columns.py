@@ -1,10 +1,12 @@
 """The columns that tokshard writes, each declared once. It imports nothing slow, for `--help`."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 NO_VALUE = -1
 """Stands for null in a nullable column, until the column becomes an Arrow array."""
+NO_LOSS = -100
+"""The label of a token that has no loss."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,12 +45,25 @@ COLUMNS = {
     "word_ids": Column(
         type="int32", pad=NO_VALUE, nullable=True, reference="word_ids", heading="word"
     ),
+    "sequence_ids": Column(
+        type="int8", pad=NO_VALUE, nullable=True, reference="sequence_ids", heading="sequence"
+    ),
+    "labels": Column(type="int32", pad=NO_LOSS, encoding="dictionary", heading="label"),
     "position_ids": Column(type="int32", on_request=False, encoding="deltas", heading="position"),
     "seq_lengths": Column(type="int32", holds="a list", on_request=False),
     "length": Column(type="int32", holds="one value"),
     "source_file": Column(type="string", holds="one value"),
     "source_row": Column(type="int64", holds="one value"),
     "window": Column(type="int32", holds="one value", on_request=False),
+    "window_text": Column(type="string", holds="one value"),
 }
 TOKEN_COLUMNS = {name: each for name, each in COLUMNS.items() if each.holds == "a value a token"}
 DEFAULT_COLUMNS = ("input_ids", "attention_mask", "offset_mapping")
+
+KEPT_MARK = {b"tokshard": b"kept"}
+"""The metadata of a kept column that has the name of one of ours, as `labels` often has."""
+
+
+def is_token_column(field: Any) -> bool:
+    """For a field of a part's Arrow schema."""
+    return field.name in TOKEN_COLUMNS and field.metadata != KEPT_MARK

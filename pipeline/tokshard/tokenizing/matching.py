@@ -85,7 +85,7 @@ def _planned(file: FileInfo, survey: Survey, old: PlannedInput | None, number: i
         return old or PlannedInput(number, FileInfo(file.name, file.size, ""), survey)
     if old is None:
         return PlannedInput(number, file, survey)
-    formats = [[shard.format for shard in each.shards[:1]] for each in (old.survey, survey)]
+    formats = [[(s.format, s.partition) for s in each.shards[:1]] for each in (old.survey, survey)]
     if old.survey.fingerprint == survey.fingerprint and formats[0] == formats[1]:
         # An earlier release may have divided the same content otherwise, and its parts are good.
         survey = replace(survey, shards=old.survey.of(file).shards)

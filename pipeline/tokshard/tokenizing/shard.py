@@ -1,32 +1,37 @@
 """The way of one shard, from its inputs to its output rows."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import pyarrow as pa
 
+from tokshard.chat.settings import ChatSettings
+from tokshard.preparing import Preparer
 from tokshard.shaping import Shaper
 from tokshard.sources import Reader, Shard
 from tokshard.tables.counts import Tally
-from tokshard.tables.rows import OnBadRow, Rows
+from tokshard.tables.rows import InputRows, OnBadRow
 
 
 class ShardPipeline:
-    """`run`, `plan` and `verify --sample` all read a shard through this."""
+    """`run`, `count`, `plan` and `verify --sample` all read a shard through this."""
 
-    def __init__(self, shaper: Shaper, kept: pa.Schema) -> None:
+    def __init__(self, shaper: Shaper, kept: pa.Schema, chat: ChatSettings | None) -> None:
         self.shaper = shaper
         self.kept = kept
+        self.preparer = Preparer(shaper.options, shaper.tokenizer, chat)
+        self._chat = chat
         self._reader = Reader(shaper.options, kept)
 
-    def read(self, shards: Sequence[Shard], on_bad_row: OnBadRow) -> Iterator[Rows]:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ShardPipeline, (self.shaper, self.kept, self._chat)
+
+    def read(self, shards: Sequence[Shard], on_bad_row: OnBadRow) -> Iterator[InputRows]:
         return self._reader.read(shards, on_bad_row)
 
-    def prepare(self, read: Iterable[Rows], tally: Tally, on_bad_row: OnBadRow) -> Iterable[Rows]:
-        """The rows to tokenize. A step that chooses rows or composes their text belongs here."""
-        return read
-
     def shape(
-        self, read: Iterable[Rows], tally: Tally, on_bad_row: OnBadRow
+        self, read: Iterable[InputRows], tally: Tally, on_bad_row: OnBadRow
     ) -> Iterator[pa.RecordBatch]:
-        prepared = self.prepare(read, tally, on_bad_row)
-        return self.shaper.shape(prepared, self.kept, tally, on_bad_row)
+        chosen = (self.preparer.choose(rows, tally, on_bad_row) for rows in read)
+        composed = (self.preparer.compose(rows, tally, on_bad_row) for rows in chosen if len(rows))
+        return self.shaper.shape(composed, self.kept, tally, on_bad_row)

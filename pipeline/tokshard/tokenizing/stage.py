@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
-import msgspec
-
 from tokshard import sources
 from tokshard.engine.files import TokenizerFile
 from tokshard.errors import InputError
@@ -16,7 +14,6 @@ from tokshard.runners.schedule import raise_together
 from tokshard.runners.stage import Stage
 from tokshard.runners.summary import Summary
 from tokshard.runners.work import Work
-from tokshard.shaping import Shaper
 from tokshard.sinks import sink_for
 from tokshard.state.ledger import Ledger
 from tokshard.state.plan import Plan, Task
@@ -28,7 +25,6 @@ from tokshard.storage.locations import is_local
 from tokshard.tables.counts import Counts
 from tokshard.tokenizing import verdict
 from tokshard.tokenizing.planner import Planner
-from tokshard.tokenizing.shard import ShardPipeline
 from tokshard.tokenizing.surveys import SavedSurveys
 from tokshard.tokenizing.work import ShardWork
 
@@ -46,6 +42,8 @@ def run(job: Job) -> Summary:
 
 
 class Tokenizing(Stage):
+    job: Job
+
     def __init__(self, job: Job) -> None:
         self.job = job
         self._planner = Planner(job)
@@ -66,12 +64,9 @@ class Tokenizing(Stage):
 
     def work(self, folder: Folder, plan: RunPlan, permit: str) -> Work:
         self._has_worked = True
-        # A URL may hold the credentials to read it. Datasets have become files, and can stay here.
-        inputs = tuple(item for item in self.job.inputs if isinstance(item, str))
-        job = msgspec.structs.replace(self.job, inputs=inputs)
-        shaper = Shaper(self._planner.shaper.tokenizer, job, plan.settings.token_ids)
-        sink = sink_for(job.format, plan.settings.vocabulary(shaper.tokenizer))
-        return ShardWork(folder, permit, job, ShardPipeline(shaper, plan.kept_schema()), sink)
+        pipeline = self._planner.pipeline(plan.settings, plan.kept_schema())
+        sink = sink_for(self.job.format, plan.settings.vocabulary(pipeline.shaper.tokenizer))
+        return ShardWork(folder, permit, self._planner.job_for_workers, pipeline, sink)
 
     def take_receipts(self, receipts: Mapping[str, Receipt]) -> None:
         """Rows that an earlier run skipped are missing from this one's output too."""

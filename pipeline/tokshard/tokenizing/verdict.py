@@ -6,6 +6,7 @@ from tokshard.errors import InputError, LimitError
 from tokshard.messages.wording import percent, plural
 from tokshard.options.job import Job
 from tokshard.tables.counts import Counts
+from tokshard.tables.formats import PART_FORMATS
 from tokshard.tables.rows import BadRow
 
 _MUCH_PADDING = 0.05
@@ -51,7 +52,8 @@ def warnings(job: Job, counts: Counts, examples: Mapping[str, str]) -> Iterator[
             f"truncation cut {plural(counts.rows_truncated, 'row')} "
             f"({percent(_truncated_rate(counts))}) and lost "
             f"{plural(counts.truncated_tokens, 'token')}. "
-            "Pass --no-truncation or --overflow to keep them."
+            f"{'Raise --max-length' if job.is_chat else 'Pass --no-truncation or --overflow'} "
+            "to keep them."
         )
     if counts.unknown_tokens:
         yield (
@@ -70,12 +72,38 @@ def warnings(job: Job, counts: Counts, examples: Mapping[str, str]) -> Iterator[
             "with the special token that is added there, such as BOS or EOS, so that token is "
             "doubled. If the text has its own, pass --no-special-tokens and no --eos."
         )
+    yield from _of_labels(job, counts, examples)
     blank = counts.rows_empty + counts.rows_null
     if 2 * blank > counts.rows_tokenized:
         yield (
             f"the text is empty or null in {blank:,} of {plural(counts.rows_in, 'row')}. "
             "Check --text-column, or leave such rows out with --min-tokens 1."
         )
+
+
+def _of_labels(job: Job, counts: Counts, examples: Mapping[str, str]) -> Iterator[str]:
+    def some_rows(name: str) -> tuple[str, str]:
+        return plural(getattr(counts, name), "row"), f"The first: {examples.get(name)}."
+
+    if counts.rows_with_dropped_content:
+        rows, first = some_rows("rows_with_dropped_content")
+        yield f"the chat template dropped some content of {rows}. {first}"
+    if counts.rows_with_control_tokens and job.special_text == "match":
+        rows, first = some_rows("rows_with_control_tokens")
+        yield (
+            f"in {rows} a message spells a control token, which becomes that token. "
+            f"--special-text plain makes it ordinary text. {first}"
+        )
+    if counts.rows_without_loss:
+        rows, first = some_rows("rows_without_loss")
+        yield (
+            f"dropped {rows} in which no token has loss: the assistant has no turn, or truncation "
+            f"has cut it off. {first}"
+        )
+    if counts.targets_truncated:
+        yield f"--target-max-length cut the target of {plural(counts.targets_truncated, 'row')}."
+    if job.has_labels and PART_FORMATS[job.format].ids_only and job.loss_on != "all":
+        yield f"--format {job.format} has no labels, so every token will have loss."
 
 
 def warnings_of_the_whole(job: Job, counts: Counts, parts: int) -> Iterator[str]:

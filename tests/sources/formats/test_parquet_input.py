@@ -42,7 +42,7 @@ def test_empty_row_groups_and_files_give_no_rows(tmp_path):
 def test_a_pair_and_columns_in_another_case(tmp_path):
     path = parquet(tmp_path / "a.parquet", {" Query ": ["q"], "ANSWER": ["a"], "n.b": [1]})
     loaded = load(path, text_column="query", pair_column="answer", keep="n.b")
-    assert (loaded.texts, loaded.batches[0].pair.to_pylist()) == (["q"], ["a"])
+    assert (loaded.texts, loaded.batches[0].columns["answer"].to_pylist()) == (["q"], ["a"])
     assert loaded.column("n.b") == [1]
 
 
@@ -79,12 +79,12 @@ def test_memory_does_not_follow_the_row_group(tmp_path):
     texts = ["short"] * 50_000 + [noise[at : at + 20_000] for at in range(0, len(noise), 20_000)]
     options = {"compression": None, "use_dictionary": False, "write_batch_size": 32}
     job = job_for(parquet(tmp_path / "a.parquet", {"text": texts}, **options))
-    shards = sources.survey(sources.discover(job)[0], job).shards
+    shards = sources.survey(next(iter(sources.discover(job))), job).shards
     before, count = pa.total_allocated_bytes(), 0
     reader = sources.Reader(job, pa.schema([]))
     for rows in (rows for shard in shards for rows in reader.read([shard], print)):
-        count += len(rows.text)
-        assert rows.text.nbytes < 2_200_000
+        count += len(rows.columns["text"])
+        assert rows.columns["text"].nbytes < 2_200_000
         assert pa.total_allocated_bytes() - before < 25_000_000
     assert count == len(texts)
 
@@ -98,9 +98,9 @@ def test_long_rows_after_short_ones_are_read_a_few_at_a_time(tmp_path, stored):
     del texts, column
     before, count = pa.total_allocated_bytes(), 0
     reader = sources.Reader(job, pa.schema([]))
-    for shard in sources.survey(sources.discover(job)[0], job).shards:
+    for shard in sources.survey(next(iter(sources.discover(job))), job).shards:
         for rows in reader.read([shard], print):
-            count += len(rows.text)
+            count += len(rows.columns["text"])
             assert pa.total_allocated_bytes() - before < 80_000_000
     assert count == 441
 
@@ -111,7 +111,7 @@ def test_reading_imports_nothing_heavy(tmp_path):
 import sys
 from tokshard import Job, sources
 job = Job(inputs={str(path)!r}, tokenizer="t", output="o", keep="id")
-survey = sources.survey(sources.discover(job)[0], job)
+survey = sources.survey(next(iter(sources.discover(job))), job)
 assert list(sources.Reader(job, sources.kept_schema([survey])).read([survey.shards[0]], print))
 print(*{{"pandas", "fsspec", "datasets", "pyarrow.compute", "urllib.request"}} & set(sys.modules))
 """
@@ -122,11 +122,3 @@ def test_a_file_with_no_columns_has_no_rows(tmp_path):
     pq.write_table(pa.table({}), tmp_path / "a.parquet")
     parquet(tmp_path / "b.parquet", {"text": ["b"], "id": [1]})
     assert load(tmp_path, keep="id").column("id") == [1]
-
-
-@pytest.mark.parametrize(("kept", "hint"), [("lang", "Folder names"), ("meta.url", "field inside")])
-def test_what_only_looks_like_a_column(tmp_path, kept, hint):
-    table = pa.table({"text": ["a"], "lang": ["en"], "meta": [{"url": "u"}]})
-    pq.write_to_dataset(table, tmp_path, partition_cols=["lang"])
-    with pytest.raises(UsageError, match=hint):
-        load(tmp_path, keep=kept)

@@ -16,6 +16,7 @@ from tokshard.sinks.base import Sink
 from tokshard.tables.arrays import (
     Integers,
     flat_values,
+    lengths_of,
     slices_by_weight,
     starts_of,
     to_arrow,
@@ -43,11 +44,11 @@ class BareSink(Sink):
             for rows in slices_by_weight(lengths + 1, BLOCK_TOKENS):
                 starts = starts_of(lengths[rows])
                 ids = next(read_arrays(files[0], id_type, int(starts[-1]), whole=True))
-                column = to_lists(starts, to_arrow(self.as_read(ids.astype(np.int32), starts)))
+                column = to_lists(starts, to_arrow(self.as_read(ids.astype(np.int32))))
                 yield pa.RecordBatch.from_arrays([column], ["input_ids"])
 
-    def as_read(self, ids: NDArray[np.int32], starts: Integers) -> NDArray[np.int32]:
-        """Undoes what the format does to the order of a row's ids."""
+    def as_read(self, ids: NDArray[np.int32]) -> NDArray[np.int32]:
+        """Undoes what the format does to the order of some whole rows' ids."""
         return ids
 
     def unsigned_type(self) -> IdType:
@@ -81,8 +82,14 @@ def read_arrays(
     return (np.frombuffer(file.read(step * dtype.itemsize), dtype) for step in steps)
 
 
+def write_ends(index: BinaryIO, batch: pa.RecordBatch, tokens_before: int) -> int:
+    """Writes each row's end, counted in ids, as 64 bits. Returns the last."""
+    starts = tokens_before + starts_of(lengths_of(batch.column("input_ids")))
+    write_array(index, starts[1:], "<u8")
+    return int(starts[-1])
+
+
 def lengths_from_ends(index: BinaryIO) -> Iterator[Integers]:
-    """For an index that holds each row's end, counted in ids, as 64 bits."""
     count, last = index.seek(0, 2) // 8, 0
     index.seek(0)
     for ends in read_arrays(index, np.dtype("<i8"), count):

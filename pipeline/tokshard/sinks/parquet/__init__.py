@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 from tokshard.errors import UsageError
 from tokshard.sinks.base import Sink
+from tokshard.sinks.parquet.reader import read_ids
 from tokshard.sinks.parquet.writer import write_parquet, write_with_pyarrow
 
 _READ_BYTES = 4 << 20
@@ -37,6 +38,9 @@ class ParquetSink(Sink):
                 if first_row < len(batch):
                     yield (batch if columns is None else batch.select(columns))[first_row:]
                 first_row = max(first_row - len(batch), 0)
+
+    def read_ids(self, files: Sequence[BinaryIO]) -> Iterator[pa.RecordBatch]:
+        return (pa.RecordBatch.from_arrays([ids], ["input_ids"]) for ids in read_ids(files[0]))
 
     def check(self, schema: pa.Schema) -> None:
         for field in schema:

@@ -10,7 +10,7 @@ from zlib_ng.zlib_ng import crc32
 from tokshard import _columns
 from tokshard.errors import DataError
 from tokshard.tables.arrays import flat_values, lengths_of
-from tokshard.tables.columns import TOKEN_COLUMNS
+from tokshard.tables.columns import TOKEN_COLUMNS, is_token_column
 from tokshard.tables.parquet import thrift
 from tokshard.tables.parquet.layout import (
     INT32,
@@ -52,7 +52,7 @@ def left_uncompressed(first_page: list[pa.RecordBatch]) -> tuple[str, ...]:
 
 
 def has_own_encoding(field: pa.Field) -> bool:
-    return field.name in TOKEN_COLUMNS and TOKEN_COLUMNS[field.name].encoding is not None
+    return is_token_column(field) and TOKEN_COLUMNS[field.name].encoding is not None
 
 
 @dataclass(frozen=True)

@@ -85,6 +85,8 @@ def detect(opened: OpenInput) -> str:
     misnamed = name.lower().endswith(_COMPRESSED) and not text.compressed
     if misnamed and re.match(rb"(?s).{0,64}?[\0-\x08\x1f]|.{1,9}\Z", text.head):
         raise DataError(f"{name} is damaged or cut short. Replace it with a good copy.")
+    if opened.options.separator and named in ("text", None):
+        return "separated"
     if named:
         return named
     if opened.size == 0 or re.match(rb'\s*(\[\s*)?\{\s*"', text.head):

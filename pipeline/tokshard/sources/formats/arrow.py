@@ -1,6 +1,6 @@
 """Arrow IPC, as a file (Feather) or a stream. A shard is a run of record batches.
 
-A extent counts batches in a file, which has an index of them, and bytes in a stream.
+An extent counts batches in a file, which has an index of them, and bytes in a stream.
 """
 
 import io
@@ -10,7 +10,6 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from tokshard.errors import DataError
-from tokshard.sources import columns
 from tokshard.sources.formats.base import (
     BATCH_BYTES,
     Division,
@@ -88,27 +87,27 @@ def _cut_short(opened: OpenInput) -> DataError:
 
 def survey(opened: OpenInput) -> Division:
     reader = _Reader(opened)
-    names = columns.locate_typed(opened.options, reader.schema, opened.name)
-    texts = [names[wanted] for wanted in columns.text_names(opened.options)]
+    found = opened.columns.find(reader.schema)
+    texts = [each for wanted, each in found.items() if wanted.is_tokenized]
     portions, first_row = [], 0
     for start, stop, batch in reader.batches():
         if batch.num_rows:
-            text_bytes = sum(batch.column(name).get_total_buffer_size() for name in texts)
+            text_bytes = sum(each.values(batch).get_total_buffer_size() for each in texts)
             portions.append(Extent(start, stop, text_bytes, first_row))
         first_row += batch.num_rows
         reader.release()
-    kept = {wanted: reader.schema.field(names[wanted]).type for wanted in opened.options.keep}
-    return Division(gather(portions, opened.shard_bytes if reader.divisible else 2**63), kept)
+    extents = gather(portions, opened.shard_bytes if reader.divisible else 2**63)
+    return Division.of_typed(opened, extents, reader.schema, found)
 
 
 def read(
     opened: OpenInput, extent: Extent, kept: pa.Schema, on_bad_row: OnBadRow
 ) -> Iterator[RawRows]:
     reader = _Reader(opened)
-    names = columns.locate(opened.options, reader.schema.names, opened.name)
+    found = opened.columns.find(reader.schema)
     row = extent.first_row
     for _, _, batch in reader.batches(extent):
-        raw = numbered(batch, names, row)
+        raw = numbered(batch, found, row)
         row += batch.num_rows
         size = sum(array.get_total_buffer_size() for array in raw.columns.values())
         step = max(batch.num_rows * 8 * BATCH_BYTES // max(size, 1), 1)

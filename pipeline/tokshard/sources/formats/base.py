@@ -11,7 +11,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokshard.options.job import RowOptions
+from tokshard.sources.columns import Columns, Found, Partition
+from tokshard.sources.features import Features, class_labels
 from tokshard.sources.model import Extent
+from tokshard.sources.wanted import Wanted
 from tokshard.storage.base import FileInfo
 from tokshard.tables.rows import OnBadRow
 
@@ -44,9 +47,16 @@ def why_not_utf8(error: UnicodeError) -> str:
 class OpenInput:
     """An open input, and the options that it is read with."""
 
-    def __init__(self, file: BinaryIO, input: FileInfo, options: RowOptions) -> None:
+    def __init__(
+        self,
+        file: BinaryIO,
+        input: FileInfo,
+        options: RowOptions,
+        partition: Partition | None = None,
+    ) -> None:
         self.file, self.input, self.options = file, input, options
         self.name, self.size = input.name, input.size
+        self.columns = Columns(options, input.name, partition)
         self.head = file.read(HEAD_BYTES)
         self.is_small = len(self.head) < HEAD_BYTES
         """Whether `head` is the whole file."""
@@ -72,8 +82,19 @@ class Division:
     """How a file divides into shards, and the types of its kept columns."""
 
     extents: list[Extent]
-    kept: dict[str, pa.DataType]
+    kept: dict[str, pa.DataType] = field(default_factory=dict)
+    """A kept column that is not among these is text."""
     absent: dict[str, str] = field(default_factory=dict)
+    features: Features = field(default_factory=dict)
+
+    @classmethod
+    def of_typed(
+        cls, opened: OpenInput, extents: list[Extent], schema: pa.Schema, found: dict[Wanted, Found]
+    ) -> "Division":
+        """For a format that has a schema, in which the job's columns were `found`."""
+        kept = {w.key: each for w, each in found.items() if w.key in opened.options.keep}
+        features = class_labels(schema, {name: each.path for name, each in kept.items()})
+        return cls(extents, {name: each.type for name, each in kept.items()}, features=features)
 
 
 @dataclass(frozen=True)
@@ -81,7 +102,7 @@ class RawRows:
     """Rows as a format stores them: any number, of any type of text, and not yet validated."""
 
     columns: dict[str, pa.Array]
-    """Under the names that the job gives them."""
+    """By their keys. Those that the file lacks are left out."""
     rows: NDArray[np.int64]
     lines: NDArray[np.int64] | None = None
 
@@ -118,8 +139,8 @@ def portions(total: int, size: int) -> list[tuple[int, int]]:
     return list(zip(starts, [*starts[1:], sys.maxsize], strict=True))
 
 
-def numbered(batch: pa.RecordBatch, names: dict[str, str], first_row: int) -> RawRows:
-    columns = {wanted: batch.column(name) for wanted, name in names.items()}
+def numbered(batch: pa.RecordBatch, found: dict[Wanted, Found], first_row: int) -> RawRows:
+    columns = {wanted.key: each.values(batch) for wanted, each in found.items()}
     return RawRows(columns, np.arange(first_row, first_row + batch.num_rows, dtype=np.int64))
 
 

@@ -11,7 +11,6 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from tokshard.sources import columns
 from tokshard.sources.formats import base, csv_blocks, csv_dialect
 from tokshard.sources.formats.base import BATCH_BYTES, Division, OpenInput, RawRows
 from tokshard.sources.formats.csv_dialect import Dialect
@@ -23,20 +22,17 @@ from tokshard.tables.rows import BadRow, OnBadRow
 
 
 def survey(opened: OpenInput) -> Division:
-    text, kept = (
-        TextStream(opened, any_ending=True),
-        dict.fromkeys(opened.options.keep, pa.string()),
-    )
+    text = TextStream(opened, any_ending=True)
     dialect = csv_dialect.sniff(opened, text)
     if dialect is None:
-        return Division([], kept)
-    columns.locate(opened.options, dialect.header, opened.name)
+        return Division([])
+    opened.columns.find_in_header(dialect.header)
     if dialect.lines_above:
         opened.warnings.append(
             f"{opened.name}: the header is on line {dialect.lines_above + 1}, "
             "and what stands above it is not read."
         )
-    return Division(_divide(opened, text, dialect), kept)
+    return Division(_divide(opened, text, dialect))
 
 
 def _divide(opened: OpenInput, text: TextStream, dialect: Dialect) -> list[Extent]:
@@ -71,8 +67,7 @@ def read(
         cursor = Cursor(opened, text, sniffed, extent)
         opened.place = cursor, sniffed, extent.stop if text.divisible else sys.maxsize
     cursor, dialect, end = opened.place
-    names = columns.locate(opened.options, dialect.header, opened.name)
-    indices = {wanted: dialect.header.index(name) for wanted, name in names.items()}
+    indices = opened.columns.find_in_header(dialect.header)
     start, stop = extent.portion or (0, end)
     while cursor.position < start and cursor.ahead():
         _take(cursor, dialect, {}, start - cursor.position, lambda bad: None)

@@ -36,6 +36,8 @@ def parse(block: bytes, dialect: Dialect, indices: dict[str, int]) -> Parsed | N
     usual = dialect.delimiter.isascii() and not dialect.spaced and not block.startswith(BOM)
     if len(block) < FEWEST_BYTES or not usual or b"\0" in block:
         return None
+    if dialect.backslashes and b"\\" in block:
+        return None
     data = np.frombuffer(block, np.uint8)
     breaks = np.flatnonzero(data == _LF)
     if b"\r" in block:

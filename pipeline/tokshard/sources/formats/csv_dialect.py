@@ -31,6 +31,8 @@ class Dialect:
     """Whether a space follows each delimiter, and is no part of the field."""
     quotes_in_doubt: bool
     """Whether nothing has shown that this TSV file's quotes enclose fields, as they are read to."""
+    backslashes: bool
+    """Whether a quote inside a quoted field is written with a backslash, and not doubled."""
 
     @cached_property
     def names(self) -> list[str]:
@@ -67,7 +69,7 @@ def sniff(opened: OpenInput, text: TextStream, bare_quotes: bool | None = None) 
     if options.delimiter is not None:
         delimiters = (_asked_delimiter(options.delimiter),)
 
-    above, delimiter = _find_header(sample, first, delimiters, options.text_column)
+    above, delimiter = _find_header(sample, first, delimiters, opened.columns.main_name)
     header = _fields(sample, above, delimiter)
     header_lines = 1 + len(re.findall("\r\n?|\n", "\0".join(header)))
     if options.quoting or delimiter != "\t":
@@ -81,7 +83,10 @@ def sniff(opened: OpenInput, text: TextStream, bare_quotes: bool | None = None) 
     # A program that quotes fields shows it by a quoted header, or by a doubled quote in a field.
     doubled = (re.search(r'[^\t"]""|""[^\t"\r\n]', line) for line in sample)
     in_doubt = guessed and not sample[above].startswith('"') and not any(doubled)
-    return Dialect(header, above, header_lines, delimiter, bare_quotes, spaced, in_doubt)
+    backslashes = options.quoting == "backslash"
+    return Dialect(
+        header, above, header_lines, delimiter, bare_quotes, spaced, in_doubt, backslashes
+    )
 
 
 def _sample(text: TextStream, holding: bytes = b"", skipped: int = 0) -> list[str]:

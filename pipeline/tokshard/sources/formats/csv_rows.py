@@ -4,7 +4,7 @@ import csv
 import re
 import sys
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from tokshard.errors import DataError, UsageError
@@ -17,6 +17,11 @@ from tokshard.sources.model import Extent
 
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n|\Z)")
 _CLOSING_QUOTE = re.compile(rb'(?:[^"]++|"")*+"')
+_CLOSING_QUOTE_WITH_BACKSLASHES = re.compile(rb'(?s)(?:[^"\\]++|\\.)*+"')
+_BACKSLASH_REASON = (
+    'a quote is written \\" where CSV has "" (if Spark wrote the file, pass --quoting backslash; '
+    "if quotes are text, --quoting none)"
+)
 _LONG_ROW_BYTES = 1 << 20
 _LINES_IN_A_FIELD = 10_000
 """How far the end of a misquoted field is looked for."""
@@ -82,6 +87,8 @@ class Cursor:
                 found = f"a quote is not closed before {found}"
         except csv.Error as error:
             found = self._misquoted(cut="end of data" in str(error))
+        if isinstance(found, str) and self._hints_at_backslashes(self._taken):
+            found = _BACKSLASH_REASON
         self.row += bool(found)
         return found
 
@@ -101,12 +108,20 @@ class Cursor:
         line = self._pop()
         if isinstance(line, LongLine) or self.position - self._row_start > base.MAX_ROW_BYTES:
             raise _TooLongError
-        return line.decode("utf-8", "surrogateescape")
+        text = line.decode("utf-8", "surrogateescape")
+        if self._dialect.backslashes and "\\" in text:
+            return _with_doubled_quotes(text, self._dialect, in_quotes=len(self._taken) > 1)
+        return text
+
+    def _hints_at_backslashes(self, lines: Sequence[Line]) -> bool:
+        has_none = self._dialect.backslashes or self._dialect.bare_quotes
+        return not has_none and any(isinstance(each, bytes) and b'\\"' in each for each in lines)
 
     def _find_closing_quote(self) -> int:
         """Where the open field ends. It fails as `csv.reader` would, but in little time."""
         position = self.position - self._offset
         index = 0
+        quote = _CLOSING_QUOTE_WITH_BACKSLASHES if self._dialect.backslashes else _CLOSING_QUOTE
         while True:
             if index == len(self._ahead):
                 self._ahead.extend(islice(self._unread, 1))
@@ -115,7 +130,7 @@ class Cursor:
             block = self._ahead[index]
             if isinstance(block, LongLine) or position - self._row_start > base.MAX_ROW_BYTES:
                 raise _TooLongError
-            if closing := _CLOSING_QUOTE.match(block, 0 if index else self._offset):
+            if closing := quote.match(block, 0 if index else self._offset):
                 after = block[closing.end() : closing.end() + 4]
                 if after and not after.startswith((self._dialect.delimiter.encode(), b"\r", b"\n")):
                     raise csv.Error("a quote is not doubled")
@@ -178,11 +193,8 @@ class Cursor:
                     self.skip(len(self._ahead[0]) - self._offset, 0, 0)
             return "a quote is never closed, or the file is cut short"
         self._keep(self._lines_to_closing_quote())
-        if any(b'\\"' in line for line in lines):
-            return (
-                'a quote is written \\" where CSV has "" (in Spark, save with escape=\'"\'; '
-                "if quotes are text, pass --quoting none)"
-            )
+        if self._hints_at_backslashes(lines):
+            return _BACKSLASH_REASON
         return (
             "a quoted field has a quote that is not doubled "
             "(if quotes are text, pass --quoting none)"
@@ -211,6 +223,17 @@ class Cursor:
                 closes = re.search(rb'"(%b|[\r\n]|$)' % delimiter, line)
                 return number if closes and not opens else 1
         return 1
+
+
+def _with_doubled_quotes(line: str, dialect: Dialect, *, in_quotes: bool) -> str:
+    """A line as CSV would have it. Outside quotes, Spark's backslash is an ordinary character."""
+
+    def rewritten(field: re.Match[str]) -> str:
+        return re.sub(r'\\(["\\])', lambda escape: '""' if escape[1] == '"' else "\\", field[0])
+
+    start = rf"(?:^|(?<={re.escape(dialect.delimiter)})){' *' * dialect.spaced}"
+    quoted_field = rf'(?s){start}"(?:[^"\\]++|\\.)*+"?'
+    return re.sub(quoted_field, rewritten, '"' * in_quotes + line)[in_quotes:]
 
 
 def _ragged(found: int, dialect: Dialect) -> str:

@@ -1,7 +1,7 @@
 """Parquet. A shard is a run of row groups, or some rows of a large one."""
 
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 import numpy as np
@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokshard.errors import DataError
-from tokshard.sources import columns
+from tokshard.sources.columns import Found, is_text
 from tokshard.sources.formats.base import (
     BATCH_BYTES,
     Division,
@@ -35,11 +35,11 @@ def survey(opened: OpenInput) -> Division:
     file = _open(opened)
     schema = file.schema_arrow
     if not schema.names and not file.metadata.num_rows:  # As pandas saves an empty DataFrame.
-        return Division([], {})
-    names = columns.locate_typed(opened.options, schema, opened.name)
-    paths = [file.schema.column(index).path for index in range(len(file.schema))]
-    leaves = [paths.index(names[wanted]) for wanted in columns.text_names(opened.options)]
-    least_a_row = sum(_repeated_row_bytes(file, leaf) for leaf in leaves)
+        return Division([])
+    found = opened.columns.find(schema)
+    texts = [each for wanted, each in found.items() if wanted.is_tokenized]
+    leaves = _leaves(file, texts)
+    least_a_row = sum(_repeated_row_bytes(file, each) for each in texts if is_text(each.type))
 
     groups, rows, first_row = [], [], 0
     for index in range(file.num_row_groups):
@@ -51,17 +51,23 @@ def survey(opened: OpenInput) -> Division:
             rows.append(group.num_rows)
         first_row += group.num_rows
     _check_count(opened, first_row, file.metadata.num_rows)
-    kept = {wanted: schema.field(names[wanted]).type for wanted in opened.options.keep}
-    return Division(list(_divided(opened, groups, rows)), kept)
+    return Division.of_typed(opened, list(_divided(opened, groups, rows)), schema, found)
 
 
-def _repeated_row_bytes(file: pq.ParquetFile, leaf: int) -> int:
+def _leaves(file: pq.ParquetFile, columns: Iterable[Found]) -> list[int]:
+    """The stored columns that hold these. Of a struct, only the fields that are named."""
+    paths = list(enumerate(map(tuple, file.reader.column_paths)))
+    return sorted({i for each in columns for i, p in paths if p[: len(each.path)] == each.path})
+
+
+def _repeated_row_bytes(file: pq.ParquetFile, column: Found) -> int:
     """The size of a usual row if the column is all in a dictionary, and else 0.
 
     The footer counts a repeated text once, so it can be far too low for such a column.
     """
     if not file.num_row_groups or file.metadata.row_group(0).num_rows == 0:
         return 0
+    (leaf,) = _leaves(file, [column])
     stored = file.metadata.row_group(0).column(leaf)
     if not stored.has_dictionary_page:
         return 0
@@ -69,8 +75,8 @@ def _repeated_row_bytes(file: pq.ParquetFile, leaf: int) -> int:
     statistics_bytes = 2 * 4096
     if stored.total_compressed_size - dictionary_bytes > 4 * stored.num_values + statistics_bytes:
         return 0
-    first = islice(file.iter_batches(1, [0], [stored.path_in_schema], False), _ROWS_SAMPLED)
-    texts = (text for batch in first for text in direct(batch.column(0)) if text.is_valid)
+    first = islice(file.reader.iter_batches(1, [0], [leaf], False), _ROWS_SAMPLED)
+    texts = (text for batch in first for text in direct(column.values(batch)) if text.is_valid)
     usual = statistics.median_low([0, *(text.as_buffer().size for text in texts)])
     # A sample is rougher than the footer, so it overrules only one that is clearly too low.
     return int(usual) if usual * stored.num_values > 2 * stored.total_uncompressed_size else 0
@@ -104,28 +110,25 @@ def read(
 
 def _read_groups(opened: OpenInput, extent: Extent) -> Iterator[RawRows]:
     file = _open(opened)
-    names = columns.locate(opened.options, file.schema_arrow.names, opened.name)
-    stored = list(dict.fromkeys(names.values()))
-    leaves = [i for i, path in enumerate(file.reader.column_paths) if path[0] in stored]
+    found = opened.columns.find(file.schema_arrow)
+    leaves = _leaves(file, found.values())
     # Each read of a dictionary-typed column copies its dictionary, so those reads must be few.
-    plain = [i for i in leaves if not pa.types.is_dictionary(_top_type(file, i))]
+    plain = _leaves(
+        file, (each for each in found.values() if not pa.types.is_dictionary(each.type))
+    )
     group_start = extent.first_row - extent.rows_wanted[0]
     for index in range(extent.start, extent.stop):
         group, row = file.metadata.row_group(index), 0
         # On a server, each page's header would cost a request.
         sizes = RowSizes(opened.file if is_local(opened.name) else None, group, plain)
         rows_a_read = min(sizes.rows_in_a_batch(0), sizes.most_rows)
-        for batch in file.iter_batches(rows_a_read, [index], stored, use_threads=False):
-            yield numbered(batch, names, group_start + row)
+        for batch in file.reader.iter_batches(rows_a_read, [index], leaves, use_threads=False):
+            yield numbered(batch, found, group_start + row)
             row += batch.num_rows
             rows_a_read = min(sizes.rows_in_a_batch(row), sizes.most_rows, _rows_that_fit(batch))
             file.reader.set_batch_size(rows_a_read)
         _check_count(opened, row, group.num_rows)
         group_start += row
-
-
-def _top_type(file: pq.ParquetFile, leaf: int) -> pa.DataType:
-    return file.schema_arrow.field(file.reader.column_paths[leaf][0]).type
 
 
 def _check_count(opened: OpenInput, found: int, listed: int) -> None:

@@ -139,7 +139,7 @@ class TextStream:
         """The text in blocks of whole lines, each of a batch's size or so."""
         unfinished: list[bytes] = []  # Of a line that runs across blocks. Past the limit, nothing.
         size = 0
-        for block in _whole_endings(self.blocks(extent)):
+        for block in whole_endings(self.blocks(extent)):
             if end := max(block.rfind(b"\n"), block.rfind(b"\r") if self._at_cr else -1) + 1:
                 first = next(re.finditer(b"\r\n?|\n" if self._at_cr else b"\n", block)).end()
                 if size + first > base.MAX_ROW_BYTES:
@@ -181,7 +181,7 @@ def _encoding(head: bytes, asked: str | None) -> str:
     return {"utf-8-sig": "utf-8", "utf-16": "utf-16-le"}.get(name, name)
 
 
-def _whole_endings(blocks: Iterator[bytes]) -> Iterator[bytes]:
+def whole_endings(blocks: Iterator[bytes]) -> Iterator[bytes]:
     """Moves the borders of blocks so that none falls between a CR and its LF."""
     held = b""
     for block in blocks:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from tokshard.sources import columns
 from tokshard.sources.formats import base
 from tokshard.sources.formats.base import Division, OpenInput, RawRows
 from tokshard.sources.formats.streams import TextStream
@@ -16,12 +15,17 @@ from tokshard.tables.rows import BadRow, OnBadRow
 
 def survey(opened: OpenInput) -> Division:
     text = TextStream(opened)
+    opened.columns.of_plain_text()
+    warn_of_line_endings(opened, text)
+    return Division([text.whole()])
+
+
+def warn_of_line_endings(opened: OpenInput, text: TextStream) -> None:
     if b"\r" in text.head:
         opened.warnings.append(
-            "some text files have CRLF or CR line endings. A whole file is one document, so they "
-            "are tokenized as they are. Convert the files, or pass --input-format lines."
+            "some text files have CRLF or CR line endings. Inside a document, they are tokenized "
+            "as they are. Convert the files, or pass --input-format lines."
         )
-    return Division([text.whole()], columns.of_plain_text(opened.options, opened.name))
 
 
 def read(
@@ -36,6 +40,4 @@ def read(
             on_bad_row(BadRow(opened.name, 0, reason))
             return
     document = unchecked_text([b"".join(blocks)])
-    yield RawRows(
-        dict.fromkeys(columns.wanted_names(opened.options), document), np.zeros(1, np.int64)
-    )
+    yield RawRows(dict.fromkeys(opened.columns.of_plain_text(), document), np.zeros(1, np.int64))

@@ -1,0 +1,98 @@
+"""Limits on the time and memory of one rendering. Jinja2's sandbox has none of its own.
+
+A rendering has a budget, and pays from it for each loop pass, each call, and the size of each value
+that it makes. An operation whose result can be far larger than its operands is checked beforehand.
+"""
+
+import re
+import time
+from collections.abc import Iterable, Mapping, Sized
+from typing import Any
+
+BUDGET, BUDGET_FOR_EACH_BYTE = 1 << 27, 64
+SECONDS, BYTES_FOR_EACH_FURTHER_SECOND = 5.0, 100_000
+STEP = 64
+"""The cost of a loop pass, a call, or an item of a list."""
+_MOST_BITS = 1 << 14
+_CONTAINERS: tuple[Any, ...] = (list, tuple, dict, set, type({}.items()), type({}.values()))
+
+_PADS = {"center", "ljust", "rjust", "zfill", "batch", "slice", "round", "to_bytes"}
+_INSERTS = {"indent", "wordwrap", "expandtabs", "translate", "tojson", "urlize"}
+_FORMATS = {"format", "format_map", "%"}
+GROWING = {*_PADS, *_INSERTS, *_FORMATS, "replace", "join", "sum", "*", "**"}
+"""The filters, methods and operators that `Budget.check_growth` must see."""
+
+
+class OverLimitError(Exception):
+    """Completes the sentence "the chat template ..."."""
+
+
+class Budget:
+    def __init__(self, data: Any) -> None:
+        """A large conversation, the `data`, is allowed more."""
+        self._left = 1 << 62
+        size = self.size_of(data)
+        self._left = BUDGET + BUDGET_FOR_EACH_BYTE * size
+        self._seconds = SECONDS + size / BYTES_FOR_EACH_FURTHER_SECOND
+        self._deadline = time.monotonic() + self._seconds
+
+    def pay_for(self, value: Any) -> Any:
+        self._left -= STEP + (len(value) if type(value) is str else self.size_of(value))
+        if self._left < 0:
+            raise _too_much()
+        if time.monotonic() > self._deadline:
+            raise OverLimitError(f"took longer than {self._seconds:.0f} seconds, the limit")
+        return value
+
+    def size_of(self, value: Any) -> int:
+        """About the length of a value as text. A list that holds another twice counts it twice."""
+        size, waiting = 0, [value]
+        while waiting:
+            each = waiting.pop()
+            if isinstance(each, str | bytes):
+                size += len(each)
+            elif isinstance(each, _CONTAINERS):
+                size += STEP * len(each)
+                if size > self._left:
+                    raise _too_much()
+                waiting += [*each, *each.values()] if type(each) is dict else each
+            elif isinstance(each, int) and each.bit_length() > _MOST_BITS:
+                raise _too_much()
+        return size
+
+    def check_growth(self, name: str, subject: Any, arguments: Iterable[Any]) -> None:
+        if self._most_added(name, subject, list(arguments)) > self._left:
+            raise _too_much()
+
+    def _most_added(self, name: str, subject: Any, arguments: list[Any]) -> int:
+        number = max((abs(each) for each in arguments if isinstance(each, int)), default=0)
+        size = self.size_of(arguments)
+        if name == "**":
+            return number * abs(subject).bit_length() * STEP**2 if isinstance(subject, int) else 0
+        if name == "*":
+            count, repeated = (
+                (subject, size) if isinstance(subject, int) else (number, self.size_of(subject))
+            )
+            return (
+                count * repeated if any(isinstance(e, Sized) for e in (subject, *arguments)) else 0
+            )
+        if name in _PADS:
+            return number * STEP
+        if name in _INSERTS:
+            return (number + size) * self.size_of(subject)
+        if name in _FORMATS:
+            text = str(subject)
+            # A width may stand in the format, or be an argument that the format points to.
+            widths = f"{text} {arguments if re.search(r'[*]|:[^}]*[{]', text) else ''}"
+            width = max(map(int, re.findall(r"\d{1,18}", widths)), default=0)
+            return (text.count("{") + text.count("%")) * (size + width)
+        if name == "replace":
+            return str(subject).count(str(arguments[0])) * size if arguments else 0
+        items = (
+            len(subject) if isinstance(subject, Sized) and not isinstance(subject, Mapping) else 1
+        )
+        return self.size_of(subject) + items * size
+
+
+def _too_much() -> OverLimitError:
+    return OverLimitError("made more text or loop passes than the limit allows")

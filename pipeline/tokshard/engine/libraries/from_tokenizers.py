@@ -1,0 +1,21 @@
+"""A `tokenizers.Tokenizer`, with the truncation and padding that it has now."""
+
+import json
+from typing import Any
+
+from tokshard.engine.files import TokenizerFile
+from tokshard.engine.model_config import TOKENIZER_CONFIG
+from tokshard.errors import TokenizerError
+from tokshard.messages.wording import describe
+
+
+def convert(tokenizer: Any, name: str = "a loaded tokenizer", **config: Any) -> TokenizerFile:
+    try:
+        content = tokenizer.to_str().encode()
+    except Exception as error:  # The library raises a plain Exception for a component in Python.
+        raise TokenizerError(
+            f"{name} cannot be saved as a tokenizer.json ({describe(error)}). "
+            "Give a tokenizer that is made of the library's own components."
+        ) from None
+    config.setdefault("split_special_tokens", getattr(tokenizer, "encode_special_tokens", False))
+    return TokenizerFile.from_bytes(name, content, {TOKENIZER_CONFIG: json.dumps(config).encode()})

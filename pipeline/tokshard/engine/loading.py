@@ -1,0 +1,79 @@
+"""Turns any way of naming a tokenizer into a tokenizer.json."""
+
+import importlib
+import os
+from typing import Any, cast
+
+import msgspec
+
+from tokshard.engine.files import TokenizerFile, read_tokenizer
+from tokshard.errors import TokenizerError
+from tokshard.messages.logs import warn
+
+LIBRARIES = ("transformers", "tiktoken")
+"""Those that may stand before a colon. Each is an extra, and is imported only when it is named."""
+
+
+def load_tokenizer(source: Any, *, add_prefix_space: bool = False) -> TokenizerFile:
+    """`source` is a path, a Hub name, LIBRARY:NAME, or a tokenizer that a library has loaded."""
+    file = _load(os.fspath(source) if isinstance(source, os.PathLike) else source)
+    return with_prefix_space(file) if add_prefix_space else file
+
+
+def split_library(source: str) -> tuple[str | None, str]:
+    library, colon, name = source.partition(":")
+    is_named = colon and library.lower() in LIBRARIES and not os.path.lexists(source)
+    return (library.lower(), name) if is_named else (None, source)
+
+
+def _load(source: Any) -> TokenizerFile:
+    if isinstance(source, str):
+        library, name = split_library(source)
+        if library is None:
+            return read_tokenizer(source)
+        try:
+            os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # of a missing PyTorch
+            importlib.import_module(library)
+        except ImportError:
+            raise TokenizerError(
+                f"{source} needs the {library} library. Install it: pip install "
+                f"'tokshard[{library}]'"
+            ) from None
+        return cast(TokenizerFile, _converter(library).load(name))
+    packages = {kind.__module__.partition(".")[0] for kind in type(source).__mro__}
+    for library in (*LIBRARIES, "tokenizers"):
+        if library in packages:
+            return cast(TokenizerFile, _converter(library).convert(source))
+    raise TokenizerError(
+        f"a {type(source).__name__} is no tokenizer. Give a path, a name, or a tokenizer that "
+        "transformers, tokenizers or tiktoken has loaded."
+    )
+
+
+def _converter(library: str) -> Any:
+    return importlib.import_module(f"tokshard.engine.libraries.from_{library}")
+
+
+def with_prefix_space(file: TokenizerFile) -> TokenizerFile:
+    """The post-processor is told too, so that it does not trim a space that the text never had."""
+
+    def told(component: Any) -> Any:
+        if isinstance(component, dict) and component.get("type") == "Sequence":
+            return component | {"processors": list(map(told, component.get("processors") or []))}
+        has_flag = isinstance(component, dict) and "add_prefix_space" in component
+        return component | {"add_prefix_space": True} if has_flag else component
+
+    try:
+        parts = msgspec.json.decode(file.data, type=dict[str, msgspec.Raw])
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return file  # Compiling it will say what is wrong.
+    before, after = (
+        msgspec.json.decode(parts.get(k, b"null")) for k in ("pre_tokenizer", "post_processor")
+    )
+    if not isinstance(before, dict) or before.get("type") != "ByteLevel":
+        warn(
+            f"--add-prefix-space has no effect on {file.name}, whose pre-tokenizer is not "
+            "ByteLevel."
+        )
+        return file
+    return file.with_members(pre_tokenizer=told(before), post_processor=told(after))

@@ -1,0 +1,34 @@
+"""Composes a text of several columns, for `--text-format`."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tokshard.options.job import RowOptions
+from tokshard.options.text_format import parse_text_format
+from tokshard.sources.formats import base
+from tokshard.sources.kept import from_values
+from tokshard.tables.arrays import row_bytes, to_strings
+from tokshard.tables.counts import Tally
+from tokshard.tables.rows import InputRows, OnBadRow, Rows
+
+
+def as_formatted(options: RowOptions, rows: InputRows, tally: Tally, on_bad_row: OnBadRow) -> Rows:
+    """A null counts as no text, and a number, a list or the like is spelled as in JSON."""
+    items = parse_text_format(options.text_format or "")
+    texts = {name: _as_text(rows.columns[name], name) for _, name in items if name}
+    sizes = sum(row_bytes(texts[name]) for _, name in items if name)
+    too_large = dict.fromkeys(np.flatnonzero(sizes > base.MAX_ROW_BYTES).tolist(), base.oversized())
+    if too_large:
+        return as_formatted(options, rows.without_bad(too_large, on_bad_row), tally, on_bad_row)
+    parts = []
+    for fixed, name in items:
+        parts += [to_strings([fixed])[0], *([texts[name]] if name else [])]
+    text = pc.binary_join_element_wise(*parts, to_strings([""])[0], null_handling="replace")
+    return rows.with_text(text, options.pair_column, options.target_column)
+
+
+def _as_text(array: pa.Array, name: str) -> pa.Array:
+    if not (pa.types.is_integer(array.type) or array.type in (pa.string(), pa.large_string())):
+        array = from_values(array.to_pylist(), pa.field(name, pa.string()), "")
+    return array.cast(pa.large_string())
