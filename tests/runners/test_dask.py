@@ -12,6 +12,7 @@ import pytest
 import tokshard
 from support.cluster import local_cluster
 from support.command import published, wait_until
+from support.command import tokshard as command
 from tokshard.runners import dask
 from tokshard.state.claims import Claim
 
@@ -107,3 +108,27 @@ def test_the_missing_extra_is_named(space, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(tokshard.UsageError, match=r"tokshard\[dask\]"):
         dask.require_dask()
+
+
+def test_a_mix_and_a_count_on_a_cluster_are_as_at_home(space, client):
+    space.add("a", shards=8)
+    assert space.run().code == 0
+    cluster = ("--dask", client.scheduler.address)
+    for name, flags in {"home": (), "cluster": cluster}.items():
+        mixed = command("mix", space.out, "-o", space.root / name, "--part-tokens", 50, *flags)
+        assert mixed.code == 0, mixed.stderr
+    assert published(space.root / "cluster") == published(space.root / "home")
+    count = ("count", space.corpus, "-t", space.tokenizer, "--shard-size", 1, "--json")
+    assert command(*count, *cluster).json == command(*count).json
+
+
+def test_conversations_and_a_filter_reach_the_workers(space, client):
+    space.add("a", shards=4, answer=["red fox"] * 16, score=[0, 1] * 8)
+    (template := space.root / "t.jinja").write_text(
+        "{% for each in messages %}{{ each.content }} </s> {% endfor %}"
+    )
+    flags = ("--prompt-columns", "text", "--completion-column", "answer", "--where", "score")
+    flags += ("--chat-template", template)
+    result = space.run(*flags, "--dask", client.scheduler.address)
+    assert (result.code, result.json["rows_out"]) == (0, 8), result.stderr
+    assert published(space.out) == space.fresh(*flags)

@@ -42,6 +42,15 @@ def update(space):
     return ["--prune"]
 
 
+def mix(space):
+    space.add("a", shards=1)
+    source = space.root / "source"
+    assert space.run("-o", source).code == 0
+    arguments = ["mix", source, "-o", space.out, "--part-tokens", "30", "--workers", "1"]
+    space.arguments = lambda *_, **__: list(map(str, arguments))
+    return []
+
+
 def restart_in_another_format(space):
     space.add("a", shards=1)
     space.run()
@@ -51,7 +60,7 @@ def restart_in_another_format(space):
 @pytest.mark.parametrize(
     ("scenario", "mode"),
     [
-        *itertools.product([first_run, update, restart_in_another_format], ["fail", "crash"]),
+        *itertools.product([first_run, update, mix, restart_in_another_format], ["fail", "crash"]),
         (first_run, "keep failing"),
     ],
 )
@@ -88,6 +97,7 @@ def test_a_fault_at_any_file_operation_is_mended_by_a_rerun(server, space, scena
         assert space.run(*flags).code == 0, place
         assert published(space.out) == after, place
         assert not list(space.out.glob(".state/drafts/*")), place
+        assert not list(space.out.glob(".state/*/*.tmp")), place
     assert at > 40
     assert outcome["code"] == 0
 

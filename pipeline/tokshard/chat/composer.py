@@ -23,6 +23,8 @@ from tokshard.tables.arrays import array_of, to_arrow, to_strings
 from tokshard.tables.counts import Tally
 from tokshard.tables.rows import InputRows, OnBadRow, Rows
 
+SPLICES = True
+"""Tests switch the fast layer off. That changes no token and no label."""
 _RANGES = pa.list_(pa.int64())
 
 
@@ -35,16 +37,7 @@ class _Composed(NamedTuple):
 
 
 class ChatComposer:
-    """`splice` switches the fast layer off, for tests. That changes no result."""
-
-    def __init__(
-        self,
-        options: RowOptions,
-        tokenizer: Tokenizer,
-        settings: ChatSettings,
-        *,
-        splice: bool = True,
-    ) -> None:
+    def __init__(self, options: RowOptions, tokenizer: Tokenizer, settings: ChatSettings) -> None:
         self._options = options
         self._templates = {
             name: ChatTemplate(name, settings, options, tokenizer.added_tokens)
@@ -54,7 +47,7 @@ class ChatComposer:
         turn_markers = default.turn_markers if default else []
         self._control = ControlTokens({*tokenizer.special_tokens, *turn_markers})
         self._splicer = None
-        if splice and default and default.takes_text:
+        if SPLICES and default and default.takes_text:
             self._splicer = Splicer(default, self._control.patterns)
 
     def warnings(self) -> Iterator[str]:

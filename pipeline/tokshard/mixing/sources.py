@@ -69,6 +69,7 @@ def _open(location: str, weight: float | None) -> Source:
             "Tokenize it without --pack, and pass that option to mix."
         )
     name = os.path.basename(os.path.normpath(place))
+    place = os.path.realpath(place) if output.folder.is_local else place
     return Source(
         PlannedSource(name, place, weight, fingerprint_of(output), output.parts()), output
     )

@@ -84,15 +84,15 @@ class Reference:
         return list(map(self._columns, windows, repeat(example), labels))
 
     def _word_labels(self, example: Example) -> Iterator[list[int]]:
-        """For each window. A text of one token a word, cut alike, shows which tokens a window has."""
+        """For each window. A text of one token a word, cut alike, shows each window's tokens."""
         from tokenizers import Tokenizer, models
 
         tokenizer, truncation = self._tokenizer, self._tokenizer.truncation
+        labels: Any = example.word_labels
         tokenizer.no_truncation()
         words = tokenizer.encode(example.text, None, True, False).word_ids
         each_token = [
-            NO_LOSS if word == before else (example.word_labels or [])[word]
-            for before, word in pairwise([None, *words])
+            NO_LOSS if word == before else labels[word] for before, word in pairwise([None, *words])
         ]
         numbering = Tokenizer(models.WordLevel({"a": 0}))
         numbering.post_processor = tokenizer.post_processor
