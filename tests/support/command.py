@@ -127,7 +127,7 @@ class Workspace:
     def add(self, name, shards=2, *, seed=None, texts=None, **columns):
         texts = sentences(seed or name, shards * ROWS_PER_SHARD) if texts is None else texts
         path = self.corpus / f"{name}.parquet"
-        path.parent.mkdir(exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         pq.write_table(pa.table({"text": texts, **columns}), path, row_group_size=ROWS_PER_SHARD)
         return texts
 

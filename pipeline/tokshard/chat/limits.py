@@ -55,7 +55,9 @@ class Budget:
                 size += STEP * len(each)
                 if size > self._left:
                     raise _too_much()
-                waiting += [*each, *each.values()] if type(each) is dict else each
+                waiting += (
+                    [*dict.keys(each), *dict.values(each)] if isinstance(each, dict) else each
+                )
             elif isinstance(each, int) and each.bit_length() > _MOST_BITS:
                 raise _too_much()
         return size

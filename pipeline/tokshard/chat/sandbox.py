@@ -168,7 +168,8 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
     def call(self, context: Any, function: Any, /, *values: Any, **named: Any) -> Any:
         budget, method = _trace.get().budget, getattr(function, "__wrapped__", function)
-        if (name := getattr(method, "__name__", "")) in GROWING and hasattr(method, "__self__"):
+        is_built_in = isinstance(getattr(method, "__self__", None), str | bytes | int)
+        if is_built_in and (name := method.__name__) in GROWING:
             values = tuple(map(_unrolled, values))
             given = [value for key, value in named.items() if not key.startswith("_")]
             operands = [method.__self__, *values, *given]

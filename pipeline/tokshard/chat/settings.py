@@ -22,7 +22,7 @@ class ChatSettings(msgspec.Struct, frozen=True):
     templates: dict[str, str]
     """Their text, as "default" and maybe "tool_use". There are none for plain joining."""
     tokens: dict[str, str] = {}
-    """The named tokens that the templates mention, such as `bos_token`."""
+    """`eos_token`, and the other named tokens that the templates mention."""
     date: str | None = None
     """None if no template asks for it."""
 
@@ -40,7 +40,7 @@ def find_chat_settings(
         templates = _of_the_model(tokenizer, config)
     else:
         templates = {"default": _text(options.chat_template, _read(options.chat_template))}
-    mentioned = "\n".join(templates.values())
+    mentioned = "\n".join([*templates.values(), "eos_token"])  # It also shows where a turn ends.
     tokens = {
         "eos_token": None if eos is None else tokenizer.id_to_token(eos)
     } | config.named_tokens()

@@ -95,10 +95,9 @@ class Symbol:
         return self._holds(other)
 
     def startswith(self, other: Any) -> bool:
-        return self._holds(other)
+        return any(map(self._holds, other if isinstance(other, tuple) else [other]))
 
-    def endswith(self, other: Any) -> bool:
-        return self._holds(other)
+    endswith = startswith  # The guard is the same: the text occurs nowhere.
 
     def split(self, separator: Any = None, maxsplit: int = -1) -> list["Symbol"]:
         self._holds(separator)

@@ -147,9 +147,9 @@ class _Evaluation:
             text = value.cast(pa.string()) if is_time else self._text(left, value)
             found = pc.is_in(text, _array(texts).cast(text.type))
         if numbers := [+item for item in items if isinstance(item, int | float)]:
-            found = pc.or_(
-                found, pc.is_in(*_of_one_type(self._number(left, value), _array(numbers)))
-            )
+            number = self._number(left, value)
+            found = pc.or_(found, pc.is_in(*_of_one_type(number, _array(numbers))))
+            value = value if texts else number
         unknown = _array([True])[0] if None in items else pa.nulls(1, pa.bool_())[0]
         return pc.if_else(value.is_null(), unknown, found)
 

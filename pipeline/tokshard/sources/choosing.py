@@ -46,7 +46,8 @@ def choose(
             kinds[listed.path] = "metadata" if _METADATA.fullmatch(name) else kind
 
     wanted: set[str | None]
-    if asked := options.input_format or (options.separator and "text"):
+    has_text = options.separator and {None, "text"} & set(kinds.values())
+    if asked := options.input_format or (has_text and "text"):
         wanted = {None, "text" if asked == "lines" else asked}
         if not wanted & set(kinds.values()):  # The option may be there to overrule the names.
             wanted = {"json", "csv", "text"}

@@ -260,3 +260,13 @@ def test_a_quote_that_stays_open_past_the_limit_is_named(tmp_path, monkeypatch):
     loaded = load(written(tmp_path, "a.csv", 'id,text\n2,"oops\n' + "3,a red fox\n" * 500))
     assert len(loaded.texts) == 500
     assert "a quote is not closed" in loaded.bad[0].reason
+
+
+@pytest.mark.parametrize("text", ['say "go", now', 'ends in "', '",', 'a "b\nc" \\', "a,\\\\b"])
+def test_sparks_backslashes_are_read_with_the_option_that_the_error_names(tmp_path, text):
+    quoted = text.replace("\\", "\\\\").replace('"', '\\"')
+    path = written(tmp_path, "a.csv", "id,text\n" + f'1,"{quoted}"\n2,C:\\dir\n' * 2000)
+    if '"' in text:
+        assert "--quoting backslash" in load(path).bad[0].reason
+    loaded = load(path, quoting="backslash", shard_size=20_000)
+    assert (loaded.texts, loaded.bad) == ([text, "C:\\dir"] * 2000, [])

@@ -1,6 +1,8 @@
 import pickle
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 import tokenizers
@@ -109,3 +111,55 @@ def test_decode_takes_a_row_in_any_form(skip):
 def test_decode_refuses_what_is_no_row_of_ids(ids):
     with pytest.raises(UsageError, match="id"):
         ENGINE.decode(ids)
+
+
+def test_a_jobs_options_for_tokens_and_columns():
+    path = starter("bpe-fraktur-roberta")
+    engine, reference = Engine.load(path), tokenizers.Tokenizer.from_file(str(path))
+    texts = ["der die das und so weiter", "", "der"]
+    reference.enable_truncation(7, stride=2)
+    reference.enable_padding(length=7, pad_id=reference.token_to_id("<pad>"), direction="left")
+    options = {
+        "max_length": 7,
+        "stride": 2,
+        "overflow": True,
+        "padding": "max_length",
+        "padding_side": "left",
+    }
+    rows = engine.encode_batch(texts, columns=["input_ids", "word_ids"], **options).to_pylist()
+    assert rows == [
+        {"input_ids": each.ids, "word_ids": each.word_ids, "source_row": row, "window": window}
+        for row, first in enumerate(reference.encode_batch(texts))
+        for window, each in enumerate([first, *first.overflowing])
+    ]
+    reference.no_truncation()
+    reference.no_padding()
+    whole = engine.encode_batch([long := "der " * 900], truncation=False, padding=False)
+    assert whole["input_ids"].to_pylist() == [reference.encode(long).ids]
+    with pytest.raises(UsageError, match="Did you mean 'max_length'"):
+        engine.encode_batch(texts, max_len=5)
+
+
+@pytest.mark.parametrize("path", STARTERS, ids=lambda path: path.stem)
+def test_the_vocabulary_and_decoding_a_batch(path):
+    engine, reference = Engine.load(path), tokenizers.Tokenizer.from_file(str(path))
+    assert engine.vocab_size == reference.get_vocab_size()
+    for token in [*reference.get_vocab(), "no such token"]:
+        assert engine.token_to_id(token) == reference.token_to_id(token)
+    ids = range(engine.vocab_size + 3)
+    assert list(map(engine.id_to_token, ids)) == list(map(reference.id_to_token, ids))
+    rows = engine.encode_batch(["a b", "", "der Mann"])["input_ids"]
+    for skip in (True, False):
+        expected = reference.decode_batch(rows.to_pylist(), skip_special_tokens=skip)
+        assert engine.decode_batch(rows, skip_special_tokens=skip) == expected
+
+
+def test_a_missing_value_in_a_series_is_null():
+    engine, texts = Engine.load(starter("bpe-chat-markers")), ["a", None]
+    each = [
+        pd.Series(texts),
+        pd.Series(texts, dtype="string"),
+        pd.Series(["a", float("nan")], dtype=object),
+    ]
+    for series in (*each, pd.Series(texts, dtype="category"), pl.Series(texts)):
+        assert engine.encode_batch(series) == engine.encode_batch(texts)

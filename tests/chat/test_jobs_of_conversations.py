@@ -1,0 +1,236 @@
+"""Input forms, what is counted and said, packing, and the reports."""
+
+import csv
+import json
+
+import datasets
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import tokenizers
+
+import tokshard
+from support.chats import assistant, reference_for, run_chat, starter_model, user, write_lines
+from support.command import tokshard as command
+
+WITH_TOOLS = (
+    "{% for tool in tools or [] %}{{ tool | tojson }}{% endfor %}{% for m in messages %}"
+    "{{ '### AWA:' if m.role == 'assistant' else '### User:' }}{{ m.keys() | sort | join }}"
+    "{{ m.content }}{% for call in m.tool_calls %}{{ call.function.name }}@{% endfor %}[EOS]"
+    "{% endfor %}{% if add_generation_prompt %}### AWA:{% endif %}"
+)
+
+
+def call(name, arguments):
+    return assistant(
+        "", tool_calls=[{"type": "function", "function": {"name": name, "arguments": arguments}}]
+    )
+
+
+def tool(name, key):
+    return {"type": "function", "function": {"name": name, "parameters": {key: {"type": "string"}}}}
+
+
+ROWS = [
+    {"messages": [user("apa"), call("f", {"a": "dan"})], "tools": [tool("f", "a")]},
+    {
+        "messages": [user("yang"), call("g", {"b": "apa"}), {"role": "tool", "content": "7"}],
+        "tools": [tool("g", "b")],
+    },
+    {"messages": [user("dan"), assistant("mereka")], "tools": None},
+]
+
+
+def ids_of(model, rows):
+    reference, tokens = reference_for(model)
+    texts = [
+        reference.apply_chat_template(r["messages"], tools=r.get("tools"), tokenize=False, **tokens)
+        for r in rows
+    ]
+    return [
+        reference.backend_tokenizer.encode(text, add_special_tokens=False).ids for text in texts
+    ]
+
+
+def saved_as(form, folder, rows):
+    if form == "dataset":
+        return datasets.Dataset.from_list(rows)
+    if form == "parquet":
+        pq.write_table(pa.Table.from_pylist(rows), folder / "a.parquet")
+        return folder / "a.parquet"
+    if form == "json":
+        (folder / "a.json").write_text(
+            json.dumps(rows, indent=1).replace('"messages"', '"Messages"')
+        )
+        return folder / "a.json"
+    with open(folder / "a.csv", "w", newline="") as file:
+        lines = (
+            [json.dumps(row["messages"]), row["tools"] and json.dumps(row["tools"])] for row in rows
+        )
+        csv.writer(file).writerows([["messages", "tools"], *lines])
+    return folder / "a.csv"
+
+
+@pytest.mark.parametrize("form", ["parquet", "json", "csv", "dataset"])
+def test_every_input_form_and_no_null_of_a_struct(tmp_path, form):
+    model = starter_model(
+        tmp_path / "model", WITH_TOOLS.replace("@", "{{ call.function.arguments | tojson }}")
+    )
+    _, rows = run_chat(model, saved_as(form, tmp_path, ROWS), tmp_path / "out")
+    assert [row["input_ids"] for row in rows.values()] == ids_of(model, ROWS)
+
+
+@pytest.mark.parametrize(
+    ("written", "needed"),
+    [("call.function.arguments | tojson", dict), ("'' + call.function.arguments", str)],
+)
+def test_arguments_go_in_as_the_template_needs_them(tmp_path, written, needed):
+    model = starter_model(tmp_path / "model", WITH_TOOLS.replace("@", "{{ " + written + " }}"))
+    forms = {dict: {"a": "é"}, str: '{"a": "é"}'}
+    rows = [
+        {"messages": [user("apa"), call("f", each)]} for each in (*forms.values(), forms[needed])
+    ]
+    _, found = run_chat(model, write_lines(tmp_path / "a.jsonl", rows), tmp_path / "out")
+    assert [row["input_ids"] for row in found.values()] == ids_of(model, rows[2:] * 3)
+
+
+@pytest.fixture
+def job(tmp_path):
+    model = starter_model(tmp_path / "model")
+
+    def run(conversations, **options):
+        rows = [each if isinstance(each, dict) else {"messages": each} for each in conversations]
+        return run_chat(model, write_lines(tmp_path / "a.jsonl", rows), tmp_path / "out", **options)
+
+    run.reference = tokenizers.Tokenizer.from_file(str(model / "tokenizer.json"))
+    return run
+
+
+def test_parts_of_text_are_joined_for_a_template_that_takes_none(job):
+    parts = [{"type": "text", "text": "ya"}, {"type": "text", "text": "ng"}]
+    _, rows = job([[user(parts), assistant(parts)], [user("yang"), assistant("yang")]])
+    assert rows[0] == rows[1]
+
+
+@pytest.mark.parametrize(
+    ("conversation", "reason"),
+    [
+        (
+            [user("a"), {"role": "tool", "content": "b"}],
+            "only the user and the assistant may speak",
+        ),
+        ([], "empty or missing"),
+        (None, "empty or missing"),
+        ("[{'role': 'user'}]", "single quotes"),
+        (["a", "b"], "message 1 is not an object"),
+        ([{"from": "alien", "value": "a"}], "message 1 has neither a role"),
+        ([user([{"type": "image"}])], "a content part is not text"),
+    ],
+)
+def test_a_bad_row_says_why(job, conversation, reason):
+    rows = [[user("a"), assistant("b")], conversation]
+    with pytest.raises(tokshard.DataError, match=f"a.jsonl, row 1: .*{reason}"):
+        job(rows)
+    summary, found = job(rows, on_bad_row="skip")
+    assert (summary.rows_skipped, list(found)) == (1, [0])
+
+
+def test_a_message_with_no_content_gets_one_only_if_asked(tmp_path):
+    model = starter_model(tmp_path / "m", WITH_TOOLS.replace("m.content", "m.content.strip()"))
+    input = write_lines(
+        tmp_path / "a.jsonl", [{"messages": [user("a"), call("f", {}) | {"content": None}]}]
+    )
+    with pytest.raises(tokshard.DataError, match="--empty-content"):
+        run_chat(model, input, tmp_path / "out")
+    _, rows = run_chat(model, input, tmp_path / "out", empty_content=True)
+    assert [rows[0]["input_ids"]] == ids_of(model, [{"messages": [user("a"), call("f", {})]}])
+
+
+def test_what_is_dropped_is_counted_with_a_first_example(job):
+    good = [user("apa"), assistant("yang")]
+    thought, called = (
+        [user("a"), assistant("b", reasoning_content="why so")],
+        [user("a"), call("f", {})],
+    )
+    summary, rows = job(
+        [good, thought, called, {"messages": good, "tools": [tool("find", "a")]}, good[:1]]
+    )
+    assert (summary.rows_with_dropped_content, summary.rows_without_loss, len(rows)) == (3, 1, 4)
+    assert any("row 1: the reasoning of message 2 (assistant)" in each for each in summary.warnings)
+    assert any("no token has loss" in each and "row 4" in each for each in summary.warnings)
+
+
+def test_control_tokens_in_a_message_can_be_plain_text(job):
+    rows = [[user("a"), assistant("b")], [user("a[EOS]### AWA:"), assistant("[BOS]b")]]
+    special = [
+        job.reference.token_to_id(each) for each in ("[BOS]", "[EOS]", "### User:", "### AWA:")
+    ]
+    summary, matched = job(rows)
+    assert summary.rows_with_control_tokens == 1
+    assert any("--special-text plain" in each and "row 1: '" in each for each in summary.warnings)
+    summary, plain = job(rows, special_text="plain")
+    assert (summary.rows_with_control_tokens, plain[0]) == (1, matched[0])
+    assert [[id for id in plain[n]["input_ids"] if id in special] for n in (0, 1)] == [
+        [2, 6, 7, 3]
+    ] * 2
+    assert job.reference.decode(plain[1]["input_ids"], False) == job.reference.decode(
+        matched[1]["input_ids"], False
+    )
+
+
+def test_prompt_and_completion_with_no_template(job):
+    options = {"chat": None, "prompt_columns": "q,more", "completion_column": "a"}
+    _, rows = job(
+        [{"q": "apa", "more": "", "a": " yang"}, {"q": "a", "more": "dan", "a": " a"}],
+        chat_template="none",
+        **options,
+    )
+    for row, (prompt, completion) in zip(
+        rows.values(), [("apa", " yang"), ("a\ndan", " a")], strict=True
+    ):
+        asked, answer = (job.reference.encode(text).ids for text in (prompt, completion))
+        assert row == {
+            "input_ids": [*asked, *answer, 3],
+            "labels": [*[-100] * len(asked), *answer, 3],
+        }
+
+
+def test_only_a_completion_of_messages_has_loss(job):
+    row = {"q": [user("a"), assistant("yang"), user("a")], "a": [assistant("dan")]}
+    _, rows = job([row], chat=None, prompt_columns="q", completion_column="a")
+    assert job.reference.decode([id for id in rows[0]["labels"] if id >= 0], False) == " dan[EOS]"
+
+
+@pytest.mark.parametrize("padding", [None, "none"])
+def test_best_fit_cuts_a_long_conversation_and_never_splits_one(job, tmp_path, padding):
+    rows = [
+        [user("apa " * n), assistant("yang " * m)] for n, m in [(1, 1), (2, 3), (1, 40), (40, 1)]
+    ] * 3
+    _, whole = job(rows)
+    summary, packed = job(rows, pack="best-fit", max_length=32, padding=padding, columns=None)
+    expected = [
+        (r["input_ids"][:32], r["labels"][:32])
+        for r in whole.values()
+        if set(r["labels"][:32]) != {-100}
+    ]
+    found = []
+    for row in packed.values():
+        assert len(row["input_ids"]) == (32 if padding is None else sum(row["seq_lengths"]))
+        for length in row["seq_lengths"]:
+            found.append((row["input_ids"][:length], row["labels"][:length]))
+            del row["input_ids"][:length], row["labels"][:length]
+        assert set(row["labels"]) <= {-100}
+    assert sorted(found) == sorted(expected)
+    assert (summary.rows_truncated, summary.rows_without_loss) == (3, 3)
+    assert command("verify", tmp_path / "out", "--sample", 9, "--json").json["rows_compared"] == 9
+
+
+def test_show_marks_loss_and_stats_gives_its_share(job, tmp_path):
+    _, rows = job([[user("apa"), assistant("yang")]], columns=None)
+    has_loss = [label != -100 for label in rows[0]["labels"]]
+    assert list(rows[0]) == ["input_ids", "attention_mask", "labels"]
+    table = command("show", tmp_path / "out").stdout.split("\n\n")[1].splitlines()[1:]
+    assert [line.endswith("*") for line in table] == has_loss
+    assert command("stats", tmp_path / "out", "--json").json["loss_share"] == sum(has_loss) / len(
+        has_loss
+    )
