@@ -13,6 +13,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterable
 from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,7 +92,61 @@ def tokenizers(path: str) -> Contestant:
     )
 
 
-ENGINES = {load.__name__: load for load in (tokshard, gigatoken, fastokens, tokie, tokenizers)}
+def snaptokens(path: str) -> Contestant:
+    import snaptokens
+
+    engine = snaptokens.Tokenizer.from_file(path)
+    return Contestant(
+        strings, engine.encode_batch_flat, lambda result: [np.frombuffer(result[0], np.uint32)]
+    )
+
+
+def nanotoken(path: str) -> Contestant:
+    from nanotoken.nanotoken_rs import WordPieceTokenizer
+
+    engine = WordPieceTokenizer.from_json(Path(path).read_bytes())
+    return Contestant(
+        lambda texts: [row.encode() for row in texts.to_pylist()],
+        lambda rows: engine.encode_batch(rows, add_special_tokens=False, parallel=False),
+        lambda result: result[:1],
+    )
+
+
+def tiktoken(path: str) -> Contestant:
+    """Built from the file's own vocabulary and regex, so only for byte-level BPE."""
+    import tiktoken
+    from tiktoken_ext.openai_public import r50k_pat_str
+
+    config = json.loads(Path(path).read_bytes())
+    *splits, last = config["pre_tokenizer"].get("pretokenizers", [config["pre_tokenizer"]])
+    if last["type"] != "ByteLevel" or len(splits) + last.get("use_regex", True) != 1:
+        sys.exit("tiktoken takes one regex, and then bytes")
+    printable = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+    byte_by_code = dict(enumerate(sorted(set(range(0x100)) - set(printable)), start=0x100))
+    added = {token["content"]: token["id"] for token in config["added_tokens"]}
+    engine = tiktoken.Encoding(
+        path,
+        pat_str=splits[0]["pattern"]["Regex"] if splits else r50k_pat_str,
+        mergeable_ranks={
+            token.translate(byte_by_code).encode("latin-1"): id
+            for token, id in config["model"]["vocab"].items()
+            if token not in added
+        },
+        special_tokens=added,
+    )
+    allowed = set(added)
+    return Contestant(
+        strings,
+        lambda rows: [
+            engine.encode_to_numpy(row, allowed_special=allowed, disallowed_special=())
+            for row in rows
+        ],
+        lambda result: result,
+    )
+
+
+PEERS = (gigatoken, fastokens, snaptokens, nanotoken, tokie, tokenizers, tiktoken)
+ENGINES = {load.__name__: load for load in (tokshard, *PEERS)}
 
 
 def check(path: str, texts: pa.Array, batch: pa.RecordBatch) -> None:

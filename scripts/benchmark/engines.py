@@ -1,15 +1,59 @@
-"""Each engine on one core, for every tokenizer and corpus."""
+"""Each engine on one core, for every tokenizer: on whole corpora, on slices and on sentences."""
 
 import contextlib
 import json
+import re
 import sys
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import engine_trial
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 from harness import HERE, Setting, TrialError, medians, print_head, print_row, python_with, run
 
-PEERS = ("gigatoken", "fastokens", "tokie", "tokenizers")
+PEERS = [load.__name__ for load in engine_trial.PEERS]
+SLICE_BYTES, SENTENCE_BYTES, SENTENCES_PER_CALL = 10_000_000, 32_000_000, 10_000
+
+
+def slices(setting: Setting) -> None:
+    """In so little text, many more of the words are new to an engine's cache."""
+    print(f"The last {SLICE_BYTES / 1e6:.0f} MB of each corpus.")
+    corpora = [
+        saved(last_rows(corpus, SLICE_BYTES), setting.scratch / "slices" / corpus.name)
+        for corpus in setting.corpora
+    ]
+    measure(replace(setting, corpora=corpora, chart=None))
+
+
+def sentences(setting: Setting) -> None:
+    corpus = setting.corpora[0]
+    texts = last_rows(corpus, SENTENCE_BYTES).to_pylist()
+    rows = pa.array(row for text in texts for row in re.split(r"(?<=[.!?])\s+", text) if row)
+    mean = pc.mean(pc.binary_length(rows)).as_py()
+    print(
+        f"The last {SENTENCE_BYTES / 1e6:.0f} MB of {corpus.stem}, as rows of one sentence: "
+        f"{mean:.0f} bytes on average, and {SENTENCES_PER_CALL:,} to a call."
+    )
+    corpora = [saved(rows, setting.scratch / "sentences" / corpus.name)]
+    measure(replace(setting, corpora=corpora, batch_rows=SENTENCES_PER_CALL, chart=None))
+
+
+def last_rows(corpus: Path, size: int) -> pa.ChunkedArray:
+    """The fewest rows at the corpus's end that hold `size` bytes."""
+    texts = pq.read_table(corpus, columns=["text"])["text"].fill_null("")
+    sizes = pc.binary_length(texts).to_numpy()
+    return texts[-1 - int(np.cumsum(sizes[::-1]).searchsorted(size)) :]
+
+
+def saved(texts: pa.Array | pa.ChunkedArray, path: Path) -> Path:
+    path.parent.mkdir(exist_ok=True)
+    pq.write_table(pa.table({"text": texts}), path)
+    return path
 
 
 def trial(engine: str, tokenizer: Path, corpus: Path, rows: int, *flags: str) -> Any:

@@ -18,6 +18,9 @@ PACKAGES = {
     "gigatoken": "gigatoken==0.10.0",
     "fastokens": "fastokens==0.3.5",
     "tokie": "tokie==0.1.4",
+    "snaptokens": "snaptokens==0.2.6",
+    "nanotoken": "nanotoken==0.1.0",
+    "tiktoken": "tiktoken==0.14.0",
     "tokenizers": "tokenizers==1.0.0",
     "chart": "matplotlib",
 }
