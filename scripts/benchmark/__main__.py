@@ -17,6 +17,8 @@ from tokshard.runners.cpus import usable_cpus
 
 SECTIONS = {
     "engines": engines.measure,
+    "slices": engines.slices,
+    "sentences": engines.sentences,
     "job": jobs.against_peers,
     "formats": jobs.formats,
     "scaling": jobs.scaling,
