@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import Buffer
 
-from tokshard.engine.program import Bpe, Program, Rewrite, Strings
+from tokshard.engine.program import CharTable, MergeTable, Program, Rewrite, Strings
 
 class RowFailure(Exception): ...
+class BadTable(ValueError): ...
 
 class Encoder:
     def __init__(
@@ -53,5 +54,14 @@ def invalid_utf8_rows(data: Buffer, offsets: NDArray[np.int32 | np.int64]) -> ND
 def normalize(stages: Sequence[Rewrite], texts: Sequence[str]) -> list[str]:
     """Raises RowFailure."""
 
-def final_pairs(bpe: Bpe, tokens: Strings) -> NDArray[np.int32]:
-    """For each token, the two ids whose merge makes it out of its own text, or -1 twice."""
+def build_trie(keys: Strings, values: Buffer) -> bytes:
+    """`values` holds a uint32 for each key. Each builder raises BadTable past its limits."""
+
+def build_unigram(tokens: Strings, scores: Buffer) -> tuple[bytes, bytes, bytes]:
+    """The first fields of `Unigram`. `scores` holds a float64 for each token."""
+
+def build_merge_table(triples: Buffer) -> tuple[int, bytes, bytes, bytes]:
+    """The fields of `MergeTable`, from each merge's left, right and result id, as uint32."""
+
+def final_pairs(table: MergeTable, alphabet: CharTable, tokens: Strings) -> bytes:
+    """For each token, as int32: the two ids whose merge makes it of its own text, or -1 twice."""

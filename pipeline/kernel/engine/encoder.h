@@ -1,4 +1,4 @@
-// Encodes a result: checks each row, runs the pipeline on it, and finishes its offsets.
+// Encodes a batch: checks each row, and chooses its path.
 #pragma once
 
 #include "fast/shortcut.h"
@@ -6,12 +6,6 @@
 namespace tokshard {
 
 inline constexpr size_t kLongestRow = size_t{256} << 20;
-
-// The post-processors' offset trimming.
-struct Trimming {
-  std::vector<bool> keeps_first_space;  // `add_prefix_space` of each post-processor that trims.
-  std::vector<Margins> margins;         // By id.
-};
 
 // The levels at which the fast layer takes over. With word ids it takes one word at a time.
 struct ShortcutPlan {
@@ -29,25 +23,6 @@ struct Switches {
   size_t working_bytes;  // The limit for a row.
 };
 
-// As in engine/tokens.py.
-struct Request {
-  enum Unit { kNone, kChars, kBytes } offsets;
-  bool word_ids;
-  bool opening_offsets;
-  size_t wrapped_after;
-  PlainText plain;
-  std::vector<int32_t> prefix;
-  std::vector<int32_t> suffix;
-};
-
-struct Result {
-  TokenBuffer tokens;  // The caller may reserve room in its buffers.
-  Buffer<Span> opening_offsets;
-  std::vector<int64_t> starts;
-  std::vector<int32_t> dropped;
-  std::vector<std::pair<size_t, std::string>> failures;
-};
-
 class Encoder {
  public:
   Encoder(Components components, ShortcutPlan plan, Trimming trimming, Switches switches);
@@ -56,20 +31,21 @@ class Encoder {
   void Encode(std::span<const Text> rows, Text data, const Request& request, Result& result);
 
  private:
-  void EncodeRow(size_t index, Text row, Text data, const Request& request, Buffer<Span>& opening);
-  void AddFixed(std::span<const int32_t> ids);
-  void Trim(size_t from, Span* opening, size_t wrapped_after);
-  Span Trimmed(Span span, Margins margins, size_t first_for) const;
-  void ToBytes(Text row, std::span<Span> spans);
+  bool IsInert(Text row, Text data);
+  void EncodeRow(Text row, Text data, const Request& request, const PlainText& plain,
+                 Shortcut* shortcut);
 
   TokenBuffer out_;
   Pipeline pipeline_;
+  RowWriter writer_;
   std::optional<Shortcut> by_chunk_;
   std::optional<Shortcut> by_word_;
-  Trimming trimming_;
   bool vector_;
   std::string padded_;
-  std::vector<int32_t> byte_of_char_;
+
+  // A row with none of these bytes is *inert*: it is ASCII, has no added token, and is normal.
+  ByteSet active_bytes_;
+  Text inert_;  // The stretch of the batch that was last found to have none.
 };
 
 }  // namespace tokshard

@@ -2,8 +2,6 @@
 
 #include <utility>
 
-#include "models/merges.h"
-
 namespace tokshard {
 
 Pipeline::Pipeline(Components components, size_t working_bytes, TokenBuffer& out)
@@ -12,96 +10,79 @@ Pipeline::Pipeline(Components components, size_t working_bytes, TokenBuffer& out
       normalizer_(std::move(components_.normalizer), std::move(components_.fused), limits_),
       out_(out) {
   for (const Stage& stage : components_.pre_tokenizer) {
-    scratch_.push_back({Rewriter(limits_), {}});
-    if (std::holds_alternative<std::unique_ptr<Splitter>>(stage)) word_level_ = scratch_.size();
+    const auto* rewrite = std::get_if<std::unique_ptr<Rewrite>>(&stage);
+    const auto* splitter = std::get_if<std::unique_ptr<Splitter>>(&stage);
+    levels_.push_back({rewrite ? rewrite->get() : nullptr,
+                       splitter ? splitter->get() : nullptr,
+                       Rewriter(limits_),
+                       {}});
+    if (splitter) word_level_ = levels_.size();
   }
+}
+
+bool Pipeline::Ignores(char ascii) const {
+  return !components_.raw_tokens.MayStartWith(ascii) && normalizer_.Ignores(ascii) &&
+         !components_.normalized_tokens.MayStartWith(ascii);
 }
 
 // Emits the added tokens in `piece`, and passes on the text between them.
 template <typename Continue>
-void Pipeline::TakeOut(AddedTokens& tokens, const Piece& piece, Continue with_rest) {
+void Pipeline::TakeOut(AddedTokens& tokens, const Piece& piece, const Continue& with_rest) {
   Slicer slice(piece);
-  for (const AddedTokens::Segment& segment : tokens.Split(piece, plain_, limits_)) {
+  if (tokens.empty()) {
+    if (!piece.text.empty()) with_rest(slice(piece.text));
+    return;
+  }
+  for (const AddedTokens::Segment& segment : tokens.Split(piece, *plain_, limits_)) {
     const Piece found = slice(segment.text);
     if (segment.id == kNoId) {
       with_rest(found);
       continue;
     }
-    out_.Reserve(1);
-    out_.Add(out_.Verbatim(segment.id, segment.text),
-             SpanOf(found, 0, CountChars(segment.text) - 1));
-    out_.SetWords(out_.size - 1, out_.word++);
+    const int32_t id = out_.Verbatim(segment.id, segment.text);
+    const Span span = SpanOf(found, 0, CountPaddedChars(segment.text) - 1);
+    if (bypass_) {
+      bypass_->AddToken(id, span, word_++);
+    } else {
+      out_.Append(id, span, word_++);
+    }
   }
 }
 
 void Pipeline::Encode(Text row, const PlainText& plain, Bypass* bypass) {
   row_ = row;
   row_cursor_ = CharCursor(row);
-  plain_ = plain;
-  limits_.Reset(row.size());
+  plain_ = &plain;
   bypass_ = bypass;
-  finish_later_ = false;
-  components_.model->ForgetWords();  // A row that failed leaves words behind.
+  word_ = 0;
   TakeOut(components_.raw_tokens, Piece{row}, [&](const Piece& segment) {
     TakeOut(components_.normalized_tokens, normalizer_.Apply(segment),
-            [&](const Piece& piece) { Enter(0, piece); });
+            [&](const Piece& piece) { PreTokenize(piece); });
   });
 }
 
-void Pipeline::Enter(size_t level, const Piece& piece) {
-  const size_t from = out_.size;
-  if (bypass_ && level == bypass_->level && !piece.starts_inserted()) {
-    bypass_->Encode(piece);
-  } else {
-    Step(level, piece);
-  }
-  if (level == word_level_) out_.SetWords(from, out_.word++);
+void Pipeline::PreTokenize(const Piece& piece) {
+  if (!out_.with_words) return HandOver(0, piece);
+  RunStages(0, word_level_, piece, [&](const Piece& word) {
+    HandOver(word_level_, word);
+    ++word_;
+  });
 }
 
-void Pipeline::EncodeSamples(std::span<Sample> samples) {
-  finish_later_ = true;
-  sample_ends_.clear();
-  waiting_words_ = 0;
-  for (Sample& sample : samples) {
-    const uint32_t dropped = out_.dropped;
-    Step(bypass_->level, Piece{sample.text});
-    sample.dropped = out_.dropped - dropped;
-    sample_ends_.push_back(out_.size);
-  }
-  finish_later_ = false;
-  components_.model->FinishWords(out_, sample_ends_);
-  for (size_t i = 0; i < samples.size(); ++i) samples[i].end = sample_ends_[i];
-}
-
-void Pipeline::Step(size_t level, const Piece& piece) {
-  if (level == components_.pre_tokenizer.size()) return RunModel(piece);
-  if (components_.byte_spelling && level + 1 == components_.pre_tokenizer.size() &&
-      !(bypass_ && bypass_->level == level + 1) && !piece.starts_inserted()) {
+// Takes a piece on from `level` to the bypass, or to the model.
+void Pipeline::HandOver(size_t level, const Piece& whole) {
+  const size_t end = bypass_ ? bypass_->level : model_level();
+  RunStages(level, end, whole, [&](const Piece& piece) {
+    if (bypass_ && !piece.starts_inserted()) return bypass_->AddPiece(piece, word_);
+    if (bypass_) bypass_->Flush();
     const size_t from = out_.size;
-    limits_.Hold(&model_tokens_, piece.text.size() * (kBytesPerToken + Merges::kBytesPerToken));
-    if (components_.byte_spelling->Spell(piece, out_)) return EndWord(from);
-  }
-  Scratch& scratch = scratch_[level];
-  const Stage& stage = components_.pre_tokenizer[level];
-  if (const auto* rewrite = std::get_if<std::unique_ptr<Rewrite>>(&stage)) {
-    const Piece rewritten = (*rewrite)->Apply(piece, scratch.writer);
-    if (!rewritten.text.empty()) Enter(level + 1, rewritten);
-    return;
-  }
-  scratch.pieces.clear();
-  std::get<std::unique_ptr<Splitter>>(stage)->Split(piece.text, scratch.pieces, limits_);
-  Slicer slice(piece);
-  for (Text text : scratch.pieces) Enter(level + 1, slice(text));
+    EncodeFrom(end, piece);
+    out_.SetWords(from, word_);
+  });
 }
 
-void Pipeline::EndWord(size_t from) {
-  components_.model->NoteWord(out_, from);
-  // A waiting word takes some hundred bytes, and one sample can have millions of words.
-  constexpr size_t kMostWaiting = 1 << 14;
-  if (finish_later_ && ++waiting_words_ < kMostWaiting) return;
-  components_.model->FinishWords(out_,
-                                 finish_later_ ? std::span(sample_ends_) : std::span<size_t>());
-  waiting_words_ = 0;
+void Pipeline::EncodeFrom(size_t level, const Piece& piece) {
+  RunStages(level, model_level(), piece, [&](const Piece& word) { RunModel(word); });
 }
 
 // Runs the model, and moves its tokens from bytes of the piece to characters of the row.
@@ -114,30 +95,18 @@ void Pipeline::RunModel(const Piece& piece) {
   model_tokens_.dropped.clear();
   components_.model->Encode(piece.text, model_tokens_);
 
-  const size_t size = piece.text.size(), from = out_.size;
+  const size_t size = piece.text.size();
   char_of_byte_.Reserve(size);
   uint32_t* const char_of_byte = char_of_byte_.data();
   for (uint32_t i = 0, chars = 0; i < size; ++i) {
     chars += !IsContinuation(piece.text[i]);
     char_of_byte[i] = chars - 1;
   }
-  auto in_row = [&](uint32_t start, uint32_t end) {
-    return SpanOf(piece, char_of_byte[start], char_of_byte[end - 1]);
-  };
-  const bool overshoots = !model_tokens_.tokens.empty() && model_tokens_.tokens.back().end > size;
   out_.Reserve(model_tokens_.tokens.size());
   for (const auto& [id, start, end, verbatim] : model_tokens_.tokens) {
     out_.Add(verbatim ? out_.Verbatim(id, piece.text.substr(start, end - start)) : id,
-             overshoots ? Span{static_cast<int32_t>(start), static_cast<int32_t>(end)}
-                        : in_row(start, end));
-  }
-  EndWord(from);
-  if (overshoots) {
-    // Which tokens end past the word is known only once they are merged.
-    Require(!finish_later_, "a model whose offsets overshoot is cached");
-    for (Span& span : std::span(out_.offset(from), out_.size - from)) {
-      span = std::cmp_greater(span.end, size) ? FromRowStart(span) : in_row(span.start, span.end);
-    }
+             end > size ? FromRowStart({static_cast<int32_t>(start), static_cast<int32_t>(end)})
+                        : SpanOf(piece, char_of_byte[start], char_of_byte[end - 1]));
   }
 
   // Dropped characters that came from one character of the row count once.

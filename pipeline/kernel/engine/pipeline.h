@@ -4,7 +4,7 @@
 
 #include <variant>
 
-#include "models/byte_spelling.h"
+#include "models/model.h"
 #include "stages/added_tokens.h"
 #include "stages/normalizer.h"
 
@@ -20,72 +20,97 @@ struct Components {
   AddedTokens normalized_tokens;
   std::vector<Stage> pre_tokenizer;
   std::unique_ptr<Model> model;
-  std::optional<ByteSpelling> byte_spelling;  // If the last stage is a ByteMap, and BPE follows.
 };
 
-// Appends the tokens of the pieces that reach one level, in place of the remaining stages.
+// Takes the pieces that reach one level, in place of the remaining stages. It may hold them back,
+// so it takes the added tokens between them too. `word` is a word id.
 class Bypass {
  public:
   explicit Bypass(size_t level) : level(level) {}
   virtual ~Bypass() = default;
 
   // `piece` does not start with inserted text.
-  virtual void Encode(const Piece& piece) = 0;
+  virtual void AddPiece(const Piece& piece, int32_t word) = 0;
+  virtual void AddToken(int32_t id, Span span, int32_t word) = 0;
+
+  // Appends the tokens of all that it holds back.
+  virtual void Flush() = 0;
 
   const size_t level;
 };
 
 class Pipeline {
  public:
-  // A text that is encoded as if it stood alone.
-  struct Sample {
-    Text text;
-    size_t end = 0;        // Where its tokens end in the token buffer.
-    uint32_t dropped = 0;  // How many of its characters the model left out.
-  };
-
   Pipeline(Components components, size_t working_bytes, TokenBuffer& out);
 
   // Appends the tokens of `row`, which is valid UTF-8 and padded. Throws RowFailure.
   void Encode(Text row, const PlainText& plain, Bypass* bypass);
 
-  // For the bypass: takes each text through the stages from the bypass's level on, and appends its
-  // tokens, with offsets from 0.
-  void EncodeSamples(std::span<Sample> samples);
+  // Appends the tokens of a piece that has reached `level`. Throws RowFailure.
+  void EncodeFrom(size_t level, const Piece& piece);
 
+  // Takes a piece through the stages from `level` up to `end`, and calls `take` with each result.
+  template <typename Take>
+  void RunStages(size_t level, size_t end, const Piece& piece, const Take& take);
+
+  // Whether a row of only such ASCII characters reaches level 0 as it is, in one piece.
+  bool Ignores(char ascii) const;
+
+  size_t model_level() const { return levels_.size(); }
+  Model& model() { return *components_.model; }
   RowLimits& limits() { return limits_; }
 
  private:
-  struct Scratch {
+  struct Level {
+    Rewrite* rewrite;  // One of these two is null.
+    Splitter* splitter;
     Rewriter writer;
     std::vector<Text> pieces;
   };
 
   template <typename Continue>
-  void TakeOut(AddedTokens& tokens, const Piece& piece, Continue with_rest);
-  void Enter(size_t level, const Piece& piece);
-  void Step(size_t level, const Piece& piece);
+  void TakeOut(AddedTokens& tokens, const Piece& piece, const Continue& with_rest);
+  void PreTokenize(const Piece& piece);
+  void HandOver(size_t level, const Piece& piece);
   void RunModel(const Piece& piece);
-  void EndWord(size_t from);
   Span FromRowStart(Span bytes);
 
   Components components_;
   RowLimits limits_;
   Normalizer normalizer_;
-  std::vector<Scratch> scratch_;  // By level.
-  size_t word_level_ = 0;         // The level after the last splitter, where pieces are words.
+  std::vector<Level> levels_;
+  size_t word_level_ = 0;  // The level after the last splitter, where pieces are words.
   TokenBuffer& out_;
 
   // Of the current row.
   Text row_;
   CharCursor row_cursor_{Text()};
-  PlainText plain_;
+  const PlainText* plain_ = nullptr;
   Bypass* bypass_ = nullptr;
-  bool finish_later_ = false;  // Whether the model is to finish many words together.
-  size_t waiting_words_ = 0;
-  std::vector<size_t> sample_ends_;
+  int32_t word_ = 0;
   ModelTokens model_tokens_;
   Buffer<uint32_t> char_of_byte_;
 };
+
+template <typename Take>
+void Pipeline::RunStages(size_t level, size_t end, const Piece& whole, const Take& take) {
+  Piece piece = whole;
+  for (; level < end; ++level) {
+    Level& stage = levels_[level];
+    if (stage.rewrite) {
+      piece = stage.rewrite->Apply(piece, stage.writer);
+      if (piece.text.empty()) return;
+      continue;
+    }
+    stage.pieces.clear();
+    stage.splitter->Split(piece.text, stage.pieces, limits_);
+    if (stage.pieces.empty()) return;
+    Slicer slice(piece);
+    for (size_t i = 0; i + 1 < stage.pieces.size(); ++i)
+      RunStages(level + 1, end, slice(stage.pieces[i]), take);
+    piece = slice(stage.pieces.back());
+  }
+  take(piece);
+}
 
 }  // namespace tokshard

@@ -1,7 +1,8 @@
 """A compiled tokenizer: plain tables, which the kernel reads by these names.
 
 Each class mirrors one in pipeline/kernel/engine, whose header says what the tables mean. A
-`memoryview` holds an array of the little-endian type that is noted beside it.
+`memoryview` holds an array of the little-endian type that is noted beside it. One with no note was
+built by the kernel, and only the kernel reads it.
 """
 
 from collections.abc import Callable, Iterator
@@ -15,6 +16,9 @@ NO_ID = -1
 
 
 class _Tagged(Struct, frozen=True, tag=True): ...
+
+
+Trie: TypeAlias = memoryview
 
 
 class CharTable(Struct, frozen=True):
@@ -84,7 +88,8 @@ class Replace(_Tagged, frozen=True):
 
 class Prepend(_Tagged, frozen=True):
     prefix: str
-    unless_present: bool = False
+    unless: str = ""
+    """A piece that starts with one of these characters is left alone."""
     row_start_only: bool = False
 
 
@@ -118,6 +123,20 @@ Stage: TypeAlias = Rewrite | Splitter
 # Models. `unknown` is NO_ID where the model needs an unknown token and the vocabulary lacks it.
 
 
+class MergeTable(Struct, frozen=True):
+    multiplier: int
+    slots: memoryview
+    displacements: memoryview
+    results: memoryview
+
+
+class ByteSpelling(Struct, frozen=True):
+    byte_ids: memoryview  # int32
+    whole_words: Trie
+    joins: CharTable
+    hazards: memoryview  # uint64
+
+
 class Bpe(_Tagged, frozen=True):
     alphabet: list[CharTable]
     prefix: str
@@ -125,24 +144,29 @@ class Bpe(_Tagged, frozen=True):
     byte_ids: memoryview  # int32
     unknown: int | None
     fuse_unknown: bool
-    merges: memoryview  # int32
+    merges: MergeTable
     shared_ids: bool
-    whole_words: Vocabulary
+    whole_words: Trie
+    byte_spelling: ByteSpelling | None
 
 
 class Unigram(_Tagged, frozen=True):
-    scores: memoryview  # float64
+    nodes: memoryview
+    longest: memoryview
+    candidates: memoryview
     byte_ids: memoryview  # int32
     unknown: int
 
 
 class WordPiece(_Tagged, frozen=True):
+    tokens: Trie
     prefix: str
     most_chars: int
     unknown: int
 
 
 class WordLevel(_Tagged, frozen=True):
+    tokens: Trie
     unknown: int
 
 
@@ -156,15 +180,8 @@ class Fused(Struct, frozen=True):
     steps: int
 
 
-class ByteSpelling(Struct, frozen=True):
-    byte_ids: memoryview  # int32
-    whole_words: Vocabulary
-    joins: CharTable
-    hazards: memoryview  # uint64
-
-
 class AddedTokens(Struct, frozen=True):
-    contents: Strings
+    contents: Trie
     ids: memoryview  # int32
     flags: memoryview  # uint8
     word_chars: CharTable
@@ -197,7 +214,6 @@ class Program(Struct, frozen=True, kw_only=True):
     pre_tokenizer: list[Stage]
     vocabulary: Vocabulary
     model: Model
-    byte_spelling: ByteSpelling | None
     shortcut: Shortcut
     trims: list[bool]
     """For each post-processor that trims offsets, its `add_prefix_space`."""

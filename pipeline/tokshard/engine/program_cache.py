@@ -18,6 +18,7 @@ import msgspec
 import numpy as np
 import xxhash
 
+from tokshard import _engine
 from tokshard.engine.files import TokenizerFile
 from tokshard.engine.program import Program
 
@@ -65,7 +66,8 @@ def _folder() -> Path:
 @cache
 def _compiler_digest() -> str:
     """Stands for our version, and also tells apart two checkouts that have the same one."""
-    digest = xxhash.xxh3_64()
+    # The kernel builds some of the tables, so it counts as the compiler too.
+    digest = xxhash.xxh3_64(Path(_engine.__file__).read_bytes())
     for folder, subfolders, names in os.walk(Path(__file__).parent):
         subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
         for name in sorted(names):

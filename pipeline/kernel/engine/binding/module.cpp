@@ -149,8 +149,8 @@ class PyEncoder {
 
     // A guess at the number of tokens that is too low costs a copy. One that is too high costs
     // address space only.
-    const auto expected =
-        static_cast<size_t>(1.3 * tokens_per_byte_ * bytes) + std::min<size_t>(4 * bytes, 1 << 15);
+    const auto expected = static_cast<size_t>(1.3 * tokens_per_byte_ * bytes) +
+                          ChunkCache::kMostTokensPerByte * std::min(bytes, Tile::kMostBytes);
     Result result;
     result.tokens.ids = ids_.Take(expected);
     if (offsets) result.tokens.offsets = spans_.Take(expected);
@@ -214,6 +214,7 @@ NB_MODULE(_engine, module) {
   using tokshard::PyEncoder;
   nb::set_leak_warnings(false);
   nb::exception<tokshard::RowFailure>(module, "RowFailure");
+  nb::exception<tokshard::BadTable>(module, "BadTable", PyExc_ValueError);
   nb::class_<PyEncoder>(module, "Encoder")
       .def(nb::init<nb::handle, bool, bool, bool, size_t>(), "program"_a, nb::kw_only(), "cache"_a,
            "cuts"_a, "vector"_a, "working_bytes"_a)
@@ -224,10 +225,8 @@ NB_MODULE(_engine, module) {
   module.def("invalid_utf8_rows", &tokshard::InvalidUtf8Rows<int64_t>, "data"_a, "offsets"_a);
   module.def("invalid_utf8_rows", &tokshard::InvalidUtf8Rows<int32_t>, "data"_a, "offsets"_a);
   module.def("normalize", &tokshard::Normalize, "stages"_a, "texts"_a);
-  module.def(
-      "final_pairs",
-      [](nb::handle bpe, nb::handle tokens) {
-        return tokshard::ToArray(tokshard::FinalPairs(bpe, tokens));
-      },
-      "bpe"_a, "tokens"_a);
+  module.def("build_trie", &tokshard::BuildTrie, "keys"_a, "values"_a);
+  module.def("build_unigram", &tokshard::BuildUnigram, "tokens"_a, "scores"_a);
+  module.def("build_merge_table", &tokshard::BuildMergeTable, "triples"_a);
+  module.def("final_pairs", &tokshard::FindFinalPairs, "table"_a, "alphabet"_a, "tokens"_a);
 }

@@ -62,8 +62,8 @@ Strings LoadStrings(const Node& node) {
   return Strings(Memory(node["data"].object()).text(), node.Array<uint32_t>("bounds"));
 }
 
-Vocabulary LoadVocabulary(const Node& node) {
-  return Vocabulary(LoadStrings(node["tokens"]), node.Array<int32_t>("ids"));
+Trie LoadTrie(const Node& node, size_t value_limit = Trie::kNoValue) {
+  return Trie(Memory(node.object()).bytes(), value_limit);
 }
 
 // A pattern that no automaton can express, matched in Python.
@@ -132,7 +132,7 @@ std::unique_ptr<Rewrite> LoadRewrite(const Node& node, bool vector) {
   }
   if (node.Is("Prepend")) {
     return std::make_unique<Prepend>(node.Get<std::string>("prefix"),
-                                     node.Get<bool>("unless_present"),
+                                     node.Get<std::string>("unless"),
                                      node.Get<bool>("row_start_only"));
   }
   if (node.Is("Strip")) {
@@ -160,43 +160,46 @@ Stage LoadStage(const Node& node, bool vector) {
   return LoadRewrite(node, vector);
 }
 
-std::unique_ptr<Bpe> LoadBpe(const Node& node, bool vector) {
-  return std::make_unique<Bpe>(
-      Bpe::Alphabet{node["alphabet"].Map(LoadTable), node.Get<std::string>("prefix"),
-                    node.Get<std::string>("suffix"), ByteTokens(node.Array<int32_t>("byte_ids")),
-                    node.Get<std::optional<int32_t>>("unknown"), node.Get<bool>("fuse_unknown")},
-      Merges(MergeTable(node.Array<int32_t>("merges")), node.Get<bool>("shared_ids"), vector),
-      LoadVocabulary(node["whole_words"]));
+MergeTable LoadMergeTable(const Node& node) {
+  return MergeTable(node.Get<uint64_t>("multiplier"), Memory(node["slots"].object()).bytes(),
+                    node.Array<uint16_t>("displacements"), node.Array<uint32_t>("results"));
 }
 
-std::unique_ptr<Model> LoadModel(const Node& node, const Node& vocabulary, bool vector) {
-  if (node.Is("Bpe")) return LoadBpe(node, vector);
+std::optional<Bpe::ByteSpelling> LoadByteSpelling(const Node& node) {
+  if (node.object().is_none()) return std::nullopt;
+  return Bpe::ByteSpelling{node.Array<int32_t>("byte_ids"), LoadTrie(node["whole_words"]),
+                           LoadTable(node["joins"]), node.Array<uint64_t>("hazards")};
+}
+
+std::unique_ptr<Model> LoadModel(const Node& node, bool trims, bool vector) {
+  if (node.Is("Bpe")) {
+    return std::make_unique<Bpe>(
+        Bpe::Alphabet{node["alphabet"].Map(LoadTable), node.Get<std::string>("prefix"),
+                      node.Get<std::string>("suffix"), ByteTokens(node.Array<int32_t>("byte_ids")),
+                      node.Get<std::optional<int32_t>>("unknown"), node.Get<bool>("fuse_unknown")},
+        LoadMergeTable(node["merges"]), LoadTrie(node["whole_words"]), node.Get<bool>("shared_ids"),
+        LoadByteSpelling(node["byte_spelling"]), vector);
+  }
   const auto unknown = node.Get<int32_t>("unknown");
   if (node.Is("Unigram")) {
-    return std::make_unique<Unigram>(LoadStrings(vocabulary["tokens"]),
-                                     node.Array<double>("scores"), unknown,
-                                     ByteTokens(node.Array<int32_t>("byte_ids")));
+    return std::make_unique<Unigram>(Memory(node["nodes"].object()).bytes(),
+                                     Memory(node["longest"].object()).bytes(),
+                                     Memory(node["candidates"].object()).bytes(), unknown,
+                                     ByteTokens(node.Array<int32_t>("byte_ids")), trims);
   }
   if (node.Is("WordPiece")) {
-    return std::make_unique<WordPiece>(LoadVocabulary(vocabulary), unknown,
+    return std::make_unique<WordPiece>(LoadTrie(node["tokens"]), unknown,
                                        node.Get<std::string>("prefix"),
                                        node.Get<size_t>("most_chars"));
   }
   Require(node.Is("WordLevel"), "an unknown model");
-  return std::make_unique<WordLevel>(LoadVocabulary(vocabulary), unknown);
-}
-
-std::optional<ByteSpelling> LoadByteSpelling(const Node& node) {
-  if (node.object().is_none()) return std::nullopt;
-  const Node words = node["whole_words"];
-  return ByteSpelling(node.Array<int32_t>("byte_ids"), LoadStrings(words["tokens"]),
-                      words.Array<int32_t>("ids"), LoadTable(node["joins"]),
-                      node.Array<uint64_t>("hazards"));
+  return std::make_unique<WordLevel>(LoadTrie(node["tokens"]), unknown);
 }
 
 AddedTokens LoadAddedTokens(const Node& node, bool vector) {
-  return AddedTokens(LoadStrings(node["contents"]), node.Array<int32_t>("ids"),
-                     node.Array<uint8_t>("flags"), LoadTable(node["word_chars"]), vector);
+  const auto ids = node.Array<int32_t>("ids");
+  return AddedTokens(LoadTrie(node["contents"], ids.size()), ids, node.Array<uint8_t>("flags"),
+                     LoadTable(node["word_chars"]), vector);
 }
 
 Trimming LoadTrimming(const Node& program) {
@@ -211,6 +214,11 @@ Trimming LoadTrimming(const Node& program) {
   return trimming;
 }
 
+template <typename T>
+nb::bytes ToBytes(const std::vector<T>& items) {
+  return nb::bytes(items.data(), items.size() * sizeof(T));
+}
+
 }  // namespace
 
 std::vector<std::unique_ptr<Rewrite>> LoadNormalizer(nb::handle stages, bool vector) {
@@ -220,25 +228,43 @@ std::vector<std::unique_ptr<Rewrite>> LoadNormalizer(nb::handle stages, bool vec
 std::unique_ptr<Encoder> LoadEncoder(nb::handle object, Switches switches) {
   const Node program(object), plan = program["shortcut"];
   const bool vector = switches.vector;
+  Trimming trimming = LoadTrimming(program);
   Components components{
       LoadAddedTokens(program["raw_tokens"], vector),
       LoadNormalizer(program["normalizer"].object(), vector),
       switches.cuts ? LoadFused(program["fused"], vector) : Fused{},
       LoadAddedTokens(program["normalized_tokens"], vector),
       program["pre_tokenizer"].Map([&](const Node& stage) { return LoadStage(stage, vector); }),
-      LoadModel(program["model"], program["vocabulary"], vector),
-      LoadByteSpelling(program["byte_spelling"]),
+      LoadModel(program["model"], !trimming.keeps_first_space.empty(), vector),
   };
   ShortcutPlan shortcut{Cuts(LoadTable(plan["rules"]), plan.Get<uint8_t>("guarded"),
                              plan.Get<std::string>("followers"), vector),
                         plan.Get<size_t>("cut_level"), plan.Get<size_t>("word_level"),
                         plan.Get<bool>("cacheable")};
-  return std::make_unique<Encoder>(std::move(components), std::move(shortcut),
-                                   LoadTrimming(program), switches);
+  return std::make_unique<Encoder>(std::move(components), std::move(shortcut), std::move(trimming),
+                                   switches);
 }
 
-std::vector<int32_t> FinalPairs(nb::handle bpe, nb::handle tokens) {
-  return LoadBpe(Node(bpe), false)->FinalPairs(LoadStrings(Node(tokens)));
+nb::bytes BuildTrie(nb::handle keys, nb::handle values) {
+  return ToBytes(
+      Trie::Build(LoadStrings(Node(keys)), Memory(values).Items<uint32_t>(), false).nodes);
+}
+
+nb::tuple BuildUnigram(nb::handle tokens, nb::handle scores) {
+  const Unigram::Built built =
+      Unigram::Build(LoadStrings(Node(tokens)), Memory(scores).Items<double>());
+  return nb::make_tuple(ToBytes(built.nodes), ToBytes(built.longest), ToBytes(built.candidates));
+}
+
+nb::tuple BuildMergeTable(nb::handle triples) {
+  const MergeTable::Built built = MergeTable::Build(Memory(triples).Items<uint32_t>());
+  return nb::make_tuple(built.multiplier, ToBytes(built.slots), ToBytes(built.displacements),
+                        ToBytes(built.results));
+}
+
+nb::bytes FindFinalPairs(nb::handle table, nb::handle alphabet, nb::handle tokens) {
+  return ToBytes(FinalPairs(LoadMergeTable(Node(table)), LoadTable(Node(alphabet)),
+                            LoadStrings(Node(tokens))));
 }
 
 }  // namespace tokshard

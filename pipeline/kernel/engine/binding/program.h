@@ -20,6 +20,8 @@ class Memory {
     return {static_cast<const char*>(view_.buf), static_cast<size_t>(view_.len)};
   }
 
+  std::span<const std::byte> bytes() const { return std::as_bytes(std::span(text())); }
+
   // A copy, since the memory need not be aligned.
   template <typename T>
   std::vector<T> Items() const {
@@ -34,6 +36,12 @@ class Memory {
 
 std::vector<std::unique_ptr<Rewrite>> LoadNormalizer(nanobind::handle stages, bool vector);
 std::unique_ptr<Encoder> LoadEncoder(nanobind::handle program, Switches switches);
-std::vector<int32_t> FinalPairs(nanobind::handle bpe, nanobind::handle tokens);
+
+// For the compiler. _engine.pyi describes them.
+nanobind::bytes BuildTrie(nanobind::handle keys, nanobind::handle values);
+nanobind::tuple BuildUnigram(nanobind::handle tokens, nanobind::handle scores);
+nanobind::tuple BuildMergeTable(nanobind::handle triples);
+nanobind::bytes FindFinalPairs(nanobind::handle table, nanobind::handle alphabet,
+                               nanobind::handle tokens);
 
 }  // namespace tokshard

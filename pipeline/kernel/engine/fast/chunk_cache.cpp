@@ -27,11 +27,8 @@ uint32_t RecordSize(size_t text_size, size_t tokens) {
   return static_cast<uint32_t>((bytes + kUnit - 1) / kUnit * kUnit);
 }
 
-template <typename Records>
-inline uint32_t Hash(Text text) {
-  if (text.size() <= kKeySize) [[likely]] {
-    return Records::Hash(text);
-  }
+// For a text of over kKeySize bytes.
+uint32_t HashLong(Text text) {
   const size_t size = std::min(text.size(), ChunkCache::kLongestText);
   uint64_t hash = size;
   for (size_t i = 0; i < size; i += 16) {
@@ -41,34 +38,51 @@ inline uint32_t Hash(Text text) {
   return static_cast<uint32_t>(hash);
 }
 
-// Sets each chunk's hash, and puts the first slot for that hash in `addresses`.
 template <typename Records>
-inline void HashAll(Tile& tile, const uint32_t* slots, uint32_t mask) {
-  const char* const text = tile.text;
-  size_t start = tile.bounds[0];
-  for (size_t i = 0, count = tile.count; i < count; ++i) {
-    const size_t end = tile.bounds[i + 1];
-    const uint32_t hash = Hash<Records>({text + start, end - start});
-    tile.hashes[i] = hash;
-    __builtin_prefetch(slots + (hash & mask));
-    start = end;
+inline uint32_t Hash(Text text) {
+  return text.size() > kKeySize ? HashLong(text)
+                                : Records::Hash(text.data(), kKeySize - text.size());
+}
+
+// Sets each chunk's hash, and puts the first slot for that hash in `addresses`. The chunks of over
+// kKeySize bytes are `long_chunks`. Each loop runs on to a multiple of eight chunks.
+template <typename Records>
+inline void HashAll(Tile& tile, std::span<const uint16_t> long_chunks, const uint32_t* slots,
+                    uint32_t mask) {
+  const size_t count = tile.chunk_count;
+  for (size_t from = 0; from < count; from += 8) {
+#pragma GCC unroll 8
+    for (size_t i = from; i < from + 8; ++i)
+      tile.hashes[i] = Records::Hash(tile.text + tile.bounds[i], tile.slack[i]);
   }
+  for (const size_t i : long_chunks) tile.hashes[i] = HashLong(tile[i]);
   // Not a vector gather, which some processors' microcode makes several times slower.
-#pragma GCC unroll 4
-  for (size_t i = 0, count = tile.count; i < count; ++i) {
-    tile.addresses[i] = slots[tile.hashes[i] & mask];
+  for (size_t from = 0; from < count; from += 8) {
+#pragma GCC unroll 8
+    for (size_t i = from; i < from + 8; ++i) tile.addresses[i] = slots[tile.hashes[i] & mask];
   }
 }
 
-// Turns the slots into addresses, from chunk `from` on. Lists those whose slot has another tag.
-uint32_t* AddressPortably(Tile& tile, size_t from, uint32_t* unfound) {
-  for (size_t i = from; i < tile.count; ++i) {
+// Both forms of Locate return the end of their list in `tile.listed`.
+uint16_t* LocatePortably(Tile& tile, const uint32_t* slots, uint32_t mask) {
+  uint16_t* end = tile.listed;
+  for (size_t i = 0; i < tile.chunk_count + 8; ++i) {
+    const int16_t size = static_cast<int16_t>(tile.bounds[i + 1] - tile.bounds[i]);
+    tile.sizes[i] = static_cast<uint8_t>(std::min<int16_t>(size, 255));
+    tile.slack[i] = static_cast<uint8_t>(std::max<int16_t>(kKeySize - size, 0));
+  }
+  for (size_t i = 0; i < tile.chunk_count; ++i) {
+    if (tile.sizes[i] > kKeySize) *end++ = static_cast<uint16_t>(i);
+  }
+  HashAll<PortableRecords>(tile, {tile.listed, end}, slots, mask);
+  end = tile.listed;
+  for (size_t i = 0, count = tile.chunk_count; i < count; ++i) {
     const uint32_t unit = tile.addresses[i] ^ Tag(tile.hashes[i]);
     tile.addresses[i] = unit * kUnit;
-    *unfound = static_cast<uint32_t>(i);
-    unfound += unit >= kUnits || tile[i].size() > ChunkCache::kLongestText;
+    *end = static_cast<uint16_t>(i);
+    end += unit >= kUnits;
   }
-  return unfound;
+  return end;
 }
 
 template <typename Records>
@@ -80,21 +94,22 @@ inline bool EqualInSteps(const char* a, const char* b, size_t size) {
   return Records::Equal(a + at, b + at, size - at);
 }
 
-// The hot loop. It needs no count, since it stops at address 0, which follows the last chunk. A
-// chunk of over 255 bytes has that address too, so a size fits a byte.
-template <typename Records>
-inline size_t CopyAll(const Tile& tile, size_t i, const char* records, uint32_t& first,
-                      TokenBuffer& out) {
-  int32_t* ids = out.ids.data() + out.size;
-  Span* spans = out.offset(out.size);
-  typename Records::Cursor cursor(static_cast<int32_t>(first));
+// The hot loop.
+template <typename Records, bool kSpans>
+inline void CopyAll(const Tile& tile, size_t end, const char* records,
+                    ChunkCache::Progress& progress, TokenBuffer& out) {
+  int32_t* const ids = out.ids.data() + out.size;
+  Span* const spans = out.offset(out.size);
+  size_t i = progress.chunk, written = 0;
+  typename Records::Cursor cursor(progress.first);
   const char* text = tile.text + tile.bounds[i];
+  const char* const text_end = tile.text + end;
   // Copies chunk i and moves on, if its record has this mark and holds its text. The sizes need no
   // comparing: a shorter text's mark would be among the bytes compared, and a longer text would
   // have text in place of the mark.
   auto copy = [&]<uint8_t kMark> {
     __builtin_prefetch(records + tile.addresses[i + Tile::kAhead]);
-    const size_t size = static_cast<uint8_t>(tile.bounds[i + 1] - tile.bounds[i]);
+    const size_t size = tile.sizes[i];
     const char* const record = records + tile.addresses[i];
     const auto& header = *reinterpret_cast<const RecordHeader*>(record + size);
     constexpr auto kEqual = kMark == RecordHeader::kPlain ? Records::Equal : EqualInSteps<Records>;
@@ -109,76 +124,82 @@ inline size_t CopyAll(const Tile& tile, size_t i, const char* records, uint32_t&
       steps_end = count;
     }
     const typename Records::Cursor start = cursor;
-    cursor.Pass(header);
+    if constexpr (kSpans) cursor.Pass(header);
     for (size_t at = 0; at < steps_end; at += kTokenStep) {
-      std::memcpy(ids + at, tokens + sizeof *ids * at, sizeof *ids * kTokenStep);
-      start.WriteSpans(tokens + sizeof *ids * count + 2 * at, spans + at);
+      std::memcpy(ids + written + at, tokens + sizeof *ids * at, sizeof *ids * kTokenStep);
+      if constexpr (kSpans)
+        start.WriteSpans(tokens + sizeof *ids * count + 2 * at, spans + written + at);
     }
-    ids += count;
-    spans += count;
+    written += count;
     text += size;
     ++i;
     return true;
   };
   do {
-    while (copy.template operator()<RecordHeader::kPlain>()) continue;
-  } while (copy.template operator()<RecordHeader::kOther>());
-  out.size = ids - out.ids.data();
-  first = static_cast<uint32_t>(cursor.index());
-  return i;
+    while (text != text_end && copy.template operator()<RecordHeader::kPlain>()) continue;
+  } while (text != text_end && copy.template operator()<RecordHeader::kOther>());
+  out.size += written;
+  progress = {i, cursor.index()};
 }
 
 #if TOKSHARD_X86
-TOKSHARD_AVX2 inline __m256i All(size_t value) {
-  return _mm256_set1_epi32(static_cast<int>(value));
-}
-
-[[gnu::flatten]] TOKSHARD_AVX2 uint32_t* LocateAvx2(Tile& tile, const uint32_t* slots,
+[[gnu::flatten]] TOKSHARD_AVX2 uint16_t* LocateAvx2(Tile& tile, const uint32_t* slots,
                                                     uint32_t mask) {
-  HashAll<Avx2Records>(tile, slots, mask);
-  uint32_t* unfound = tile.unfound;
-  size_t i = 0;
-  for (const size_t count = tile.count; i + 8 <= count; i += 8) {
-    const __m256i hashes = Load256(tile.hashes + i);
-    const __m256i tags = _mm256_or_si256(_mm256_andnot_si256(All(kUnits - 1), hashes), All(kUnits));
-    const __m256i units = _mm256_xor_si256(Load256(tile.addresses + i), tags);
-    Store256(tile.addresses + i, _mm256_slli_epi32(units, std::countr_zero(kUnit)));
-    const __m256i sizes = _mm256_sub_epi32(Load256(tile.bounds + i + 1), Load256(tile.bounds + i));
-    const __m256i excess =
-        _mm256_or_si256(_mm256_andnot_si256(All(kUnits - 1), units),
-                        _mm256_andnot_si256(All(ChunkCache::kLongestText), sizes));
-    const __m256i found = _mm256_cmpeq_epi32(excess, _mm256_setzero_si256());
-    unfound = AppendPositions<1>(~_mm256_movemask_ps(_mm256_castsi256_ps(found)),
-                                 static_cast<uint32_t>(i), unfound);
+  const size_t count = tile.chunk_count;
+  BitLister long_chunks(tile.listed);
+  for (size_t i = 0; i < count; i += 32) {
+    auto sizes_at = [&](size_t at) TOKSHARD_AVX2 {
+      return _mm256_sub_epi16(Load256(tile.bounds + at + 1), Load256(tile.bounds + at));
+    };
+    const __m256i sizes =
+        _mm256_permute4x64_epi64(_mm256_packus_epi16(sizes_at(i), sizes_at(i + 16)), 0xD8);
+    Store256(tile.sizes + i, sizes);
+    Store256(tile.slack + i, _mm256_subs_epu8(_mm256_set1_epi8(kKeySize), sizes));
+    if (const uint32_t is_long = Bits(_mm256_adds_epu8(sizes, _mm256_set1_epi8(127 - kKeySize)))) {
+      long_chunks.Add<4>(is_long);
+    } else {
+      long_chunks.Skip(32);
+    }
   }
-  return AddressPortably(tile, i, unfound);
+  HashAll<Avx2Records>(tile, {tile.listed, long_chunks.end()}, slots, mask);
+
+  BitLister unfound(tile.listed);
+  const __m256i most = _mm256_set1_epi32(kUnits - 1);
+  for (size_t i = 0; i < count; i += 8) {
+    const __m256i tags =
+        _mm256_andnot_si256(most, Load256(tile.hashes + i)) | _mm256_set1_epi32(kUnits);
+    const __m256i units = Load256(tile.addresses + i) ^ tags;
+    Store256(tile.addresses + i, _mm256_slli_epi32(units, std::countr_zero(kUnit)));
+    const __m256i found = _mm256_cmpeq_epi32(units & most, units);
+    unfound.Add<1>(~_mm256_movemask_ps(_mm256_castsi256_ps(found)));
+  }
+  uint16_t* end = unfound.end();
+  while (end > tile.listed && end[-1] >= count) --end;
+  return end;
 }
 
-[[gnu::flatten]] TOKSHARD_AVX2 size_t CopyAvx2(const Tile& tile, size_t from, const char* records,
-                                               uint32_t& first, TokenBuffer& out) {
-  return CopyAll<Avx2Records>(tile, from, records, first, out);
+template <bool kSpans>
+[[gnu::flatten]] TOKSHARD_AVX2 void CopyAvx2(const Tile& tile, size_t end, const char* records,
+                                             ChunkCache::Progress& progress, TokenBuffer& out) {
+  CopyAll<Avx2Records, kSpans>(tile, end, records, progress, out);
 }
 #endif
 
 }  // namespace
 
-std::span<uint32_t> ChunkCache::Locate(Tile& tile) {
-  const size_t bytes = tile.bounds[tile.count] - tile.bounds[0];
-  MakeRoom(tile.count, std::min(bytes, kLongestText * tile.count));
-  std::fill_n(tile.addresses + tile.count, Tile::kAhead + 1, 0);
-  tile.bounds[tile.count + 1] = tile.bounds[tile.count];
-  uint32_t* unfound_end = nullptr;
+std::span<uint16_t> ChunkCache::Locate(Tile& tile) {
+  const size_t count = tile.chunk_count;
+  MakeRoom(count, tile.size);
+  std::fill_n(tile.bounds + count + 1, Tile::kAhead, tile.bounds[count]);
+  auto locate = LocatePortably;
 #if TOKSHARD_X86
-  if (vector_) unfound_end = LocateAvx2(tile, slots_.data(), mask_);
+  if (vector_) locate = LocateAvx2;
 #endif
-  if (!vector_) {
-    HashAll<PortableRecords>(tile, slots_.data(), mask_);
-    unfound_end = AddressPortably(tile, 0, tile.unfound);
-  }
-  for (const uint32_t address : std::span(tile.addresses, std::min(tile.count, Tile::kAhead))) {
+  uint16_t* const end = locate(tile, slots_.data(), mask_);
+  std::fill_n(tile.addresses + count, Tile::kAhead + 1, 0);
+  for (const uint32_t address : std::span(tile.addresses, Tile::kAhead))
     PrefetchLater(records_.data(), address);
-  }
-  return {tile.unfound, unfound_end};
+  return {tile.listed, end};
 }
 
 // Linear probing. What is found moves to the first slot, where Locate looks.
@@ -195,24 +216,20 @@ uint32_t ChunkCache::Search(uint32_t hash) {
   return 0;
 }
 
-size_t ChunkCache::Copy(const Tile& tile, size_t from, uint32_t& first, TokenBuffer& out) {
-  // A record has at most kTokenStep more tokens than bytes, and a copy overruns by fewer.
-  const size_t left = tile.count - from;
-  const size_t bytes = tile.bounds[tile.count] - tile.bounds[from];
-  out.Reserve(std::min(bytes, kLongestText * left) + (left + 1) * kTokenStep);
+void ChunkCache::Copy(const Tile& tile, size_t end, Progress& progress, TokenBuffer& out) {
+  out.Reserve(kMostTokensPerByte * (end - tile.bounds[progress.chunk]) + kTokenStep);
+  auto copy = out.with_offsets ? CopyAll<PortableRecords, true> : CopyAll<PortableRecords, false>;
 #if TOKSHARD_X86
-  const size_t stop = vector_ ? CopyAvx2(tile, from, records_.data(), first, out)
-                              : CopyAll<PortableRecords>(tile, from, records_.data(), first, out);
-#else
-  const size_t stop = CopyAll<PortableRecords>(tile, from, records_.data(), first, out);
+  if (vector_) copy = out.with_offsets ? CopyAvx2<true> : CopyAvx2<false>;
 #endif
+  copy(tile, end, records_.data(), progress, out);
   // The slot led to another text with the same tag. Free it, or this chunk is never remembered.
-  if (stop < tile.count && tile.addresses[stop] != 0) slots_[tile.hashes[stop] & mask_] = 0;
-  return stop;
+  const size_t stop = progress.chunk;
+  if (tile.bounds[stop] != end && tile.addresses[stop] != 0) slots_[tile.hashes[stop] & mask_] = 0;
 }
 
 void ChunkCache::MakeRoom(size_t texts, size_t bytes) {
-  const size_t most = RecordSize(bytes, bytes) + texts * (RecordSize(0, kTokenStep) + kUnit);
+  const size_t most = RecordSize(bytes, kMostTokensPerByte * bytes) + texts * 2 * kUnit;
   const size_t kept = end_;
   if (end_ == 0 || end_ + most > kRecordBytes) {
     end_ = kUnit;
@@ -253,29 +270,27 @@ void ChunkCache::Insert(uint32_t hash, uint32_t address) {
 }
 
 uint32_t ChunkCache::Remember(Text text, uint32_t hash, std::span<const int32_t> ids,
-                              const Span* spans, uint32_t dropped) {
+                              const ShortSpan* spans, uint32_t dropped) {
   const size_t count = ids.size();
-  if (count > std::min<size_t>(text.size() + kTokenStep, UINT8_MAX) || dropped > UINT8_MAX) {
+  if (count > std::min<size_t>(kMostTokensPerByte * text.size(), UINT8_MAX) || dropped > UINT8_MAX)
     return 0;
-  }
   const bool plain = text.size() <= kKeySize && count <= kTokenStep && dropped == 0;
   const RecordHeader header{plain ? RecordHeader::kPlain : RecordHeader::kOther,
                             static_cast<uint8_t>(count), static_cast<uint8_t>(dropped),
-                            static_cast<uint8_t>(CountChars(text))};
+                            static_cast<uint8_t>(CountPaddedChars(text))};
   char* to = &records_[end_];
   PrefetchLater(to, 1024);
-  for (size_t i = 0; i < text.size(); i += kKeySize) std::memcpy(to + i, &text[i], kKeySize);
-  to += text.size();
+  auto append = [&](const void* from, size_t bytes) {
+    size_t at = 0;
+    do std::memcpy(to + at, static_cast<const char*>(from) + at, kKeySize);
+    while ((at += kKeySize) < bytes);
+    to += bytes;
+  };
+  append(text.data(), text.size());
   std::memcpy(to, &header, sizeof header);
   to += sizeof header;
-  int32_t all_ids = 0;
-  for (size_t i = 0; i < count; ++i) {
-    all_ids |= ids[i];
-    std::memcpy(to + sizeof(int32_t) * i, &ids[i], sizeof(int32_t));
-    to[sizeof(int32_t) * count + 2 * i] = static_cast<char>(spans[i].start);
-    to[sizeof(int32_t) * count + 2 * i + 1] = static_cast<char>(spans[i].end);
-  }
-  if (all_ids < 0) return 0;  // Such an id holds for one row: see TokenBuffer::Verbatim.
+  append(ids.data(), ids.size_bytes());
+  append(spans, count * sizeof *spans);
   Insert(hash, end_);
   return std::exchange(end_, end_ + RecordSize(text.size(), count));
 }

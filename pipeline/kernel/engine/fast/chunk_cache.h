@@ -7,49 +7,41 @@
 
 #include <span>
 
-#include "fast/cuts.h"
+#include "fast/tile.h"
 #include "text/token_buffer.h"
 
 namespace tokshard {
-
-// Neighbouring chunks of a text: number i lies between bounds[i] and bounds[i + 1].
-struct Tile {
-  static constexpr size_t kMost = Cuts::kTileSize + 2, kAhead = 48;
-
-  const char* text;
-  size_t count;
-  // The loops over these look up to kAhead values past `count`.
-  uint32_t bounds[kMost + kAhead];
-  uint32_t hashes[kMost + kAhead];
-  uint32_t addresses[kMost + kAhead];  // Of their records, in bytes. 0 stands for none.
-  uint32_t unfound[kMost + kAhead];    // Room for the result of Locate.
-
-  Text operator[](size_t i) const { return {text + bounds[i], bounds[i + 1] - bounds[i]}; }
-};
 
 // A lookup compares only a few bits of the hash, so its record may be for another text. Copy
 // checks.
 class ChunkCache {
  public:
-  static constexpr size_t kLongestText = 255;
+  static constexpr size_t kLongestText = 255, kMostTokensPerByte = 4;
 
   explicit ChunkCache(bool vector) : vector_(vector) {}
 
   // Hashes the chunks, and sets the address of each that is in the first slot it could be in.
   // Returns the numbers of the others. It makes room for all of them, which voids earlier
   // addresses.
-  std::span<uint32_t> Locate(Tile& tile);
+  std::span<uint16_t> Locate(Tile& tile);
 
   // The address of a record that Locate did not find at once, or 0 if there is none.
   uint32_t Search(uint32_t hash);
 
-  // Returns the new record's address, or 0 if the tokens do not fit one. `spans` count from 0.
-  uint32_t Remember(Text text, uint32_t hash, std::span<const int32_t> ids, const Span* spans,
+  // Returns the new record's address, or 0 if the tokens do not fit a record.
+  // It reads up to 32 bytes past the end of `text`, `ids` and `spans`.
+  uint32_t Remember(Text text, uint32_t hash, std::span<const int32_t> ids, const ShortSpan* spans,
                     uint32_t dropped);
 
-  // Appends the tokens of the chunks from number `from`, and moves `first` past their characters.
-  // Stops at a chunk whose address does not hold its text, and returns its number.
-  size_t Copy(const Tile& tile, size_t from, uint32_t& first, TokenBuffer& out);
+  // How far the tile has been written: the next chunk's number, and its first character's index.
+  struct Progress {
+    size_t chunk;
+    int32_t first;
+  };
+
+  // Appends the tokens of the chunks up to the bound `end`. It stops early at a chunk whose address
+  // does not hold its text.
+  void Copy(const Tile& tile, size_t end, Progress& progress, TokenBuffer& out);
 
  private:
   void MakeRoom(size_t texts, size_t bytes);

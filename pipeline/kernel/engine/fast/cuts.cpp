@@ -3,33 +3,31 @@
 namespace tokshard {
 
 Cuts::Cuts(CharTable rules, uint8_t guarded, Text followers, bool vector)
-    : rules_(std::move(rules)),
-      guarded_(guarded),
-      followers_(
-          [&](uint8_t byte) { return followers.find(static_cast<char>(byte)) != Text::npos; },
-          vector),
-      vector_(vector) {
-  for (int byte = 0; byte < 256; ++byte) {
-    allowed_[byte] = followers_.Has(static_cast<char>(byte)) ? 0xFF : ~guarded;
-  }
+    : rules_(std::move(rules)), guarded_(guarded), vector_(vector) {
+  Require(guarded != 0xFF, "every rule is guarded");
+  allowed_.fill(~guarded);
+  for (char follower : followers) allowed_[Byte(follower)] = 0xFF;
   if (!vector) return;
   TabulateAscii();
   TabulatePairs();
-  after_.Reserve(kTileSize + 64);
-  before_.Reserve(kTileSize + 64);
+  for (Buffer<uint8_t>* rules : {&after_, &before_, &allows_})
+    rules->Reserve(Tile::kMostBytes + kPadding);
 }
 
-// Class 0 never cuts, so a byte can be left in it if the classes run out.
+// Class 0 has no rule and is no follower, so a byte can be left in it if the classes run out.
 void Cuts::TabulateAscii() {
-  std::vector<uint32_t> values = {0};
+  allowed_by_class_[0] = ~guarded_;
+  std::vector<uint32_t> values = {uint32_t{allowed_by_class_[0]} << 16};
   std::array<uint8_t, 128> classes{};
   for (uint32_t c = 0; c < 128; ++c) {
-    const auto index = std::find(values.begin(), values.end(), rules_[c]) - values.begin();
+    const uint32_t value = allowed_[c] << 16 | rules_[c];
+    const auto index = std::find(values.begin(), values.end(), value) - values.begin();
     if (index < 16) {
-      if (index == std::ssize(values)) values.push_back(rules_[c]);
+      if (index == std::ssize(values)) values.push_back(value);
       classes[c] = static_cast<uint8_t>(index);
-      after_by_class_[index] = static_cast<uint8_t>(rules_[c]);
-      before_by_class_[index] = static_cast<uint8_t>(rules_[c] >> 8);
+      after_by_class_[index] = static_cast<uint8_t>(value);
+      before_by_class_[index] = static_cast<uint8_t>(value >> 8);
+      allowed_by_class_[index] = allowed_[c];
     }
     class_steps_[c / 16][c % 16] = classes[c] ^ (c < 16 ? 0 : classes[c - 16]);
   }
@@ -51,42 +49,50 @@ void Cuts::TabulatePairs() {
   }
 }
 
-inline uint32_t* Cuts::FindPortably(Text text, uint32_t from, uint32_t to, uint32_t* cuts) const {
-  const char* p = text.data() + from;
-  const char* const stop = text.data() + to;
-  while (p < stop && IsContinuation(*p)) ++p;
-  if (p == stop) return cuts;
-  for (uint32_t last = rules_[CharAt(Previous(p))]; p < stop;) {
-    *cuts = static_cast<uint32_t>(p - text.data());
-    const uint32_t allowed = p + 1 < End(text) ? allowed_[Byte(p[1])] : uint8_t(~guarded_);
+bool Cuts::IsCut(Text text, const char* p) const {
+  if (IsContinuation(*p)) return false;
+  const uint32_t allowed = p + 1 < End(text) ? allowed_[Byte(p[1])] : ~guarded_ & 0xFF;
+  return (rules_[CharAt(Previous(p))] & rules_[CharAt(p)] >> 8 & allowed) != 0;
+}
+
+// For the piece from `start` to `end`.
+uint16_t* Cuts::FindPortably(const Tile& tile, size_t start, size_t end, uint16_t* cuts) const {
+  const char* p = tile.text + start;
+  const char* const last = Previous(tile.text + end);
+  for (uint32_t before = 0; p < last;) {
+    *cuts = static_cast<uint16_t>(p - tile.text);
+    const uint32_t allowed = allowed_[Byte(p[1])];
     const uint32_t current = IsAscii(*p) ? rules_.Ascii(*p++) : rules_[Decode(p)];
-    cuts += (last & current >> 8 & allowed) != 0;
-    last = current;
+    cuts += (before & current >> 8 & allowed) != 0;
+    before = current;
   }
+  *cuts = static_cast<uint16_t>(last - tile.text);
+  cuts += last > tile.text + start && IsCut({tile.text, end}, last);
+  *cuts++ = static_cast<uint16_t>(end);
   return cuts;
 }
 
 #if TOKSHARD_X86
-// Three passes: look up the ASCII bytes, look up the other characters, and compare neighbours.
-TOKSHARD_AVX2 uint32_t* Cuts::FindAvx2(Text text, uint32_t from, uint32_t to, uint32_t* cuts) {
-  // The last byte has no follower, so it is left to the portable loop.
-  const uint32_t stop = std::min(to, static_cast<uint32_t>(text.size() - 1));
-  if (from >= stop) return FindPortably(text, from, to, cuts);
-  const char* const p = text.data() + from;
-  const uint32_t size = stop - from;
-  uint8_t* const after = after_.data() + 8;
+// Four passes: look up the ASCII bytes, look up the other characters, mark the ends of pieces, and
+// compare neighbours.
+[[gnu::flatten]] TOKSHARD_AVX2 uint16_t* Cuts::FindAvx2(Tile& tile) {
+  const char* const p = tile.text;
+  const size_t size = tile.size;
+  uint8_t* const after = after_.data() + 32;
   uint8_t* const before = before_.data();
+  uint8_t* const allows = allows_.data();
 
   __m256i steps[8];
   for (int row = 0; row < 8; ++row) steps[row] = Twice(class_steps_[row]);
   const __m256i afters = Twice(after_by_class_), befores = Twice(before_by_class_);
-  uint32_t* leads_end = cuts;  // Borrows the room for the cuts, to list non-ASCII characters.
-  for (uint32_t i = 0; i < size; i += 32) {
-    PrefetchLater(p + i, kTileSize);
+  const __m256i alloweds = Twice(allowed_by_class_);
+  BitLister leads(tile.listed);
+  for (size_t i = 0; i < size; i += 32) {
     __m256i bytes = Load256(p + i);
     if (const uint32_t high = Bits(bytes)) {
-      const uint32_t leads = high & Bits(_mm256_add_epi8(bytes, bytes));
-      leads_end = AppendPositions(_bzhi_u32(leads, std::min(size - i, 32u)), i, leads_end);
+      leads.Add<4>(high & Bits(_mm256_add_epi8(bytes, bytes)));
+    } else {
+      leads.Skip(32);
     }
     // A lookup in 128 entries. A shuffle gives 0 once its index is negative, so a byte collects
     // the steps up to its own row, and their XOR is that row.
@@ -97,15 +103,14 @@ TOKSHARD_AVX2 uint32_t* Cuts::FindAvx2(Text text, uint32_t from, uint32_t to, ui
     }
     Store256(after + i, _mm256_shuffle_epi8(afters, classes));
     Store256(before + i, _mm256_shuffle_epi8(befores, classes));
+    Store256(allows + i, _mm256_shuffle_epi8(alloweds, classes));
   }
 
-  const char* const previous = Previous(p);
-  after[previous + CharSize(*previous) - p - 1] = static_cast<uint8_t>(rules_[CharAt(previous)]);
   const uint16_t* const rows = rows_.data();
   const uint16_t* const values = values_.data();
-  for (const uint32_t i : std::span(cuts, leads_end)) {
+  for (const size_t i : std::span(tile.listed, leads.end())) {
     const uint32_t lead = Byte(p[i]);
-    uint32_t value, last = i + 1 + (lead >= 0xE0);
+    size_t value, last = i + 1 + (lead >= 0xE0);
     if (lead < 0xF0) [[likely]] {
       value = values[rows[(lead & 63) << 6 | (p[i + 1] & 63)] * 64 + (p[i + 2] & 63)];
     } else {
@@ -116,25 +121,35 @@ TOKSHARD_AVX2 uint32_t* Cuts::FindAvx2(Text text, uint32_t from, uint32_t to, ui
     after[last] = static_cast<uint8_t>(value);
   }
 
-  const ByteSet followers = followers_;  // A copy, which no store of a cut can change.
-  const __m256i guarded = _mm256_set1_epi8(static_cast<char>(guarded_));
-  for (uint32_t i = 0; i < size; i += 32) {
-    const __m256i barred = _mm256_and_si256(followers.Absent(Load256(p + i + 1)), guarded);
-    const __m256i both = _mm256_and_si256(Load256(after + i - 1), Load256(before + i));
-    const __m256i none =
-        _mm256_cmpeq_epi8(_mm256_andnot_si256(barred, both), _mm256_setzero_si256());
-    cuts = AppendPositions(_bzhi_u32(~Bits(none), std::min(size - i, 32u)), from + i, cuts);
+  const uint8_t unguarded = ~guarded_;
+  for (const size_t end : std::span(tile.piece_ends, tile.piece_count)) {
+    after[end - 1] = before[end] = 0xFF;
+    allows[end] = unguarded;  // The next piece's first byte is no follower.
   }
-  return FindPortably(text, stop, to, cuts);
+  after[-1] = before[0] = allows[size + 1] = 0xFF;
+  std::memset(before + size + 1, 0, 32);
+
+  BitLister cuts(tile.bounds);
+  for (size_t i = 0; i <= size; i += 32) {
+    const __m256i rules = Load256(after + i - 1) & Load256(before + i) & Load256(allows + i + 1);
+    cuts.Add<4>(~Bits(_mm256_cmpeq_epi8(rules, _mm256_setzero_si256())));
+  }
+  return cuts.end();
 }
 #endif
 
-uint32_t* Cuts::Find(Text text, uint32_t from, uint32_t to, uint32_t* cuts) {
-  if (rules_.max() == 0) return cuts;
+void Cuts::Find(Tile& tile) {
+  uint16_t* end = nullptr;
 #if TOKSHARD_X86
-  if (vector_) return FindAvx2(text, from, to, cuts);
+  if (vector_) end = FindAvx2(tile);
 #endif
-  return FindPortably(text, from, to, cuts);
+  if (!end) {
+    end = tile.bounds;
+    *end++ = 0;
+    for (const uint16_t stop : std::span(tile.piece_ends, tile.piece_count))
+      end = FindPortably(tile, end[-1], stop, end);
+  }
+  tile.chunk_count = end - tile.bounds - 1;
 }
 
 }  // namespace tokshard

@@ -2,34 +2,34 @@
 // (engine/compiler/cuts.py) and states it as up to eight rules about neighbouring characters.
 #pragma once
 
+#include "fast/tile.h"
 #include "text/buffer.h"
-#include "text/byte_set.h"
+#include "text/cpu.h"
 #include "text/tables.h"
 
 namespace tokshard {
 
 class Cuts {
  public:
-  static constexpr uint32_t kTileSize = 16384;  // The most bytes to search at a time.
-
   // Bit r of a character's value in `rules` says that rule r may cut after it, and bit 8 + r that
   // it may cut before it. A rule in the mask `guarded` also needs one of the ASCII `followers` as
   // the second byte after the cut.
   Cuts(CharTable rules, uint8_t guarded, Text followers, bool vector);
 
-  // Writes the cuts in [from, to) of `text`, where 0 < from, and returns the end of what it wrote.
-  // `cuts` needs room for to - from + 8 values.
-  uint32_t* Find(Text text, uint32_t from, uint32_t to, uint32_t* cuts);
+  // Whether there is a cut at p, which is inside `text`.
+  bool IsCut(Text text, const char* p) const;
+
+  // Sets the tile's bounds, to its cuts and the ends of its pieces.
+  void Find(Tile& tile);
 
  private:
-  uint32_t* FindPortably(Text text, uint32_t from, uint32_t to, uint32_t* cuts) const;
-  uint32_t* FindAvx2(Text text, uint32_t from, uint32_t to, uint32_t* cuts);
+  uint16_t* FindPortably(const Tile& tile, size_t start, size_t end, uint16_t* cuts) const;
+  uint16_t* FindAvx2(Tile& tile);
   void TabulateAscii();
   void TabulatePairs();
 
   CharTable rules_;
   uint8_t guarded_;
-  ByteSet followers_;
   std::array<uint8_t, 256> allowed_;  // The rules in force, by the second byte after the cut.
   bool vector_;
 
@@ -38,15 +38,17 @@ class Cuts {
   uint8_t class_steps_[8][16];
   uint8_t after_by_class_[16] = {};
   uint8_t before_by_class_[16] = {};
+  uint8_t allowed_by_class_[16] = {};
 
   // `rules_` for characters of two and three bytes, with no decoding: the low six bits of the first
   // two bytes choose a row of 64 values, and those of the next byte a value.
   std::vector<uint16_t> rows_;
   std::vector<uint16_t> values_;
 
-  // For each byte of the tile, the rules that may cut after it and before it.
+  // For each byte of the tile, the rules that may cut after it and before it, and its `allowed_`.
   Buffer<uint8_t> after_;
   Buffer<uint8_t> before_;
+  Buffer<uint8_t> allows_;
 };
 
 }  // namespace tokshard

@@ -34,14 +34,14 @@ inline const char* FindMark(const char* p) {
 
 // The steps of a hit, for any processor. Each reads or writes its full width, whatever the size.
 struct PortableRecords {
-  // kKeySize bytes, of which the first `size` are ones.
-  static const uint8_t* Mask(size_t size) {
+  // kKeySize bytes, of which all but the last `slack` are ones.
+  static const uint8_t* Mask(size_t slack) {
     alignas(64) static constexpr std::array<uint8_t, 2 * kKeySize> kMasks = [] {
       std::array<uint8_t, 2 * kKeySize> masks{};
       std::fill_n(masks.begin(), kKeySize, 0xFF);
       return masks;
     }();
-    return &kMasks[kKeySize - size];
+    return &kMasks[slack];
   }
 
   static uint64_t Mix(uint64_t a, uint64_t b) {
@@ -50,16 +50,16 @@ struct PortableRecords {
     return static_cast<uint64_t>(product) ^ static_cast<uint64_t>(product >> 64);
   }
 
-  // Of at most kKeySize bytes. They are inverted, so that a NUL differs from the padding.
-  static uint32_t Hash(Text text) {
-    auto word = [&](int at) { return ~Load64(text.data() + at) & Load64(Mask(text.size()) + at); };
+  // Of kKeySize - `slack` bytes. They are inverted, so that a NUL differs from the padding.
+  static uint32_t Hash(const char* text, size_t slack) {
+    auto word = [&](int at) { return ~Load64(text + at) & Load64(Mask(slack) + at); };
     return static_cast<uint32_t>(Mix(Mix(word(0), word(8)) ^ word(16), word(24)));
   }
 
   // Whether the first `size` bytes are equal. Never, if they are more than kKeySize.
   static bool Equal(const char* a, const char* b, size_t size) {
     if (size > kKeySize) return false;
-    const uint8_t* const mask = Mask(size);
+    const uint8_t* const mask = Mask(kKeySize - size);
     uint64_t differs = 0;
     for (uint32_t at = 0; at < kKeySize; at += 8) {
       differs |= (Load64(a + at) ^ Load64(b + at)) & Load64(mask + at);
@@ -86,9 +86,9 @@ struct PortableRecords {
 #if TOKSHARD_X86
 struct Avx2Records {
   // Two AES rounds spread each byte over the whole block.
-  TOKSHARD_AVX2 static uint32_t Hash(Text text) {
-    const __m256i mask = Load256(PortableRecords::Mask(text.size()));
-    const __m256i key = _mm256_andnot_si256(Load256(text.data()), mask);
+  TOKSHARD_AVX2 static uint32_t Hash(const char* text, size_t slack) {
+    const __m256i mask = Load256(PortableRecords::Mask(slack));
+    const __m256i key = _mm256_andnot_si256(Load256(text), mask);
     const __m128i low = _mm256_castsi256_si128(key), high = _mm256_extracti128_si256(key, 1);
     const __m128i both = _mm_aesenc_si128(low, high);
     return _mm_cvtsi128_si32(_mm_aesenc_si128(_mm_aesenc_si128(both, low), low));

@@ -2,94 +2,134 @@
 
 namespace tokshard {
 
-Shortcut::Shortcut(Pipeline& pipeline, size_t level, std::optional<Cuts> cuts, bool cached,
-                   bool vector, TokenBuffer& out)
+Shortcut::Shortcut(Pipeline& pipeline, RowWriter& writer, TokenBuffer& out, size_t level,
+                   std::optional<Cuts> cuts, bool cached, bool vector)
     : Bypass(level),
       pipeline_(pipeline),
+      writer_(writer),
+      out_(out),
       cuts_(std::move(cuts)),
       cached_(cached),
-      out_(out),
-      cache_(vector) {}
+      cache_(vector),
+      misses_(pipeline, level, out) {}
 
-// Sets the address of each chunk's record, which is 0 for a chunk that cannot be cached.
-void Shortcut::FindRecords() {
-  Tile& tile = *tile_;
-  uint32_t* const addresses = tile.addresses;
-  const std::span<uint32_t> unfound = cache_.Locate(tile);
-  misses_.clear();
-  miss_keys_.clear();
-  auto missed = unfound.begin();
-  for (const uint32_t i : unfound) {
-    const Text chunk = tile[i];
-    const uint32_t hash = tile.hashes[i];
-    const bool fits = chunk.size() <= ChunkCache::kLongestText;
-    addresses[i] = fits ? cache_.Search(hash) : 0;
-    if (addresses[i] != 0 || !fits) continue;
-    // A rare word often comes several times in one text.
-    uint16_t& index = miss_by_hash_[hash % miss_by_hash_.size()];
-    if (index >= misses_.size() || miss_keys_[index] != hash) {
-      index = static_cast<uint16_t>(misses_.size());
-      misses_.push_back({chunk});
-      miss_keys_.push_back(hash);
-    }
-    addresses[i] = index;
-    *missed++ = i;
-  }
-  if (misses_.empty()) return;
-
-  const size_t size = out_.size;
-  const uint32_t dropped = out_.dropped;
-  pipeline_.EncodeSamples(misses_);
-  size_t start = size;
-  for (size_t i = 0; i < misses_.size(); ++i) {
-    const auto& [text, end, left_out] = misses_[i];
-    miss_keys_[i] = cache_.Remember(text, miss_keys_[i], {out_.ids.data() + start, end - start},
-                                    out_.offset(start), left_out);
-    start = end;
-  }
-  out_.size = size;
-  out_.dropped = dropped;
-  for (const uint32_t i : std::span(unfound.begin(), missed))
-    addresses[i] = miss_keys_[addresses[i]];
+void Shortcut::Clear() {
+  tile_->size = tile_->piece_count = 0;
+  items_.clear();
+  origins_.clear();
 }
 
-void Shortcut::WriteUncached(Text chunk, uint32_t& first) {
-  const size_t from = out_.size;
-  Pipeline::Sample miss{chunk};
-  pipeline_.EncodeSamples({&miss, 1});
-  const auto shift = static_cast<int32_t>(first);
-  for (Span& span : std::span(out_.offset(from), out_.size - from)) {
-    span = {span.start + shift, span.end + shift};
-  }
-  first += CountChars(chunk);
-}
-
-void Shortcut::Encode(const Piece& piece) {
-  // With origins, spans first count the piece's characters, and are moved to the row afterwards.
-  const size_t from = out_.size;
-  uint32_t first = piece.origins ? 0 : piece.first;
-  const auto size = static_cast<uint32_t>(piece.text.size());
+// `piece` fits the tile.
+void Shortcut::Gather(const Piece& piece, int32_t word) {
   Tile& tile = *tile_;
-  uint32_t* const bounds = tile.bounds;
-  tile.text = piece.text.data();
-  bounds[0] = 0;
-  for (uint32_t scanned = 1; bounds[0] < size;) {
-    const uint32_t to = cuts_ ? std::min(size, scanned + Cuts::kTileSize) : size;
-    uint32_t* end = cuts_ ? cuts_->Find(piece.text, scanned, to, bounds + 1) : bounds + 1;
-    if (to == size) *end++ = size;
-    tile.count = end - (bounds + 1);
-    if (cached_) FindRecords();
-    for (size_t i = 0; i < tile.count; ++i) {
-      if (cached_) i = cache_.Copy(tile, i, first, out_);
-      if (i < tile.count) WriteUncached(tile[i], first);
-    }
-    bounds[0] = bounds[tile.count];
-    scanned = to;
+  if (piece.text.size() <= 32) {
+    std::memcpy(tile.text + tile.size, piece.text.data(), 32);
+  } else {
+    std::memcpy(tile.text + tile.size, piece.text.data(), piece.text.size());
   }
+  tile.size += piece.text.size();
+  const auto end = tile.piece_ends[tile.piece_count++] = static_cast<uint16_t>(tile.size);
+  Item& item = items_.emplace_back() = {Item::kPiece, end, piece.first, piece.least, {}, word, 0};
   if (!piece.origins) return;
-  for (Span& span : std::span(out_.offset(from), out_.size - from)) {
-    span = SpanOf(piece, span.start, span.end - 1);
+  item.kind = Item::kPieceWithOrigins;
+  item.first = static_cast<int32_t>(origins_.size());
+  origins_.insert(origins_.end(), piece.origins, piece.origins + CountPaddedChars(piece.text));
+}
+
+// A piece that is longer than a tile is divided at its cuts.
+void Shortcut::AddToEmptyTile(const Piece& piece, int32_t word) {
+  Slicer slice(piece);
+  for (Text rest = piece.text; !rest.empty();) {
+    Flush();
+    if (writer_.failure()) throw RowFailure(*writer_.failure());
+    auto is_cut = [&](size_t at) { return cuts_ && cuts_->IsCut(rest, &rest[at]); };
+    size_t size = std::min(rest.size(), Tile::kMostBytes);
+    while (size > 0 && size < rest.size() && !is_cut(size)) --size;
+    if (size > 0) {
+      Gather(slice(rest.substr(0, size)), word);
+    } else {
+      // Not even one chunk fits.
+      for (size = Tile::kMostBytes; size < rest.size() && !is_cut(size);) ++size;
+      const size_t from = out_.size;
+      pipeline_.EncodeFrom(level, slice(rest.substr(0, size)));
+      out_.SetWords(from, word);
+    }
+    rest.remove_prefix(size);
   }
+}
+
+void Shortcut::AddToken(int32_t id, Span span, int32_t word) {
+  if (items_.size() >= kMostItems) Flush();
+  items_.emplace_back() = {Item::kToken, 0, id, 0, span, word, 0};
+}
+
+[[gnu::noinline]] void Shortcut::WriteUncached(Text chunk, int32_t& first) {
+  try {
+    if (!writer_.failure()) {
+      const size_t from = out_.size;
+      pipeline_.EncodeFrom(level, Piece{chunk});
+      for (Span& span : std::span(out_.offset(from), out_.size - from))
+        span = {span.start + first, span.end + first};
+    }
+  } catch (const RowFailure& failure) {
+    writer_.Fail(failure.what());
+  }
+  first += static_cast<int32_t>(CountChars(chunk));
+}
+
+inline void Shortcut::WritePiece(const Item& item, size_t& chunk) {
+  const Tile& tile = *tile_;
+  const size_t from = out_.size;
+  // With origins, spans first count the piece's characters, and are moved to the row afterwards.
+  ChunkCache::Progress progress{chunk, item.kind == Item::kPiece ? item.first : 0};
+  while (true) {
+    if (cached_) cache_.Copy(tile, item.end, progress, out_);
+    if (tile.bounds[progress.chunk] == item.end) break;
+    WriteUncached(tile[progress.chunk++], progress.first);
+  }
+  chunk = progress.chunk;
+
+  if (!out_.with_offsets) return;
+  Span* span = out_.offset(from);
+  Span* const end = out_.offset(out_.size);
+  if (item.kind == Item::kPieceWithOrigins) {
+    const Origin* const origins = &origins_[item.first];
+    for (; span < end; ++span) {
+      *span = {static_cast<int32_t>(origins[span->start].start()),
+               static_cast<int32_t>(origins[span->end - 1].end())};
+    }
+  } else if (item.first < item.least) {
+    for (; span < end && span->start < item.least; ++span)
+      *span = {item.least, std::max(span->end, item.least + 1)};
+  }
+}
+
+void Shortcut::Flush() {
+  if (items_.empty()) return;
+  const RowLimits::Pause pause(pipeline_.limits());
+  Tile& tile = *tile_;
+  std::memset(tile.text + tile.size, 0, 64);
+  if (cuts_) {
+    cuts_->Find(tile);
+  } else {
+    tile.bounds[0] = 0;
+    std::copy_n(tile.piece_ends, tile.chunk_count = tile.piece_count, tile.bounds + 1);
+  }
+  if (cached_) misses_.Resolve(tile, cache_.Locate(tile), cache_);
+
+  size_t chunk = 0;
+  for (const Item& item : items_) {
+    const size_t from = out_.size;
+    if (item.kind == Item::kToken) {
+      out_.Reserve(1);
+      out_.Add(item.first, item.span);
+    } else {
+      WritePiece(item, chunk);
+    }
+    out_.SetWords(from, item.word);
+    for (size_t i = 0; i < item.rows_ended; ++i) writer_.EndRow();
+  }
+  Clear();
 }
 
 }  // namespace tokshard

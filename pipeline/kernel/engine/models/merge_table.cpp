@@ -1,82 +1,113 @@
 #include "models/merge_table.h"
 
 #include <functional>
+#include <numeric>
 
 namespace tokshard {
+namespace {
 
-MergeTable::MergeTable(std::span<const int32_t> triples) {
+using View = MergeTable::View;
+
+// A view that can hash, but has no tables yet. Both counts are powers of two.
+View Hasher(uint64_t multiplier, size_t slots, size_t buckets) {
+  const uint64_t bucket_shift = 64 - std::countr_zero(buckets);
+  return {nullptr,    nullptr,      nullptr,
+          multiplier, bucket_shift, bucket_shift - std::countr_zero(slots),
+          slots - 1};
+}
+
+// Takes the buckets from the fullest down, and finds each a displacement that gives its merges
+// free slots. `merges` are the values of slots, with no pair twice.
+bool TryFill(std::span<const uint64_t> merges, MergeTable::Built& built) {
+  constexpr uint64_t kPairMask = ~uint64_t{MergeTable::kNever}, kEmpty = UINT64_MAX;
+  const size_t buckets = built.displacements.size();
+  const View hasher = Hasher(built.multiplier, built.slots.size(), buckets);
+  std::vector<uint32_t> starts(buckets + 1);
+  for (uint64_t merge : merges) ++starts[hasher.Bucket(merge & kPairMask)];
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  std::vector<uint64_t> by_bucket(merges.size());
+  for (uint64_t merge : merges) by_bucket[--starts[hasher.Bucket(merge & kPairMask)]] = merge;
+  auto members = [&](size_t bucket) {
+    return std::span(by_bucket).subspan(starts[bucket], starts[bucket + 1] - starts[bucket]);
+  };
+  auto slot = [&](uint64_t merge, size_t displacement) -> uint64_t& {
+    return built.slots[hasher.Slot(merge & kPairMask, displacement)];
+  };
+
+  // No displacement parts two merges that share both their bucket and their slot.
+  for (size_t bucket = 0; bucket < buckets; ++bucket) {
+    const std::span<uint64_t> all = members(bucket);
+    for (size_t i = 1; i < all.size(); ++i) {
+      auto collides = [&](uint64_t other) { return &slot(other, 0) == &slot(all[i], 0); };
+      if (i > 64 || std::any_of(all.begin(), all.begin() + i, collides)) return false;
+    }
+  }
+
+  std::vector<uint32_t> order(buckets);
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_sort(order.begin(), order.end(),
+                   [&](auto a, auto b) { return members(a).size() > members(b).size(); });
+  std::fill(built.slots.begin(), built.slots.end(), kEmpty);
+  for (const uint32_t bucket : order) {
+    const std::span<uint64_t> all = members(bucket);
+    size_t displacement = 0;
+    auto is_free = [&](uint64_t merge) { return slot(merge, displacement) == kEmpty; };
+    while (!std::all_of(all.begin(), all.end(), is_free)) {
+      if (++displacement > UINT16_MAX) return false;
+    }
+    for (uint64_t merge : all) slot(merge, displacement) = merge;
+    built.displacements[bucket] = static_cast<uint16_t>(displacement);
+  }
+  return true;
+}
+
+}  // namespace
+
+MergeTable::Built MergeTable::Build(std::span<const uint32_t> triples) {
   const size_t count = triples.size() / 3;
   Require(count < kNever, "too many merges");
-  Require(std::all_of(triples.begin(), triples.end(),
-                      [](int32_t id) { return id >= 0 && id < kNoToken; }),
-          "a merge's id is out of range");
-  for (size_t i = 0; i < count; ++i) results_.push_back(triples[3 * i + 2]);
+  Require(
+      std::all_of(triples.begin(), triples.end(), [](uint32_t id) { return id + 1 < kNoToken; }),
+      "a merge's id is out of range");
+  Built built{0x9E3779B97F4A7C15, {}, {}, {}};
+  std::vector<uint32_t>& results = built.results;
+  for (size_t i = 0; i < count; ++i) results.push_back(triples[3 * i + 2]);
 
   // Trainers number tokens in the order of their merges. The ids then serve as priorities, which
   // saves a dependent load on each merge.
   const bool by_id =
-      std::adjacent_find(results_.begin(), results_.end(), std::greater_equal()) == results_.end();
+      std::adjacent_find(results.begin(), results.end(), std::greater_equal()) == results.end();
   std::vector<uint64_t> merges(count);
   for (size_t i = 0; i < count; ++i) {
-    merges[i] =
-        View::Pair(triples[3 * i], triples[3 * i + 1]) << kPriorityBits | (by_id ? results_[i] : i);
+    merges[i] = View::Pair(triples[3 * i], triples[3 * i + 1]) | (by_id ? results[i] : i);
   }
-  if (by_id) results_ = std::vector<int32_t>();
-  for (slot_count_ = count + count / 3 + 16; !TryBuild(merges); slot_count_ += slot_count_ / 4) {
-    Require(slot_count_ < 16 * count + 1024, "the merges cannot be hashed");
+  if (by_id) results.clear();
+  std::sort(merges.begin(), merges.end(), std::greater());
+  auto same_pair = [](uint64_t a, uint64_t b) { return (a ^ b) <= kNever; };
+  merges.erase(std::unique(merges.begin(), merges.end(), same_pair), merges.end());
+
+  // About one multiplier in seven works for a full table.
+  for (size_t slots = std::bit_ceil(count + count / 50 + 16);; slots *= 2) {
+    Require(slots < 16 * count + 1024, "the merges cannot be hashed");
+    built.slots.resize(slots);
+    built.displacements.resize(slots / 4);
+    for (int attempt = 0; attempt < 64; ++attempt) {
+      if (TryFill(merges, built)) return built;
+      built.multiplier = built.multiplier * 0xD1B54A32D192ED03 + 0x2545F4914F6CDD1E;
+    }
   }
 }
 
-// Takes the buckets from the fullest down, and finds each a displacement that gives its merges
-// free slots.
-bool MergeTable::TryBuild(std::span<const uint64_t> merges) {
-  constexpr uint64_t kEmpty = UINT64_MAX;
-  constexpr uint32_t kFullestBucket = 16;
-  slots_.Reserve(slot_count_);
-  std::fill_n(slots_.data(), slot_count_, kEmpty);
-  displacements_.assign(slot_count_ / 4 + 1, 0);
-  const View table = view();
-
-  // Each bucket is a linked list, in which a repeated pair replaces the earlier one.
-  constexpr uint32_t kEnd = UINT32_MAX;
-  std::vector<uint32_t> heads(displacements_.size(), kEnd), sizes(heads.size()),
-      next(merges.size());
-  for (uint32_t i = 0; i < merges.size(); ++i) {
-    const size_t bucket = table.Bucket(View::Hash(merges[i] >> kPriorityBits));
-    uint32_t* link = &heads[bucket];
-    while (*link != kEnd && (merges[*link] ^ merges[i]) > kNever) link = &next[*link];
-    if (*link == kEnd && ++sizes[bucket] > kFullestBucket) return false;
-    next[i] = *link == kEnd ? kEnd : next[*link];
-    *link = i;
-  }
-
-  std::vector<bool> taken(slot_count_);
-  auto fit = [&](size_t bucket) {
-    uint64_t members[kFullestBucket];
-    size_t slots[kFullestBucket], size = 0;
-    for (uint32_t i = heads[bucket]; i != kEnd; i = next[i]) members[size++] = merges[i];
-    for (uint32_t displacement = 0; displacement < 256; ++displacement) {
-      size_t placed = 0;
-      for (; placed < size; ++placed) {
-        slots[placed] = table.Index(View::Hash(members[placed] >> kPriorityBits), displacement);
-        if (taken[slots[placed]]) break;
-        taken[slots[placed]] = true;
-      }
-      if (placed == size) {
-        for (size_t i = 0; i < size; ++i) slots_[slots[i]] = members[i];
-        displacements_[bucket] = static_cast<uint8_t>(displacement);
-        return true;
-      }
-      while (placed-- > 0) taken[slots[placed]] = false;
-    }
-    return false;
-  };
-  for (uint32_t size = kFullestBucket; size > 0; --size) {
-    for (size_t bucket = 0; bucket < sizes.size(); ++bucket) {
-      if (sizes[bucket] == size && !fit(bucket)) return false;
-    }
-  }
-  return true;
+MergeTable::MergeTable(uint64_t multiplier, std::span<const std::byte> slots,
+                       std::vector<uint16_t> displacements, std::vector<uint32_t> results)
+    : slots_(slots), displacements_(std::move(displacements)), results_(std::move(results)) {
+  const size_t count = slots.size() / sizeof(uint64_t);
+  Require(count >= 16 && std::has_single_bit(count) && displacements_.size() == count / 4,
+          "a merge table has the wrong size");
+  view_ = Hasher(multiplier, count, displacements_.size());
+  view_.slots = slots_.data();
+  view_.displacements = displacements_.data();
+  view_.results = results_.empty() ? nullptr : results_.data();
 }
 
 }  // namespace tokshard

@@ -1,6 +1,6 @@
 // The priority of the merge of two tokens, from a perfect hash table ("hash and displace",
 // Belazzougui, Botelho and Dietzfelbinger). A lookup has no branch, so many can be in flight at
-// once.
+// once. Building the table is slow, so the compiler does it.
 #pragma once
 
 #include "text/buffer.h"
@@ -12,57 +12,56 @@ class MergeTable {
  public:
   // A slot packs two ids and a priority into 64 bits.
   static constexpr int kIdBits = 21, kPriorityBits = 22;
-  static constexpr int32_t kNoToken = (1 << kIdBits) - 1;  // It merges with nothing.
+  static constexpr uint32_t kNoToken = (1 << kIdBits) - 1;  // It merges with nothing.
   static constexpr uint32_t kNever = (1 << kPriorityBits) - 1;
 
+  struct Built {
+    uint64_t multiplier;
+    std::vector<uint64_t> slots;
+    std::vector<uint16_t> displacements;
+    std::vector<uint32_t> results;  // By priority. Empty if each priority is its result's id.
+  };
+
   // Triples of left, right and result ids, by priority. A repeated pair takes its last priority.
-  explicit MergeTable(std::span<const int32_t> triples);
+  static Built Build(std::span<const uint32_t> triples);
+
+  MergeTable(uint64_t multiplier, std::span<const std::byte> slots,
+             std::vector<uint16_t> displacements, std::vector<uint32_t> results);
 
   // The lookups, on values that a loop can keep in registers.
   struct View {
     const uint64_t* slots;
-    const uint8_t* displacements;
-    const int32_t* results;  // Null if each priority is its result's id.
-    uint64_t slot_count;
+    const uint16_t* displacements;
+    const uint32_t* results;
+    uint64_t multiplier;
+    // A hash's top bits choose a bucket, and the next ones a slot, before the bucket displaces it.
+    uint64_t bucket_shift, slot_shift, slot_mask;
 
-    static uint64_t Pair(int32_t left, int32_t right) {
-      return uint64_t{static_cast<uint32_t>(left)} << kIdBits | static_cast<uint32_t>(right);
-    }
-    static uint64_t Hash(uint64_t pair) { return pair * 0x9E3779B97F4A7C15; }
-
-    // There is a bucket for every four slots.
-    size_t Bucket(uint64_t hash) const { return (hash >> 32) * slot_count >> 34; }
-    size_t Index(uint64_t hash, uint64_t displacement) const {
-      return ((hash ^ displacement) * 0xD1B54A32D192ED03 >> 32) * slot_count >> 32;
+    static uint64_t Pair(uint64_t left, uint64_t right) {
+      return left << (kIdBits + kPriorityBits) | right << kPriorityBits;
     }
 
-    // The one slot that can hold this pair.
-    const uint64_t* Slot(uint64_t pair) const {
-      return slots + Index(Hash(pair), displacements[Bucket(Hash(pair))]);
+    size_t Bucket(uint64_t pair) const { return pair * multiplier >> bucket_shift; }
+    size_t Slot(uint64_t pair, uint64_t displacement) const {
+      return ((pair * multiplier >> slot_shift) + displacement) & slot_mask;
     }
 
     // kNever if the slot holds another pair, since the XOR then leaves high bits set.
-    static uint32_t PriorityIn(const uint64_t* slot, uint64_t pair) {
-      return static_cast<uint32_t>(std::min<uint64_t>(*slot ^ pair << kPriorityBits, kNever));
+    uint32_t Priority(uint64_t pair) const {
+      const uint64_t slot = slots[Slot(pair, displacements[Bucket(pair)])];
+      return static_cast<uint32_t>(std::min<uint64_t>(slot ^ pair, kNever));
     }
 
-    int32_t Result(uint32_t priority) const {
-      return results ? results[priority] : static_cast<int32_t>(priority);
-    }
+    uint32_t Result(uint32_t priority) const { return results ? results[priority] : priority; }
   };
 
-  View view() const {
-    return {slots_.data(), displacements_.data(), results_.empty() ? nullptr : results_.data(),
-            slot_count_};
-  }
+  const View& view() const { return view_; }
 
  private:
-  bool TryBuild(std::span<const uint64_t> merges);
-
   Buffer<uint64_t> slots_;
-  size_t slot_count_ = 0;
-  std::vector<uint8_t> displacements_;
-  std::vector<int32_t> results_;
+  std::vector<uint16_t> displacements_;
+  std::vector<uint32_t> results_;
+  View view_;
 };
 
 }  // namespace tokshard

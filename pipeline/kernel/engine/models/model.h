@@ -1,12 +1,10 @@
 // A model turns one piece into tokens.
 #pragma once
 
-#include "text/token_buffer.h"
+#include "models/word_list.h"
 #include "text/trie.h"
 
 namespace tokshard {
-
-inline constexpr int32_t kNoId = -1;
 
 struct Token {
   Token(int32_t id, uint32_t start, uint32_t end, bool verbatim = false)
@@ -36,12 +34,12 @@ class Model {
   // About the most memory that Encode and FinishWords need for `text`, with its tokens.
   virtual size_t WorkingBytes(Text text) const = 0;
 
-  // BPE's Encode only spells a word, since merging is faster for many words together. NoteWord says
-  // that the tokens from `from` to the end of `tokens` are one such word. FinishWords merges all
-  // the words noted and closes the gaps; `marks`, sorted indices between words, move along.
-  virtual void NoteWord(const TokenBuffer& /*tokens*/, size_t /*from*/) {}
-  virtual void FinishWords(TokenBuffer& /*tokens*/, std::span<size_t> /*marks*/) {}
-  virtual void ForgetWords() {}
+  // Encodes many words at once. It may decline any word, and declines those for which Encode would
+  // fail or drop a character, or give a verbatim token that is to be trimmed.
+  virtual void EncodeWords(const WordList& words, WordTokens& out);
+
+  // Whether EncodeWords takes the words from before a last stage that is a ByteMap.
+  virtual bool spells_bytes() const { return false; }
 };
 
 inline int32_t UnknownId(int32_t id) {
@@ -51,23 +49,10 @@ inline int32_t UnknownId(int32_t id) {
   return id;
 }
 
-// Strings and their ids.
-class Vocabulary {
- public:
-  Vocabulary(const Strings& tokens, std::span<const int32_t> ids)
-      : trie_(tokens), ids_(ids.begin(), ids.end()) {
-    Require(ids.size() == tokens.size(), "tokens and ids differ in number");
-  }
-
-  const Trie& trie() const { return trie_; }
-  bool empty() const { return ids_.empty(); }
-  int32_t IdOf(uint32_t key) const { return key == Trie::kNoKey ? kNoId : ids_[key]; }
-  int32_t Find(Text token) const { return IdOf(trie_.Find(token)); }
-
- private:
-  Trie trie_;
-  std::vector<int32_t> ids_;
-};
+// The id that a trie of tokens has given.
+inline int32_t IdOf(uint32_t value) {
+  return value == Trie::kNoValue ? kNoId : static_cast<int32_t>(value);
+}
 
 // The tokens <0x00> to <0xFF>, for byte fallback.
 class ByteTokens {

@@ -1,72 +1,217 @@
 #include "models/unigram.h"
 
 #include <limits>
+#include <numeric>
 
 namespace tokshard {
 
-Unigram::Unigram(const Strings& tokens, std::span<const double> scores, int32_t unknown,
-                 ByteTokens byte_tokens)
-    : trie_(tokens),
-      scores_(scores.begin(), scores.end()),
-      unknown_(unknown),
-      byte_tokens_(std::move(byte_tokens)) {
+Unigram::Built Unigram::Build(const Strings& tokens, std::span<const double> scores) {
   Require(scores.size() == tokens.size(), "tokens and scores differ in number");
   constexpr double kUnknownPenalty = 10;
+  const auto unknown = static_cast<uint32_t>(tokens.size());
+  std::vector<uint32_t> ids(tokens.size());
+  std::iota(ids.begin(), ids.end(), 0);
+  auto [nodes, edges] = Trie::Build(tokens, ids, /*full_root=*/true);
+
+  std::vector<Candidate> candidates;
   double lowest = std::numeric_limits<double>::infinity();
-  for (double score : scores) lowest = std::min(lowest, score);
-  unknown_score_ = lowest - kUnknownPenalty;
+  for (const uint32_t id : ids) {
+    candidates.push_back({scores[id], CountChars(tokens[id]), id});
+    lowest = std::min(lowest, scores[id]);
+  }
+  candidates.push_back({lowest - kUnknownPenalty, 1, unknown});
+
+  // The shallowest nodes come first, so each suffix of a node's text is done before it.
+  std::vector<uint32_t> longest(nodes.size(), unknown);
+  nodes[0].set_value(0);
+  for (const auto& [parent, node] : edges) {
+    const uint8_t label = nodes[node].label();
+    uint32_t suffix = 0;
+    if (parent != 0) {
+      suffix = nodes[parent].value();
+      while (nodes[nodes[suffix].base + label].label() != label) suffix = nodes[suffix].value();
+      suffix = nodes[suffix].base + label;
+    }
+    const uint32_t id = nodes[node].value();
+    longest[node] = id == Trie::kNoValue ? longest[suffix] : id;
+    if (id != Trie::kNoValue && candidates[id].chars > 1) candidates[id].shorter = longest[suffix];
+    nodes[node].set_value(suffix);
+  }
+  return {std::move(nodes), std::move(longest), std::move(candidates)};
 }
 
-void Unigram::FindBestPaths(Text text) {
-  best_.assign(text.size() + 1, Arrival{});
-  for (uint32_t start = 0; start < text.size();) {
-    const double so_far = best_[start].score;
-    const uint32_t char_end = start + CharSize(text[start]);
-    auto improves = [&](uint32_t end, double score) {
-      return best_[end].start == UINT32_MAX || score > best_[end].score;
-    };
-    bool char_is_known = false;
-    Trie::Node node = trie_.root();
-    for (uint32_t end = start; end < text.size() && trie_.Step(node, text[end++]);) {
-      if (node.key == Trie::kNoKey) continue;
-      char_is_known |= end == char_end;
-      const double score = scores_[node.key] + so_far;
-      if (improves(end, score)) best_[end] = {score, start, static_cast<int32_t>(node.key)};
+Unigram::Unigram(std::span<const std::byte> nodes, std::span<const std::byte> longest,
+                 std::span<const std::byte> candidates, int32_t unknown, ByteTokens byte_tokens,
+                 bool trims)
+    : trie_(nodes, nodes.size() / sizeof(Trie::Node)),
+      longest_(longest),
+      candidates_(candidates),
+      unknown_char_(static_cast<uint32_t>(candidates.size() / sizeof(Candidate) - 1)),
+      unknown_(unknown),
+      byte_tokens_(std::move(byte_tokens)),
+      trims_(trims) {
+  Require(longest.size() == trie_.size() * sizeof(uint32_t) &&
+              candidates.size() >= sizeof(Candidate) &&
+              *std::max_element(&longest_[0], &longest_[trie_.size()]) <= unknown_char_,
+          "a Unigram model's tables differ in shape");
+}
+
+// Runs the automaton over the text between each two bounds. Each step waits for the load before it,
+// so several *lanes* take their steps in turn, and a step has no branch.
+template <size_t kLanes>
+void Unigram::Scan(Text text, const std::array<uint32_t, kLanes + 1>& bounds) {
+  nodes_.Reserve(text.size());
+  const Trie::Node* const nodes = trie_.nodes();
+  uint32_t* const states = nodes_.data();
+  size_t at[kLanes];
+  uint32_t state[kLanes] = {};
+  std::copy_n(bounds.begin(), kLanes, at);
+  auto step = [&](size_t lane) {
+    const uint8_t byte = Byte(text[at[lane]]);
+    const uint32_t child = nodes[state[lane]].base + byte, link = nodes[state[lane]].value();
+    const bool found = nodes[child].label() == byte;
+    states[at[lane]] = child;
+    state[lane] = link ^ ((link ^ child) & -static_cast<uint32_t>(found));
+    at[lane] += found;
+  };
+  while (true) {
+    size_t steps = text.size();
+    for (size_t lane = 0; lane < kLanes; ++lane)
+      steps = std::min(steps, bounds[lane + 1] - at[lane]);
+    if (steps == 0) break;
+    while (steps-- > 0) {
+#pragma GCC unroll 8
+      for (size_t lane = 0; lane < kLanes; ++lane) step(lane);
     }
-    if (const double score = unknown_score_ + so_far; !char_is_known && improves(char_end, score)) {
-      best_[char_end] = {score, start, UnknownId(unknown_)};
-    }
-    start = char_end;
+  }
+#pragma GCC unroll 8
+  for (size_t lane = 0; lane < kLanes; ++lane) {
+    while (at[lane] < bounds[lane + 1]) step(lane);
   }
 }
 
-// A run of unknown characters is looked up again as one token. Failing that, byte fallback spells
-// all of the run or none of it.
-void Unigram::AddUnknownRun(Text text, uint32_t start, uint32_t end,
-                            std::vector<Token>& reversed) const {
-  const Text run = text.substr(start, end - start);
-  if (const uint32_t key = trie_.Find(run); key != Trie::kNoKey) {
-    reversed.emplace_back(key, start, end);
-  } else if (byte_tokens_.Spells(run)) {
-    for (size_t i = run.size(); i-- > 0;) reversed.emplace_back(byte_tokens_[run[i]], start, end);
-  } else {
-    reversed.emplace_back(unknown_, start, end, /*verbatim=*/true);
+// Sets `ends_` and `choices_` for each character that was scanned, and returns their number.
+size_t Unigram::ListChars(Text text) {
+  ends_.Reserve(text.size() + 2);
+  scores_.Reserve(text.size() + 2);
+  choices_.Reserve(text.size() + 2);
+  uint32_t* const ends = ends_.data();
+  uint32_t* const choices = choices_.data();
+  const uint32_t* const states = nodes_.data();
+  const uint32_t* const longest = longest_.data();
+  size_t chars = ends[0] = 0;
+  for (size_t i = 0; i < text.size(); ++i) {
+    chars += !IsContinuation(text[i]);
+    ends[chars] = static_cast<uint32_t>(i + 1);
+    choices[chars] = longest[states[i]];
+  }
+  return chars;
+}
+
+// For the word that lies after `first` characters, and ends after `last`.
+inline void Unigram::FindBestPaths(size_t first, size_t last) {
+  const Candidate* const candidates = candidates_.data();
+  double* const scores = scores_.data();
+  uint32_t* const choices = choices_.data();
+  scores[first] = 0;
+  for (size_t end = first + 1; end <= last; ++end) {
+    uint32_t id = choices[end], choice = id;
+    double best = candidates[id].score + scores[end - candidates[id].chars];
+    // Trying the last candidate again changes nothing, and is cheaper than a branch.
+    do {
+#pragma GCC unroll 3
+      for (int i = 0; i < 3; ++i) {
+        id = candidates[id].shorter;
+        const double score = candidates[id].score + scores[end - candidates[id].chars];
+        choice ^= (choice ^ id) & -static_cast<uint32_t>(score > best);
+        best = score > best ? score : best;
+      }
+    } while (candidates[id].chars > 1);
+    scores[end] = best;
+    choices[end] = choice;
+  }
+}
+
+// The reference asks for the unknown token as soon as it ends a best path, even one not taken.
+bool Unigram::NeedsUnknown(size_t first, size_t last) const {
+  return std::count(&choices_[first + 1], &choices_[last + 1], unknown_char_) > 0;
+}
+
+// Calls `add` with each token of the best path, from the last to the first.
+template <typename Add>
+inline void Unigram::TraceBack(const char* text, size_t first, size_t last, Add add) const {
+  auto is_unknown = [&](size_t end) {
+    return choices_[end] == unknown_char_ || static_cast<int32_t>(choices_[end]) == unknown_;
+  };
+  for (size_t end = last, start; end > first; end = start) {
+    start = end - candidates_[choices_[end]].chars;
+    if (!is_unknown(end)) [[likely]] {
+      add(Token(choices_[end], ends_[start], ends_[end]));
+      continue;
+    }
+    // A run of unknown characters is looked up again as one token. Failing that, byte fallback
+    // spells all of the run or none of it.
+    while (start > first && is_unknown(start)) start -= candidates_[choices_[start]].chars;
+    const Text run = Between(text + ends_[start], text + ends_[end]);
+    const Trie::Node* const node = trie_.Walk(run);
+    const uint32_t id = node ? longest_[node - trie_.nodes()] : unknown_char_;
+    if (id != unknown_char_ && candidates_[id].chars == end - start) {
+      add(Token(id, ends_[start], ends_[end]));
+    } else if (byte_tokens_.Spells(run)) {
+      for (size_t i = run.size(); i-- > 0;)
+        add(Token(byte_tokens_[run[i]], ends_[start], ends_[end]));
+    } else {
+      add(Token(unknown_, ends_[start], ends_[end], /*verbatim=*/true));
+    }
   }
 }
 
 void Unigram::Encode(Text text, ModelTokens& out) {
-  FindBestPaths(text);
-  for (auto end = static_cast<uint32_t>(text.size()); end > 0;) {
-    uint32_t start = best_[end].start;
-    if (best_[end].id == unknown_) {
-      while (start > 0 && best_[start].id == unknown_) start = best_[start].start;
-      AddUnknownRun(text, start, end, out.tokens);
-    } else {
-      out.tokens.emplace_back(best_[end].id, start, end);
-    }
-    end = start;
-  }
+  Scan<1>(text, {0, static_cast<uint32_t>(text.size())});
+  const size_t chars = ListChars(text);
+  FindBestPaths(0, chars);
+  if (unknown_ == kNoId && NeedsUnknown(0, chars)) UnknownId(unknown_);
+  TraceBack(text.data(), 0, chars, [&](const Token& token) { out.tokens.push_back(token); });
   std::reverse(out.tokens.begin(), out.tokens.end());
+}
+
+size_t Unigram::WorkingBytes(Text text) const {
+  const size_t chars = CountChars(text), most_tokens = byte_tokens_.any() ? text.size() : chars;
+  return text.size() * sizeof(uint32_t) + chars * (2 * sizeof(uint32_t) + sizeof(double)) +
+         most_tokens * kBytesPerToken;
+}
+
+void Unigram::EncodeWords(const WordList& words, WordTokens& out) {
+  constexpr size_t kLanes = 4;
+  const Text text = words.text();
+  std::array<uint32_t, kLanes + 1> bounds{};
+  for (size_t lane = 1, word = 0; lane <= kLanes; ++lane) {
+    while (words.start(word) < text.size() * lane / kLanes) ++word;
+    bounds[lane] = words.start(word);
+  }
+  Scan<kLanes>(text, bounds);
+  const size_t chars = ListChars(text);
+  gaps_.Reserve(words.count() + 2);
+  uint16_t* const gaps = gaps_.data();
+  for (size_t i = 1, word = 0; i <= chars; ++i) {
+    gaps[word] = static_cast<uint16_t>(i);
+    word += text[ends_[i] - 1] == WordList::kGap;
+  }
+
+  // Paths are traced backwards, so the tokens are written backwards too.
+  auto count = out.bounds[words.count()] = static_cast<uint16_t>(text.size());
+  for (size_t word = words.count(); word-- > 0; out.bounds[word] = count) {
+    const size_t first = gaps[word], last = gaps[word + 1] - 1;
+    FindBestPaths(first, last);
+    if (unknown_ == kNoId && NeedsUnknown(first, last)) {
+      out.ids[--count] = kNoId;
+      continue;
+    }
+    TraceBack(text.data(), first, last, [&](const Token& token) {
+      out.ids[--count] = token.verbatim && trims_ ? kNoId : token.id;
+      out.spans[count] = words.SpanOf(token.start, token.end);
+    });
+  }
 }
 
 }  // namespace tokshard

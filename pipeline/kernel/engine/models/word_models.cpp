@@ -3,18 +3,18 @@
 namespace tokshard {
 
 void WordLevel::Encode(Text text, ModelTokens& out) {
-  const int32_t id = vocabulary_.Find(text);
+  const int32_t id = IdOf(vocabulary_.Find(text));
   out.tokens.emplace_back(id == kNoId ? UnknownId(unknown_) : id, 0, text.size());
 }
 
 bool WordPiece::Spell(Text text, std::vector<Token>& tokens) const {
-  std::optional<Trie::Node> from = vocabulary_.trie().root();
+  const Trie::Node* from = vocabulary_.root();
   for (uint32_t start = 0; start < text.size(); from = after_prefix_) {
     if (!from) return false;
-    const Trie::Match match = vocabulary_.trie().Longest(*from, text.data() + start, End(text));
-    if (match.key == Trie::kNoKey) return false;
+    const Trie::Match match = vocabulary_.Longest(from, text.data() + start, End(text));
+    if (match.value == Trie::kNoValue) return false;
     const auto end = static_cast<uint32_t>(match.end - text.data());
-    tokens.emplace_back(vocabulary_.IdOf(match.key), start, end);
+    tokens.emplace_back(match.value, start, end);
     start = end;
   }
   return true;

@@ -7,24 +7,24 @@ namespace tokshard {
 
 class WordLevel final : public Model {
  public:
-  WordLevel(Vocabulary vocabulary, int32_t unknown)
+  WordLevel(Trie vocabulary, int32_t unknown)
       : vocabulary_(std::move(vocabulary)), unknown_(unknown) {}
 
   void Encode(Text text, ModelTokens& out) override;
   size_t WorkingBytes(Text) const override { return kBytesPerToken; }
 
  private:
-  Vocabulary vocabulary_;
+  Trie vocabulary_;
   int32_t unknown_;
 };
 
 // Takes the longest token again and again, and never goes back.
 class WordPiece final : public Model {
  public:
-  WordPiece(Vocabulary vocabulary, int32_t unknown, Text prefix, size_t most_chars)
+  WordPiece(Trie vocabulary, int32_t unknown, Text prefix, size_t most_chars)
       : vocabulary_(std::move(vocabulary)),
         unknown_(unknown),
-        after_prefix_(vocabulary_.trie().Walk(prefix)),
+        after_prefix_(vocabulary_.Walk(prefix)),
         most_chars_(most_chars) {}
 
   void Encode(Text text, ModelTokens& out) override;
@@ -36,9 +36,9 @@ class WordPiece final : public Model {
  private:
   bool Spell(Text text, std::vector<Token>& tokens) const;
 
-  Vocabulary vocabulary_;
+  Trie vocabulary_;
   int32_t unknown_;
-  std::optional<Trie::Node> after_prefix_;
+  const Trie::Node* after_prefix_;
   size_t most_chars_;
 };
 

@@ -1,41 +1,21 @@
 #include "stages/added_tokens.h"
 
 namespace tokshard {
-namespace {
 
-// For each two bytes, whether a token may start with them.
-std::bitset<1 << 16> FirstPairs(const Strings& contents) {
-  std::bitset<1 << 16> pairs;
-  for (size_t i = 0; i < contents.size(); ++i) {
-    const Text content = contents[i];
-    if (content.empty()) return pairs.set();
-    const size_t row = Byte(content[0]) << 8;
-    if (content.size() > 1) {
-      pairs.set(row | Byte(content[1]));
-    } else {
-      for (size_t second = 0; second < 256; ++second) pairs.set(row | second);
-    }
-  }
-  return pairs;
-}
-
-}  // namespace
-
-AddedTokens::AddedTokens(const Strings& contents, std::span<const int32_t> ids,
-                         std::span<const uint8_t> flags, CharTable word_chars, bool vector)
-    : tokens_(contents, ids),
-      flags_(flags.begin(), flags.end()),
+AddedTokens::AddedTokens(Trie contents, std::vector<int32_t> ids, std::vector<uint8_t> flags,
+                         CharTable word_chars, bool vector)
+    : contents_(std::move(contents)),
+      ids_(std::move(ids)),
+      flags_(std::move(flags)),
       word_chars_(std::move(word_chars)),
-      first_pairs_(FirstPairs(contents)),
       first_bytes_(
-          [&](uint8_t first) {
-            bool any = false;
-            for (size_t second = 0; second < 256; ++second)
-              any |= first_pairs_[first << 8 | second];
-            return any;
+          [&](uint8_t byte) {
+            const Trie::Node* const root = contents_.root();
+            return root->value() != Trie::kNoValue ||
+                   (byte != 0xFF && contents_.Child(root, static_cast<char>(byte)));
           },
           vector) {
-  Require(flags.size() == contents.size(), "added tokens and flags differ in number");
+  Require(flags_.size() == ids_.size(), "added tokens and flags differ in number");
 }
 
 bool AddedTokens::TouchesWord(Text text, Text match) const {
@@ -69,20 +49,19 @@ std::span<const AddedTokens::Segment> AddedTokens::Split(const Piece& piece, con
       throw RowFailure("two added tokens absorb the same whitespace, and the reference crashes");
     }
     if (start > done) segments_.push_back({Between(done, start), kNoId});
-    if (stop > start) segments_.push_back({Between(start, stop), tokens_.IdOf(key)});
+    if (stop > start) segments_.push_back({Between(start, stop), ids_[key]});
     limits.Hold(&segments_, segments_.size() * std::bit_ceil(sizeof(Segment)));
     done = stop;
   };
 
   // A token whose content is normalized away matches wherever no other does, and at the end.
-  const Trie::Node root = tokens_.trie().root();
+  const Trie::Node* const root = contents_.root();
   const bool has_empty =
-      root.key != Trie::kNoKey && !(plain.everywhere && (flags_[root.key] & kSpecial));
-  for (const char* p = text.data(); !tokens_.empty() && (p = first_bytes_.Find(p, end)) < end;) {
-    const bool possible = first_pairs_[Byte(p[0]) << 8 | Byte(p[1])];
-    const Trie::Match match = tokens_.trie().Longest(root, p, possible ? end : p);
-    if (match.key != Trie::kNoKey) {
-      add(match.key, p, match.end);
+      root->value() != Trie::kNoValue && !(plain.everywhere && (flags_[root->value()] & kSpecial));
+  for (const char* p = text.data(); (p = first_bytes_.Find(p, end)) < end;) {
+    const Trie::Match match = contents_.Longest(root, p, end);
+    if (match.value != Trie::kNoValue) {
+      add(match.value, p, match.end);
       p = match.end;
       continue;
     }
@@ -92,11 +71,11 @@ std::span<const AddedTokens::Segment> AddedTokens::Split(const Piece& piece, con
             "an added token is normalized to nothing, and the reference crashes on text that is "
             "not ASCII");
       }
-      add(root.key, p, p);
+      add(root->value(), p, p);
     }
     ++p;
   }
-  if (has_empty) add(root.key, end, end);
+  if (has_empty) add(root->value(), end, end);
   if (done < end) segments_.push_back({Between(done, end), kNoId});
   return segments_;
 }

@@ -1,11 +1,10 @@
 // Finds added tokens in a piece: leftmost first, and the longest of those that start there.
 #pragma once
 
-#include <bitset>
-
-#include "models/model.h"
 #include "text/byte_set.h"
 #include "text/limits.h"
+#include "text/token_buffer.h"
+#include "text/trie.h"
 
 namespace tokshard {
 
@@ -35,9 +34,13 @@ class AddedTokens {
     int32_t id;  // kNoId for the text between tokens.
   };
 
-  // `word_chars` is not 0 for the characters that a single-word token may not touch.
-  AddedTokens(const Strings& contents, std::span<const int32_t> ids, std::span<const uint8_t> flags,
+  // A value in `contents` is an index into `ids` and `flags`. `word_chars` is not 0 for the
+  // characters that a single-word token may not touch.
+  AddedTokens(Trie contents, std::vector<int32_t> ids, std::vector<uint8_t> flags,
               CharTable word_chars, bool vector);
+
+  bool empty() const { return ids_.empty(); }
+  bool MayStartWith(char byte) const { return first_bytes_.Has(byte); }
 
   // The segments of `piece`, none of them empty. They live until the next call.
   std::span<const Segment> Split(const Piece& piece, const PlainText& plain, RowLimits& limits);
@@ -45,10 +48,10 @@ class AddedTokens {
  private:
   bool TouchesWord(Text text, Text match) const;
 
-  Vocabulary tokens_;
+  Trie contents_;
+  std::vector<int32_t> ids_;
   std::vector<uint8_t> flags_;
   CharTable word_chars_;
-  std::bitset<1 << 16> first_pairs_;
   ByteSet first_bytes_;
   std::vector<Segment> segments_;
 };

@@ -17,6 +17,8 @@ class CharMap final : public Rewrite {
 
   Piece Apply(const Piece& piece, Rewriter& out) override { return TryApply(piece, out).value(); }
 
+  bool Ignores(char ascii) const override { return !first_bytes_.Has(ascii); }
+
   // Gives nothing if the text has a character that the map cannot handle.
   std::optional<Piece> TryApply(const Piece& piece, Rewriter& out);
 

@@ -19,6 +19,7 @@ class NormalForm final : public Rewrite {
              bool vector);
 
   Piece Apply(const Piece& piece, Rewriter& out) override;
+  bool Ignores(char ascii) const override { return !first_bytes_.Has(ascii); }
 
  private:
   struct Char {

@@ -29,6 +29,12 @@ class Normalizer {
     return piece;
   }
 
+  bool empty() const { return stages_.empty(); }
+  bool Ignores(char ascii) const {
+    return std::all_of(stages_.begin(), stages_.end(),
+                       [&](const auto& stage) { return stage->Ignores(ascii); });
+  }
+
  private:
   std::vector<std::unique_ptr<Rewrite>> stages_;
   Fused fused_;

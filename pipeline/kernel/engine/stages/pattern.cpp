@@ -34,6 +34,7 @@ Automaton::Automaton(CharTable classes, std::span<const uint16_t> next,
   for (uint32_t start : starts_) {
     for (size_t c = 0; c < width; ++c) opens[c] = opens[c] || moves_[start + c] != 0;
   }
+  matches_at_end_ = opens[edge_];
   std::array<bool, 256> first{};
   std::string encoded;
   for (uint32_t c = 0; c < 0x10000; ++c) {
@@ -45,51 +46,62 @@ Automaton::Automaton(CharTable classes, std::span<const uint16_t> next,
   first_bytes_ = ByteSet([&](uint8_t byte) { return first[byte] || byte >= 0xF0; }, vector);
 }
 
-// The end of the match that starts at `start`, or null.
-inline const char* Automaton::MatchAt(Text text, const char* start) {
-  const char* const end = End(text);
-  const bool at_edge = !looks_behind_ || start == text.data();
-  uint32_t state = starts_[at_edge ? edge_ : classes_[CharAt(Previous(start))]];
-  const char* matched = nullptr;
-  const char* p = start;
-  size_t checkpoint = ((start - text.data()) / kCheckpointGap + 2) * kCheckpointGap;
-  trail_.clear();
-  while (true) {
-    const char* const stop = text.data() + std::min(checkpoint, text.size());
-    while (p < stop && state != 0) {
-      const char* const before = p;
-      const uint32_t move = moves_[state + classes_[Decode(p)]];
-      if (move & 1) matched = before;
-      state = move >> 1;
-    }
-    if (state == 0) break;
-    if (p == end) {
-      if (moves_[state + edge_] & 1) matched = end;
-      break;
-    }
-    const uint64_t note = uint64_t{checkpoint} << 32 | state;
-    if (hopeless_.contains(note)) break;
-    trail_.push_back(note);
-    checkpoint += kCheckpointGap;
+inline void Automaton::Advance(Search& search, const char* stop) const {
+  const uint32_t* const moves = moves_.data();
+  while (search.at < stop && search.state != 0) {
+    const char* const before = search.at;
+    const uint32_t kind =
+        IsAscii(*before) ? classes_.Ascii(*search.at++) : classes_[Decode(search.at)];
+    const uint32_t move = moves[search.state + kind];
+    search.matched = move & 1 ? before : search.matched;
+    search.state = move >> 1;
   }
-  for (uint64_t note : trail_) {
-    const bool after_match = !matched || text.data() + (note >> 32) > matched;
-    if (after_match && hopeless_.size() < kMostNotes) hopeless_.insert(note);
-  }
-  return matched;
 }
 
-void Automaton::FindAll(Text text, std::vector<Text>& matches, RowLimits& limits) {
+// The end of the match that starts at `start`, or null.
+inline const char* Automaton::MatchAt(Text text, const char* start, RowLimits& limits) {
+  const bool at_edge = !looks_behind_ || start == text.data();
+  Search search{start, starts_[at_edge ? edge_ : classes_[CharAt(Previous(start))]]};
+  Advance(search, start + std::min<size_t>(End(text) - start, 2 * kCheckpointGap));
+  if (search.state == 0) return search.matched;
+  if (search.at < End(text)) return MatchFar(text, search, limits);
+  return moves_[search.state + edge_] & 1 ? search.at : search.matched;
+}
+
+[[gnu::noinline]] const char* Automaton::MatchFar(Text text, Search search, RowLimits& limits) {
+  trail_.clear();
+  size_t checkpoint = (search.at - text.data()) / kCheckpointGap * kCheckpointGap;
+  while (true) {
+    checkpoint += kCheckpointGap;
+    Advance(search, text.data() + std::min(checkpoint, text.size()));
+    if (search.state == 0) break;
+    if (search.at == End(text)) {
+      if (moves_[search.state + edge_] & 1) search.matched = search.at;
+      break;
+    }
+    const uint64_t note = uint64_t{checkpoint} << 32 | search.state;
+    if (hopeless_.contains(note)) break;
+    trail_.push_back(note);
+  }
+  for (uint64_t note : trail_) {
+    const bool after_match = !search.matched || text.data() + (note >> 32) > search.matched;
+    if (after_match && hopeless_.size() < kMostNotes) hopeless_.insert(note);
+  }
+  limits.Hold(&hopeless_, hopeless_.size() * kNoteBytes);
+  return search.matched;
+}
+
+[[gnu::flatten]] void Automaton::FindAll(Text text, std::vector<Text>& matches, RowLimits& limits) {
   if (!hopeless_.empty()) hopeless_ = std::unordered_set<uint64_t>();
   const char* const end = End(text);
   const char* last_end = nullptr;
   for (const char* p = text.data();;) {
     p = first_bytes_.Find(p, end);
-    const char* const matched = MatchAt(text, p);
-    if (!trail_.empty()) limits.Hold(&hopeless_, hopeless_.size() * kNoteBytes);
+    if (p == end && !matches_at_end_) return;
+    const char* const matched = MatchAt(text, p, limits);
     // An empty match directly after another match does not count.
     if (matched && matched != last_end) {
-      matches.push_back(Between(p, matched));
+      matches.emplace_back(p, matched);
       limits.Hold(matches);
       p = last_end = matched;
       if (p == end) return;

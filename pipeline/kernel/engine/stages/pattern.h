@@ -29,13 +29,23 @@ class Automaton final : public Pattern {
   void FindAll(Text text, std::vector<Text>& matches, RowLimits& limits) override;
 
  private:
-  const char* MatchAt(Text text, const char* start);
+  // A search in progress. `matched` is the end of its best match so far, or null.
+  struct Search {
+    const char* at;
+    uint32_t state;
+    const char* matched = nullptr;
+  };
+
+  void Advance(Search& search, const char* stop) const;
+  const char* MatchAt(Text text, const char* start, RowLimits& limits);
+  const char* MatchFar(Text text, Search search, RowLimits& limits);
 
   CharTable classes_;
   uint32_t edge_;
   std::vector<uint32_t> moves_;  // Twice the next state's row offset, plus 1 for an accept.
   std::vector<uint32_t> starts_;
   bool looks_behind_;
+  bool matches_at_end_ = false;  // Whether an empty match at the end of a text is possible.
   ByteSet first_bytes_;
 
   std::unordered_set<uint64_t> hopeless_;

@@ -8,8 +8,9 @@ void CopyOrigins(const Piece& from, uint32_t index, uint32_t count, Origin* to) 
     std::copy_n(from.origins + index, count, to);
     return;
   }
-  const uint32_t first = from.first + index;
-  for (uint32_t i = 0; i < count; ++i) to[i] = Origin::Of(first + i);
+  const int32_t first = from.first + static_cast<int32_t>(index), least = from.least;
+  for (int32_t i = 0; i < static_cast<int32_t>(count); ++i)
+    to[i] = Origin::Of(std::max(first + i, least));
 }
 
 }  // namespace
@@ -103,6 +104,19 @@ void Rewriter::Insert(Text text) {
   }
 }
 
+Piece Rewriter::Prefixed(const Piece& old, Text prefix, uint32_t chars) {
+  limits_.SpendGrowth(prefix.size());
+  limits_.Hold(&text_, old.text.size());
+  text_.Reserve(prefix.size() + old.text.size() + kPadding);
+  std::memcpy(text_.data(), prefix.data(), prefix.size());
+  std::memcpy(text_.data() + prefix.size(), old.text.data(), old.text.size());
+  Piece piece = old;
+  piece.text = {text_.data(), prefix.size() + old.text.size()};
+  piece.least = std::max(old.first, old.least);
+  piece.first -= static_cast<int32_t>(chars);
+  return piece;
+}
+
 void Rewriter::Retake() {
   AppendOrigins(0);
   origins_[chars_ - 1] = TakeOrigin();
@@ -115,7 +129,7 @@ Piece Rewriter::Finish() {
   Piece piece = old_;
   piece.text = {Room(0) - size_, size_};
   if (in_step_) {
-    piece.first += base_;
+    piece.first += static_cast<int32_t>(base_);
     if (piece.origins) piece.origins += base_;
   } else {
     piece.origins = origins_.data();

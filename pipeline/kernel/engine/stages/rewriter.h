@@ -68,6 +68,10 @@ class Rewriter {
   // The result lives until the next Begin.
   Piece Finish();
 
+  // Begin to Finish in one, for a piece with no origins: puts `chars` characters before it, which
+  // share its first character's origin.
+  Piece Prefixed(const Piece& old, Text prefix, uint32_t chars);
+
  private:
   void Lengthen(size_t bytes);
   bool InStep(uint32_t index);

@@ -35,8 +35,9 @@ Piece Replace::Apply(const Piece& piece, Rewriter& out) {
 }
 
 Piece Prepend::Apply(const Piece& piece, Rewriter& out) {
-  if (unless_present_ && piece.text.starts_with(prefix_)) return piece;
+  if (unless_.find(CharAt(piece.text.data())) != unless_.npos) return piece;
   if (row_start_only_ && piece.source_start != 0) return piece;
+  if (!piece.origins && !prefix_.empty()) return out.Prefixed(piece, prefix_, prefix_chars_);
   const size_t first = CharSize(piece.text[0]);
   out.Begin(piece, Rewriter::kSplice);
   // The prefix takes the first character's origin. An empty one takes none, and the origin is lost.

@@ -31,16 +31,20 @@ class Replace final : public Rewrite {
 
 class Prepend final : public Rewrite {
  public:
-  Prepend(std::string prefix, bool unless_present, bool row_start_only)
+  // A piece that starts with one of the characters of `unless` is left alone.
+  Prepend(std::string prefix, Text unless, bool row_start_only)
       : prefix_(std::move(prefix)),
-        unless_present_(unless_present),
-        row_start_only_(row_start_only) {}
+        prefix_chars_(CountChars(prefix_)),
+        row_start_only_(row_start_only) {
+    for (const char* p = unless.data(); p < End(unless);) unless_.push_back(Decode(p));
+  }
 
   Piece Apply(const Piece& piece, Rewriter& out) override;
 
  private:
   std::string prefix_;
-  bool unless_present_;
+  uint32_t prefix_chars_;
+  std::u32string unless_;
   bool row_start_only_;
 };
 

@@ -15,9 +15,18 @@ bool PatternSplitter::Joins(bool left_is_delimiter, bool right_is_delimiter) con
   }
 }
 
-void PatternSplitter::Split(Text text, std::vector<Text>& pieces, RowLimits& limits) {
+[[gnu::flatten]] void PatternSplitter::Split(Text text, std::vector<Text>& pieces,
+                                             RowLimits& limits) {
   matches_.clear();
   pattern_->FindAll(text, matches_, limits);
+
+  // A new word is most often one match, or one gap.
+  if (matches_.empty() || (matches_.size() == 1 && matches_[0].size() == text.size())) {
+    const bool is_delimiter = matches_.empty() == invert_;
+    if (!is_delimiter || behavior_ != Behavior::kRemoved)
+      pieces.emplace_back(text.data(), text.size());
+    return;
+  }
 
   // The text is a sequence of matches and gaps. A piece ends wherever two of them do not join.
   const char* piece_start = text.data();
@@ -25,7 +34,7 @@ void PatternSplitter::Split(Text text, std::vector<Text>& pieces, RowLimits& lim
   bool last_is_delimiter = false;
   auto close_piece = [&] {
     const bool removed = behavior_ == Behavior::kRemoved && last_is_delimiter;
-    if (done > piece_start && !removed) pieces.push_back(Between(piece_start, done));
+    if (done > piece_start && !removed) pieces.emplace_back(piece_start, done);
     limits.Hold(pieces);
     piece_start = done;
   };

@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <memory>
+#include <span>
 #include <type_traits>
 
 namespace tokshard {
@@ -24,6 +25,12 @@ class Buffer {
   static_assert(std::is_trivially_copyable_v<T>);
 
  public:
+  Buffer() = default;
+  explicit Buffer(std::span<const std::byte> bytes) {
+    Reserve(bytes.size() / sizeof(T) + 1);
+    if (!bytes.empty()) std::memcpy(data(), bytes.data(), bytes.size());
+  }
+
   T* data() const { return data_.get(); }
   T& operator[](size_t i) const { return data_.get()[i]; }
   size_t capacity() const { return data_ ? capacity_ : 0; }

@@ -22,13 +22,13 @@ class RowLimits {
 
   // Rewrites may lengthen a row only so far. That stops a tokenizer whose rules multiply text.
   void CheckGrowth(size_t bytes) const {
-    if (bytes > growth_left_) {
+    if (bytes > growth_left_ && !paused_) {
       throw RowFailure("the tokenizer's rules make the text over 64 times as long");
     }
   }
   void SpendGrowth(size_t bytes) {
     CheckGrowth(bytes);
-    growth_left_ -= bytes;
+    if (!paused_) growth_left_ -= bytes;
   }
 
   // Says that a buffer whose size follows the text needs `bytes`. The most that each has needed
@@ -48,8 +48,21 @@ class RowLimits {
 
   static constexpr size_t kSmall = 1 << 16;
 
+  // While one of these lives, nothing is counted. It is for short texts of other rows, whose growth
+  // the compiler has bounded.
+  class Pause {
+   public:
+    explicit Pause(RowLimits& limits) : limits_(limits) { limits_.paused_ = true; }
+    Pause(const Pause&) = delete;
+    ~Pause() { limits_.paused_ = false; }
+
+   private:
+    RowLimits& limits_;
+  };
+
  private:
   [[gnu::noinline]] void HoldLarge(const void* buffer, size_t bytes) {
+    if (paused_) return;
     size_t& most = held_by_buffer_[buffer];
     held_ += std::max(most, bytes) - most;
     most = std::max(most, bytes);
@@ -63,6 +76,7 @@ class RowLimits {
   size_t most_held_;
   size_t growth_left_ = 0;
   size_t held_ = 0;
+  bool paused_ = false;
   std::unordered_map<const void*, size_t> held_by_buffer_;
 };
 

@@ -3,6 +3,7 @@
 // that swaps one character for another, as most do, need not write them down.
 #pragma once
 
+#include <algorithm>
 #include <stdexcept>
 
 #include "text/utf8.h"
@@ -31,20 +32,24 @@ struct Origin {
 
 struct Piece {
   Text text;
-  // One for each character. Null when the characters came from `first`, `first + 1`, and so on.
+  // One for each character. Null when the characters came from `first`, `first + 1`, and so on,
+  // except that none came from before `least`. So "▁ab", made from "ab" at 5, has 4 and 5 there.
   const Origin* origins = nullptr;
-  uint32_t first = 0;
+  int32_t first = 0;
+  int32_t least = 0;
   uint32_t source_start = 0;  // Where in the row it started when it was last cut out.
   bool all_inserted = false;  // Whether every origin was empty then.
 
   Origin origin(uint32_t index) const {
-    return origins ? origins[index] : Origin::Of(first + index);
+    return origins ? origins[index]
+                   : Origin::Of(std::max(first + static_cast<int32_t>(index), least));
   }
 
   bool starts_inserted() const { return origins && origins[0].empty(); }
 };
 
-// Gives the index of the character at a byte, cheaply when calls move through the text in order.
+// Gives the index of the character at a byte of padded text, cheaply when calls move through the
+// text in order.
 class CharCursor {
  public:
   explicit CharCursor(Text text) : at_(text.data()) {}
@@ -52,9 +57,9 @@ class CharCursor {
   // The number of characters that start before p.
   uint32_t CharsBefore(const char* p) {
     if (p >= at_) {
-      index_ += CountChars(Between(at_, p));
+      index_ += CountPaddedChars(Between(at_, p));
     } else {
-      index_ -= CountChars(Between(p, at_));
+      index_ -= CountPaddedChars(Between(p, at_));
     }
     at_ = p;
     return index_;
@@ -72,8 +77,9 @@ class Slicer {
 
   // `text` lies in the piece's text and is not empty.
   Piece operator()(Text text) {
-    const uint32_t index = cursor_.CharsBefore(text.data());
-    Piece piece{text, whole_.origins ? whole_.origins + index : nullptr, whole_.first + index};
+    const uint32_t index = text.data() == whole_.text.data() ? 0 : cursor_.CharsBefore(text.data());
+    Piece piece{text, whole_.origins ? whole_.origins + index : nullptr,
+                whole_.first + static_cast<int32_t>(index), whole_.least};
     piece.source_start = piece.origin(0).start();
     piece.all_inserted = piece.starts_inserted() && piece.origins[CountChars(text) - 1].empty();
     return piece;

@@ -10,9 +10,13 @@
 
 namespace tokshard {
 
+struct BadTable : std::invalid_argument {
+  using std::invalid_argument::invalid_argument;
+};
+
 // Tables are checked when they are built, so that the loops can index them without checks.
 inline void Require(bool condition, const char* what) {
-  if (!condition) throw std::invalid_argument(what);
+  if (!condition) throw BadTable(what);
 }
 
 // A value for each code point, in blocks of 256. Neighbouring uniform blocks share their storage.

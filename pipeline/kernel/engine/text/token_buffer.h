@@ -8,9 +8,17 @@
 
 namespace tokshard {
 
+inline constexpr int32_t kNoId = -1;
+
 struct Span {
   int32_t start;
   int32_t end;
+};
+
+// A span within a chunk of at most 255 bytes.
+struct ShortSpan {
+  uint8_t start;
+  uint8_t end;
 };
 
 inline Span SpanOf(const Piece& piece, uint32_t first_char, uint32_t last_char) {
@@ -40,12 +48,10 @@ struct TokenBuffer {
   Buffer<int32_t> words;
   size_t size = 0;
   size_t offsets_from = 0;  // The token that offsets[0] is for. Unwanted offsets are not kept.
+  bool with_offsets = true;
   bool with_words = false;
-
-  // Of the current row.
-  int32_t word = 0;
-  uint32_t dropped = 0;
   bool trims = false;
+  uint32_t dropped = 0;  // The characters of the current row that the model left out.
   std::vector<std::pair<int32_t, Margins>> verbatim;
 
   Span* offset(size_t index) const { return offsets.data() + (index - offsets_from); }
@@ -59,6 +65,12 @@ struct TokenBuffer {
   void Add(int32_t id, Span span) {
     ids[size] = id;
     *offset(size++) = span;
+  }
+
+  void Append(int32_t id, Span span, int32_t word) {
+    Reserve(1);
+    Add(id, span);
+    SetWords(size - 1, word);
   }
 
   // The id to write for a token whose string is `text`, not the vocabulary's string for `id`. If

@@ -1,87 +1,78 @@
-// A byte trie kept in one hash table. A node's slot follows from a hash of the path to it, not
-// from its parent's slot, so the loads of a walk do not wait for each other.
+// A byte trie as a double array (Aoe, 1989): the child of a node for byte b is at its `base` + b,
+// if the node there has the label b. No two nodes share a base, so the label proves the parent.
+// Building one is slow, so the compiler does it, and a program holds the finished array.
 #pragma once
 
-#include <optional>
-
+#include "text/buffer.h"
 #include "text/tables.h"
 
 namespace tokshard {
 
 class Trie {
  public:
-  static constexpr uint32_t kNoKey = 0xFFFFFF;
+  static constexpr uint32_t kNoValue = 0xFFFFFF;
 
+  // The root is node 0. An unused node has the label 0xFF, which UTF-8 never has.
   struct Node {
-    uint64_t hash = 0;
-    uint32_t slot = kRoot;
-    uint32_t key = kNoKey;  // The index of the key that ends here.
+    uint32_t base = 0;
+    uint32_t value_and_label = kNoValue << 8 | 0xFF;
+
+    uint8_t label() const { return static_cast<uint8_t>(value_and_label); }
+    uint32_t value() const { return value_and_label >> 8; }
+    void set_value(uint32_t value) { value_and_label = value << 8 | label(); }
   };
 
-  // Of equal keys, the last wins.
-  explicit Trie(const Strings& keys);
+  struct Built {
+    std::vector<Node> nodes;
+    // Each node but the root, after its parent's number, with the shallowest first.
+    std::vector<std::pair<uint32_t, uint32_t>> edges;
+  };
 
-  // Moves to a child, if there is one.
-  bool Step(Node& node, char byte) const {
-    const uint64_t hash = Extend(node.hash, byte);
-    const uint32_t slot = Probe(hash, node.slot, byte);
-    if (slots_[slot].parent == kFree) return false;
-    node = {hash, slot, slots_[slot].label_and_key >> 8};
-    return true;
+  // Of equal keys, the last wins. With `full_root`, the root has a child for every byte.
+  static Built Build(const Strings& keys, std::span<const uint32_t> values, bool full_root);
+
+  // Every value must be below `value_limit`, or kNoValue.
+  Trie(std::span<const std::byte> nodes, size_t value_limit);
+
+  size_t size() const { return size_; }
+  const Node* nodes() const { return nodes_.data(); }
+  const Node* root() const { return nodes(); }
+
+  // Null if there is none.
+  const Node* Child(const Node* node, char byte) const {
+    const Node* const child = nodes() + node->base + Byte(byte);
+    return child->label() == Byte(byte) ? child : nullptr;
   }
 
-  std::optional<Node> Walk(Text text) const {
-    Node node = root_;
-    for (char byte : text) {
-      if (!Step(node, byte)) return std::nullopt;
-    }
+  const Node* Walk(Text text) const {
+    const Node* node = root();
+    for (size_t i = 0; node && i < text.size(); ++i) node = Child(node, text[i]);
     return node;
   }
 
-  uint32_t Find(Text text) const { return Walk(text).value_or(Node{}).key; }
+  uint32_t Find(Text text) const {
+    const Node* const node = Walk(text);
+    return node ? node->value() : kNoValue;
+  }
 
   struct Match {
-    uint32_t key;
+    uint32_t value;
     const char* end;
   };
 
-  // The longest key that is not empty and continues `node` with the text at p, or kNoKey.
-  Match Longest(Node node, const char* p, const char* end) const {
-    Match match{kNoKey, p};
-    while (p < end && Step(node, *p++)) {
-      if (node.key != kNoKey) match = {node.key, p};
+  // The longest key that continues `node` with some of the text at p, or kNoValue.
+  Match Longest(const Node* node, const char* p, const char* end) const {
+    Match match{kNoValue, p};
+    while (p < end && (node = Child(node, *p++))) {
+      const bool is_key = node->value() != kNoValue;
+      match = {is_key ? node->value() : match.value, is_key ? p : match.end};
     }
     return match;
   }
 
-  Node root() const { return root_; }
-
  private:
-  static constexpr uint32_t kFree = 0xFFFFFFFF, kRoot = 0xFFFFFFFE;
-
-  struct Slot {
-    uint32_t parent = kFree;
-    uint32_t label_and_key = 0;
-  };
-
-  static uint64_t Extend(uint64_t hash, char byte) {
-    return (std::rotl(hash, 23) + Byte(byte) + 1) * 0x9E3779B97F4A7C15;
-  }
-
-  // The child's slot, or the free slot where it belongs.
-  uint32_t Probe(uint64_t hash, uint32_t parent, char byte) const {
-    for (uint32_t i = static_cast<uint32_t>(hash >> 32) & mask_;; i = (i + 1) & mask_) {
-      const Slot slot = slots_[i];
-      if (slot.parent == kFree) return i;
-      if (slot.parent == parent && (slot.label_and_key & 0xFF) == Byte(byte)) return i;
-    }
-  }
-
-  bool TryBuild(const Strings& keys, size_t size);
-
-  std::vector<Slot> slots_;
-  uint32_t mask_ = 0;
-  Node root_;
+  Buffer<Node> nodes_;
+  size_t size_;
 };
 
 }  // namespace tokshard

@@ -17,7 +17,7 @@ static_assert(std::endian::native == std::endian::little);
 using Text = std::string_view;
 
 inline constexpr uint32_t kCodePoints = 0x110000;
-inline constexpr uint64_t kHighBits = 0x8080808080808080;
+inline constexpr uint64_t kHighBits = 0x8080808080808080, kLowBits = 0x0101010101010101;
 
 inline uint8_t Byte(char c) { return static_cast<uint8_t>(c); }
 inline bool IsAscii(char c) { return Byte(c) < 0x80; }
@@ -70,15 +70,30 @@ inline Text Between(const char* begin, const char* end) {
 
 inline const char* End(Text text) { return text.data() + text.size(); }
 
+// 1 in each byte of `word` that starts a character, and 0 in the others.
+inline uint64_t CharStarts(uint64_t word) { return (~word >> 7 | word >> 6) & kLowBits; }
+
 // The number of characters that start in `text`.
 inline uint32_t CountChars(Text text) {
-  size_t continuations = 0, i = 0;
-  for (; i + 8 <= text.size(); i += 8) {
-    const uint64_t word = Load64(text.data() + i);
-    continuations += ((word & ~(word << 1) & kHighBits) >> 7) * 0x0101010101010101 >> 56;
+  size_t chars = 0, i = 0;
+  for (; i + 128 <= text.size(); i += 128) {
+    uint8_t starts = 0;  // A byte, so that the compiler adds sixteen at a time.
+    for (size_t k = 0; k < 128; ++k) starts += static_cast<int8_t>(text[i + k]) >= -64;
+    chars += starts;
   }
-  for (; i < text.size(); ++i) continuations += IsContinuation(text[i]);
-  return static_cast<uint32_t>(text.size() - continuations);
+  for (; i + 8 <= text.size(); i += 8) chars += CharStarts(Load64(&text[i])) * kLowBits >> 56;
+  for (; i < text.size(); ++i) chars += !IsContinuation(text[i]);
+  return static_cast<uint32_t>(chars);
+}
+
+// The same, with fewer branches, for text after which eight bytes can be read.
+inline uint32_t CountPaddedChars(Text text) {
+  if (text.size() >= 256) return CountChars(text);
+  uint64_t starts = 0;
+  size_t i = 0;
+  for (; i + 8 <= text.size(); i += 8) starts += CharStarts(Load64(&text[i]));
+  starts += CharStarts(Load64(text.data() + i)) & ((uint64_t{1} << text.size() % 8 * 8) - 1);
+  return static_cast<uint32_t>(starts * kLowBits >> 56);
 }
 
 // Unicode's White_Space property, unchanged since version 6.3.

@@ -4,15 +4,19 @@ from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from typing import TypeVar
 
-import numpy as np
-
+from tokshard import _engine
 from tokshard.engine import program, spec
 from tokshard.engine.compiler.added_tokens import lower_added_tokens
 from tokshard.engine.compiler.byte_spelling import lower_byte_spelling
-from tokshard.engine.compiler.cuts import plan_shortcut
+from tokshard.engine.compiler.cuts import is_swap, plan_shortcut
 from tokshard.engine.compiler.fusing import fuse
-from tokshard.engine.compiler.merges import find_seams, without_idle_merges
-from tokshard.engine.compiler.models import ids_by_token, lower_model, lower_vocabulary
+from tokshard.engine.compiler.merges import BpeDraft, find_seams, without_idle_merges
+from tokshard.engine.compiler.models import (
+    ids_by_token,
+    lower_bpe,
+    lower_other_model,
+    lower_vocabulary,
+)
 from tokshard.engine.compiler.normalizers import lower_normalizer
 from tokshard.engine.compiler.pre_tokenizers import lower_pre_tokenizer
 from tokshard.engine.files import TokenizerFile
@@ -33,6 +37,8 @@ def compile_tokenizer(file: TokenizerFile) -> program.Program:
         return _compile(source)
     except Invalid as error:
         raise TokenizerError(f"{file.name}, {error}") from None
+    except _engine.BadTable as error:
+        raise TokenizerError(f"{file.name}: the tokenizer cannot be run: {error}.") from None
 
 
 def _compile(source: spec.Spec) -> program.Program:
@@ -40,15 +46,21 @@ def _compile(source: spec.Spec) -> program.Program:
     pre_tokenizer = _stages("pre_tokenizer", lower_pre_tokenizer, source.pre_tokenizer)
     ids = ids_by_token(source.model)
     vocabulary = lower_vocabulary(source.model, ids)
-    model = without_idle_merges(lower_model(source.model, ids), ids, vocabulary.tokens)
     added = lower_added_tokens(source.added_tokens, ids, len(source.model.vocab), normalizer)
     trims = list(_trims(source.post_processor))
     if trims:
         _check_trimming(ids)
-    spelled_last = pre_tokenizer[-1:] == [program.ByteMap()]
-    splits = any(isinstance(stage, program.Splitter) for stage in pre_tokenizer)
-    # Seams are between the characters that the model sees, which a byte map has respelled.
-    seams = [] if spelled_last and splits else find_seams(model, ids)
+    # The cache cannot come before the normalizer, so it helps to take the last swaps out of that.
+    while normalizer and is_swap(normalizer[-1]) and not added.normalized.ids:
+        pre_tokenizer.insert(0, normalizer.pop())
+
+    model: program.Model
+    if isinstance(source.model, spec.BPE):
+        draft = without_idle_merges(BpeDraft.of(source.model), vocabulary.tokens)
+        model, shortcut = _bpe_and_shortcut(draft, pre_tokenizer)
+    else:
+        model = lower_other_model(source.model, ids, vocabulary.tokens)
+        shortcut = plan_shortcut(pre_tokenizer, [], cacheable=True)
     return program.Program(
         raw_tokens=added.raw,
         normalizer=normalizer,
@@ -57,8 +69,7 @@ def _compile(source: spec.Spec) -> program.Program:
         pre_tokenizer=pre_tokenizer,
         vocabulary=vocabulary,
         model=model,
-        byte_spelling=lower_byte_spelling(model, ids) if spelled_last else None,
-        shortcut=plan_shortcut(pre_tokenizer, seams, cacheable=not _overshoots(model)),
+        shortcut=shortcut,
         trims=trims,
         added_names=added.names,
         post_processor=source.post_processor,
@@ -66,6 +77,18 @@ def _compile(source: spec.Spec) -> program.Program:
         truncation=source.truncation,
         padding=source.padding,
     )
+
+
+def _bpe_and_shortcut(
+    model: BpeDraft, stages: list[program.Stage]
+) -> tuple[program.Bpe, program.Shortcut]:
+    spelled_last = stages[-1:] == [program.ByteMap()]
+    splits = any(isinstance(stage, program.Splitter) for stage in stages)
+    # Seams are between the characters that the model sees, which a byte map has respelled.
+    seams = [] if spelled_last and splits else find_seams(model)
+    shortcut = plan_shortcut(stages, seams, cacheable=not model.overshoots())
+    spells = spelled_last and shortcut.cut_level < len(stages)
+    return lower_bpe(model, lower_byte_spelling(model) if spells else None), shortcut
 
 
 def _stages(
@@ -104,12 +127,3 @@ def _check_trimming(ids: Mapping[str, int]) -> None:
                 "offsets are undefined",
                 "Give each its own id",
             )
-
-
-def _overshoots(model: program.Model) -> bool:
-    """Whether offsets can pass the piece's end. They then depend on the row, and are not cached."""
-    return (
-        isinstance(model, program.Bpe)
-        and bool(model.prefix or model.suffix)
-        and bool((np.frombuffer(model.byte_ids, np.int32) != program.NO_ID).any())
-    )

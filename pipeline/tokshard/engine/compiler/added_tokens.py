@@ -7,7 +7,7 @@ import numpy as np
 
 from tokshard import _engine
 from tokshard.engine import program, spec
-from tokshard.engine.compiler.tables import char_table, packed, strings
+from tokshard.engine.compiler.tables import char_table, packed, trie
 from tokshard.engine.spec.values import Invalid, quote
 from tokshard.engine.unicode import charset
 
@@ -80,7 +80,7 @@ def _matcher(
     ]
     words = [(charset("rust_word"), 1)] if any(token.single_word for token in tokens) else []
     return program.AddedTokens(
-        strings(ids),
+        trie({content: index for index, content in enumerate(ids)}),
         packed(list(ids.values()), np.int32),
         packed(flags, np.uint8),
         char_table(words),

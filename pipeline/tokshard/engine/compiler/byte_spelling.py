@@ -9,14 +9,13 @@ which that may happen are the character's *hazards*. Next to one, it is merged i
 
 import contextlib
 from collections.abc import Iterator, Mapping
-from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokshard.engine import program
-from tokshard.engine.compiler.merges import spells_plainly
-from tokshard.engine.compiler.tables import char_table, packed, table_of_runs, vocabulary
+from tokshard.engine.compiler.merges import BpeDraft
+from tokshard.engine.compiler.tables import char_table, packed, table_of_runs, trie
 from tokshard.engine.decoders import BYTE_OF_CHAR
 from tokshard.engine.program import NO_ID
 
@@ -27,33 +26,29 @@ _MOST_HAZARDS, _MOST_IDS = 1 << 10, 1 << 19
 """What a value of `joins` has room for. A character beyond either is merged in the usual way."""
 
 
-def lower_byte_spelling(
-    model: program.Model, ids: Mapping[str, int]
-) -> program.ByteSpelling | None:
-    if not isinstance(model, program.Bpe) or model.prefix or model.suffix:
+def lower_byte_spelling(model: BpeDraft) -> program.ByteSpelling | None:
+    if model.prefix or model.suffix:
         return None
     byte_ids = np.empty(256, np.int64)
-    byte_ids[list(BYTE_OF_CHAR.values())] = [ids.get(char, NO_ID) for char in BYTE_OF_CHAR]
+    byte_ids[list(BYTE_OF_CHAR.values())] = [model.ids.get(char, NO_ID) for char in BYTE_OF_CHAR]
     joins, hazards = char_table(), packed([], np.uint64)
-    if spells_plainly(model) and len(model.merges):
-        joins, hazards = _join_ahead(_Merges(model, ids), byte_ids)
-    whole_words = vocabulary(dict(_unspelled(model.whole_words)))
+    if model.spells_plainly() and len(model.merges):
+        joins, hazards = _join_ahead(_Merges(model), byte_ids)
+    whole_words = trie(dict(_unspelled(model.whole_words)))
     return program.ByteSpelling(packed(byte_ids, np.int32), whole_words, joins, hazards)
 
 
-def _unspelled(words: program.Vocabulary) -> Iterator[tuple[str, int]]:
+def _unspelled(words: Mapping[str, int]) -> Iterator[tuple[str, int]]:
     """Each word, with its byte-level spelling turned back into text, if it is whole characters."""
-    bounds = pairwise(words.tokens.bounds.cast("I"))
-    for (start, end), id in zip(bounds, words.ids.cast("i"), strict=True):
+    for token, id in words.items():
         with contextlib.suppress(KeyError, UnicodeDecodeError):
-            token = str(words.tokens.data[start:end], "utf-8")
             yield bytes(map(BYTE_OF_CHAR.__getitem__, token)).decode(), id
 
 
 class _Merges:
-    def __init__(self, model: program.Bpe, ids: Mapping[str, int]) -> None:
-        self._triples = np.frombuffer(model.merges, np.int32).reshape(-1, 3).astype(np.int64)
-        self._tokens = {id: token for token, id in ids.items()}
+    def __init__(self, model: BpeDraft) -> None:
+        self._triples = model.merges
+        self._tokens = {id: token for token, id in model.ids.items()}
         pairs = self._triples[:, 0] << 32 | self._triples[:, 1]
         self._order = np.argsort(pairs, kind="stable")
         self._pairs = pairs[self._order]

@@ -20,13 +20,23 @@ the *followers* comes after `b`.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from functools import reduce
+from itertools import combinations, takewhile
+from typing import TypeGuard
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from tokshard.engine import program
-from tokshard.engine.compiler.tables import boundaries, char_table, packed, values_at
+from tokshard.engine.compiler.tables import (
+    boundaries,
+    char_table,
+    packed,
+    table_of_runs,
+    texts_of,
+    values_at,
+)
 from tokshard.engine.unicode import CharSet
 
 Flags = NDArray[np.bool_]
@@ -37,6 +47,7 @@ _MOST_RULES = 8
 _MOST_ATOMS = 256
 _MOST_STATES = 2_000
 _MOST_STAGES = 12
+_MOST_GROWING = 4
 _INDENTS = " \t\n"
 _SPACE_MARKS = " ▁Ġ"
 _VISIBLE_ASCII = CharSet((0x21, 0x7F))
@@ -52,11 +63,44 @@ def plan_shortcut(
     word_level = max(first, splits_end)
     # Words are cached as they are, rather than spelled in bytes first.
     last = word_level if splits_end and stages[-1] == program.ByteMap() else len(stages)
+    plan = program.Shortcut(cacheable, word_level, word_level, char_table())
     for level in range(max(first, len(stages) - _MOST_STAGES), last + 1):
-        proof = _Proof(stages[level:], seams)
+        swaps = list(filter(is_swap, takewhile(is_swap, stages[level:])))
+        proof = _Proof(stages[level + len(swaps) :], seams)
         if proof.cuts_words():
-            return program.Shortcut(cacheable, word_level, level, *proof.rules())
-    return program.Shortcut(cacheable, word_level, word_level, char_table())
+            plan = program.Shortcut(cacheable, word_level, level, *proof.rules())
+            plan = reduce(_before_swap, reversed(swaps), plan)
+            break
+    # The kernel does not count a short chunk's growth towards its row's limit.
+    after = stages[min(plan.cut_level, word_level) :]
+    growing = sum(isinstance(stage, program.Prepend | program.ByteMap) for stage in after)
+    return replace(plan, cacheable=cacheable and growing <= _MOST_GROWING)
+
+
+def is_swap(stage: program.Stage) -> TypeGuard[program.CharMap]:
+    """Whether the stage only swaps single characters for others, and moves no origin."""
+    return (
+        isinstance(stage, program.CharMap)
+        and not stage.transform
+        and all(len(text) == 1 for text in texts_of(stage.replacements))
+    )
+
+
+def _before_swap(plan: program.Shortcut, swap: program.CharMap) -> program.Shortcut:
+    """The same cuts in the text before a swap: each character has the rules of what it becomes."""
+    targets = np.array([0, *map(ord, texts_of(swap.replacements))], np.uint32)
+
+    def swapped(codes: NDArray[np.uint32]) -> NDArray[np.uint32]:
+        numbers = values_at(swap.table, codes)
+        return np.where(numbers, targets[numbers], codes)
+
+    starts = boundaries(np.frombuffer(t.starts, np.uint32) for t in (plan.rules, swap.table))
+    from_ascii = map(chr, swapped(np.arange(128, dtype=np.uint32)).tolist())
+    return replace(
+        plan,
+        rules=table_of_runs(starts, values_at(plan.rules, swapped(starts))),
+        followers="".join(chr(code) for code, to in enumerate(from_ascii) if to in plan.followers),
+    )
 
 
 def _level_after(flags: list[bool]) -> int:

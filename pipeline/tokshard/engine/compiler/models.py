@@ -4,8 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from tokshard import _engine
 from tokshard.engine import program, spec
-from tokshard.engine.compiler.tables import char_table, packed, strings, vocabulary
+from tokshard.engine.compiler.merges import BpeDraft
+from tokshard.engine.compiler.tables import byte_token_ids, packed, strings, trie, vocabulary
 from tokshard.engine.program import NO_ID
 from tokshard.engine.spec.values import Invalid
 
@@ -30,51 +32,41 @@ def lower_vocabulary(model: spec.Model, ids: Mapping[str, int]) -> program.Vocab
     return vocabulary(ids)
 
 
-def lower_model(model: spec.Model, ids: Mapping[str, int]) -> program.Model:
-    match model:
-        case spec.BPE():
-            return _bpe(model)
-        case spec.Unigram(scored, unk_id, byte_fallback):
-            return program.Unigram(
-                scores=packed([score for _, score in scored], np.float64),
-                byte_ids=_byte_ids(ids if byte_fallback else {}),
-                unknown=NO_ID if unk_id is None else unk_id,
-            )
-        case spec.WordPiece(_, unk_token, prefix, most_chars):
-            return program.WordPiece(prefix, min(most_chars, 1 << 32), ids.get(unk_token, NO_ID))
-        case spec.WordLevel(_, unk_token):
-            return program.WordLevel(ids.get(unk_token, NO_ID))
-
-
-def _bpe(model: spec.BPE) -> program.Bpe:
-    ids = model.vocab
-    prefix, suffix = model.continuing_subword_prefix or "", model.end_of_word_suffix or ""
-    affixes = [("", ""), (prefix, ""), ("", suffix), (prefix, suffix)]
-    alphabets = {pair: _alphabet(ids, *pair) for pair in set(affixes)}
+def lower_bpe(model: BpeDraft, byte_spelling: program.ByteSpelling | None) -> program.Bpe:
+    affixes = [("", ""), (model.prefix, ""), ("", model.suffix), (model.prefix, model.suffix)]
+    alphabets = {pair: model.alphabet(*pair) for pair in set(affixes)}
     return program.Bpe(
         alphabet=[alphabets[pair] for pair in affixes],
-        prefix=prefix,
-        suffix=suffix,
-        byte_ids=_byte_ids(ids if model.byte_fallback else {}),
-        unknown=None if model.unk_token is None else ids.get(model.unk_token, NO_ID),
-        fuse_unknown=model.fuse_unk,
-        merges=packed(model.merge_ids, np.int32),
-        shared_ids=len(set(ids.values())) < len(ids),
-        whole_words=vocabulary(ids if model.ignore_merges else {}),
+        prefix=model.prefix,
+        suffix=model.suffix,
+        byte_ids=packed(model.byte_ids, np.int32),
+        unknown=model.unknown,
+        fuse_unknown=model.fuse_unknown,
+        merges=model.merge_table(),
+        shared_ids=model.shared_ids,
+        whole_words=trie(model.whole_words),
+        byte_spelling=byte_spelling,
     )
 
 
-def _alphabet(ids: Mapping[str, int], prefix: str, suffix: str) -> program.CharTable:
-    """1 + the id of each character's token, when it is spelled with these affixes."""
-    length = len(prefix) + 1 + len(suffix)
-    return char_table(
-        points={
-            ord(token[len(prefix)]): id + 1
-            for token, id in ids.items()
-            if len(token) == length and token.startswith(prefix) and token.endswith(suffix)
-        }
-    )
-
-
-def _byte_ids(ids: Mapping[str, int]) -> memoryview:
-    return packed([ids.get(f"<0x{byte:02X}>", NO_ID) for byte in range(256)], np.int32)
+def lower_other_model(
+    model: spec.Unigram | spec.WordPiece | spec.WordLevel,
+    ids: Mapping[str, int],
+    tokens: program.Strings,
+) -> program.Model:
+    match model:
+        case spec.Unigram(scored, unk_id, byte_fallback):
+            scores = packed([score for _, score in scored], np.float64)
+            nodes, longest, candidates = (
+                memoryview(a) for a in _engine.build_unigram(tokens, scores)
+            )
+            byte_ids = packed(byte_token_ids(ids if byte_fallback else {}), np.int32)
+            return program.Unigram(
+                nodes, longest, candidates, byte_ids, NO_ID if unk_id is None else unk_id
+            )
+        case spec.WordPiece(_, unk_token, prefix, most_chars):
+            return program.WordPiece(
+                trie(ids), prefix, min(most_chars, 1 << 32), ids.get(unk_token, NO_ID)
+            )
+        case spec.WordLevel(_, unk_token):
+            return program.WordLevel(trie(ids), ids.get(unk_token, NO_ID))

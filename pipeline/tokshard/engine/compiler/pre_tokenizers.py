@@ -20,14 +20,16 @@ def lower_pre_tokenizer(pre_tokenizer: spec.PreTokenizer) -> Iterator[program.St
                 yield from lower_pre_tokenizer(member)
         case spec.ByteLevel(add_prefix_space, _, use_regex):
             if add_prefix_space:
-                yield program.Prepend(" ", unless_present=True)
+                yield program.Prepend(" ", unless=" ")
             if use_regex:
                 yield program.Split(compile_pattern(spec.Pattern(regex=_GPT2_WORDS)), "Isolated")
             yield program.ByteMap()
         case spec.Metaspace(mark, scheme, split):
-            yield replace(spec.Pattern(string=" "), mark)
+            # The reference replaces first. This order gives the same, and lets the cache come
+            # before the replacement.
             if scheme != "never":
-                yield program.Prepend(mark, unless_present=True, row_start_only=scheme == "first")
+                yield program.Prepend(mark, unless=f"{mark} ", row_start_only=scheme == "first")
+            yield replace(spec.Pattern(string=" "), mark)
             if split:
                 yield _at_each(CharSet.of(mark), "MergedWithNext")
         case spec.Split(pattern, "Isolated", _) if not (pattern.regex or pattern.string):

@@ -1,12 +1,14 @@
 """Packs Python values into the kernel's table shapes."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from tokshard.engine.program import CharTable, Strings, Vocabulary
+from tokshard import _engine
+from tokshard.engine.program import NO_ID, CharTable, Strings, Trie, Vocabulary
 from tokshard.engine.unicode import CharSet
 
 
@@ -20,8 +22,21 @@ def strings(texts: Collection[str]) -> Strings:
     return Strings(memoryview(b"".join(encoded)), packed(np.append(0, sizes.cumsum()), np.uint32))
 
 
+def texts_of(table: Strings) -> Iterator[str]:
+    return (str(table.data[start:end], "utf-8") for start, end in pairwise(table.bounds.cast("I")))
+
+
 def vocabulary(ids: Mapping[str, int]) -> Vocabulary:
     return Vocabulary(strings(ids), packed(list(ids.values()), np.int32))
+
+
+def trie(values: Mapping[str, int]) -> Trie:
+    return memoryview(_engine.build_trie(strings(values), packed(list(values.values()), np.uint32)))
+
+
+def byte_token_ids(ids: Mapping[str, int]) -> NDArray[np.int32]:
+    """The ids of the tokens <0x00> to <0xFF>, for byte fallback."""
+    return np.array([ids.get(f"<0x{byte:02X}>", NO_ID) for byte in range(256)], np.int32)
 
 
 def char_table(
