@@ -29,6 +29,7 @@ void Encoder::Encode(std::span<const Text> rows, Text data, const Request& reque
   inert_ = data.substr(0, 0);
   PlainText plain = request.plain;
   for (const Text row : rows) {
+    if (shortcut) shortcut->Expect(End(row));
     try {
       if (!row.empty()) EncodeRow(row, data, request, plain, shortcut);
     } catch (const RowFailure& failure) {

@@ -68,6 +68,8 @@ class Pipeline {
     std::vector<Text> pieces;
   };
 
+  template <typename Take>
+  void RunStage(size_t level, size_t end, const Piece& piece, const Take& take);
   template <typename Continue>
   void TakeOut(AddedTokens& tokens, const Piece& piece, const Continue& with_rest);
   void PreTokenize(const Piece& piece);
@@ -93,24 +95,23 @@ class Pipeline {
 };
 
 template <typename Take>
-void Pipeline::RunStages(size_t level, size_t end, const Piece& whole, const Take& take) {
-  Piece piece = whole;
-  for (; level < end; ++level) {
-    Level& stage = levels_[level];
-    if (stage.rewrite) {
-      piece = stage.rewrite->Apply(piece, stage.writer);
-      if (piece.text.empty()) return;
-      continue;
-    }
-    stage.pieces.clear();
-    stage.splitter->Split(piece.text, stage.pieces, limits_);
-    if (stage.pieces.empty()) return;
-    Slicer slice(piece);
-    for (size_t i = 0; i + 1 < stage.pieces.size(); ++i)
-      RunStages(level + 1, end, slice(stage.pieces[i]), take);
-    piece = slice(stage.pieces.back());
+[[gnu::always_inline]] inline void Pipeline::RunStages(size_t level, size_t end, const Piece& piece,
+                                                       const Take& take) {
+  level == end ? take(piece) : RunStage(level, end, piece, take);
+}
+
+template <typename Take>
+void Pipeline::RunStage(size_t level, size_t end, const Piece& piece, const Take& take) {
+  Level& stage = levels_[level];
+  if (stage.rewrite) {
+    const Piece& rewritten = stage.rewrite->Apply(piece, stage.writer);
+    if (!rewritten.text.empty()) RunStages(level + 1, end, rewritten, take);
+    return;
   }
-  take(piece);
+  stage.pieces.clear();
+  stage.splitter->Split(piece.text, stage.pieces, limits_);
+  Slicer slice(piece);
+  for (const Text& text : stage.pieces) RunStages(level + 1, end, slice(text), take);
 }
 
 }  // namespace tokshard

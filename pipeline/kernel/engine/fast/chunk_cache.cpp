@@ -52,8 +52,12 @@ inline void HashAll(Tile& tile, std::span<const uint16_t> long_chunks, const uin
   const size_t count = tile.chunk_count;
   for (size_t from = 0; from < count; from += 8) {
 #pragma GCC unroll 8
-    for (size_t i = from; i < from + 8; ++i)
-      tile.hashes[i] = Records::Hash(tile.text + tile.bounds[i], tile.slack[i]);
+    for (size_t k = 0; k < 8; ++k) {
+      const size_t i = from + k;
+      const uint32_t hash = tile.hashes[i] =
+          Records::Hash(tile.text + tile.bounds[i], tile.slack[i]);
+      __builtin_prefetch(slots + (hash & mask));
+    }
   }
   for (const size_t i : long_chunks) tile.hashes[i] = HashLong(tile[i]);
   // Not a vector gather, which some processors' microcode makes several times slower.
@@ -250,15 +254,23 @@ void ChunkCache::Reindex(size_t size) {
   std::fill_n(slots_.data(), size, 0);
   mask_ = static_cast<uint32_t>(size - 1);
   count_ = 0;
+  // A few records at a time, so that their slots can be prefetched.
+  std::array<std::pair<uint32_t, uint32_t>, 64> waiting;
   for (uint32_t address = kUnit; address < end_;) {
-    const char* const record = &records_[address];
-    const Text text = Between(record, FindMark(record));
+    size_t count = 0;
+    for (; count < waiting.size() && address < end_; ++count) {
+      const char* const record = &records_[address];
+      const Text text = Between(record, FindMark(record));
 #if TOKSHARD_X86
-    Insert(vector_ ? Hash<Avx2Records>(text) : Hash<PortableRecords>(text), address);
+      const uint32_t hash = vector_ ? Hash<Avx2Records>(text) : Hash<PortableRecords>(text);
 #else
-    Insert(Hash<PortableRecords>(text), address);
+      const uint32_t hash = Hash<PortableRecords>(text);
 #endif
-    address += RecordSize(text.size(), reinterpret_cast<const RecordHeader*>(End(text))->count);
+      __builtin_prefetch(&slots_[hash & mask_]);
+      waiting[count] = {hash, address};
+      address += RecordSize(text.size(), reinterpret_cast<const RecordHeader*>(End(text))->count);
+    }
+    for (const auto& [hash, at] : std::span(waiting).first(count)) Insert(hash, at);
   }
 }
 

@@ -77,6 +77,7 @@ uint16_t* Cuts::FindPortably(const Tile& tile, size_t start, size_t end, uint16_
 // compare neighbours.
 [[gnu::flatten]] TOKSHARD_AVX2 uint16_t* Cuts::FindAvx2(Tile& tile) {
   const char* const p = tile.text;
+  const char* const upcoming = tile.upcoming;
   const size_t size = tile.size;
   uint8_t* const after = after_.data() + 32;
   uint8_t* const before = before_.data();
@@ -88,6 +89,7 @@ uint16_t* Cuts::FindPortably(const Tile& tile, size_t start, size_t end, uint16_
   const __m256i alloweds = Twice(allowed_by_class_);
   BitLister leads(tile.listed);
   for (size_t i = 0; i < size; i += 32) {
+    PrefetchLater(upcoming, i);
     __m256i bytes = Load256(p + i);
     if (const uint32_t high = Bits(bytes)) {
       leads.Add<4>(high & Bits(_mm256_add_epi8(bytes, bytes)));

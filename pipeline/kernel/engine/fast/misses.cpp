@@ -17,7 +17,7 @@ void Misses::Resolve(Tile& tile, std::span<uint16_t> unfound, ChunkCache& cache)
     uint16_t& index = miss_by_hash_[hash % miss_by_hash_.size()];
     if (index >= misses_.size() || misses_[index].hash != hash) {
       index = static_cast<uint16_t>(misses_.size());
-      misses_.emplace_back() = {chunk, hash};
+      misses_.emplace_back(chunk, hash);
     }
     tile.addresses[i] = index;
     *missed++ = i;

@@ -22,6 +22,8 @@ class Misses {
 
  private:
   struct Miss {
+    Miss(Text text, uint32_t hash) : text(text), hash(hash) {}
+
     Text text;
     uint32_t hash;
     uint32_t words_end = 0;  // In the word list.

@@ -22,14 +22,10 @@ void Shortcut::Clear() {
 // `piece` fits the tile.
 void Shortcut::Gather(const Piece& piece, int32_t word) {
   Tile& tile = *tile_;
-  if (piece.text.size() <= 32) {
-    std::memcpy(tile.text + tile.size, piece.text.data(), 32);
-  } else {
-    std::memcpy(tile.text + tile.size, piece.text.data(), piece.text.size());
-  }
+  CopyPadded(piece.text, tile.text + tile.size);
   tile.size += piece.text.size();
   const auto end = tile.piece_ends[tile.piece_count++] = static_cast<uint16_t>(tile.size);
-  Item& item = items_.emplace_back() = {Item::kPiece, end, piece.first, piece.least, {}, word, 0};
+  Item& item = items_.emplace_back(Item::kPiece, end, piece.first, Span{piece.least, 0}, word);
   if (!piece.origins) return;
   item.kind = Item::kPieceWithOrigins;
   item.first = static_cast<int32_t>(origins_.size());
@@ -60,7 +56,7 @@ void Shortcut::AddToEmptyTile(const Piece& piece, int32_t word) {
 
 void Shortcut::AddToken(int32_t id, Span span, int32_t word) {
   if (items_.size() >= kMostItems) Flush();
-  items_.emplace_back() = {Item::kToken, 0, id, 0, span, word, 0};
+  items_.emplace_back(Item::kToken, 0, id, span, word);
 }
 
 [[gnu::noinline]] void Shortcut::WriteUncached(Text chunk, int32_t& first) {
@@ -98,9 +94,9 @@ inline void Shortcut::WritePiece(const Item& item, size_t& chunk) {
       *span = {static_cast<int32_t>(origins[span->start].start()),
                static_cast<int32_t>(origins[span->end - 1].end())};
     }
-  } else if (item.first < item.least) {
-    for (; span < end && span->start < item.least; ++span)
-      *span = {item.least, std::max(span->end, item.least + 1)};
+  } else if (item.first < item.span.start) {
+    for (; span < end && span->start < item.span.start; ++span)
+      *span = {item.span.start, std::max(span->end, item.span.start + 1)};
   }
 }
 

@@ -29,6 +29,8 @@ class Shortcut final : public Bypass {
 
   void AddToken(int32_t id, Span span, int32_t word) override;
 
+  void Expect(const char* upcoming) { tile_->upcoming = upcoming; }
+
   // Ends the current row after all that has been added.
   void EndRow() {
     if (items_.empty()) return writer_.EndRow();
@@ -43,13 +45,17 @@ class Shortcut final : public Bypass {
 
   // A piece or an added token that waits for its turn to be written.
   struct Item {
-    enum Kind : uint16_t { kPiece, kPieceWithOrigins, kToken } kind;
+    enum Kind : uint16_t { kPiece, kPieceWithOrigins, kToken };
+
+    Item(Kind kind, uint16_t end, int32_t first, Span span, int32_t word)
+        : kind(kind), end(end), first(first), span(span), word(word) {}
+
+    Kind kind;
     uint16_t end;   // Of a piece, in the tile.
     int32_t first;  // As in Piece; or where its origins start in `origins_`; or a token's id.
-    int32_t least;  // As in Piece.
-    Span span;      // Of a token.
+    Span span;      // A token's span. A piece has its `least` as the start.
     int32_t word;
-    size_t rows_ended;  // After it.
+    size_t rows_ended = 0;  // After it.
   };
 
   void Gather(const Piece& piece, int32_t word);

@@ -6,10 +6,11 @@
 namespace tokshard {
 
 struct Tile {
-  static constexpr size_t kMostBytes = 16384;
+  static constexpr size_t kMostBytes = 32000;
   // The loops over chunks look this far past the last.
-  static constexpr size_t kAhead = 48, kRoom = kMostBytes + 2 * kAhead;
+  static constexpr size_t kAhead = 96, kRoom = kMostBytes + 2 * kAhead;
 
+  const char* upcoming = nullptr;  // Text that is likely to be read next, to be prefetched.
   size_t size = 0;
   size_t piece_count = 0;
   size_t chunk_count = 0;

@@ -90,7 +90,7 @@ MergeTable::Built MergeTable::Build(std::span<const uint32_t> triples) {
   for (size_t slots = std::bit_ceil(count + count / 50 + 16);; slots *= 2) {
     Require(slots < 16 * count + 1024, "the merges cannot be hashed");
     built.slots.resize(slots);
-    built.displacements.resize(slots / 4);
+    built.displacements.resize(std::bit_ceil(count / 5 + 2));
     for (int attempt = 0; attempt < 64; ++attempt) {
       if (TryFill(merges, built)) return built;
       built.multiplier = built.multiplier * 0xD1B54A32D192ED03 + 0x2545F4914F6CDD1E;
@@ -102,7 +102,8 @@ MergeTable::MergeTable(uint64_t multiplier, std::span<const std::byte> slots,
                        std::vector<uint16_t> displacements, std::vector<uint32_t> results)
     : slots_(slots), displacements_(std::move(displacements)), results_(std::move(results)) {
   const size_t count = slots.size() / sizeof(uint64_t);
-  Require(count >= 16 && std::has_single_bit(count) && displacements_.size() == count / 4,
+  Require(count >= 16 && std::has_single_bit(count) && displacements_.size() >= 2 &&
+              std::has_single_bit(displacements_.size()),
           "a merge table has the wrong size");
   view_ = Hasher(multiplier, count, displacements_.size());
   view_.slots = slots_.data();

@@ -46,11 +46,13 @@ class MergeTable {
       return ((pair * multiplier >> slot_shift) + displacement) & slot_mask;
     }
 
+    size_t Slot(uint64_t pair) const { return Slot(pair, displacements[Bucket(pair)]); }
+
     // kNever if the slot holds another pair, since the XOR then leaves high bits set.
-    uint32_t Priority(uint64_t pair) const {
-      const uint64_t slot = slots[Slot(pair, displacements[Bucket(pair)])];
+    static uint32_t PriorityIn(uint64_t slot, uint64_t pair) {
       return static_cast<uint32_t>(std::min<uint64_t>(slot ^ pair, kNever));
     }
+    uint32_t Priority(uint64_t pair) const { return PriorityIn(slots[Slot(pair)], pair); }
 
     uint32_t Result(uint32_t priority) const { return results ? results[priority] : priority; }
   };

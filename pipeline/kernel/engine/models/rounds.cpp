@@ -5,7 +5,9 @@
 namespace tokshard {
 namespace {
 
-constexpr uint32_t kNever = MergeTable::kNever, kGapId = MergeTable::kNoToken;
+using Word = Rounds::Word;
+
+constexpr uint32_t kNever = MergeTable::kNever << 8, kGapId = MergeTable::kNoToken;
 constexpr uint32_t kStep = 16;  // The positions that are searched in one step.
 
 // For a step with n positions inside its word: their offsets, and then a value that never wins.
@@ -17,12 +19,12 @@ alignas(64) constexpr auto kOffsets = [] {
   return offsets;
 }();
 
-// Each gives the least (priority << 8 | offset) of a word. BestOfShort takes one step.
+// Best gives a word's least (priority << 8 | offset). KeepOfFourShort takes four words of one step
+// each, writes those that have a merge left with their Best, and returns their number.
 struct PortableLanes {
   static uint32_t BestOfShort(const uint32_t* priorities, size_t size) {
     uint32_t best = UINT32_MAX;
-    for (uint32_t i = 0; i < kStep; ++i)
-      best = std::min(best, priorities[i] << 8 | kOffsets[size][i]);
+    for (uint32_t i = 0; i < kStep; ++i) best = std::min(best, priorities[i] | kOffsets[size][i]);
     return best;
   }
 
@@ -33,14 +35,35 @@ struct PortableLanes {
     }
     return best;
   }
+
+  static size_t KeepOfFourShort(const uint32_t* priorities, const Word* four, Word* words,
+                                uint32_t* bests) {
+    size_t kept = 0;
+    for (const Word word : std::span(four, 4)) {
+      words[kept] = word;
+      bests[kept] = BestOfShort(priorities + word.start, word.size);
+      kept += bests[kept] < kNever;
+    }
+    return kept;
+  }
 };
 
 #if TOKSHARD_X86
+// For each set of four lanes, the shuffle that moves them to the front.
+alignas(64) constexpr auto kKeepLanes = [] {
+  std::array<std::array<uint32_t, 4>, 16> shuffles{};
+  for (uint32_t set = 0; set < 16; ++set) {
+    for (uint32_t lane = 0, kept = 0; lane < 4; ++lane) {
+      if (set >> lane & 1) shuffles[set][kept++] = 0x03020100 + 0x04040404 * lane;
+    }
+  }
+  return shuffles;
+}();
+
 struct Avx2Lanes {
   TOKSHARD_AVX2 static __m256i Step(const uint32_t* priorities, size_t size) {
-    return _mm256_min_epu32(
-        _mm256_slli_epi32(Load256(priorities), 8) | Load256(&kOffsets[size][0]),
-        _mm256_slli_epi32(Load256(priorities + 8), 8) | Load256(&kOffsets[size][8]));
+    return _mm256_min_epu32(Load256(priorities) | Load256(&kOffsets[size][0]),
+                            Load256(priorities + 8) | Load256(&kOffsets[size][8]));
   }
 
   TOKSHARD_AVX2 static uint32_t Least(__m256i values) {
@@ -50,8 +73,24 @@ struct Avx2Lanes {
     return _mm_cvtsi128_si32(_mm_min_epu32(half, _mm_shuffle_epi32(half, 0xB1)));
   }
 
-  TOKSHARD_AVX2 static uint32_t BestOfShort(const uint32_t* priorities, size_t size) {
-    return Least(Step(priorities, size));
+  TOKSHARD_AVX2 static size_t KeepOfFourShort(const uint32_t* priorities, const Word* four,
+                                              Word* words, uint32_t* bests) {
+    __m256i each[4];
+    for (int i = 0; i < 4; ++i) each[i] = Step(priorities + four[i].start, four[i].size);
+    // Each step interleaves two vectors and halves the lanes of each word.
+    const __m256i ab = _mm256_min_epu32(_mm256_unpacklo_epi32(each[0], each[1]),
+                                        _mm256_unpackhi_epi32(each[0], each[1]));
+    const __m256i cd = _mm256_min_epu32(_mm256_unpacklo_epi32(each[2], each[3]),
+                                        _mm256_unpackhi_epi32(each[2], each[3]));
+    const __m256i all =
+        _mm256_min_epu32(_mm256_unpacklo_epi64(ab, cd), _mm256_unpackhi_epi64(ab, cd));
+    const __m128i best =
+        _mm_min_epu32(_mm256_castsi256_si128(all), _mm256_extracti128_si256(all, 1));
+    const uint32_t merging =
+        _mm_movemask_ps(_mm_castsi128_ps(_mm_cmplt_epi32(best, _mm_set1_epi32(kNever))));
+    Store128(words, _mm_shuffle_epi8(Load128(four), Load128(&kKeepLanes[merging])));
+    Store128(bests, _mm_shuffle_epi8(best, Load128(&kKeepLanes[merging])));
+    return std::popcount(merging);
   }
 
   TOKSHARD_AVX2 static uint32_t Best(const uint32_t* priorities, size_t size) {
@@ -88,8 +127,8 @@ Rounds::Rounds(const MergeTable::View& table, const std::array<uint32_t, 256>& b
   byte_ids_[Byte(WordList::kGap)] = kGapId;
   byte_priorities_.Reserve(1 << 16);
   for (uint32_t both = 0; both < 1 << 16; ++both) {
-    byte_priorities_[both] =
-        table.Priority(table.Pair(byte_ids_[both & 255], byte_ids_[both >> 8]));
+    byte_priorities_[both] = table.Priority(table.Pair(byte_ids_[both & 255], byte_ids_[both >> 8]))
+                             << 8;
   }
 }
 
@@ -100,7 +139,8 @@ std::span<const uint16_t> Rounds::Begin(const WordList& words) {
   sizes_.Reserve(room);
   priorities_.Reserve(room);
   char_starts_.Reserve(room);
-  active_.Reserve(words.count() + 1);
+  words_.Reserve(words.count() + 1);
+  bests_.Reserve(words.count() + 1);
   lookups_.Reserve(room);
 
   uint32_t* const ids = ids_.data();
@@ -126,11 +166,20 @@ std::span<const uint16_t> Rounds::Begin(const WordList& words) {
   return {char_starts_.data(), end};
 }
 
-inline void Rounds::LookUp(const Lookup* end) {
+// The table is seldom in the processor's cache, so every slot is asked for before any is read.
+inline void Rounds::LookUp(Lookup* end) {
   const MergeTable::View table = table_;
+  const std::span<Lookup> lookups(lookups_.data(), end);
+#pragma GCC unroll 2
+  for (Lookup& lookup : lookups) {
+    const size_t slot = table.Slot(lookup.pair);
+    __builtin_prefetch(table.slots + slot);
+    lookup.slot = static_cast<uint32_t>(slot);
+  }
   uint32_t* const priorities = priorities_.data();
-  for (const Lookup* lookup = lookups_.data(); lookup < end; ++lookup) {
-    priorities[lookup->position] = table.Priority(lookup->pair);
+#pragma GCC unroll 2
+  for (const Lookup& lookup : lookups) {
+    priorities[lookup.position] = table.PriorityIn(table.slots[lookup.slot], lookup.pair) << 8;
   }
 }
 
@@ -148,8 +197,8 @@ void Rounds::JoinChars(std::span<const Join> joins) {
     // If the last join ends here, its pair with this token's first byte is out of date.
     lookup -= start == last_end;
     const size_t before = start - sizes[start - 1];
-    *lookup++ = {MergeTable::View::Pair(ids[before], join.id), before};
-    *lookup++ = {MergeTable::View::Pair(join.id, ids[end]), start};
+    lookup++->Set(ids[before], join.id, before);
+    lookup++->Set(join.id, ids[end], start);
     last_end = end;
   }
   LookUp(lookup);
@@ -160,55 +209,65 @@ void Rounds::JoinAny(Join join) {
   ids_[start] = join.id;
   sizes_[start] = sizes_[end - 1] = static_cast<uint8_t>(join.size);
   std::fill_n(&priorities_[start], join.size, kNever);
-  priorities_[before] = table_.Priority(table_.Pair(ids_[before], join.id));
-  priorities_[start] = table_.Priority(table_.Pair(join.id, ids_[end]));
+  priorities_[before] = table_.Priority(table_.Pair(ids_[before], join.id)) << 8;
+  priorities_[start] = table_.Priority(table_.Pair(join.id, ids_[end])) << 8;
 }
 
-template <typename Lanes>
-inline void Rounds::Merge(const WordList& words) {
-  // The short words come first. The others are sorted, so that the search's length is predictable.
-  Active* const active = active_.data();
-  Active *short_end = active, *long_begin = active + words.count();
-  for (size_t word = 0; word < words.count(); ++word) {
-    const Active entry{static_cast<uint16_t>(words.start(word)),
-                       static_cast<uint16_t>(words.size(word)), 0};
-    *short_end = long_begin[-1] = entry;
-    short_end += entry.size <= kStep;
-    long_begin -= entry.size > kStep;
-  }
-  Active* end = active + words.count();
-  std::partition(short_end, end, [](const Active& word) { return word.size <= 2 * kStep; });
-
+// Makes the best merge of each of the first `count` words, and lists the new pairs.
+template <bool kPriorityIsId>
+inline void Rounds::MakeMerges(size_t count) {
   uint32_t* const ids = ids_.data();
   uint8_t* const sizes = sizes_.data();
   uint32_t* const priorities = priorities_.data();
   const uint32_t* const results = table_.results;
-  while (end != active) {
-    Active* kept = active;
-    auto keep_if_merging = [&](Active word, uint32_t best) {
-      *kept = {word.start, word.size, best};
-      kept += best < kNever << 8;
-    };
-    const Active* word = active;
-    for (; word < short_end; ++word)
-      keep_if_merging(*word, Lanes::BestOfShort(priorities + word->start, word->size));
-    short_end = kept;
-    for (; word < end; ++word)
-      keep_if_merging(*word, Lanes::Best(priorities + word->start, word->size));
-    end = kept;
+  const Word* const words = words_.data();
+  const uint32_t* const bests = bests_.data();
+  Lookup* lookup = lookups_.data();
+  for (size_t i = 0; i < count; ++i, lookup += 2) {
+    const size_t at = size_t{words[i].start} + (bests[i] & 255), before = at - sizes[at - 1];
+    const size_t gone = at + sizes[at], after = gone + sizes[gone];
+    const uint32_t id = kPriorityIsId ? bests[i] >> 8 : results[bests[i] >> 8];
+    lookup[0].Set(ids[before], id, before);
+    lookup[1].Set(id, ids[after], at);
+    ids[at] = id;
+    sizes[at] = sizes[after - 1] = static_cast<uint8_t>(after - at);
+    priorities[gone] = kNever;
+  }
+}
 
-    Lookup* lookup = lookups_.data();
-    for (word = active; word < end; ++word, lookup += 2) {
-      const size_t at = word->start + (word->best & 255), before = at - sizes[at - 1];
-      const size_t gone = at + sizes[at], after = gone + sizes[gone];
-      const uint32_t id = results ? results[word->best >> 8] : word->best >> 8;
-      lookup[0] = {MergeTable::View::Pair(ids[before], id), before};
-      lookup[1] = {MergeTable::View::Pair(id, ids[after]), at};
-      ids[at] = id;
-      sizes[at] = sizes[after - 1] = static_cast<uint8_t>(after - at);
-      priorities[gone] = kNever;
-    }
-    LookUp(lookup);
+template <typename Lanes>
+inline void Rounds::Merge(const WordList& list) {
+  // The words are sorted by the steps that a search takes, which makes that number predictable.
+  Word* const words = words_.data();
+  size_t count = list.count(), short_count = 0;
+  for (size_t i = 0, long_start = count; i < count; ++i) {
+    const bool is_short = list.size(i) <= kStep;
+    long_start -= !is_short;
+    words[is_short ? short_count : long_start] = {static_cast<uint16_t>(list.start(i)),
+                                                  static_cast<uint16_t>(list.size(i))};
+    short_count += is_short;
+  }
+  std::partition(words + short_count, words + count,
+                 [](Word word) { return word.size <= 2 * kStep; });
+
+  const uint32_t* const priorities = priorities_.data();
+  uint32_t* const bests = bests_.data();
+  while (count > 0) {
+    size_t i = 0, kept = 0;
+    for (; i + 4 <= short_count; i += 4)
+      kept += Lanes::KeepOfFourShort(priorities, words + i, words + kept, bests + kept);
+    auto keep_until = [&](size_t end) {
+      for (; i < end; ++i) {
+        const Word word = words[kept] = words[i];
+        bests[kept] = Lanes::Best(priorities + word.start, word.size);
+        kept += bests[kept] < kNever;
+      }
+      return kept;
+    };
+    short_count = keep_until(short_count);
+    count = keep_until(count);
+    table_.results ? MakeMerges<false>(count) : MakeMerges<true>(count);
+    LookUp(lookups_.data() + 2 * count);
   }
 }
 

@@ -1,7 +1,7 @@
 // Applies BPE merges to many short words side by side.
 //
 // Within a word each merge waits for the table lookups of the one before. So all the words advance
-// in *rounds* of one merge each. A round is three loops with no branch in them: find each word's
+// in *rounds* of one merge each. A round is a few loops with no branch in them: find each word's
 // best merge, make those merges, and look up the new pairs.
 //
 // Tokens are kept at the position of their first byte in the word list. Each byte starts as a token
@@ -27,6 +27,11 @@ class Rounds {
     uint32_t id;
   };
 
+  struct Word {
+    uint16_t start;
+    uint16_t size;
+  };
+
   Rounds(const MergeTable::View& table, const std::array<uint32_t, 256>& byte_ids, bool vector);
 
   // Gives each byte its token. Returns where the characters that are not ASCII start.
@@ -41,19 +46,20 @@ class Rounds {
   void Finish(const WordList& words, WordTokens& out);
 
  private:
-  // A word that may have merges left, and the next of them: its priority << 8 | its offset.
-  struct Active {
-    uint16_t start;
-    uint16_t size;
-    uint32_t best;
-  };
-
   struct Lookup {
+    void Set(uint32_t left, uint32_t right, size_t left_position) {
+      pair = MergeTable::View::Pair(left, right);
+      position = static_cast<uint32_t>(left_position);
+    }
+
     uint64_t pair;
-    size_t position;
+    uint32_t position;
+    uint32_t slot;
   };
 
-  void LookUp(const Lookup* end);
+  void LookUp(Lookup* end);
+  template <bool kPriorityIsId>
+  void MakeMerges(size_t count);
   template <typename Lanes>
   void Merge(const WordList& words);
   void MergeAvx2(const WordList& words);
@@ -66,10 +72,11 @@ class Rounds {
   // By position. A token's size is at both its ends, so that each of its neighbours can be found.
   Buffer<uint32_t> ids_;
   Buffer<uint8_t> sizes_;
-  Buffer<uint32_t> priorities_;  // Of a token's merge with the next. kNever inside a token.
+  Buffer<uint32_t> priorities_;  // Of a token's merge with the next, shifted left by 8.
 
   Buffer<uint16_t> char_starts_;
-  Buffer<Active> active_;
+  Buffer<Word> words_;      // Those that may have merges left.
+  Buffer<uint32_t> bests_;  // The next merge of each: its priority << 8 | its offset in the word.
   Buffer<Lookup> lookups_;
 };
 

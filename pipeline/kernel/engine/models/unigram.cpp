@@ -37,6 +37,13 @@ Unigram::Built Unigram::Build(const Strings& tokens, std::span<const double> sco
     if (id != Trie::kNoValue && candidates[id].chars > 1) candidates[id].shorter = longest[suffix];
     nodes[node].set_value(suffix);
   }
+  // Every step from a node with no children would fail, so it takes its failure link's place.
+  for (const auto& [parent, node] : edges) {
+    if (nodes[node].base != 0) continue;
+    const Trie::Node link = nodes[nodes[node].value()];
+    nodes[node].base = link.base;
+    nodes[node].set_value(link.value());
+  }
   return {std::move(nodes), std::move(longest), std::move(candidates)};
 }
 

@@ -65,11 +65,11 @@ const char* CharMap::SwapStretch(const char* p, const char* end, Rewriter& out) 
   return p;
 }
 
-std::optional<Piece> CharMap::TryApply(const Piece& piece, Rewriter& out) {
+const Piece* CharMap::TryApply(const Piece& piece, Rewriter& out) {
   const char* const end = End(piece.text);
   const char* p = FindChange(piece.text.data(), end);
   const bool disturbed = Rewriter::Disturbs(piece, kind_);
-  if (p == end && !disturbed) return piece;
+  if (p == end && !disturbed) return &piece;
   out.Begin(piece, kind_);
   out.Take(Between(piece.text.data(), p));
   while (p < end) {
@@ -79,14 +79,14 @@ std::optional<Piece> CharMap::TryApply(const Piece& piece, Rewriter& out) {
     } else if (swaps_[value].chars != Swap::kUnfit && !disturbed && !piece.all_inserted) {
       p = SwapStretch<true>(p, end, out);
     } else if (value > replacements_.size()) {
-      return std::nullopt;
+      return nullptr;
     } else {
       const Text replacement = replacements_[value - 1];
       replacement.empty() ? out.Skip(1) : out.Expand(replacement);
       p += CharSize(*p);
     }
   }
-  return out.Finish();
+  return &out.Finish();
 }
 
 }  // namespace tokshard

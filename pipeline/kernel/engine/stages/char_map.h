@@ -1,8 +1,6 @@
 // Replaces single characters, each by any number of others.
 #pragma once
 
-#include <optional>
-
 #include "stages/stage.h"
 #include "text/byte_set.h"
 #include "text/tables.h"
@@ -15,12 +13,16 @@ class CharMap final : public Rewrite {
   // replacements.size() + 1 marks a character that a fused map cannot handle.
   CharMap(CharTable table, Strings replacements, Rewriter::Kind kind, bool vector);
 
-  Piece Apply(const Piece& piece, Rewriter& out) override { return TryApply(piece, out).value(); }
+  const Piece& Apply(const Piece& piece, Rewriter& out) override {
+    const Piece* const result = TryApply(piece, out);
+    Require(result, "a character map lacks a character");
+    return *result;
+  }
 
   bool Ignores(char ascii) const override { return !first_bytes_.Has(ascii); }
 
-  // Gives nothing if the text has a character that the map cannot handle.
-  std::optional<Piece> TryApply(const Piece& piece, Rewriter& out);
+  // Gives null if the text has a character that the map cannot handle.
+  const Piece* TryApply(const Piece& piece, Rewriter& out);
 
  private:
   // A replacement that is copied whole, with no loop and no branch.

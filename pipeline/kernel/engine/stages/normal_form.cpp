@@ -114,7 +114,7 @@ void NormalForm::Compose() {
   chars_.resize(size);
 }
 
-Piece NormalForm::Apply(const Piece& piece, Rewriter& out) {
+const Piece& NormalForm::Apply(const Piece& piece, Rewriter& out) {
   const char* done = piece.text.data();
   const char* const end = End(piece.text);
   Text run = NextRun(done, end);

@@ -18,7 +18,7 @@ class NormalForm final : public Rewrite {
   NormalForm(CharTable table, Strings decompositions, std::span<const uint32_t> compositions,
              bool vector);
 
-  Piece Apply(const Piece& piece, Rewriter& out) override;
+  const Piece& Apply(const Piece& piece, Rewriter& out) override;
   bool Ignores(char ascii) const override { return !first_bytes_.Has(ascii); }
 
  private:

@@ -18,18 +18,17 @@ class Normalizer {
     while (writers_.size() < stages_.size()) writers_.emplace_back(limits);
   }
 
-  // `piece` has no origins. The result may be empty, and lives until the next call.
-  Piece Apply(Piece piece) {
+  // `piece` has no origins. The result may be empty, and is `piece` or lives until the next call.
+  const Piece& Apply(const Piece& piece) {
     const bool fusable = fused_.map && !stages_.empty();
-    const auto mapped = fusable ? fused_.map->TryApply(piece, writers_[0]) : std::nullopt;
-    if (mapped) piece = *mapped;
-    for (size_t i = mapped ? fused_.stages : 0; i < stages_.size() && !piece.text.empty(); ++i) {
-      piece = stages_[i]->Apply(piece, writers_[i]);
+    const Piece* const mapped = fusable ? fused_.map->TryApply(piece, writers_[0]) : nullptr;
+    const Piece* result = mapped ? mapped : &piece;
+    for (size_t i = mapped ? fused_.stages : 0; i < stages_.size() && !result->text.empty(); ++i) {
+      result = &stages_[i]->Apply(*result, writers_[i]);
     }
-    return piece;
+    return *result;
   }
 
-  bool empty() const { return stages_.empty(); }
   bool Ignores(char ascii) const {
     return std::all_of(stages_.begin(), stages_.end(),
                        [&](const auto& stage) { return stage->Ignores(ascii); });

@@ -26,13 +26,14 @@ Automaton::Automaton(CharTable classes, std::span<const uint16_t> next,
     Require(state * width < next.size(), "an automaton names a state that it lacks");
     return static_cast<uint32_t>(state * width);
   };
-  for (size_t i = 0; i < next.size(); ++i) moves_.push_back(row(next[i]) << 1 | (accepts[i] != 0));
+  for (size_t i = 0; i < next.size(); ++i) moves_.push_back({row(next[i]), accepts[i] != 0});
   for (uint16_t state : starts) starts_.push_back(row(state));
   looks_behind_ = std::count(starts.begin(), starts.end(), starts[0]) != std::ssize(starts);
 
   std::vector<bool> opens(width);
   for (uint32_t start : starts_) {
-    for (size_t c = 0; c < width; ++c) opens[c] = opens[c] || moves_[start + c] != 0;
+    for (size_t c = 0; c < width; ++c)
+      opens[c] = opens[c] || moves_[start + c].next != 0 || moves_[start + c].accepts;
   }
   matches_at_end_ = opens[edge_];
   std::array<bool, 256> first{};
@@ -47,14 +48,14 @@ Automaton::Automaton(CharTable classes, std::span<const uint16_t> next,
 }
 
 inline void Automaton::Advance(Search& search, const char* stop) const {
-  const uint32_t* const moves = moves_.data();
+  const Move* const moves = moves_.data();
   while (search.at < stop && search.state != 0) {
     const char* const before = search.at;
     const uint32_t kind =
         IsAscii(*before) ? classes_.Ascii(*search.at++) : classes_[Decode(search.at)];
-    const uint32_t move = moves[search.state + kind];
-    search.matched = move & 1 ? before : search.matched;
-    search.state = move >> 1;
+    const Move& move = (moves + kind)[search.state];
+    search.matched = move.accepts ? before : search.matched;
+    search.state = move.next;
   }
 }
 
@@ -65,7 +66,7 @@ inline const char* Automaton::MatchAt(Text text, const char* start, RowLimits& l
   Advance(search, start + std::min<size_t>(End(text) - start, 2 * kCheckpointGap));
   if (search.state == 0) return search.matched;
   if (search.at < End(text)) return MatchFar(text, search, limits);
-  return moves_[search.state + edge_] & 1 ? search.at : search.matched;
+  return moves_[search.state + edge_].accepts ? search.at : search.matched;
 }
 
 [[gnu::noinline]] const char* Automaton::MatchFar(Text text, Search search, RowLimits& limits) {
@@ -76,7 +77,7 @@ inline const char* Automaton::MatchAt(Text text, const char* start, RowLimits& l
     Advance(search, text.data() + std::min(checkpoint, text.size()));
     if (search.state == 0) break;
     if (search.at == End(text)) {
-      if (moves_[search.state + edge_] & 1) search.matched = search.at;
+      if (moves_[search.state + edge_].accepts) search.matched = search.at;
       break;
     }
     const uint64_t note = uint64_t{checkpoint} << 32 | search.state;

@@ -29,10 +29,15 @@ class Automaton final : public Pattern {
   void FindAll(Text text, std::vector<Text>& matches, RowLimits& limits) override;
 
  private:
+  struct Move {
+    uint32_t next;
+    bool accepts;
+  };
+
   // A search in progress. `matched` is the end of its best match so far, or null.
   struct Search {
     const char* at;
-    uint32_t state;
+    size_t state;
     const char* matched = nullptr;
   };
 
@@ -42,7 +47,7 @@ class Automaton final : public Pattern {
 
   CharTable classes_;
   uint32_t edge_;
-  std::vector<uint32_t> moves_;  // Twice the next state's row offset, plus 1 for an accept.
+  std::vector<Move> moves_;  // By state + class. A state is the index of its row's first move.
   std::vector<uint32_t> starts_;
   bool looks_behind_;
   bool matches_at_end_ = false;  // Whether an empty match at the end of a text is possible.

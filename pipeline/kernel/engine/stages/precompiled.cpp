@@ -1,5 +1,7 @@
 #include "stages/precompiled.h"
 
+#include <utility>
+
 namespace tokshard {
 namespace {
 
@@ -35,15 +37,24 @@ bool PairJoins(uint32_t left, uint32_t right) {
 // any has been written are not skipped, so all later origins are too early.
 class Edits {
  public:
-  Edits(const Piece& piece, Rewriter& out) : piece_(piece), out_(out) {}
+  using Patches = std::vector<std::pair<uint32_t, char>>;
+
+  Edits(const Piece& piece, Rewriter& out, Patches& patches)
+      : piece_(piece), out_(out), patches_(patches) {
+    patches.clear();
+  }
+
+  // Replaces one ASCII character by another. That moves no origin, so the text around it is copied
+  // in one go, and then patched.
+  void Swap(const char* old, char replacement) {
+    Begin();
+    patches_.emplace_back(static_cast<uint32_t>(old - done_), replacement);
+    if (patches_.size() == 1024) TakeUntil(old + 1);
+  }
 
   void Replace(Text old, Text replacement) {
-    if (!done_) {
-      out_.Begin(piece_, Rewriter::kTransform);
-      done_ = piece_.text.data();
-    }
-    if (old.data() > done_) last_ = kTaken;
-    out_.Take(Between(done_, old.data()));
+    Begin();
+    TakeUntil(old.data());
     done_ = End(old);
 
     uint32_t left = CountChars(old);
@@ -61,15 +72,33 @@ class Edits {
     if (last_ != kNothing) out_.Skip(left);
   }
 
-  Piece Finish() {
+  const Piece& Finish() {
     if (!done_) return piece_;
-    out_.Take(Between(done_, End(piece_.text)));
+    TakeUntil(End(piece_.text));
     return out_.Finish();
   }
 
  private:
+  void Begin() {
+    if (done_) return;
+    out_.Begin(piece_, Rewriter::kTransform);
+    done_ = piece_.text.data();
+  }
+
+  void TakeUntil(const char* end) {
+    const Text text = Between(std::exchange(done_, end), end);
+    if (text.empty()) return;
+    char* const copy = out_.Room(text.size());
+    CopyPadded(text, copy);
+    for (const auto& [at, replacement] : patches_) copy[at] = replacement;
+    patches_.clear();
+    out_.Took(text.size(), CountPaddedChars(text));
+    last_ = kTaken;
+  }
+
   const Piece& piece_;
   Rewriter& out_;
+  Patches& patches_;
   const char* done_ = nullptr;
   enum { kNothing, kTaken, kInserted } last_ = kNothing;
 };
@@ -84,18 +113,23 @@ Precompiled::Precompiled(std::span<const uint32_t> units, std::string replacemen
       stops_(
           [&](uint8_t byte) {
             const char c = static_cast<char>(byte);
-            try {
-              return !IsAscii(c) || c == '\r' || Lookup({&c, 1}).has_value();
-            } catch (const RowFailure&) {
-              return true;
-            }
+            return !IsAscii(c) || c == '\r' || (TraitsOf({&c, 1}) & kMapped);
           },
           vector) {
   Require(ValidPrefix(replacements_) == replacements_.size(), "a charsmap is not UTF-8");
+  for (size_t code = 0; code < swaps_.size(); ++code) {
+    const char c = static_cast<char>(code);
+    try {
+      const Text replacement = Lookup({&c, 1}).replacement.value_or("");
+      if (replacement.size() == 1 && c != '\r') swaps_[code] = replacement[0];
+    } catch (const RowFailure&) {
+      // It fails again for a row that has this character.
+    }
+  }
 }
 
-// The replacement for the shortest prefix of `key` that has one.
-std::optional<Text> Precompiled::Lookup(Text key) const {
+// Finds the replacement for the shortest prefix of `key` that has one.
+Precompiled::Found Precompiled::Lookup(Text key) const {
   constexpr const char* kDamaged = "the tokenizer's precompiled_charsmap is damaged";
   auto unit_at = [&](size_t index) {
     if (index >= units_.size()) throw RowFailure(kDamaged);
@@ -104,20 +138,69 @@ std::optional<Text> Precompiled::Lookup(Text key) const {
   auto offset = [](uint32_t unit) { return size_t{unit >> 10} << ((unit & 0x200) >> 6); };
   size_t node = offset(unit_at(0));
   for (char c : key) {
-    if (c == '\0') break;
+    if (c == '\0') return {};
     node ^= Byte(c);
     const uint32_t unit = unit_at(node);
-    if ((unit & 0x800000FF) != Byte(c)) break;
+    if ((unit & 0x800000FF) != Byte(c)) return {};
     node ^= offset(unit);
     if (unit & 0x100) {
       const size_t start = unit_at(node) & 0x7FFFFFFF;
       if (start > replacements_.size() || IsContinuation(replacements_[start])) {
         throw RowFailure(kDamaged);
       }
-      return Text(replacements_.c_str() + start);
+      return {Text(replacements_.c_str() + start), false};
     }
   }
-  return std::nullopt;
+  return {std::nullopt, true};
+}
+
+uint8_t Precompiled::TraitsOf(Text character) const {
+  const uint32_t classes = graphemes_[CharAt(character.data())];
+  uint8_t traits = kKnown;
+  if (classes & (kExtend | kZwj | kSpacingMark)) traits |= kAttaches;
+  if (classes & (kCr | kPrepend)) traits |= kHoldsNext;
+  try {
+    const Found found = Lookup(character);
+    return traits | (found.replacement ? kMapped : 0) | (found.goes_on ? kOpensKeys : 0);
+  } catch (const RowFailure&) {
+    return traits | kMapped;
+  }
+}
+
+// The first character from p on that is mapped, or may open a cluster that is. Or `end`. The other
+// ways to join a cluster, those of Hangul, emoji and conjuncts, take six bytes or an extender.
+const char* Precompiled::FindChange(const char* p, const char* end) {
+  const char* before = p;
+  for (uint8_t last = 0; p < end;) {
+    if (IsAscii(*p) && !stops_.Has(*p) && !stops_.Has(p[1])) {
+      // Nothing attaches inside a run of ASCII with no CR, so only its last character matters.
+      p = stops_.Find(p, end) - 1;
+      last = 0;
+    }
+    const char* const at = p;
+    const uint32_t c = Decode(p);
+    if (c < traits_.size() && traits_[c] == 0) traits_[c] = TraitsOf(Between(at, p));
+    const uint8_t traits = c < traits_.size() ? traits_[c] : TraitsOf(Between(at, p));
+    if (traits & (kMapped | kAttaches | kHoldsNext)) [[unlikely]] {
+      if ((last & kOpensKeys) && (traits & kAttaches) && p - before < 6) return before;
+      if ((traits & kMapped) || (traits & (kOpensKeys | kHoldsNext)) == (kOpensKeys | kHoldsNext))
+        return at;
+    }
+    last = traits;
+    before = at;
+  }
+  return end;
+}
+
+// A border between clusters at or shortly before p, and not before `border`, which is one.
+const char* Precompiled::BorderBefore(const char* border, const char* p) const {
+  for (; p > border; p = Previous(p)) {
+    const uint32_t left = graphemes_[CharAt(Previous(p))];
+    if (!PairJoins(left, graphemes_[CharAt(p)]) &&
+        !(left & (kExtend | kZwj | kLinker | kConjunctExtend)))
+      break;
+  }
+  return p;
 }
 
 const char* Precompiled::ClusterEnd(const char* p, const char* end) const {
@@ -142,23 +225,30 @@ const char* Precompiled::ClusterEnd(const char* p, const char* end) const {
   return p;
 }
 
-Piece Precompiled::Apply(const Piece& piece, Rewriter& out) {
-  Edits edits(piece, out);
+const Piece& Precompiled::Apply(const Piece& piece, Rewriter& out) {
+  Edits edits(piece, out, patches_);
   auto replace = [&](Text old) {
-    const std::optional<Text> replacement = Lookup(old);
+    const std::optional<Text> replacement = Lookup(old).replacement;
     if (replacement) edits.Replace(old, *replacement);
     return replacement.has_value();
   };
   const char* const end = End(piece.text);
-  for (const char* p = piece.text.data(); p < end;) {
-    // In a run of unmapped ASCII, each character but the last is a cluster of its own.
-    if (!stops_.Has(*p)) p = stops_.Find(p, end) - 1;
-    const Text cluster = Between(p, ClusterEnd(p, end));
-    const bool single = cluster.size() == CharSize(*p);
-    if (!(cluster.size() < 6 && replace(cluster)) && !single) {
-      for (; p < End(cluster); p += CharSize(*p)) replace({p, CharSize(*p)});
+  for (const char *p = piece.text.data(), *change; (change = FindChange(p, end)) < end;) {
+    // A character with only ASCII beside it is a cluster of its own, unless it is CR or follows CR.
+    const bool opens = change == p || (IsAscii(change[-1]) && change[-1] != '\r');
+    if (IsAscii(*change) && swaps_[Byte(*change)] && opens && IsAscii(change[1])) {
+      edits.Swap(change, swaps_[Byte(*change)]);
+      p = change + 1;
+      continue;
     }
-    p = End(cluster);
+    for (p = BorderBefore(p, change); p <= change;) {
+      const Text cluster = Between(p, ClusterEnd(p, end));
+      const bool single = cluster.size() == CharSize(*p);
+      if (!(cluster.size() < 6 && replace(cluster)) && !single) {
+        for (; p < End(cluster); p += CharSize(*p)) replace({p, CharSize(*p)});
+      }
+      p = End(cluster);
+    }
   }
   return edits.Finish();
 }

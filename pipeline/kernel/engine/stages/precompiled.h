@@ -17,16 +17,37 @@ class Precompiled final : public Rewrite {
   Precompiled(std::span<const uint32_t> units, std::string replacements, CharTable graphemes,
               bool vector);
 
-  Piece Apply(const Piece& piece, Rewriter& out) override;
+  const Piece& Apply(const Piece& piece, Rewriter& out) override;
+  bool Ignores(char ascii) const override { return !stops_.Has(ascii); }
 
  private:
-  std::optional<Text> Lookup(Text key) const;
+  // What a character may do. It is worked out when the character is first met.
+  enum Traits : uint8_t {
+    kKnown = 1,
+    kMapped = 2,      // Its lookup gives a replacement, or fails.
+    kOpensKeys = 4,   // Longer keys may start with it.
+    kAttaches = 8,    // It may be in one cluster with the character before.
+    kHoldsNext = 16,  // It may be in one cluster with whatever comes next.
+  };
+
+  struct Found {
+    std::optional<Text> replacement;
+    bool goes_on;  // Whether the key is the start of others.
+  };
+
+  Found Lookup(Text key) const;
+  uint8_t TraitsOf(Text character) const;
+  const char* FindChange(const char* p, const char* end);
+  const char* BorderBefore(const char* border, const char* p) const;
   const char* ClusterEnd(const char* p, const char* end) const;
 
   std::vector<uint32_t> units_;
   std::string replacements_;
   CharTable graphemes_;
+  std::vector<uint8_t> traits_ = std::vector<uint8_t>(0x10000);  // By code point.
+  std::array<char, 128> swaps_{};  // For ASCII that becomes one other ASCII character, that one.
   ByteSet stops_;
+  std::vector<std::pair<uint32_t, char>> patches_;
 };
 
 }  // namespace tokshard

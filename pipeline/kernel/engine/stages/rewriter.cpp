@@ -104,17 +104,19 @@ void Rewriter::Insert(Text text) {
   }
 }
 
-Piece Rewriter::Prefixed(const Piece& old, Text prefix, uint32_t chars) {
+const Piece& Rewriter::Prefixed(const Piece& old, Text prefix, uint32_t chars) {
   limits_.SpendGrowth(prefix.size());
   limits_.Hold(&text_, old.text.size());
   text_.Reserve(prefix.size() + old.text.size() + kPadding);
-  std::memcpy(text_.data(), prefix.data(), prefix.size());
-  std::memcpy(text_.data() + prefix.size(), old.text.data(), old.text.size());
-  Piece piece = old;
-  piece.text = {text_.data(), prefix.size() + old.text.size()};
-  piece.least = std::max(old.first, old.least);
-  piece.first -= static_cast<int32_t>(chars);
-  return piece;
+  std::copy(prefix.begin(), prefix.end(), text_.data());
+  CopyPadded(old.text, text_.data() + prefix.size());
+  result_ = {{text_.data(), prefix.size() + old.text.size()},
+             nullptr,
+             old.first - static_cast<int32_t>(chars),
+             std::max(old.first, old.least),
+             old.source_start,
+             false};
+  return result_;
 }
 
 void Rewriter::Retake() {
@@ -122,19 +124,19 @@ void Rewriter::Retake() {
   origins_[chars_ - 1] = TakeOrigin();
 }
 
-Piece Rewriter::Finish() {
+const Piece& Rewriter::Finish() {
   // With no stretch of the row to replace, a transform puts its result before the old text.
   if (disturbed_ && old_.all_inserted) Insert(old_.text);
   if (size_ > old_.text.size()) limits_.SpendGrowth(size_ - old_.text.size());
-  Piece piece = old_;
-  piece.text = {Room(0) - size_, size_};
+  result_ = old_;
+  result_.text = {Room(0) - size_, size_};
   if (in_step_) {
-    piece.first += static_cast<int32_t>(base_);
-    if (piece.origins) piece.origins += base_;
+    result_.first += static_cast<int32_t>(base_);
+    if (result_.origins) result_.origins += base_;
   } else {
-    piece.origins = origins_.data();
+    result_.origins = origins_.data();
   }
-  return piece;
+  return result_;
 }
 
 }  // namespace tokshard

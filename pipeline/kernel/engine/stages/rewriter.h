@@ -66,11 +66,11 @@ class Rewriter {
   void Retake();
 
   // The result lives until the next Begin.
-  Piece Finish();
+  const Piece& Finish();
 
   // Begin to Finish in one, for a piece with no origins: puts `chars` characters before it, which
   // share its first character's origin.
-  Piece Prefixed(const Piece& old, Text prefix, uint32_t chars);
+  const Piece& Prefixed(const Piece& old, Text prefix, uint32_t chars);
 
  private:
   void Lengthen(size_t bytes);
@@ -80,6 +80,7 @@ class Rewriter {
 
   RowLimits& limits_;
   Piece old_;
+  Piece result_;
   uint32_t old_chars_ = 0;  // Counted only for a disturbed piece: no other can run out.
   uint32_t next_ = 0;       // The old character whose origin is taken next.
   bool disturbed_ = false;

@@ -2,7 +2,7 @@
 
 namespace tokshard {
 
-Piece ByteMap::Apply(const Piece& piece, Rewriter& out) {
+const Piece& ByteMap::Apply(const Piece& piece, Rewriter& out) {
   out.Begin(piece, Rewriter::kTransform);
   for (const char* p = piece.text.data(); p < End(piece.text);) {
     spelled_.clear();
@@ -18,7 +18,7 @@ Piece ByteMap::Apply(const Piece& piece, Rewriter& out) {
   return out.Finish();
 }
 
-Piece Replace::Apply(const Piece& piece, Rewriter& out) {
+const Piece& Replace::Apply(const Piece& piece, Rewriter& out) {
   matches_.clear();
   pattern_->FindAll(piece.text, matches_, out.limits());
   if (matches_.empty()) return piece;
@@ -34,7 +34,7 @@ Piece Replace::Apply(const Piece& piece, Rewriter& out) {
   return out.Finish();
 }
 
-Piece Prepend::Apply(const Piece& piece, Rewriter& out) {
+const Piece& Prepend::Apply(const Piece& piece, Rewriter& out) {
   if (unless_.find(CharAt(piece.text.data())) != unless_.npos) return piece;
   if (row_start_only_ && piece.source_start != 0) return piece;
   if (!piece.origins && !prefix_.empty()) return out.Prefixed(piece, prefix_, prefix_chars_);
@@ -48,7 +48,7 @@ Piece Prepend::Apply(const Piece& piece, Rewriter& out) {
   return out.Finish();
 }
 
-Piece Strip::Apply(const Piece& piece, Rewriter& out) {
+const Piece& Strip::Apply(const Piece& piece, Rewriter& out) {
   const char* const begin = piece.text.data();
   const char* const from = left_ ? SkipWhitespace(begin, End(piece.text)) : begin;
   const char* const to = right_ ? SkipWhitespaceBack(from, End(piece.text)) : End(piece.text);

@@ -10,7 +10,7 @@ namespace tokshard {
 // Spells each byte as its byte-level character.
 class ByteMap final : public Rewrite {
  public:
-  Piece Apply(const Piece& piece, Rewriter& out) override;
+  const Piece& Apply(const Piece& piece, Rewriter& out) override;
 
  private:
   std::string spelled_;
@@ -21,7 +21,7 @@ class Replace final : public Rewrite {
   Replace(std::unique_ptr<Pattern> pattern, std::string content)
       : pattern_(std::move(pattern)), content_(std::move(content)) {}
 
-  Piece Apply(const Piece& piece, Rewriter& out) override;
+  const Piece& Apply(const Piece& piece, Rewriter& out) override;
 
  private:
   std::unique_ptr<Pattern> pattern_;
@@ -39,7 +39,7 @@ class Prepend final : public Rewrite {
     for (const char* p = unless.data(); p < End(unless);) unless_.push_back(Decode(p));
   }
 
-  Piece Apply(const Piece& piece, Rewriter& out) override;
+  const Piece& Apply(const Piece& piece, Rewriter& out) override;
 
  private:
   std::string prefix_;
@@ -52,7 +52,7 @@ class Strip final : public Rewrite {
  public:
   Strip(bool left, bool right) : left_(left), right_(right) {}
 
-  Piece Apply(const Piece& piece, Rewriter& out) override;
+  const Piece& Apply(const Piece& piece, Rewriter& out) override;
 
  private:
   bool left_;

@@ -13,7 +13,7 @@ class Rewrite {
   virtual ~Rewrite() = default;
 
   // `piece` is not empty. The result is `piece` itself, or lives in `out`.
-  virtual Piece Apply(const Piece& piece, Rewriter& out) = 0;
+  virtual const Piece& Apply(const Piece& piece, Rewriter& out) = 0;
 
   // Whether it surely leaves alone any text that has only ASCII characters for which this is true.
   virtual bool Ignores(char /*ascii*/) const { return false; }

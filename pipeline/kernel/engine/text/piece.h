@@ -18,6 +18,15 @@ struct RowFailure : std::runtime_error {
 // Every piece is followed by this many readable bytes, so that vector loads may overrun its end.
 inline constexpr size_t kPadding = 128;
 
+// Copies padded text to a buffer with as much padding. A short text needs no call and no loop.
+inline void CopyPadded(Text text, char* to) {
+  if (text.size() <= 32) {
+    std::memcpy(to, text.data(), 32);
+  } else {
+    std::memcpy(to, text.data(), text.size());
+  }
+}
+
 // One character of the row. Text inserted before a piece's first character came from none: its
 // origin is the empty range before that character.
 struct Origin {
@@ -76,7 +85,7 @@ class Slicer {
   explicit Slicer(const Piece& whole) : whole_(whole), cursor_(whole.text) {}
 
   // `text` lies in the piece's text and is not empty.
-  Piece operator()(Text text) {
+  [[gnu::always_inline]] Piece operator()(Text text) {
     const uint32_t index = text.data() == whole_.text.data() ? 0 : cursor_.CharsBefore(text.data());
     Piece piece{text, whole_.origins ? whole_.origins + index : nullptr,
                 whole_.first + static_cast<int32_t>(index), whole_.least};

@@ -24,14 +24,8 @@ def lower_pre_tokenizer(pre_tokenizer: spec.PreTokenizer) -> Iterator[program.St
             if use_regex:
                 yield program.Split(compile_pattern(spec.Pattern(regex=_GPT2_WORDS)), "Isolated")
             yield program.ByteMap()
-        case spec.Metaspace(mark, scheme, split):
-            # The reference replaces first. This order gives the same, and lets the cache come
-            # before the replacement.
-            if scheme != "never":
-                yield program.Prepend(mark, unless=f"{mark} ", row_start_only=scheme == "first")
-            yield replace(spec.Pattern(string=" "), mark)
-            if split:
-                yield _at_each(CharSet.of(mark), "MergedWithNext")
+        case spec.Metaspace():
+            yield from _metaspace(pre_tokenizer)
         case spec.Split(pattern, "Isolated", _) if not (pattern.regex or pattern.string):
             # The same pieces, from a pattern that the text can be cut by.
             yield _at_each(~CharSet(), "Isolated")
@@ -59,6 +53,25 @@ def lower_pre_tokenizer(pre_tokenizer: spec.PreTokenizer) -> Iterator[program.St
             yield program.ScriptSplit(char_table((chars, number) for number, chars in numbered))
         case _:
             assert_never(pre_tokenizer)
+
+
+def _metaspace(metaspace: spec.Metaspace) -> Iterator[program.Stage]:
+    """The reference replaces spaces, prepends the mark, and splits before each mark.
+
+    Another order gives the same, if spaces count as marks: only the first piece can lack a mark.
+    The split comes as early as it can, so that the cache can come before the rewrites.
+    """
+    mark, scheme = metaspace.replacement, metaspace.prepend_scheme
+    marks = f"{mark} "
+    if scheme == "first":
+        yield program.Prepend(mark, unless=marks, row_start_only=True)
+    if metaspace.split:
+        yield _at_each(CharSet.of(marks), "MergedWithNext")
+    if scheme == "always" and not metaspace.split:
+        yield program.Prepend(mark, unless=marks)
+    yield replace(spec.Pattern(string=" "), mark)
+    if scheme == "always" and metaspace.split:
+        yield program.Prepend(mark, unless=mark)
 
 
 def _at_each(chars: CharSet, behavior: spec.Behavior) -> program.Split:
