@@ -12,10 +12,11 @@ Encoder::Encoder(Components components, ShortcutPlan plan, Trimming trimming, Sw
   if (!plan.cacheable) return;
   if (switches.cuts) {
     by_chunk_.emplace(pipeline_, writer_, out_, plan.cut_level, std::move(plan.cuts),
-                      switches.cache, vector_);
+                      plan.special_bytes, switches.cache, vector_);
   }
   if (switches.cache) {
-    by_word_.emplace(pipeline_, writer_, out_, plan.word_level, std::nullopt, true, vector_);
+    by_word_.emplace(pipeline_, writer_, out_, plan.word_level, std::nullopt,
+                     std::span<const uint8_t>(), true, vector_);
   }
 }
 

@@ -10,6 +10,7 @@ inline constexpr size_t kLongestRow = size_t{256} << 20;
 // The levels at which the fast layer takes over. With word ids it takes one word at a time.
 struct ShortcutPlan {
   Cuts cuts;
+  std::vector<uint8_t> special_bytes;  // For BareWords, at the cut level.
   size_t cut_level;
   size_t word_level;
   bool cacheable;  // If not, the fast layer is off.

@@ -196,6 +196,7 @@ class Shortcut(Struct, frozen=True):
     rules: CharTable
     guarded: int = 0
     followers: str = ""
+    special_bytes: memoryview = memoryview(b"")  # uint8
 
 
 class AddedNames(Struct, frozen=True):

@@ -239,8 +239,8 @@ std::unique_ptr<Encoder> LoadEncoder(nb::handle object, Switches switches) {
   };
   ShortcutPlan shortcut{Cuts(LoadTable(plan["rules"]), plan.Get<uint8_t>("guarded"),
                              plan.Get<std::string>("followers"), vector),
-                        plan.Get<size_t>("cut_level"), plan.Get<size_t>("word_level"),
-                        plan.Get<bool>("cacheable")};
+                        plan.Array<uint8_t>("special_bytes"), plan.Get<size_t>("cut_level"),
+                        plan.Get<size_t>("word_level"), plan.Get<bool>("cacheable")};
   return std::make_unique<Encoder>(std::move(components), std::move(shortcut), std::move(trimming),
                                    switches);
 }

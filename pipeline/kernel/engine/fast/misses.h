@@ -6,16 +6,16 @@
 
 #include <array>
 
+#include "fast/bare_words.h"
 #include "fast/chunk_cache.h"
-#include "pipeline.h"
 
 namespace tokshard {
 
 class Misses {
  public:
   // The chunks have reached `level`. The general path uses the end of `out` as working space.
-  Misses(Pipeline& pipeline, size_t level, TokenBuffer& out)
-      : pipeline_(pipeline), level_(level), out_(out) {}
+  Misses(Pipeline& pipeline, size_t level, BareWords bare_words, TokenBuffer& out)
+      : pipeline_(pipeline), level_(level), bare_words_(std::move(bare_words)), out_(out) {}
 
   // Sets the address of each chunk in `unfound`, which is 0 for one that cannot be cached.
   void Resolve(Tile& tile, std::span<uint16_t> unfound, ChunkCache& cache);
@@ -38,6 +38,7 @@ class Misses {
 
   Pipeline& pipeline_;
   size_t level_;
+  BareWords bare_words_;
   TokenBuffer& out_;
   std::vector<Miss> misses_;
   std::array<uint16_t, 2048> miss_by_hash_{};  // A guess, to be checked: it is never cleared.

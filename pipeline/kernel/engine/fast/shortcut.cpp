@@ -3,7 +3,8 @@
 namespace tokshard {
 
 Shortcut::Shortcut(Pipeline& pipeline, RowWriter& writer, TokenBuffer& out, size_t level,
-                   std::optional<Cuts> cuts, bool cached, bool vector)
+                   std::optional<Cuts> cuts, std::span<const uint8_t> special_bytes, bool cached,
+                   bool vector)
     : Bypass(level),
       pipeline_(pipeline),
       writer_(writer),
@@ -11,7 +12,7 @@ Shortcut::Shortcut(Pipeline& pipeline, RowWriter& writer, TokenBuffer& out, size
       cuts_(std::move(cuts)),
       cached_(cached),
       cache_(vector),
-      misses_(pipeline, level, out) {}
+      misses_(pipeline, level, BareWords(pipeline, level, special_bytes, vector), out) {}
 
 void Shortcut::Clear() {
   tile_->size = tile_->piece_count = 0;

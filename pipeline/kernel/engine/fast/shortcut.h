@@ -17,7 +17,8 @@ class Shortcut final : public Bypass {
  public:
   // Without `cuts`, a piece is one chunk. Without `cached`, no chunk is remembered.
   Shortcut(Pipeline& pipeline, RowWriter& writer, TokenBuffer& out, size_t level,
-           std::optional<Cuts> cuts, bool cached, bool vector);
+           std::optional<Cuts> cuts, std::span<const uint8_t> special_bytes, bool cached,
+           bool vector);
 
   void AddPiece(const Piece& piece, int32_t word) override {
     if (piece.text.size() > Tile::kMostBytes - tile_->size || items_.size() >= kMostItems)

@@ -63,37 +63,48 @@ Unigram::Unigram(std::span<const std::byte> nodes, std::span<const std::byte> lo
           "a Unigram model's tables differ in shape");
 }
 
-// Runs the automaton over the text between each two bounds. Each step waits for the load before it,
-// so several *lanes* take their steps in turn, and a step has no branch.
-template <size_t kLanes>
-void Unigram::Scan(Text text, const std::array<uint32_t, kLanes + 1>& bounds) {
+// Runs the automaton over one word.
+void Unigram::Scan(Text text) {
+  nodes_.Reserve(text.size());
+  const Trie::Node* node = trie_.root();
+  for (size_t i = 0; i < text.size(); ++i) {
+    while (!trie_.Child(node, text[i])) node = trie_.nodes() + node->value();
+    node = trie_.Child(node, text[i]);
+    nodes_[i] = static_cast<uint32_t>(node - trie_.nodes());
+  }
+}
+
+// The same for many words. Each step waits for the load before it, so the words are shared among
+// several *lanes* that take their steps in turn, and a step has no branch. A lane that is done
+// stays on the gap after its last word.
+void Unigram::Scan(const WordList& words) {
+  constexpr size_t kLanes = 8;
+  const Text text = words.text();
   nodes_.Reserve(text.size());
   const Trie::Node* const nodes = trie_.nodes();
   uint32_t* const states = nodes_.data();
-  size_t at[kLanes];
-  uint32_t state[kLanes] = {};
-  std::copy_n(bounds.begin(), kLanes, at);
-  auto step = [&](size_t lane) {
-    const uint8_t byte = Byte(text[at[lane]]);
-    const uint32_t child = nodes[state[lane]].base + byte, link = nodes[state[lane]].value();
-    const bool found = nodes[child].label() == byte;
-    states[at[lane]] = child;
-    state[lane] = link ^ ((link ^ child) & -static_cast<uint32_t>(found));
-    at[lane] += found;
-  };
+  uint32_t at[kLanes], end[kLanes], state[kLanes] = {};
+  for (size_t lane = 0, word = 0; lane < kLanes; ++lane) {
+    at[lane] = words.start(word) - 1;
+    while (words.start(word) < text.size() * (lane + 1) / kLanes) ++word;
+    end[lane] = words.start(word) - 1;
+  }
+  states[text.size() - 1] = 0;
   while (true) {
-    size_t steps = text.size();
-    for (size_t lane = 0; lane < kLanes; ++lane)
-      steps = std::min(steps, bounds[lane + 1] - at[lane]);
-    if (steps == 0) break;
+    uint32_t steps = 0;
+    for (size_t lane = 0; lane < kLanes; ++lane) steps = std::max(steps, end[lane] - at[lane]);
+    if (steps == 0) return;
     while (steps-- > 0) {
 #pragma GCC unroll 8
-      for (size_t lane = 0; lane < kLanes; ++lane) step(lane);
+      for (size_t lane = 0; lane < kLanes; ++lane) {
+        const uint32_t byte = Byte(text[at[lane]]);
+        const uint32_t child = nodes[state[lane]].base + byte, link = nodes[state[lane]].value();
+        const bool found = nodes[child].label() == byte;
+        states[at[lane]] = child;
+        state[lane] = link ^ ((link ^ child) & -static_cast<uint32_t>(found));
+        at[lane] = std::min(at[lane] + found, end[lane]);
+      }
     }
-  }
-#pragma GCC unroll 8
-  for (size_t lane = 0; lane < kLanes; ++lane) {
-    while (at[lane] < bounds[lane + 1]) step(lane);
   }
 }
 
@@ -120,10 +131,15 @@ inline void Unigram::FindBestPaths(size_t first, size_t last) {
   const Candidate* const candidates = candidates_.data();
   double* const scores = scores_.data();
   uint32_t* const choices = choices_.data();
-  scores[first] = 0;
+  const uint32_t unknown_char = unknown_char_;
+  double best = scores[first] = 0;
   for (size_t end = first + 1; end <= last; ++end) {
     uint32_t id = choices[end], choice = id;
-    double best = candidates[id].score + scores[end - candidates[id].chars];
+    if (id == unknown_char) {  // These come in runs.
+      scores[end] = best = candidates[id].score + best;
+      continue;
+    }
+    best = candidates[id].score + scores[end - candidates[id].chars];
     // Trying the last candidate again changes nothing, and is cheaper than a branch.
     do {
 #pragma GCC unroll 3
@@ -158,7 +174,12 @@ inline void Unigram::TraceBack(const char* text, size_t first, size_t last, Add 
     }
     // A run of unknown characters is looked up again as one token. Failing that, byte fallback
     // spells all of the run or none of it.
-    while (start > first && is_unknown(start)) start -= candidates_[choices_[start]].chars;
+    while (start > first && is_unknown(start)) {
+      if (choices_[start] != unknown_char_) [[unlikely]] {
+        start -= candidates_[choices_[start]].chars - 1;
+      }
+      --start;
+    }
     const Text run = Between(text + ends_[start], text + ends_[end]);
     const Trie::Node* const node = trie_.Walk(run);
     const uint32_t id = node ? longest_[node - trie_.nodes()] : unknown_char_;
@@ -174,7 +195,7 @@ inline void Unigram::TraceBack(const char* text, size_t first, size_t last, Add 
 }
 
 void Unigram::Encode(Text text, ModelTokens& out) {
-  Scan<1>(text, {0, static_cast<uint32_t>(text.size())});
+  Scan(text);
   const size_t chars = ListChars(text);
   FindBestPaths(0, chars);
   if (unknown_ == kNoId && NeedsUnknown(0, chars)) UnknownId(unknown_);
@@ -189,18 +210,13 @@ size_t Unigram::WorkingBytes(Text text) const {
 }
 
 void Unigram::EncodeWords(const WordList& words, WordTokens& out) {
-  constexpr size_t kLanes = 4;
   const Text text = words.text();
-  std::array<uint32_t, kLanes + 1> bounds{};
-  for (size_t lane = 1, word = 0; lane <= kLanes; ++lane) {
-    while (words.start(word) < text.size() * lane / kLanes) ++word;
-    bounds[lane] = words.start(word);
-  }
-  Scan<kLanes>(text, bounds);
+  Scan(words);
   const size_t chars = ListChars(text);
   gaps_.Reserve(words.count() + 2);
   uint16_t* const gaps = gaps_.data();
   for (size_t i = 1, word = 0; i <= chars; ++i) {
+    __builtin_prefetch(&candidates_[choices_[i]]);
     gaps[word] = static_cast<uint16_t>(i);
     word += text[ends_[i] - 1] == WordList::kGap;
   }

@@ -7,8 +7,6 @@
 // read once, where a search from each character would read it several times.
 #pragma once
 
-#include <array>
-
 #include "models/model.h"
 
 namespace tokshard {
@@ -41,8 +39,8 @@ class Unigram final : public Model {
   void EncodeWords(const WordList& words, WordTokens& out) override;
 
  private:
-  template <size_t kLanes>
-  void Scan(Text text, const std::array<uint32_t, kLanes + 1>& bounds);
+  void Scan(Text text);
+  void Scan(const WordList& words);
   size_t ListChars(Text text);
   void FindBestPaths(size_t first, size_t last);
   bool NeedsUnknown(size_t first, size_t last) const;

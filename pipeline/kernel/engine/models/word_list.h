@@ -2,6 +2,8 @@
 // all of them, in which no step waits for the one before and no branch depends on a word's length.
 #pragma once
 
+#include <array>
+
 #include "text/token_buffer.h"
 
 namespace tokshard {
@@ -48,19 +50,44 @@ class WordList {
       std::memset(sources + at, static_cast<int>(word.origin(index).start()), 4);
       at += CharSize(from[at]);
     }
-    // The multiplication sums the bytes up to each, which counts the characters.
-    for (uint64_t last = static_cast<int64_t>(word.first) + index - 1; at < size; at += 8) {
-      const uint64_t bytes = Load64(from + at), counted = (CharStarts(bytes) + last) * kLowBits;
-      std::memcpy(text + at, &bytes, 8);
-      std::memcpy(sources + at, &counted, 8);
-      last = counted >> 56;
-    }
-    text[size] = kGap;
-    starts_[++count_] = static_cast<uint16_t>(start + size + 1);
+    Finish(start + at, Between(from + at, End(word.text)), word.first + index);
+    return true;
+  }
+
+  // The first few bytes of a word, with their sources.
+  struct Head {
+    std::array<char, 8> text{};
+    std::array<uint8_t, 8> sources{};
+    uint8_t size = 0;
+  };
+
+  // The same for a word that is `head` and then `rest`, whose characters came from `first` onwards.
+  bool Add(const Head& head, Text rest, int32_t first) {
+    const size_t start = starts_[count_], size = head.size + rest.size();
+    if (size > kLongestWord || start + size >= kMostBytes) return false;
+    std::memcpy(&text_[start], head.text.data(), head.text.size());
+    std::memcpy(&sources_[start], head.sources.data(), head.sources.size());
+    Finish(start + head.size, rest, first);
     return true;
   }
 
  private:
+  // Writes the end of a word at `start`.
+  void Finish(size_t start, Text rest, int32_t first) {
+    char* const text = &text_[start];
+    uint8_t* const sources = &sources_[start];
+    uint64_t last = static_cast<int64_t>(first) - 1;
+    for (size_t at = 0; at < rest.size(); at += 8) {
+      // The multiplication sums the bytes up to each, which counts the characters.
+      const uint64_t bytes = Load64(&rest[at]), counted = (CharStarts(bytes) + last) * kLowBits;
+      std::memcpy(text + at, &bytes, 8);
+      std::memcpy(sources + at, &counted, 8);
+      last = counted >> 56;
+    }
+    text[rest.size()] = kGap;
+    starts_[++count_] = static_cast<uint16_t>(start + rest.size() + 1);
+  }
+
   Buffer<char> text_;
   Buffer<uint8_t> sources_;
   Buffer<uint16_t> starts_;

@@ -110,84 +110,81 @@ Precompiled::Precompiled(std::span<const uint32_t> units, std::string replacemen
     : units_(units.begin(), units.end()),
       replacements_(std::move(replacements)),
       graphemes_(std::move(graphemes)),
+      traits_(AllTraits()),
       stops_(
           [&](uint8_t byte) {
-            const char c = static_cast<char>(byte);
-            return !IsAscii(c) || c == '\r' || (TraitsOf({&c, 1}) & kMapped);
+            const auto [first, count] = CharsStartingWith(byte);
+            return byte >= 0xF0 ||
+                   std::any_of(&traits_[0] + first, &traits_[0] + first + count,
+                               [](uint8_t traits) { return traits & (kMapped | kAttaches); });
           },
           vector) {
   Require(ValidPrefix(replacements_) == replacements_.size(), "a charsmap is not UTF-8");
   for (size_t code = 0; code < swaps_.size(); ++code) {
     const char c = static_cast<char>(code);
-    try {
-      const Text replacement = Lookup({&c, 1}).replacement.value_or("");
-      if (replacement.size() == 1 && c != '\r') swaps_[code] = replacement[0];
-    } catch (const RowFailure&) {
-      // It fails again for a row that has this character.
-    }
+    const Text replacement = Lookup({&c, 1}).replacement.value_or("");
+    if (replacement.size() == 1 && c != '\r') swaps_[code] = replacement[0];
   }
 }
 
 // Finds the replacement for the shortest prefix of `key` that has one.
 Precompiled::Found Precompiled::Lookup(Text key) const {
-  constexpr const char* kDamaged = "the tokenizer's precompiled_charsmap is damaged";
-  auto unit_at = [&](size_t index) {
-    if (index >= units_.size()) throw RowFailure(kDamaged);
-    return units_[index];
-  };
+  constexpr Found kDamaged{.is_damaged = true};
   auto offset = [](uint32_t unit) { return size_t{unit >> 10} << ((unit & 0x200) >> 6); };
-  size_t node = offset(unit_at(0));
+  if (units_.empty()) return kDamaged;
+  size_t node = offset(units_[0]);
   for (char c : key) {
     if (c == '\0') return {};
     node ^= Byte(c);
-    const uint32_t unit = unit_at(node);
+    if (node >= units_.size()) return kDamaged;
+    const uint32_t unit = units_[node];
     if ((unit & 0x800000FF) != Byte(c)) return {};
     node ^= offset(unit);
     if (unit & 0x100) {
-      const size_t start = unit_at(node) & 0x7FFFFFFF;
-      if (start > replacements_.size() || IsContinuation(replacements_[start])) {
-        throw RowFailure(kDamaged);
-      }
-      return {Text(replacements_.c_str() + start), false};
+      if (node >= units_.size()) return kDamaged;
+      const size_t start = units_[node] & 0x7FFFFFFF;
+      if (start > replacements_.size() || IsContinuation(replacements_[start])) return kDamaged;
+      return {.replacement = Text(replacements_.c_str() + start)};
     }
   }
-  return {std::nullopt, true};
+  return {.goes_on = true};
 }
 
 uint8_t Precompiled::TraitsOf(Text character) const {
   const uint32_t classes = graphemes_[CharAt(character.data())];
-  uint8_t traits = kKnown;
-  if (classes & (kExtend | kZwj | kSpacingMark)) traits |= kAttaches;
-  if (classes & (kCr | kPrepend)) traits |= kHoldsNext;
-  try {
-    const Found found = Lookup(character);
-    return traits | (found.replacement ? kMapped : 0) | (found.goes_on ? kOpensKeys : 0);
-  } catch (const RowFailure&) {
-    return traits | kMapped;
+  const uint8_t attaches = classes & (kExtend | kZwj | kSpacingMark) ? kAttaches : 0;
+  const Found found = Lookup(character);
+  // After CR or a prepended sign, characters that do not attach elsewhere are in the cluster too.
+  const bool mapped =
+      found.is_damaged || found.replacement || (found.goes_on && (classes & (kCr | kPrepend)));
+  return attaches | (mapped ? kMapped : 0) | (found.goes_on ? kOpensKeys : 0);
+}
+
+std::vector<uint8_t> Precompiled::AllTraits() const {
+  std::vector<uint8_t> traits(0x10000);
+  std::string character;
+  for (uint32_t c = 0; c < traits.size(); ++c) {
+    character.clear();
+    Append(character, c);
+    traits[c] = TraitsOf(character);
   }
+  return traits;
 }
 
 // The first character from p on that is mapped, or may open a cluster that is. Or `end`. The other
 // ways to join a cluster, those of Hangul, emoji and conjuncts, take six bytes or an extender.
-const char* Precompiled::FindChange(const char* p, const char* end) {
-  const char* before = p;
-  for (uint8_t last = 0; p < end;) {
-    if (IsAscii(*p) && !stops_.Has(*p) && !stops_.Has(p[1])) {
-      // Nothing attaches inside a run of ASCII with no CR, so only its last character matters.
-      p = stops_.Find(p, end) - 1;
-      last = 0;
+const char* Precompiled::FindChange(const char* p, const char* end) const {
+  auto traits_at = [&](const char* at) {
+    return Byte(*at) < 0xF0 ? traits_[CharAt(at)] : TraitsOf({at, 4});
+  };
+  for (const char* const begin = p; (p = stops_.Find(p, end)) < end; p += CharSize(*p)) {
+    const uint8_t traits = traits_at(p);
+    // Two characters of three bytes each are too long for a cluster that is looked up.
+    const bool too_long = Byte(*p) >= 0xE0 && p - begin >= 3 && Byte(p[-3]) >= 0xE0;
+    if (!too_long && (traits & kAttaches) && p > begin) {
+      if (traits_at(Previous(p)) & kOpensKeys) return Previous(p);
     }
-    const char* const at = p;
-    const uint32_t c = Decode(p);
-    if (c < traits_.size() && traits_[c] == 0) traits_[c] = TraitsOf(Between(at, p));
-    const uint8_t traits = c < traits_.size() ? traits_[c] : TraitsOf(Between(at, p));
-    if (traits & (kMapped | kAttaches | kHoldsNext)) [[unlikely]] {
-      if ((last & kOpensKeys) && (traits & kAttaches) && p - before < 6) return before;
-      if ((traits & kMapped) || (traits & (kOpensKeys | kHoldsNext)) == (kOpensKeys | kHoldsNext))
-        return at;
-    }
-    last = traits;
-    before = at;
+    if (traits & kMapped) return p;
   }
   return end;
 }
@@ -228,9 +225,10 @@ const char* Precompiled::ClusterEnd(const char* p, const char* end) const {
 const Piece& Precompiled::Apply(const Piece& piece, Rewriter& out) {
   Edits edits(piece, out, patches_);
   auto replace = [&](Text old) {
-    const std::optional<Text> replacement = Lookup(old).replacement;
-    if (replacement) edits.Replace(old, *replacement);
-    return replacement.has_value();
+    const Found found = Lookup(old);
+    if (found.is_damaged) throw RowFailure("the tokenizer's precompiled_charsmap is damaged");
+    if (found.replacement) edits.Replace(old, *found.replacement);
+    return found.replacement.has_value();
   };
   const char* const end = End(piece.text);
   for (const char *p = piece.text.data(), *change; (change = FindChange(p, end)) < end;) {

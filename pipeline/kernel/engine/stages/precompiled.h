@@ -21,32 +21,32 @@ class Precompiled final : public Rewrite {
   bool Ignores(char ascii) const override { return !stops_.Has(ascii); }
 
  private:
-  // What a character may do. It is worked out when the character is first met.
+  // What a character may do.
   enum Traits : uint8_t {
-    kKnown = 1,
-    kMapped = 2,      // Its lookup gives a replacement, or fails.
-    kOpensKeys = 4,   // Longer keys may start with it.
-    kAttaches = 8,    // It may be in one cluster with the character before.
-    kHoldsNext = 16,  // It may be in one cluster with whatever comes next.
+    kMapped = 1,     // It may be replaced with no other character's help.
+    kOpensKeys = 2,  // Longer keys start with it.
+    kAttaches = 4,   // It may be in one cluster with any character before it.
   };
 
   struct Found {
-    std::optional<Text> replacement;
-    bool goes_on;  // Whether the key is the start of others.
+    std::optional<Text> replacement = std::nullopt;
+    bool goes_on = false;  // Whether the key is the start of others.
+    bool is_damaged = false;
   };
 
   Found Lookup(Text key) const;
   uint8_t TraitsOf(Text character) const;
-  const char* FindChange(const char* p, const char* end);
+  std::vector<uint8_t> AllTraits() const;
+  const char* FindChange(const char* p, const char* end) const;
   const char* BorderBefore(const char* border, const char* p) const;
   const char* ClusterEnd(const char* p, const char* end) const;
 
   std::vector<uint32_t> units_;
   std::string replacements_;
   CharTable graphemes_;
-  std::vector<uint8_t> traits_ = std::vector<uint8_t>(0x10000);  // By code point.
+  std::vector<uint8_t> traits_;    // By code point, up to U+FFFF.
   std::array<char, 128> swaps_{};  // For ASCII that becomes one other ASCII character, that one.
-  ByteSet stops_;
+  ByteSet stops_;                  // The first bytes of the characters that are mapped or attach.
   std::vector<std::pair<uint32_t, char>> patches_;
 };
 

@@ -28,11 +28,8 @@ CharTable::CharTable(std::span<const uint32_t> starts, std::span<const uint32_t>
 }
 
 bool CharTable::AnyStartsWith(uint8_t lead) const {
-  if (lead < 0x80) return values_[lead] != 0;
-  if (lead < 0xC2 || lead > 0xF4) return false;
-  if (lead >= 0xF0) return true;  // Too rare in text to be worth the search.
-  const uint32_t count = lead < 0xE0 ? 1 << 6 : 1 << 12;
-  const uint32_t first = (lead & (lead < 0xE0 ? 0x1F : 0x0F)) * count;
+  if (lead >= 0xF0) return lead <= 0xF4;  // Too rare in text to be worth the search.
+  const auto [first, count] = CharsStartingWith(lead);
   for (uint32_t c = first; c < first + count; ++c) {
     if ((*this)[c] != 0) return true;
   }

@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace tokshard {
@@ -69,6 +70,15 @@ inline Text Between(const char* begin, const char* end) {
 }
 
 inline const char* End(Text text) { return text.data() + text.size(); }
+
+// The first code point up to U+FFFF whose UTF-8 starts with this byte, and how many there are.
+inline std::pair<uint32_t, uint32_t> CharsStartingWith(uint8_t lead) {
+  if (lead < 0x80) return {lead, 1};
+  if (lead < 0xC2 || lead >= 0xF0) return {0, 0};
+  if (lead == 0xE0) return {0x800, 0x800};
+  return lead < 0xE0 ? std::pair((lead & 0x1F) << 6, 1 << 6)
+                     : std::pair((lead & 0x0F) << 12, 1 << 12);
+}
 
 // 1 in each byte of `word` that starts a character, and 0 in the others.
 inline uint64_t CharStarts(uint64_t word) { return (~word >> 7 | word >> 6) & kLowBits; }

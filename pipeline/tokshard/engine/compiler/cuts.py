@@ -29,6 +29,7 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from tokshard.engine import program
+from tokshard.engine.compiler.bare_words import special_bytes
 from tokshard.engine.compiler.tables import (
     boundaries,
     char_table,
@@ -74,7 +75,8 @@ def plan_shortcut(
     # The kernel does not count a short chunk's growth towards its row's limit.
     after = stages[min(plan.cut_level, word_level) :]
     growing = sum(isinstance(stage, program.Prepend | program.ByteMap) for stage in after)
-    return replace(plan, cacheable=cacheable and growing <= _MOST_GROWING)
+    special = special_bytes(stages[plan.cut_level :])
+    return replace(plan, cacheable=cacheable and growing <= _MOST_GROWING, special_bytes=special)
 
 
 def is_swap(stage: program.Stage) -> TypeGuard[program.CharMap]:
@@ -176,7 +178,7 @@ class _Proof:
         rules = [_Rule(self.safe[:, atom] & ~each[space], right) for atom, right in enumerate(each)]
         followers = _VISIBLE_ASCII.contains_each(self.samples) & self.safe_before(space)[space]
         for atom in map(self.atom, _INDENTS if followers.any() else ""):
-            left = self.safe_before(atom)[:, followers].all(axis=1) & ~self.safe[:, atom]
+            left = self.safe_before(atom)[:, followers].all(axis=1) & ~rules[atom].left
             rules.append(_Rule(left, each[atom], guarded=True))
 
         # When rules must be given up, those for ASCII, and above all for spaces, are kept.

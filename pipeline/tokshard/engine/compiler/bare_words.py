@@ -1,0 +1,65 @@
+"""Proves that most new chunks need not go through the pre-tokenizer's stages one by one.
+
+Suppose that every stage is a character map, a Prepend, or a Split at single characters. Call a
+character *ordinary* if no stage maps it, matches it or tests for it. The stages never divide, drop
+or change a run of ordinary characters, and cannot tell one such run from another. So a chunk that
+is one opening character and such a run comes out as it would with any other run.
+
+The kernel therefore tries each opening once. T5's stages make " x" into the one word "▁x", and so
+they make " heron" into "▁heron".
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokshard.engine import program
+from tokshard.engine.compiler.tables import packed
+from tokshard.engine.unicode import CODE_POINTS, CharSet
+
+
+def special_bytes(stages: Sequence[program.Stage]) -> memoryview:
+    """Flags each byte that may start a character which is not ordinary. With no proof, all."""
+    special = CharSet()
+    for stage in stages:
+        special |= _special_to(stage)
+    # The characters that start with one byte are neighbours.
+    firsts = np.r_[0:0x80, 0x80:0x800:0x40, 0x800, 0x1000:0x10000:0x1000, 0x10000, CODE_POINTS]
+    flags = np.zeros(256, np.uint8)
+    for first, stop in zip(firsts[:-1].tolist(), firsts[1:].tolist(), strict=True):
+        lead = chr(first).encode()[0]
+        flags[lead : 256 if stop == CODE_POINTS else lead + 1] = bool(
+            special & CharSet((first, stop))
+        )
+    return packed(flags, np.uint8)
+
+
+def _special_to(stage: program.Stage) -> CharSet:
+    match stage:
+        case program.CharMap(table):
+            return _where(table, np.frombuffer(table.values, np.uint32) != 0)
+        case program.Prepend(_, unless, row_start_only=False):
+            return CharSet.of(unless)
+        case program.Split(program.Automaton() as automaton, _, invert=False):
+            starts = np.frombuffer(automaton.starts, np.uint16)
+            moves = np.frombuffer(automaton.next, np.uint16).reshape(-1, len(starts))
+            accepts = np.frombuffer(automaton.accepts, np.bool_).reshape(moves.shape)
+            opened = moves[starts[0]]
+            after_one = opened[opened != 0]
+            looks_behind, matches_empty = (starts != starts[0]).any(), accepts[starts[0]].any()
+            takes_one = accepts[after_one].all() and not moves[after_one].any()
+            if takes_one and not (looks_behind or matches_empty):
+                return _where(
+                    automaton.classes,
+                    opened[np.frombuffer(automaton.classes.values, np.uint32)] != 0,
+                )
+    return ~CharSet()
+
+
+def _where(table: program.CharTable, chosen: NDArray[np.bool_]) -> CharSet:
+    """The characters of the table's ranges that are `chosen`."""
+    bounds = np.append(np.frombuffer(table.starts, np.uint32), CODE_POINTS)
+    return CharSet.from_ranges(
+        zip(bounds[:-1][chosen].tolist(), bounds[1:][chosen].tolist(), strict=True)
+    )
