@@ -102,47 +102,41 @@ inline bool EqualInSteps(const char* a, const char* b, size_t size) {
 template <typename Records, bool kSpans>
 inline void CopyAll(const Tile& tile, size_t end, const char* records,
                     ChunkCache::Progress& progress, TokenBuffer& out) {
-  int32_t* const ids = out.ids.data() + out.size;
-  Span* const spans = out.offset(out.size);
-  size_t i = progress.chunk, written = 0;
+  int32_t* ids = out.ids.data() + out.size;
+  Span* spans = out.offset(out.size);
+  size_t i = progress.chunk;
   typename Records::Cursor cursor(progress.first);
   const char* text = tile.text + tile.bounds[i];
   const char* const text_end = tile.text + end;
-  // Copies chunk i and moves on, if its record has this mark and holds its text. The sizes need no
-  // comparing: a shorter text's mark would be among the bytes compared, and a longer text would
-  // have text in place of the mark.
-  auto copy = [&]<uint8_t kMark> {
+  for (; text != text_end; ++i) {
     __builtin_prefetch(records + tile.addresses[i + Tile::kAhead]);
     const size_t size = tile.sizes[i];
     const char* const record = records + tile.addresses[i];
     const auto& header = *reinterpret_cast<const RecordHeader*>(record + size);
-    constexpr auto kEqual = kMark == RecordHeader::kPlain ? Records::Equal : EqualInSteps<Records>;
-    if (header.mark != kMark || !kEqual(record, text, size)) return false;
     const char* const tokens = record + size + sizeof header;
     const size_t count = header.count;
-    size_t steps_end = 1;
-    if constexpr (kMark == RecordHeader::kOther) {
+    auto copy_step = [&](size_t at) {
+      std::memcpy(ids + at, tokens + sizeof *ids * at, sizeof *ids * kTokenStep);
+      if constexpr (kSpans) cursor.WriteSpans(tokens + sizeof *ids * count + 2 * at, spans + at);
+    };
+    // The sizes need no comparing: a shorter text's mark would be among the bytes compared, and a
+    // longer text would have text in place of the mark.
+    if (header.mark == RecordHeader::kPlain && Records::Equal(record, text, size)) [[likely]] {
+      copy_step(0);
+    } else if (header.mark == RecordHeader::kOther && EqualInSteps<Records>(record, text, size)) {
       // Long records come in runs, so one that is due soon is likely to have a second line.
       __builtin_prefetch(records + tile.addresses[i + Tile::kAhead - 1] + 64);
       out.dropped += header.dropped;
-      steps_end = count;
+      for (size_t at = 0; at < count; at += kTokenStep) copy_step(at);
+    } else {
+      break;
     }
-    const typename Records::Cursor start = cursor;
     if constexpr (kSpans) cursor.Pass(header);
-    for (size_t at = 0; at < steps_end; at += kTokenStep) {
-      std::memcpy(ids + written + at, tokens + sizeof *ids * at, sizeof *ids * kTokenStep);
-      if constexpr (kSpans)
-        start.WriteSpans(tokens + sizeof *ids * count + 2 * at, spans + written + at);
-    }
-    written += count;
+    ids += count;
+    spans += count;
     text += size;
-    ++i;
-    return true;
-  };
-  do {
-    while (text != text_end && copy.template operator()<RecordHeader::kPlain>()) continue;
-  } while (text != text_end && copy.template operator()<RecordHeader::kOther>());
-  out.size += written;
+  }
+  out.size = ids - out.ids.data();
   progress = {i, cursor.index()};
 }
 

@@ -28,6 +28,9 @@ class ChunkCache {
   // The address of a record that Locate did not find at once, or 0 if there is none.
   uint32_t Search(uint32_t hash);
 
+  // Prefetches what Remember will need.
+  void Expect(uint32_t hash) const { __builtin_prefetch(&slots_[hash & mask_]); }
+
   // Returns the new record's address, or 0 if the tokens do not fit a record.
   // It reads up to 32 bytes past the end of `text`, `ids` and `spans`.
   uint32_t Remember(Text text, uint32_t hash, std::span<const int32_t> ids, const ShortSpan* spans,

@@ -29,8 +29,8 @@ void Cuts::TabulateAscii() {
       before_by_class_[index] = static_cast<uint8_t>(value >> 8);
       allowed_by_class_[index] = allowed_[c];
     }
-    class_steps_[c / 16][c % 16] = classes[c] ^ (c < 16 ? 0 : classes[c - 16]);
   }
+  classes_ = AsciiTable(classes);
 }
 
 void Cuts::TabulatePairs() {
@@ -45,7 +45,7 @@ void Cuts::TabulatePairs() {
     if (pair == 0 || !std::equal(row.begin(), row.end(), values_.end() - 64)) {
       values_.insert(values_.end(), row.begin(), row.end());
     }
-    rows_[pair] = static_cast<uint16_t>(values_.size() / 64 - 1);
+    rows_[pair] = static_cast<uint32_t>(values_.size() - 64);
   }
 }
 
@@ -73,6 +73,26 @@ uint16_t* Cuts::FindPortably(const Tile& tile, size_t start, size_t end, uint16_
 }
 
 #if TOKSHARD_X86
+[[gnu::noinline]] void Cuts::LookUpLongChars(const char* text, std::span<const uint16_t> starts) {
+  const uint32_t* const rows = rows_.data();
+  const uint16_t* const values = values_.data();
+  uint8_t* const after = after_.data() + 32;
+  uint8_t* const before = before_.data();
+  for (const size_t i : starts) {
+    const size_t lead = Byte(text[i]) & 63;
+    size_t value, last = i + 1 + (lead >> 5);
+    if (lead < 48) [[likely]] {
+      value =
+          values[rows[lead * 64 + (Byte(text[i + 1]) - 0x80)] + (size_t{Byte(text[i + 2])} & 63)];
+    } else {
+      value = rules_[CharAt(text + i)];
+      ++last;
+    }
+    after[last] = static_cast<uint8_t>(value);
+    before[i] = static_cast<uint8_t>(value >> 8);
+  }
+}
+
 // Four passes: look up the ASCII bytes, look up the other characters, mark the ends of pieces, and
 // compare neighbours.
 [[gnu::flatten]] TOKSHARD_AVX2 uint16_t* Cuts::FindAvx2(Tile& tile) {
@@ -83,45 +103,25 @@ uint16_t* Cuts::FindPortably(const Tile& tile, size_t start, size_t end, uint16_
   uint8_t* const before = before_.data();
   uint8_t* const allows = allows_.data();
 
-  __m256i steps[8];
-  for (int row = 0; row < 8; ++row) steps[row] = Twice(class_steps_[row]);
+  const AsciiTable table = classes_;  // A copy, which no store can change.
   const __m256i afters = Twice(after_by_class_), befores = Twice(before_by_class_);
   const __m256i alloweds = Twice(allowed_by_class_);
   BitLister leads(tile.listed);
   for (size_t i = 0; i < size; i += 32) {
     PrefetchLater(upcoming, i);
-    __m256i bytes = Load256(p + i);
+    const __m256i bytes = Load256(p + i);
     if (const uint32_t high = Bits(bytes)) {
       leads.Add<4>(high & Bits(_mm256_add_epi8(bytes, bytes)));
     } else {
       leads.Skip(32);
     }
-    // A lookup in 128 entries. A shuffle gives 0 once its index is negative, so a byte collects
-    // the steps up to its own row, and their XOR is that row.
-    __m256i classes = _mm256_setzero_si256();
-    for (const __m256i& step : steps) {
-      classes = _mm256_xor_si256(classes, _mm256_shuffle_epi8(step, bytes));
-      bytes = _mm256_subs_epi8(bytes, _mm256_set1_epi8(16));
-    }
+    const __m256i classes = table.LookUp(bytes);
     Store256(after + i, _mm256_shuffle_epi8(afters, classes));
     Store256(before + i, _mm256_shuffle_epi8(befores, classes));
     Store256(allows + i, _mm256_shuffle_epi8(alloweds, classes));
   }
 
-  const uint16_t* const rows = rows_.data();
-  const uint16_t* const values = values_.data();
-  for (const size_t i : std::span(tile.listed, leads.end())) {
-    const uint32_t lead = Byte(p[i]);
-    size_t value, last = i + 1 + (lead >= 0xE0);
-    if (lead < 0xF0) [[likely]] {
-      value = values[rows[(lead & 63) << 6 | (p[i + 1] & 63)] * 64 + (p[i + 2] & 63)];
-    } else {
-      value = rules_[CharAt(p + i)];
-      ++last;
-    }
-    before[i] = static_cast<uint8_t>(value >> 8);
-    after[last] = static_cast<uint8_t>(value);
-  }
+  LookUpLongChars(p, {tile.listed, leads.end()});
 
   const uint8_t unguarded = ~guarded_;
   for (const size_t end : std::span(tile.piece_ends, tile.piece_count)) {

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "fast/tile.h"
+#include "text/ascii_table.h"
 #include "text/buffer.h"
-#include "text/cpu.h"
 #include "text/tables.h"
 
 namespace tokshard {
@@ -25,6 +25,7 @@ class Cuts {
  private:
   uint16_t* FindPortably(const Tile& tile, size_t start, size_t end, uint16_t* cuts) const;
   uint16_t* FindAvx2(Tile& tile);
+  void LookUpLongChars(const char* text, std::span<const uint16_t> starts);
   void TabulateAscii();
   void TabulatePairs();
 
@@ -33,16 +34,15 @@ class Cuts {
   std::array<uint8_t, 256> allowed_;  // The rules in force, by the second byte after the cut.
   bool vector_;
 
-  // The ASCII part of `rules_`: bytes with equal values form a class. `class_steps_` holds the
-  // classes in rows of 16 bytes, each row XORed with the row before.
-  uint8_t class_steps_[8][16];
+  // The ASCII part of `rules_` and `allowed_`. Bytes with equal values form a class.
+  AsciiTable classes_;
   uint8_t after_by_class_[16] = {};
   uint8_t before_by_class_[16] = {};
   uint8_t allowed_by_class_[16] = {};
 
   // `rules_` for characters of two and three bytes, with no decoding: the low six bits of the first
-  // two bytes choose a row of 64 values, and those of the next byte a value.
-  std::vector<uint16_t> rows_;
+  // two bytes choose where a row of 64 values starts, and those of the next byte a value.
+  std::vector<uint32_t> rows_;
   std::vector<uint16_t> values_;
 
   // For each byte of the tile, the rules that may cut after it and before it, and its `allowed_`.

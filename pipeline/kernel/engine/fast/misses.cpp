@@ -65,6 +65,7 @@ void Misses::RememberListed(std::span<Miss> misses, ChunkCache& cache) {
   };
   size_t start = tokens_.bounds[0];
   const bool any_declined = has_declined(start, tokens_.bounds[words_.count()]);
+  for (const Miss& miss : misses) cache.Expect(miss.hash);
   for (Miss& miss : misses) {
     const size_t end = tokens_.bounds[miss.words_end];
     miss.address = !miss.listed || (any_declined && has_declined(start, end))

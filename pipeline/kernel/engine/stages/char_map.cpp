@@ -7,12 +7,16 @@ CharMap::CharMap(CharTable table, Strings replacements, Rewriter::Kind kind, boo
       replacements_(std::move(replacements)),
       kind_(kind),
       first_bytes_([&](uint8_t byte) { return table_.AnyStartsWith(byte); }, vector),
-      swaps_(replacements_.size() + 2, Swap{{}, 0, Swap::kUnfit}) {
+      swaps_(replacements_.size() + 2, Swap{{}, 0, Swap::kUnfit}),
+      vector_(vector) {
   Require(table_.max() < swaps_.size(), "a character map is out of range");
   for (size_t i = 0; i < replacements_.size(); ++i) swaps_[i + 1] = SwapFor(replacements_[i]);
+  std::array<uint8_t, 128> to_ascii;
   for (uint32_t c = 0; c < 128; ++c) {
     ascii_swaps_[c] = table_[c] ? swaps_[table_[c]] : Swap{{static_cast<char>(c)}, 1, 1};
+    to_ascii[c] = ascii_swaps_[c].size == 1 ? Byte(ascii_swaps_[c].bytes[0]) : 0x80;
   }
+  to_ascii_ = AsciiTable(to_ascii);
 }
 
 CharMap::Swap CharMap::SwapFor(Text replacement) {
@@ -32,6 +36,20 @@ const char* CharMap::FindChange(const char* p, const char* end) const {
   return end;
 }
 
+#if TOKSHARD_X86
+// Rewrites up to `size` bytes, for as long as ASCII gives ASCII, and returns their number.
+TOKSHARD_AVX2 size_t CharMap::SwapAscii(const char* p, size_t size, char* to) const {
+  const AsciiTable table = to_ascii_;  // A copy, which no store can change.
+  for (size_t i = 0; i < size; i += 32) {
+    const __m256i bytes = Load256(p + i), swapped = table.LookUp(bytes);
+    Store256(to + i, swapped);
+    if (const uint32_t others = Bits(bytes | swapped))
+      return std::min(i + std::countr_zero(others), size);
+  }
+  return size;
+}
+#endif
+
 // Rewrites up to kStretch bytes. It stops early at a replacement that is no Swap, and without
 // kSpread also at one that is not exactly one character. Changed and unchanged ASCII takes the same
 // steps, so a map of every space or capital costs no branch misses.
@@ -45,7 +63,17 @@ const char* CharMap::SwapStretch(const char* p, const char* end, Rewriter& out) 
   const Swap* const swaps = swaps_.data();
   std::array<uint32_t, kSpread ? Swap::kMostChars * kStretch : 0> sources;
   uint32_t old_chars = 0, chars = 0;
+  [[maybe_unused]] const char* next_try = vector_ && stretch >= 32 ? p : stop;
   for (; p < stop; ++old_chars) {
+#if TOKSHARD_X86
+    if (!kSpread && p >= next_try) {
+      const auto size = static_cast<uint32_t>(SwapAscii(p, stop - p, to));
+      p += size, to += size, chars += size;
+      // Other characters often come in runs, so after a short try the next one waits.
+      next_try = p + std::min<size_t>(size < 16 ? 128 : 1, stop - p);
+      if (p == stop) break;
+    }
+#endif
     const Swap* swap = &ascii_swaps_[Byte(*p) & 0x7F];
     const char* next = p + 1;
     const bool kept = !IsAscii(*p) && (swap = swaps + table_[Decode(next = p)]) == swaps;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "stages/stage.h"
+#include "text/ascii_table.h"
 #include "text/byte_set.h"
 #include "text/tables.h"
 
@@ -36,6 +37,7 @@ class CharMap final : public Rewrite {
 
   static Swap SwapFor(Text replacement);
   const char* FindChange(const char* p, const char* end) const;
+  size_t SwapAscii(const char* p, size_t size, char* to) const;
   template <bool kSpread>
   const char* SwapStretch(const char* p, const char* end, Rewriter& out) const;
 
@@ -45,6 +47,8 @@ class CharMap final : public Rewrite {
   ByteSet first_bytes_;
   std::vector<Swap> swaps_;  // By table value.
   std::array<Swap, 128> ascii_swaps_;
+  AsciiTable to_ascii_;  // What each character becomes, or 0x80 unless that is one ASCII character.
+  [[maybe_unused]] bool vector_;
 };
 
 }  // namespace tokshard
