@@ -4,6 +4,7 @@ project(tokshard LANGUAGES CXX)
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 option(TOKSHARD_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+option(TOKSHARD_PORTABLE "Build as for Linux on Arm: no x86 code, and an unsigned char" OFF)
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module
              OPTIONAL_COMPONENTS Development.SABIModule)
@@ -13,6 +14,10 @@ if(TOKSHARD_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -O1 -g1
                       -D_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=address,undefined)
+endif()
+
+if(TOKSHARD_PORTABLE)
+  add_compile_options(-DTOKSHARD_PORTABLE -funsigned-char)
 endif()
 
 # A wheel uses nanobind's split mode, whose stable ABI reaches down to Python 3.11. A plain CMake

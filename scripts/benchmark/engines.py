@@ -56,8 +56,10 @@ def saved(texts: pa.Array | pa.ChunkedArray, path: Path) -> Path:
     return path
 
 
-def trial(engine: str, tokenizer: Path, corpus: Path, rows: int, *flags: str) -> Any:
-    python = sys.executable if engine == "tokshard" else python_with(engine)
+def trial(
+    engine: str, tokenizer: Path, corpus: Path, rows: int, *flags: str, python: Path | None = None
+) -> Any:
+    python = python or (Path(sys.executable) if engine == "tokshard" else python_with(engine))
     command = (python, HERE / "engine_trial.py", engine, tokenizer, corpus, rows, *flags)
     return json.loads(run(*command, RAYON_NUM_THREADS=1, OPENBLAS_NUM_THREADS=1).stdout)
 

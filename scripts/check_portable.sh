@@ -1,0 +1,24 @@
+#!/usr/bin/env bash
+# Builds the kernel as it is built on Linux for Arm: by clang, with no x86 code, and with an unsigned
+# char. Then runs its tests on that build. Everything is kept in build/portable.
+#
+#   scripts/check_portable.sh                                   the tests
+#   scripts/check_portable.sh CORPUS.parquet... -t TOKENIZER... its speed, beside the usual build's
+set -euo pipefail
+caller=$PWD
+source "$(dirname "$0")/environment.sh"
+source scripts/other_build.sh
+
+prepare test
+compiler=${TOKSHARD_CLANG:-clang++}
+command -v "$compiler" >/dev/null ||
+  fail "$compiler is missing. On Debian, install clang; or name another in TOKSHARD_CLANG."
+
+root=$PWD
+echo "Compiling the portable kernel." >&2
+CXX=$compiler build_in build/portable --config-settings cmake.define.TOKSHARD_PORTABLE=ON
+python=$root/build/portable/venv/bin/python
+
+(($# > 0)) || exec "$python" -m pytest --quiet tests/engine tests/shaping tests/sinks
+cd "$caller"
+exec python "$root/scripts/benchmark/builds.py" "$python" "$@"
