@@ -3,6 +3,7 @@
 import itertools
 import json
 import random
+from collections import Counter
 
 import pyarrow as pa
 import pytest
@@ -12,12 +13,20 @@ from tokenizers.models import WordLevel
 from support.effort import seeds
 from support.hard_text import HARD_STRINGS, random_text
 from support.pipelines import is_panic, random_pipeline
+from tokshard.engine.compiler.swaps import is_swap
 from tokshard.engine.files import TokenizerFile
+from tokshard.engine.program_cache import load_program
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.engine.tokens import Request
 from tokshard.errors import TokenizerError, TokshardError
 
-SWITCHES = [{}, {"cache": False}, {"vector": False}, {"cache": False, "cuts": False}]
+SWITCHES = [
+    {},
+    {"cache": False},
+    {"vector": False},
+    {"cuts": False},
+    {"cache": False, "cuts": False},
+]
 FAILS = "fails"
 SHARES = 4
 
@@ -67,7 +76,7 @@ def documented_refusal(config, reference):
     return "is normalized to nothing" if "" in forms and len(forms) > 1 else None
 
 
-def compare(config, texts, plain_special):
+def compare(config, texts, plain_special, switches=SWITCHES):
     """Asserts that we give what the reference gives. Returns whether the tokenizer could be run."""
     content = json.dumps(config)
     file = TokenizerFile.from_bytes("random.json", content.encode())
@@ -77,22 +86,36 @@ def compare(config, texts, plain_special):
             Tokenizer(file)
         return False
 
-    engines = [Tokenizer(file, **switches) for switches in SWITCHES]
+    engines = [Tokenizer(file, **each) for each in switches]
     reference.encode_special_tokens = plain_special
     expected = [or_fails(expected_row, reference, text) for text in texts]
-    for switches, engine in zip(SWITCHES, engines, strict=True):
-        # The later requests meet a warm cache, and each takes its own path through the kernel.
-        for width, offsets in ((3, "char"), (2, "char"), (1, None)):
+    for each, engine in zip(switches, engines, strict=True):
+        # Each request takes its own path through the kernel, and meets what the others have cached.
+        for width, offsets in ((1, None), (3, "char"), (2, "char")):
             request = Request(offsets=offsets, word_ids=width == 3, plain_special=plain_special)
             for text, ours, row in zip(
                 texts, our_rows(engine, texts, request), expected, strict=True
             ):
-                assert ours == (FAILS if row is FAILS else row[:width]), (text, switches, request)
+                assert ours == (FAILS if row is FAILS else row[:width]), (text, each, request)
     for index, row in enumerate(expected):
         if row is not FAILS:
             skip = index % 2 == 0
             assert our_text(engines[0], row[0], skip) == or_fails(reference.decode, row[0], skip)
     return True
+
+
+def fast_layers(config):
+    """The names of the proofs that hold for a tokenizer."""
+    program = load_program(TokenizerFile.from_bytes("random.json", json.dumps(config).encode()))
+    plan = program.shortcut
+    bypassed = program.pre_tokenizer[plan.cut_level :]
+    holds = {
+        "cuts": any(plan.rules.values),
+        "cuts before a swap": any(plan.rules.values) and any(map(is_swap, bypassed[:1])),
+        "bare words": bypassed and not plan.special_bytes[ord("a")],
+        "byte spelling": getattr(program.model, "byte_spelling", None),
+    }
+    return [name for name in holds if holds[name] and plan.cacheable]
 
 
 def random_case(seed):
@@ -119,8 +142,25 @@ def test_an_added_token_that_is_normalized_away():
 
 @pytest.mark.parametrize("share", range(SHARES))
 def test_random_pipelines(share):
-    compared = []
+    compared, layers = [], Counter()
     for seed in seeds(240)[share::SHARES]:
         print("seed", seed)  # A failure shows the last one.
-        compared.append(compare(*random_case(seed)))
+        config, texts, plain_special = random_case(seed)
+        compared.append(compare(config, texts, plain_special))
+        layers.update(fast_layers(config) if compared[-1] else [])
     assert sum(compared) >= 0.9 * len(compared)
+    assert layers.keys() == {"cuts", "cuts before a swap", "bare words", "byte spelling"}
+
+
+def test_batches_of_several_tiles():
+    """Short rows that share the fast layer's tiles, and long rows that are divided among them."""
+    compared = []
+    for seed in seeds(12):
+        print("seed", seed)
+        rng = random.Random(-seed)
+        config, favourites = random_pipeline(rng)
+        texts = [random_text(rng, favourites, 3) for _ in range(2500)]
+        long = "".join(random_text(rng, favourites[:13]) for _ in range(1500))
+        texts.insert(rng.randrange(len(texts)), long)
+        compared.append(compare(config, texts, plain_special=False, switches=SWITCHES[:3:2]))
+    assert sum(compared) >= 0.75 * len(compared)

@@ -11,6 +11,7 @@ import pytest
 from tokenizers import Regex, models, normalizers, pre_tokenizers
 from tokenizers import Tokenizer as Reference
 
+from support.charsmaps import charsmap
 from support.effort import seeds
 from support.hard_text import FRAGMENTS, random_text
 from support.shaped import both
@@ -26,7 +27,7 @@ def test_long_rows_and_long_words(family):
     rng, reference = random.Random(1), trained(family)
     texts = ["".join(rng.choices([*FRAGMENTS, *" " * 40], k=12_000))]
     texts += [
-        unit * (17_000 // len(unit.encode())) for unit in ("a", " ", "1", "\u0301", "中", "ab ")
+        unit * (33_000 // len(unit.encode())) for unit in ("a", " ", "1", "\u0301", "中", "ab ")
     ]
     # Around the sizes at which a word takes another way: a key, a record, a queue.
     sizes = [*range(12, 36), *range(250, 260)]
@@ -96,6 +97,54 @@ def test_fused_normalizers_on_every_character(steps):
     texts = ["".join(chars[at : at + 4]) for at in range(0, len(chars), 4)]
     texts += ["".join(rng.choices([*marks, *"aÉệ한ﷺ" * 100], k=5)) for _ in range(3000)]
     assert_equal(ours(reference), reference, texts)
+
+
+def test_unigram_ties_and_long_chains_of_suffixes():
+    """With few letters and few scores, many tokens end at each character, and many paths tie."""
+    for rng in map(random.Random, seeds(40)):
+        letters = rng.sample("abé中😀", rng.randint(1, 3))
+        tokens = {"".join(rng.choices(letters, k=rng.randint(1, 9))): 0 for _ in range(60)}
+        score = rng.choice([lambda r: -r.randint(1, 3), lambda r: r.choice([-0.1, -0.2, -0.3, 20])])
+        scored = [(token, float(score(rng))) for token in ["xx", *tokens]]
+        model = models.Unigram(scored, rng.choice([0, 0, 1]), byte_fallback=False)
+        reference = Reference(model)
+        reference.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+        reference = Reference.from_str(reference.to_str())  # Loading can change a score's last bit.
+        sizes = [rng.choice([5, 30, 400]) for _ in range(60)]
+        texts = ["".join(rng.choices([*letters * 60, *"xxy "], k=size)) for size in sizes]
+        assert_equal(ours(reference), reference, texts)
+
+
+def test_a_charsmap_on_text_full_of_clusters():
+    """The kernel skips text up to the next character that may change, and finds its cluster."""
+    alphabet = [*"aae \t\r\n\x01²©क्ि中😀", *"\u0301\u0323\u200d\u0600\u1100\u1161", "some text"]
+    reference = trained("unsplit")
+    for rng in map(random.Random, seeds(20)):
+        keys = [
+            "".join(rng.choices(alphabet[:-1], k=rng.choice([1, 2, 2, 2, 3]))) for _ in range(40)
+        ]
+        rules = {
+            key: rng.choice(["", " ", "b", "é", "ab"])
+            for key in rng.sample(keys, rng.choice([8, 40]))
+        }
+        reference.normalizer = normalizers.Precompiled(charsmap(rules))
+        texts = [
+            "".join(rng.choices([*alphabet, *keys[:9]], k=rng.randint(1, 12))) for _ in range(300)
+        ]
+        assert_equal(ours(reference), reference, [*texts, "a\tb\n" * 1500])
+
+
+def test_a_failed_row_leaves_its_neighbours_in_the_tile_alone():
+    reference = Reference(models.WordLevel({"a": 0, "b": 1}, "absent"))
+    reference.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    reference.add_special_tokens(["<s>"])
+    good, bad = ["", "a", "b <s>a", "a b " * 9000], [b"a x b", b"<s>\xff", b"x " + b"a " * 40_000]
+    rows = random.Random(0).choices([*good, *bad], weights=[50, 50, 50, 1, 20, 20, 1], k=1000)
+    texts = pa.array(rows, pa.binary()).view(pa.string())
+    tokens = ours(reference).tokenize(texts, Request(prefix=(7,), suffix=(8, 9)))
+    assert list(tokens.failures) == [index for index, row in enumerate(rows) if row in bad]
+    expected = [[7, *(reference.encode(row).ids if row in good else []), 8, 9] for row in rows]
+    assert [ids.tolist() for ids in np.split(tokens.ids, tokens.starts[1:-1])] == expected
 
 
 def test_byte_offsets_point_at_the_same_text():

@@ -286,6 +286,28 @@ def is_panic(error):
     return type(error).__name__ == "PanicException"
 
 
+def _sentencepiece_front(rng):
+    """Spaces become marks, as in SentencePiece's models. Other draws would seldom give that."""
+    swap = {
+        "type": "Replace",
+        "pattern": {"String": rng.choice("  a")},
+        "content": rng.choice("▁▁_b"),
+    }
+    steps = [{"type": "Prepend", "prepend": "▁"}] * rng.randrange(2) + [swap] * rng.randrange(3)
+    metaspace = {"type": "Metaspace", **_metaspace(rng)}
+    at_spaces = {"pattern": {"String": " "}, "behavior": rng.choice(_BEHAVIORS), "invert": False}
+    stages = [
+        [],
+        [metaspace],
+        [{"type": "WhitespaceSplit"}, metaspace],
+        [{"type": "Split", **at_spaces}],
+    ]
+    return {
+        "normalizer": {"type": "Sequence", "normalizers": steps},
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": rng.choice(stages)},
+    }
+
+
 def random_pipeline(rng):
     """A whole tokenizer.json, and the fragments of text that it knows best."""
 
@@ -296,6 +318,11 @@ def random_pipeline(rng):
         "normalizer": maybe(0.65, random_normalizer),
         "pre_tokenizer": maybe(0.85, random_pre_tokenizer),
     }
+    if (kind := rng.random()) < 0.2:
+        config = _sentencepiece_front(rng)
+    elif kind < 0.35:  # A last ByteLevel is as usual in real tokenizers as it is rare in these.
+        stages = filter(None, [config["pre_tokenizer"], {"type": "ByteLevel", **_byte_level(rng)}])
+        config["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": list(stages)}
     added = random_added_tokens(rng)
     favourites = [*rng.sample(FRAGMENTS, 10), "a", "b", "the", *(t["content"] for t in added)]
     words = _words(config, [random_text(rng, favourites) for _ in range(40)])

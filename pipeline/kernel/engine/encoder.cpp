@@ -5,6 +5,7 @@ namespace tokshard {
 Encoder::Encoder(Components components, ShortcutPlan plan, Trimming trimming, Switches switches)
     : pipeline_(std::move(components), switches.working_bytes, out_),
       writer_(std::move(trimming), out_),
+      cuts_within_words_(plan.cut_level >= plan.word_level),
       vector_(switches.vector),
       active_bytes_(
           [&](uint8_t byte) { return byte >= 0x80 || !pipeline_.Ignores(static_cast<char>(byte)); },
@@ -24,7 +25,8 @@ void Encoder::Encode(std::span<const Text> rows, Text data, const Request& reque
                      Result& result) {
   out_ = std::move(result.tokens);
   writer_.Begin(rows, request, result);
-  std::optional<Shortcut>& chosen = by_chunk_ && !request.word_ids ? by_chunk_ : by_word_;
+  std::optional<Shortcut>& chosen =
+      by_chunk_ && (!request.word_ids || cuts_within_words_) ? by_chunk_ : by_word_;
   Shortcut* const shortcut = chosen ? &*chosen : nullptr;
   if (shortcut) shortcut->Clear();  // A batch that ended in an exception leaves text behind.
   inert_ = data.substr(0, 0);

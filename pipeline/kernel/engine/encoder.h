@@ -41,6 +41,7 @@ class Encoder {
   RowWriter writer_;
   std::optional<Shortcut> by_chunk_;
   std::optional<Shortcut> by_word_;
+  bool cuts_within_words_;  // If so, `by_chunk_` can give word ids too.
   bool vector_;
   std::string padded_;
 

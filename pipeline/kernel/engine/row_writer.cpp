@@ -12,7 +12,8 @@ void RowWriter::Begin(std::span<const Text> rows, const Request& request, Result
   failure_.reset();
   out_.with_words = request.word_ids;
   out_.with_offsets = request.offsets != Request::kNone;
-  out_.trims = out_.with_offsets && !trimming_.keeps_first_space.empty();
+  out_.may_trim = !trimming_.keeps_first_space.empty();
+  out_.trims = out_.with_offsets && out_.may_trim;
   adjusts_ = out_.trims || request.opening_offsets || request.offsets == Request::kBytes;
   result.starts.assign(rows.size() + 1, 0);
   result.dropped.resize(rows.size());

@@ -82,6 +82,7 @@ uint32_t Misses::RememberAlone(const Miss& miss, ChunkCache& cache) {
   std::array<int32_t, 2 * ChunkCache::kLongestText> ids;
   std::array<ShortSpan, ids.size()> spans;
   uint32_t address = 0;
+  const bool trims = std::exchange(out_.trims, out_.may_trim);  // A record serves every batch.
   try {
     pipeline_.EncodeFrom(level_, Piece{miss.text});
     // A negative id holds for one batch only: see TokenBuffer::Verbatim.
@@ -102,6 +103,7 @@ uint32_t Misses::RememberAlone(const Miss& miss, ChunkCache& cache) {
   }
   out_.size = size;
   out_.dropped = dropped;
+  out_.trims = trims;
   return address;
 }
 

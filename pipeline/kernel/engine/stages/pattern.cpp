@@ -30,21 +30,21 @@ Automaton::Automaton(CharTable classes, std::span<const uint16_t> next,
   for (uint16_t state : starts) starts_.push_back(row(state));
   looks_behind_ = std::count(starts.begin(), starts.end(), starts[0]) != std::ssize(starts);
 
-  std::vector<bool> opens(width);
+  std::vector<uint8_t> opens(width);
   for (uint32_t start : starts_) {
     for (size_t c = 0; c < width; ++c)
       opens[c] = opens[c] || moves_[start + c].next != 0 || moves_[start + c].accepts;
   }
   matches_at_end_ = opens[edge_];
-  std::array<bool, 256> first{};
-  std::string encoded;
-  for (uint32_t c = 0; c < 0x10000; ++c) {
-    if (!opens[classes_[c]]) continue;
-    encoded.clear();
-    Append(encoded, c);
-    first[Byte(encoded[0])] = true;
-  }
-  first_bytes_ = ByteSet([&](uint8_t byte) { return first[byte] || byte >= 0xF0; }, vector);
+  first_bytes_ = ByteSet(
+      [&](uint8_t byte) {
+        const auto [first, count] = CharsStartingWith(byte);
+        for (uint32_t c = first; c < first + count; ++c) {
+          if (opens[classes_[c]]) return true;
+        }
+        return byte >= 0xF0;
+      },
+      vector);
 }
 
 inline void Automaton::Advance(Search& search, const char* stop) const {

@@ -163,10 +163,17 @@ uint8_t Precompiled::TraitsOf(Text character) const {
 std::vector<uint8_t> Precompiled::AllTraits() const {
   std::vector<uint8_t> traits(0x10000);
   std::string character;
-  for (uint32_t c = 0; c < traits.size(); ++c) {
-    character.clear();
-    Append(character, c);
-    traits[c] = TraitsOf(character);
+  for (size_t lead = 0; lead < 256; ++lead) {
+    const char byte = static_cast<char>(lead);
+    const Found found = Lookup({&byte, 1});
+    const bool in_a_key = found.replacement || found.goes_on || found.is_damaged;
+    const auto [first, count] = CharsStartingWith(Byte(byte));
+    for (uint32_t c = first; c < first + count; ++c) {
+      if (!in_a_key && graphemes_[c] == 0) continue;
+      character.clear();
+      Append(character, c);
+      traits[c] = TraitsOf(character);
+    }
   }
   return traits;
 }

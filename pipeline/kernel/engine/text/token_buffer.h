@@ -51,7 +51,8 @@ struct TokenBuffer {
   bool with_offsets = true;
   bool with_words = false;
   bool trims = false;
-  uint32_t dropped = 0;  // The characters of the current row that the model left out.
+  bool may_trim = false;  // Whether `trims` is set for any batch.
+  uint32_t dropped = 0;   // The characters of the current row that the model left out.
   std::vector<std::pair<int32_t, Margins>> verbatim;
 
   Span* offset(size_t index) const { return offsets.data() + (index - offsets_from); }

@@ -13,7 +13,7 @@ class Packer {
 
   uint32_t Place(std::span<const uint8_t> labels) {
     // Gaps far behind the end are given up, which bounds the search.
-    constexpr size_t kReach = 2048;
+    constexpr size_t kReach = 384;
     while (first_free_ < size() && (taken_[first_free_] || first_free_ + kReach < size())) {
       ++first_free_;
     }

@@ -8,7 +8,7 @@ from tokshard import _engine
 from tokshard.engine import program, spec
 from tokshard.engine.compiler.added_tokens import lower_added_tokens
 from tokshard.engine.compiler.byte_spelling import lower_byte_spelling
-from tokshard.engine.compiler.cuts import is_swap, plan_shortcut
+from tokshard.engine.compiler.cuts import plan_shortcut
 from tokshard.engine.compiler.fusing import fuse
 from tokshard.engine.compiler.merges import BpeDraft, find_seams, without_idle_merges
 from tokshard.engine.compiler.models import (
@@ -19,6 +19,7 @@ from tokshard.engine.compiler.models import (
 )
 from tokshard.engine.compiler.normalizers import lower_normalizer
 from tokshard.engine.compiler.pre_tokenizers import lower_pre_tokenizer
+from tokshard.engine.compiler.swaps import is_swap, without_idle_splits
 from tokshard.engine.files import TokenizerFile
 from tokshard.engine.patterns import PatternError
 from tokshard.engine.spec.values import Invalid, quote
@@ -53,6 +54,7 @@ def _compile(source: spec.Spec) -> program.Program:
     # The cache cannot come before the normalizer, so it helps to take the last swaps out of that.
     while normalizer and is_swap(normalizer[-1]) and not added.normalized.ids:
         pre_tokenizer.insert(0, normalizer.pop())
+    pre_tokenizer = list(without_idle_splits(pre_tokenizer))
 
     model: program.Model
     if isinstance(source.model, spec.BPE):

@@ -23,7 +23,7 @@ def special_bytes(stages: Sequence[program.Stage]) -> memoryview:
     """Flags each byte that may start a character which is not ordinary. With no proof, all."""
     special = CharSet()
     for stage in stages:
-        special |= _special_to(stage)
+        special |= special_to(stage)
     # The characters that start with one byte are neighbours.
     firsts = np.r_[0:0x80, 0x80:0x800:0x40, 0x800, 0x1000:0x10000:0x1000, 0x10000, CODE_POINTS]
     flags = np.zeros(256, np.uint8)
@@ -35,7 +35,8 @@ def special_bytes(stages: Sequence[program.Stage]) -> memoryview:
     return packed(flags, np.uint8)
 
 
-def _special_to(stage: program.Stage) -> CharSet:
+def special_to(stage: program.Stage) -> CharSet:
+    """The characters that are not ordinary for a stage. For any other kind of stage, all."""
     match stage:
         case program.CharMap(table):
             return _where(table, np.frombuffer(table.values, np.uint32) != 0)

@@ -22,7 +22,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import combinations, takewhile
-from typing import TypeGuard
 
 import numpy as np
 from msgspec.structs import replace
@@ -30,12 +29,11 @@ from numpy.typing import NDArray
 
 from tokshard.engine import program
 from tokshard.engine.compiler.bare_words import special_bytes
+from tokshard.engine.compiler.swaps import before_swap, is_swap
 from tokshard.engine.compiler.tables import (
     boundaries,
     char_table,
     packed,
-    table_of_runs,
-    texts_of,
     values_at,
 )
 from tokshard.engine.unicode import CharSet
@@ -70,39 +68,13 @@ def plan_shortcut(
         proof = _Proof(stages[level + len(swaps) :], seams)
         if proof.cuts_words():
             plan = program.Shortcut(cacheable, word_level, level, *proof.rules())
-            plan = reduce(_before_swap, reversed(swaps), plan)
+            plan = reduce(before_swap, reversed(swaps), plan)
             break
     # The kernel does not count a short chunk's growth towards its row's limit.
     after = stages[min(plan.cut_level, word_level) :]
     growing = sum(isinstance(stage, program.Prepend | program.ByteMap) for stage in after)
     special = special_bytes(stages[plan.cut_level :])
     return replace(plan, cacheable=cacheable and growing <= _MOST_GROWING, special_bytes=special)
-
-
-def is_swap(stage: program.Stage) -> TypeGuard[program.CharMap]:
-    """Whether the stage only swaps single characters for others, and moves no origin."""
-    return (
-        isinstance(stage, program.CharMap)
-        and not stage.transform
-        and all(len(text) == 1 for text in texts_of(stage.replacements))
-    )
-
-
-def _before_swap(plan: program.Shortcut, swap: program.CharMap) -> program.Shortcut:
-    """The same cuts in the text before a swap: each character has the rules of what it becomes."""
-    targets = np.array([0, *map(ord, texts_of(swap.replacements))], np.uint32)
-
-    def swapped(codes: NDArray[np.uint32]) -> NDArray[np.uint32]:
-        numbers = values_at(swap.table, codes)
-        return np.where(numbers, targets[numbers], codes)
-
-    starts = boundaries(np.frombuffer(t.starts, np.uint32) for t in (plan.rules, swap.table))
-    from_ascii = map(chr, swapped(np.arange(128, dtype=np.uint32)).tolist())
-    return replace(
-        plan,
-        rules=table_of_runs(starts, values_at(plan.rules, swapped(starts))),
-        followers="".join(chr(code) for code, to in enumerate(from_ascii) if to in plan.followers),
-    )
 
 
 def _level_after(flags: list[bool]) -> int:

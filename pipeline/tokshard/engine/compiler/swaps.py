@@ -1,0 +1,55 @@
+"""A *swap* replaces single characters by single others, as a space by ▁, and moves no origin.
+
+Text can be cut before a swap wherever it can be cut after it. So the cache can come first, and only
+new chunks are ever swapped.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import TypeGuard
+
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from tokshard.engine import program
+from tokshard.engine.compiler.bare_words import special_to
+from tokshard.engine.compiler.tables import boundaries, table_of_runs, texts_of, values_at
+from tokshard.engine.unicode import CharSet
+
+
+def is_swap(stage: program.Stage) -> TypeGuard[program.CharMap]:
+    return (
+        isinstance(stage, program.CharMap)
+        and not stage.transform
+        and all(len(text) == 1 for text in texts_of(stage.replacements))
+    )
+
+
+def before_swap(plan: program.Shortcut, swap: program.CharMap) -> program.Shortcut:
+    """The same cuts in the text before a swap: each character has the rules of what it becomes."""
+    targets = np.array([0, *map(ord, texts_of(swap.replacements))], np.uint32)
+
+    def swapped(codes: NDArray[np.uint32]) -> NDArray[np.uint32]:
+        numbers = values_at(swap.table, codes)
+        return np.where(numbers, targets[numbers], codes)
+
+    starts = boundaries(np.frombuffer(t.starts, np.uint32) for t in (plan.rules, swap.table))
+    from_ascii = map(chr, swapped(np.arange(128, dtype=np.uint32)).tolist())
+    return replace(
+        plan,
+        rules=table_of_runs(starts, values_at(plan.rules, swapped(starts))),
+        followers="".join(chr(code) for code, to in enumerate(from_ascii) if to in plan.followers),
+    )
+
+
+def without_idle_splits(stages: Sequence[program.Stage]) -> Iterator[program.Stage]:
+    """Drops a Split at characters that a swap has just replaced, such as Gemma's at spaces."""
+    gone = CharSet()
+    for stage in stages:
+        if not isinstance(stage, program.Split) or special_to(stage) - gone:
+            yield stage
+        gone = (
+            special_to(stage) - CharSet.of(texts_of(stage.replacements))
+            if is_swap(stage)
+            else CharSet()
+        )
