@@ -27,26 +27,27 @@ class CharMap final : public Rewrite {
 
  private:
   // A replacement that is copied whole, with no loop and no branch.
-  struct Swap {
+  struct Short {
     static constexpr uint8_t kMostChars = 4, kUnfit = 0xFF;
+
+    void Set(Text replacement);
 
     std::array<char, 14> bytes;
     uint8_t size;
     uint8_t chars;  // kUnfit if it is too long, or the map cannot handle the character.
   };
 
-  static Swap SwapFor(Text replacement);
   const char* FindChange(const char* p, const char* end) const;
-  size_t SwapAscii(const char* p, size_t size, char* to) const;
+  size_t MapAscii(const char* p, size_t size, char* to) const;
   template <bool kSpread>
-  const char* SwapStretch(const char* p, const char* end, Rewriter& out) const;
+  const char* MapStretch(const char* p, const char* end, Rewriter& out) const;
 
   CharTable table_;
   Strings replacements_;
   Rewriter::Kind kind_;
   ByteSet first_bytes_;
-  std::vector<Swap> swaps_;  // By table value.
-  std::array<Swap, 128> ascii_swaps_;
+  std::vector<Short> shorts_;  // By table value.
+  std::array<Short, 128> ascii_shorts_;
   AsciiTable to_ascii_;  // What each character becomes, or 0x80 unless that is one ASCII character.
   [[maybe_unused]] bool vector_;
 };
