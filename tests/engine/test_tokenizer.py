@@ -33,8 +33,12 @@ def test_long_rows_and_long_words(family):
     sizes = [*range(12, 36), *range(250, 260)]
     texts += [" ".join(2 * ["".join(rng.choices("abé中", k=size))]) for size in sizes]
     texts += [" ".join(2 * ["".join(rng.choices("abc", k=size))]) for size in sizes]
+    # A word that is too long for a record starts like one that has a record, from an earlier batch.
+    alike = ["a" * size for size in range(250, 260)]
     for vector in (True, False):
-        assert_equal(ours(reference, vector=vector), reference, texts)
+        tokenizer = ours(reference, vector=vector)
+        for batch in (alike, texts, alike):
+            assert_equal(tokenizer, reference, batch)
 
 
 @pytest.mark.parametrize("vector", [True, False])

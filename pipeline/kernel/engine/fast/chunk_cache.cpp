@@ -65,6 +65,10 @@ inline void HashAll(Tile& tile, std::span<const uint16_t> long_chunks, const uin
 #pragma GCC unroll 8
     for (size_t i = from; i < from + 8; ++i) tile.addresses[i] = slots[tile.hashes[i] & mask];
   }
+  // `sizes` cannot tell a chunk that is too long from its own start, which may have a record.
+  for (const size_t i : long_chunks) {
+    if (tile[i].size() > ChunkCache::kLongestText) tile.addresses[i] = 0;
+  }
 }
 
 // Both forms of Locate return the end of their list in `tile.listed`.
@@ -195,8 +199,9 @@ std::span<uint16_t> ChunkCache::Locate(Tile& tile) {
 #endif
   uint16_t* const end = locate(tile, slots_.data(), mask_);
   std::fill_n(tile.addresses + count, Tile::kAhead + 1, 0);
-  for (const uint32_t address : std::span(tile.addresses, Tile::kAhead))
+  for (const uint32_t address : std::span(tile.addresses, Tile::kAhead)) {
     PrefetchLater(records_.data(), address);
+  }
   return {tile.listed, end};
 }
 
@@ -278,8 +283,10 @@ void ChunkCache::Insert(uint32_t hash, uint32_t address) {
 uint32_t ChunkCache::Remember(Text text, uint32_t hash, std::span<const int32_t> ids,
                               const ShortSpan* spans, uint32_t dropped) {
   const size_t count = ids.size();
-  if (count > std::min<size_t>(kMostTokensPerByte * text.size(), UINT8_MAX) || dropped > UINT8_MAX)
+  if (count > std::min<size_t>(kMostTokensPerByte * text.size(), UINT8_MAX) ||
+      dropped > UINT8_MAX) {
     return 0;
+  }
   const bool plain = text.size() <= kKeySize && count <= kTokenStep && dropped == 0;
   const RecordHeader header{plain ? RecordHeader::kPlain : RecordHeader::kOther,
                             static_cast<uint8_t>(count), static_cast<uint8_t>(dropped),
