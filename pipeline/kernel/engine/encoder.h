@@ -7,7 +7,8 @@ namespace tokshard {
 
 inline constexpr size_t kLongestRow = size_t{256} << 20;
 
-// The levels at which the fast layer takes over. With word ids it takes one word at a time.
+// The levels at which the fast layer takes over. A chunk may hold several words, so for word ids it
+// takes one word at a time.
 struct ShortcutPlan {
   Cuts cuts;
   std::vector<uint8_t> special_bytes;  // For BareWords, at the cut level.
@@ -18,8 +19,8 @@ struct ShortcutPlan {
 
 // Tests turn the fast layers off, to show that they change nothing.
 struct Switches {
-  bool cache;
-  bool cuts;  // Off, the normalizer is not fused either.
+  bool cache;  // Off, so are word lists: the model takes each word alone.
+  bool cuts;   // Off, so are bare words and the fused normalizer.
   bool vector;
   size_t working_bytes;  // The limit for a row.
 };

@@ -12,17 +12,15 @@
 
 namespace tokshard {
 
-// A lookup compares only a few bits of the hash, so its record may be for another text. Copy
-// checks.
+// A lookup compares only a few bits of the hash, so Copy checks that the record holds the text.
 class ChunkCache {
  public:
   static constexpr size_t kLongestText = 255, kMostTokensPerByte = 4;
 
   explicit ChunkCache(bool vector) : vector_(vector) {}
 
-  // Hashes the chunks, and sets the address of each that is in the first slot it could be in.
-  // Returns the numbers of the others. It makes room for all of them, which voids earlier
-  // addresses.
+  // Hashes the chunks, and sets the address of each whose record is in its first slot of the index.
+  // Returns the numbers of the others. Making room for them voids the addresses of earlier tiles.
   std::span<uint16_t> Locate(Tile& tile);
 
   // The address of a record that Locate did not find at once, or 0 if there is none.

@@ -103,7 +103,7 @@ uint16_t* Cuts::FindPortably(const Tile& tile, size_t start, size_t end, uint16_
   uint8_t* const before = before_.data();
   uint8_t* const allows = allows_.data();
 
-  const AsciiTable table = classes_;  // A copy, which no store can change.
+  const AsciiTable table = classes_;  // A copy, which can stay in registers.
   const __m256i afters = Twice(after_by_class_), befores = Twice(before_by_class_);
   const __m256i alloweds = Twice(allowed_by_class_);
   BitLister leads(tile.listed);

@@ -34,7 +34,7 @@ class Cuts {
   std::array<uint8_t, 256> allowed_;  // The rules in force, by the second byte after the cut.
   bool vector_;
 
-  // The ASCII part of `rules_` and `allowed_`. Bytes with equal values form a class.
+  // `rules_` and `allowed_` for ASCII. Bytes with equal values form a class.
   AsciiTable classes_;
   uint8_t after_by_class_[16] = {};
   uint8_t before_by_class_[16] = {};

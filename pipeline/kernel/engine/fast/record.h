@@ -1,4 +1,4 @@
-// How the cache stores a text with its tokens, and the steps of a hit on each kind of processor.
+// How the cache keeps a text with its tokens, and the steps of a hit on each kind of processor.
 #pragma once
 
 #include <array>

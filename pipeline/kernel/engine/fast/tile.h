@@ -23,9 +23,8 @@ struct Tile {
   alignas(64) uint32_t hashes[kRoom];
   alignas(64) uint32_t addresses[kRoom];  // Of the chunks' records, in bytes. 0 stands for none.
 
-  // The cache's working space.
-  alignas(64) uint8_t slack[kRoom];
-  alignas(64) uint16_t listed[kRoom];
+  alignas(64) uint8_t slack[kRoom];  // How far a chunk falls short of the 32 bytes that are hashed.
+  alignas(64) uint16_t listed[kRoom];  // Room for whatever list a pass makes.
 
   Text operator[](size_t i) const { return Between(text + bounds[i], text + bounds[i + 1]); }
 };

@@ -34,7 +34,7 @@ bool TryFill(std::span<const uint64_t> merges, MergeTable::Built& built) {
     return built.slots[hasher.Slot(merge & kPairMask, displacement)];
   };
 
-  // No displacement parts two merges that share both their bucket and their slot.
+  // No displacement separates two merges that share both their bucket and their slot.
   for (size_t bucket = 0; bucket < buckets; ++bucket) {
     const std::span<uint64_t> all = members(bucket);
     for (size_t i = 1; i < all.size(); ++i) {

@@ -31,7 +31,7 @@ class Model {
   // `text` is not empty, and `out` is.
   virtual void Encode(Text text, ModelTokens& out) = 0;
 
-  // About the most memory that Encode and FinishWords need for `text`, with its tokens.
+  // About the most memory that Encode needs for `text`, with its tokens.
   virtual size_t WorkingBytes(Text text) const = 0;
 
   // Encodes many words at once. It may decline any word, and declines those for which Encode would

@@ -27,7 +27,7 @@ class WordList {
   uint32_t size(size_t word) const { return starts_[word + 1] - starts_[word] - 1; }
   Text operator[](size_t word) const { return {&text_[start(word)], size(word)}; }
 
-  // For each byte of text(), the character of its chunk that it came from.
+  // For each byte of text(), its *source*: the number of the chunk's character that it came from.
   const uint8_t* sources() const { return sources_.data(); }
   ShortSpan SpanOf(size_t start, size_t end) const {
     return {sources_[start], static_cast<uint8_t>(sources_[end - 1] + 1)};

@@ -36,7 +36,7 @@ const char* CharMap::FindChange(const char* p, const char* end) const {
 #if TOKSHARD_X86
 // Rewrites up to `size` bytes, for as long as ASCII gives ASCII, and returns their number.
 TOKSHARD_AVX2 size_t CharMap::MapAscii(const char* p, size_t size, char* to) const {
-  const AsciiTable table = to_ascii_;  // A copy, which no store can change.
+  const AsciiTable table = to_ascii_;  // A copy, which can stay in registers.
   for (size_t i = 0; i < size; i += 32) {
     const __m256i bytes = Load256(p + i), mapped = table.LookUp(bytes);
     Store256(to + i, mapped);

@@ -26,6 +26,7 @@ class Buffer {
 
  public:
   Buffer() = default;
+  // A copy of a table of the program, which need not be aligned.
   explicit Buffer(std::span<const std::byte> bytes) {
     Reserve(bytes.size() / sizeof(T) + 1);
     if (!bytes.empty()) std::memcpy(data(), bytes.data(), bytes.size());

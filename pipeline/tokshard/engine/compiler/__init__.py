@@ -51,7 +51,8 @@ def _compile(source: spec.Spec) -> program.Program:
     trims = list(_trims(source.post_processor))
     if trims:
         _check_trimming(ids)
-    # The cache cannot come before the normalizer, so it helps to take the last swaps out of that.
+    # The cache comes after the normalizer. Swaps at its end can as well open the pre-tokenizer,
+    # unless added tokens are looked for between the two.
     while normalizer and is_swap(normalizer[-1]) and not added.normalized.ids:
         pre_tokenizer.insert(0, normalizer.pop())
     pre_tokenizer = list(without_idle_splits(pre_tokenizer))

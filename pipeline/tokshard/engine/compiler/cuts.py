@@ -70,7 +70,8 @@ def plan_shortcut(
             plan = program.Shortcut(cacheable, word_level, level, *proof.rules())
             plan = reduce(before_swap, reversed(swaps), plan)
             break
-    # The kernel does not count a short chunk's growth towards its row's limit.
+    # The kernel does not count a short chunk's growth towards its row's limit, so the stages after
+    # the cache must not be able to multiply text.
     after = stages[min(plan.cut_level, word_level) :]
     growing = sum(isinstance(stage, program.Prepend | program.ByteMap) for stage in after)
     special = special_bytes(stages[plan.cut_level :])
