@@ -82,7 +82,14 @@ void Pipeline::HandOver(size_t level, const Piece& whole) {
 }
 
 void Pipeline::EncodeFrom(size_t level, const Piece& piece) {
-  RunStages(level, model_level(), piece, [&](const Piece& word) { RunModel(word); });
+  const size_t spelling_level = std::max(level, model_level() - model().spells_bytes());
+  RunStages(level, spelling_level, piece, [&](const Piece& word) {
+    // Each byte will be a token at first, so a word that is far too long need not even be spelled.
+    if (spelling_level < model_level())
+      limits_.Hold(&model_tokens_, word.text.size() * kBytesPerToken);
+    RunStages(spelling_level, model_level(), word,
+              [&](const Piece& spelled) { RunModel(spelled); });
+  });
 }
 
 // Runs the model, and moves its tokens from bytes of the piece to characters of the row.
