@@ -15,7 +15,7 @@ from tokshard.engine.tokens import Request
 
 # The reference has no ranges. So its copy of the tokenizer knows each special token by another
 # spelling of the same length, which its text has wherever the token is to be special.
-RESPELLED = {"<user>": "<uƨer>", "<|end|>": "<|ɘnd|>", "[中]": "[ʭ]"}
+RESPELLED = {"<user>": "<uƨer>", "<|end|>": "<|ɘnd|>", "[中]": "[ʭ]", "<tool>": "<ʈool>"}
 
 
 def respelled(reference):
@@ -30,7 +30,7 @@ def random_row(rng, row):
     fragments = [
         rng.choice(list(RESPELLED))
         if rng.random() < 0.5
-        else "x" + random_text(rng, ["<tool>"], 3).replace("?", "") + "x"
+        else "x" + random_text(rng, ["<"], 3).replace("?", "") + "x"
         for _ in range(rng.randrange(8))
     ]
     text = "".join(fragments)
@@ -50,7 +50,9 @@ def test_against_a_copy_with_other_spellings(family, normalized):
     reference = trained(family)
     if family == "bert":  # Its spaces around 中 would be a part of the normalized token.
         reference.normalizer = normalizers.BertNormalizer(handle_chinese_chars=False)
-    reference.add_special_tokens([AddedToken(name, normalized=normalized) for name in RESPELLED])
+    reference.add_special_tokens(
+        [AddedToken(name, normalized=normalized) for name in [*RESPELLED][:-1]]
+    )
     reference.add_tokens([AddedToken("<tool>", normalized=normalized)])
     tokenizer, copy = ours(reference), respelled(reference)
     for rng in map(random.Random, seeds(3)):

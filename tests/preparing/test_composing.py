@@ -103,8 +103,10 @@ def test_words_and_their_labels_from_json_and_csv(space):
     (space.corpus / "b.csv").write_text(
         'words,labels\n"[""New York"", """", ""ist""]","[1, 2, 0]"\n'
     )
+    reference = reference_for(ROBERTA)
+    reference.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    reference.save(str(space.tokenizer))
     flags = (
-        *PLAIN,
         "--words-column",
         "words",
         "--word-labels",
@@ -116,7 +118,6 @@ def test_words_and_their_labels_from_json_and_csv(space):
     assert "a.jsonl, row 2: 'words' is not a list of words" in space.run(*flags).stderr
     assert space.run(*flags, "--on-bad-row", "skip").json["rows_skipped"] == 3
 
-    reference = reference_for(ROBERTA)
     reference.pre_tokenizer.add_prefix_space = True
     expected = reference.encode(rows[0]["words"], is_pretokenized=True)
     labels = [-100] * len(expected)

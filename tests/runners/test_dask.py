@@ -7,6 +7,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pyarrow as pa
 import pytest
 
 import tokshard
@@ -111,9 +112,12 @@ def test_the_missing_extra_is_named(space, monkeypatch):
 
 
 def test_a_mix_and_a_count_on_a_cluster_are_as_at_home(space, client):
-    space.add("a", shards=8)
-    assert space.run().code == 0
+    space.add("a", shards=8, point=pa.array([[1, 2]] * 32, pa.list_(pa.int8(), 2)))
     cluster = ("--dask", client.scheduler.address)
+    assert space.run("--keep", "point", *cluster).code == 0
+    # A process of its own forks its workers, and so pickles nothing.
+    assert space.start("--keep", "point", "-o", space.root / "forked").result().code == 0
+    assert published(space.out) == published(space.root / "forked")
     for name, flags in {"home": (), "cluster": cluster}.items():
         mixed = command("mix", space.out, "-o", space.root / name, "--part-tokens", 50, *flags)
         assert mixed.code == 0, mixed.stderr

@@ -166,5 +166,6 @@ class ChatComposer:
                     "--chat-template none takes texts, not lists of messages"
                 )
         start = 0 if self._options.loss_on == "all" else len(prompt)
-        plain = [0, len(text)] if self._options.special_text == "plain" else []
+        hides = self._options.special_text == "plain"
+        _, plain = self._control.restored(self._control.hidden_in(text)) if hides else (text, [])
         return _Composed(text, [start, len(text)], plain, None, self._control.first_in(text))

@@ -67,8 +67,8 @@ class Tokenizer:
         """`texts` is a string or large_string array. Null counts as empty.
 
         `plain_ranges` holds triples of a row's index, a start and an end, in characters of that row
-        and in any order. A special token that overlaps one is ordinary text, as under
-        `plain_special`. With (0, 3, 8), only the first token of "<s>a <s>" is special.
+        and in any order. An added token that overlaps one is ordinary text, be it special or
+        not. With (0, 3, 8), only the first token of "<s>a <s>" is special.
         """
         plain_starts, plain_ends = _plain_bounds(plain_ranges, len(texts))
         if self._encoder.abandoned:

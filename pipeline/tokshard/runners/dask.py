@@ -14,7 +14,7 @@ from tokshard.errors import DataError, TokshardError, UsageError
 from tokshard.messages.logs import warn
 from tokshard.messages.wording import describe
 from tokshard.runners.schedule import Schedule
-from tokshard.runners.work import Work
+from tokshard.runners.work import Work, pickled
 from tokshard.state.plan import Task
 
 log = logging.getLogger(__name__)
@@ -62,7 +62,7 @@ def run_on_dask(work: Work, schedule: Schedule, address: str) -> None:
 def _submit_all(client: Any, work: Work, schedule: Schedule) -> None:
     run = os.urandom(8).hex()
     # As a task's result, and not scattered data, it survives the loss of every worker.
-    packed = zlib.compress(pickle.dumps(work), 1)  # Dask warns of a task of over 10 MB.
+    packed = zlib.compress(pickled(work), 1)  # Dask warns of a task of over 10 MB.
     shipped = client.submit(bytes, packed, key=f"tokshard-work-{run}")
     running: dict[Any, Task] = {}
     ended: queue.SimpleQueue[Any] = queue.SimpleQueue()

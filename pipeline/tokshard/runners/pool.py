@@ -18,7 +18,7 @@ from multiprocessing_logging import MultiProcessingHandler
 from tokshard.errors import DataError, TokshardError
 from tokshard.messages.logs import warn
 from tokshard.runners.schedule import Schedule
-from tokshard.runners.work import Work
+from tokshard.runners.work import Work, pickled
 from tokshard.runners.worker import STOP_SIGNALS, LogPipe, serve
 from tokshard.state.plan import Task
 
@@ -122,6 +122,7 @@ class _Pool:
         self._work = work
         self._schedule = schedule
         self._fork = fork
+        self._pickled_work = None if fork else pickled(work)
         self._workers: dict[Connection, _Worker] = {}
         self._deaths: Counter[str] = Counter()
 
@@ -191,7 +192,7 @@ class _Pool:
         for worker in started:
             worker.relay = _LogRelay(LogPipe(worker.logs))
             if not self._fork:
-                worker.send(self._work)
+                worker.send(self._pickled_work)
 
     def _start_worker(self) -> _Worker:
         channel, their_channel = Pipe()

@@ -1,7 +1,10 @@
 """What a runner runs: any work that can be written, and then published."""
 
 import contextlib
+import copyreg
+import io
 import logging
+import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -58,6 +61,20 @@ class Work(ABC):
 
     def run(self, task: Task) -> Any:
         return self.publish(self.write(task))
+
+
+def pickled(work: Work) -> bytes:
+    """A schema goes in Arrow's own form. Its pickle would rename the items of some lists, and the
+    parts would show which kind of worker wrote them."""
+    pickler = pickle.Pickler(file := io.BytesIO())
+    schemas = {pa.Schema: lambda schema: (_schema_of, (bytes(schema.serialize()),))}
+    pickler.dispatch_table = copyreg.dispatch_table | schemas  # type: ignore[assignment]
+    pickler.dump(work)
+    return file.getvalue()
+
+
+def _schema_of(serialized: bytes) -> pa.Schema:
+    return pa.ipc.read_schema(pa.py_buffer(serialized))
 
 
 class OutputWork(Work):

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import pickle
 import queue
 import signal
 import threading
@@ -62,7 +63,7 @@ def serve(channel: Connection, logs: Connection, level: int, work: Work | None) 
         log.setLevel(level)
         pa.set_cpu_count(1)
         pa.set_io_thread_count(1)
-        _Server(channel, work or channel.recv()).run()
+        _Server(channel, work or pickle.loads(channel.recv())).run()
     except (EOFError, ConnectionError):
         pass  # the parent is gone
     except BaseException:

@@ -32,7 +32,7 @@ std::span<const AddedTokens::Segment> AddedTokens::Split(const Piece& piece, con
   const char* spaces_end = done;  // Of the whitespace last absorbed, which is not scanned twice.
   CharCursor cursor(text);
   auto is_plain = [&](const char* start, const char* stop) {
-    if (plain.everywhere || plain.starts.empty() || text.empty()) return plain.everywhere;
+    if (plain.starts.empty() || text.empty()) return false;
     const uint32_t first = cursor.CharsBefore(start), after = cursor.CharsBefore(stop);
     if (first < after)
       return plain.Overlaps(piece.origin(first).start(), piece.origin(after - 1).end());
@@ -41,7 +41,7 @@ std::span<const AddedTokens::Segment> AddedTokens::Split(const Piece& piece, con
   };
   auto add = [&](uint32_t key, const char* start, const char* stop) {
     const uint8_t flags = flags_[key];
-    if ((flags & kSpecial) && is_plain(start, stop)) return;
+    if (plain.everywhere ? flags & kSpecial : is_plain(start, stop)) return;
     if ((flags & kSingleWord) && TouchesWord(text, Between(start, stop))) return;
     if (flags & kStripLeft) start = start > done ? SkipWhitespaceBack(done, start) : done;
     if (flags & kStripRight) stop = spaces_end = SkipWhitespace(std::max(stop, spaces_end), end);

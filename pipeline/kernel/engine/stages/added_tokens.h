@@ -8,7 +8,7 @@
 
 namespace tokshard {
 
-// Where in a row special tokens are ordinary text.
+// Which added tokens are ordinary text: the special ones everywhere, or any in some ranges.
 struct PlainText {
   bool everywhere = false;
   // Ranges of all the batch's rows, as (row << 32) + character, sorted by start. An end is never

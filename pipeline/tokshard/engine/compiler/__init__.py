@@ -1,5 +1,6 @@
 """Compiles a tokenizer file into a `Program`."""
 
+import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from typing import TypeVar
@@ -60,6 +61,9 @@ def _compile(source: spec.Spec) -> program.Program:
     model: program.Model
     if isinstance(source.model, spec.BPE):
         draft = without_idle_merges(BpeDraft.of(source.model), vocabulary.tokens)
+        if reserved := {token.content for token in source.added_tokens if token.as_in_tiktoken}:
+            words = {word: id for word, id in draft.whole_words.items() if word not in reserved}
+            draft = dataclasses.replace(draft, whole_words=words)
         model, shortcut = _bpe_and_shortcut(draft, pre_tokenizer)
     else:
         model = lower_other_model(source.model, ids, vocabulary.tokens)

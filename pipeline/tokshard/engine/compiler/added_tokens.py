@@ -44,6 +44,7 @@ def lower_added_tokens(
         special=frozenset(token.content for token in tokens if token.special),
     )
     raw = {token.content: id for id, token in by_id.items() if not token.normalized}
+    raw |= {token.content: ids[token.content] for token in tokens if token.as_in_tiktoken}
     normalized: dict[str, int] = {}
     for id, token in by_id.items():
         if token.normalized and (rival := normalized.setdefault(names.tokens[id], id)) != id:

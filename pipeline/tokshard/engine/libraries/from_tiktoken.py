@@ -66,10 +66,9 @@ def _tokenizer_json(
             f"{name}: {min(clash)!r} is both a special and an ordinary token. Rename it."
         )
     added = sorted(special.items(), key=lambda item: item[1])
-    # An added token that is not in the vocabulary gets the next free id, whatever its own says.
-    if [*vocabulary.values(), *(id for _, id in added)] != list(range(len(ranks) + len(added))):
-        vocabulary |= added
+    vocabulary |= added  # An added token that is not in there would get the next free id.
     flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+    flags |= {"special": True, "as_in_tiktoken": True}
     byte_level = {
         "type": "ByteLevel",
         "add_prefix_space": False,
@@ -81,9 +80,7 @@ def _tokenizer_json(
     return msgspec.json.encode(
         {
             "version": "1.0",
-            "added_tokens": [
-                {"id": id, "content": text, "special": True, **flags} for text, id in added
-            ],
+            "added_tokens": [{"id": id, "content": text, **flags} for text, id in added],
             "pre_tokenizer": {"type": "Sequence", "pretokenizers": [split, byte_level]},
             "decoder": byte_level,
             "model": {

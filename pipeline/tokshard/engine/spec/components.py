@@ -339,6 +339,9 @@ class AddedToken(Struct, frozen=True):
     rstrip: bool
     normalized: bool
     special: bool
+    as_in_tiktoken: bool = False
+    """Our own field, which the reference ignores. The token is matched even if another has its id,
+    and the model never gives it for a word that is spelled alike."""
 
 
 class Truncation(Struct, frozen=True):

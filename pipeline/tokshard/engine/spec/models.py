@@ -1,6 +1,5 @@
 """Reads the model, which is nearly all of a large file. Each field is decoded once, by type."""
 
-import logging
 import math
 import operator
 import re
@@ -14,8 +13,7 @@ from numpy.typing import NDArray
 from tokshard.engine.spec.components import BPE, Id, Model, Size, Unigram, WordLevel, WordPiece
 from tokshard.engine.spec.scores import parse_score
 from tokshard.engine.spec.values import Invalid, decode, decode_untyped, quote
-
-log = logging.getLogger(__name__)
+from tokshard.messages.logs import warn
 
 _REQUIRED = object()
 _SCORED_TOKENS = msgspec.json.Decoder(list[tuple[str, Any]], float_hook=parse_score)
@@ -73,10 +71,9 @@ def _read_untyped(fields: _Fields, file_name: str) -> Model:
             errors[kind] = error
             continue
         if (meant := _apparent_kind(fields)) in errors:
-            log.warning(
-                "%s: the model has no type and is read as %s, as tokenizers reads it. "
-                "It is not a valid %s model: %s",
-                *(file_name, kind, meant, errors[meant]),
+            warn(
+                f"{file_name}: the model has no type and is read as {kind}, as tokenizers reads "
+                f"it. It is not a valid {meant} model: {errors[meant]}"
             )
         return model
     raise errors[_apparent_kind(fields)]
