@@ -7,10 +7,14 @@ import sys
 import tempfile
 from pathlib import Path
 
+import chats
+import choosing
 import engines
 import jobs
+import layouts
 from harness import Setting
 
+import mixing
 from tokshard import TokshardError
 from tokshard.engine.files import read_tokenizer
 from tokshard.runners.cpus import usable_cpus
@@ -20,6 +24,10 @@ SECTIONS = {
     "slices": engines.slices,
     "sentences": engines.sentences,
     "job": jobs.against_peers,
+    "layouts": layouts.measure,
+    "choosing": choosing.measure,
+    "chat": chats.measure,
+    "mix": mixing.measure,
     "formats": jobs.formats,
     "scaling": jobs.scaling,
     "memory": jobs.memory,
@@ -29,9 +37,14 @@ SECTIONS = {
 
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser("scripts/benchmark.sh", description=__doc__)
-    parser.add_argument("corpora", nargs="+", type=Path, help="Parquet files with a text column")
+    parser.add_argument(
+        "corpora", nargs="+", type=Path, help="Parquet files with a text column, prose first"
+    )
     parser.add_argument(
         "-t", "--tokenizers", nargs="+", required=True, help="whole jobs use the first"
+    )
+    parser.add_argument(
+        "--chat-models", nargs="+", type=Path, default=[], help="folders, each with a chat template"
     )
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
     parser.add_argument("--repeats", type=int, default=5, help="trials behind each median")
@@ -64,6 +77,7 @@ def main() -> None:
         setting = Setting(
             corpora=[corpus.absolute() for corpus in options.corpora],
             tokenizers=[plain_copy(source, Path(name)) for source in options.tokenizers],
+            chat_models=options.chat_models,
             repeats=options.repeats,
             batch_rows=options.batch_rows,
             chart=options.chart,

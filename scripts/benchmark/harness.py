@@ -1,6 +1,7 @@
 """What the benchmark's sections share: peers' environments, timed commands, medians and tables."""
 
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -22,6 +23,7 @@ PACKAGES = {
     "nanotoken": "nanotoken==0.1.0",
     "tiktoken": "tiktoken==0.14.0",
     "tokenizers": "tokenizers==1.0.0",
+    "datatrove": "datatrove[io]==0.10.1",
     "chart": "matplotlib",
 }
 
@@ -30,6 +32,7 @@ PACKAGES = {
 class Setting:
     corpora: list[Path]
     tokenizers: list[Path]
+    chat_models: list[Path]
     repeats: int
     batch_rows: int
     chart: Path | None
@@ -48,7 +51,7 @@ class TrialError(Exception):
 @cache
 def python_with(name: str) -> Path:
     """The interpreter of an environment that holds this one of `PACKAGES`, made on first use."""
-    home = HERE.parents[1] / "build" / "benchmark" / PACKAGES[name].replace("==", "-")
+    home = HERE.parents[1] / "build" / "benchmark" / re.sub(r"(\[.*)?==", "-", PACKAGES[name])
     python, done = home / "bin" / "python", home / "installed"
     if not done.exists():
         print(f"Installing {PACKAGES[name]} in {home}", file=sys.stderr)

@@ -1,6 +1,6 @@
-"""The scripts that a whole job is measured against. Each uses two processes.
+"""The scripts that a whole job is measured against. All but datatrove's use two processes.
 
-Usage: job_trial.py datasets|gigatoken TOKENIZER OUTPUT CORPUS...
+Usage: job_trial.py datasets|gigatoken|chat|datatrove TOKENIZER OUTPUT CORPUS...
 """
 
 import multiprocessing
@@ -77,10 +77,39 @@ def with_gigatoken(tokenizer: str, output: Path, corpora: list[str]) -> None:
     sys.exit(any(worker.exitcode for worker in workers))
 
 
+def with_chat_template(model: str, output: Path, corpora: list[str]) -> None:
+    """Ids alone: most templates give transformers no way to find the labels."""
+    import datasets
+    import transformers
+
+    tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(model)
+    dataset = datasets.Dataset.from_parquet(corpora, cache_dir=str(output.parent / "cache"))
+    dataset.map(
+        lambda rows: {"input_ids": tokenizer.apply_chat_template(rows)["input_ids"]},
+        input_columns="messages",
+        remove_columns="messages",
+        features=datasets.Features(input_ids=datasets.List(datasets.Value("int32"))),
+        batched=True,
+        num_proc=2,
+    ).to_parquet(output / "all.parquet")
+
+
+def with_datatrove(_: str, output: Path, folders: list[str]) -> None:
+    """Its merger shuffles the documents of tokenized files. It can only run as one process."""
+    from datatrove.pipeline.tokens.merger import DocumentTokenizerMerger
+
+    DocumentTokenizerMerger(folders[0], str(output), "merged", seed=0, progress=False).run()
+
+
 def main(name: str, tokenizer: str, output: str, *corpora: str) -> None:
     Path(output).mkdir(parents=True)
-    script = {"datasets": with_datasets, "gigatoken": with_gigatoken}[name]
-    script(tokenizer, Path(output), list(corpora))
+    scripts = {
+        "datasets": with_datasets,
+        "gigatoken": with_gigatoken,
+        "chat": with_chat_template,
+        "datatrove": with_datatrove,
+    }
+    scripts[name](tokenizer, Path(output), list(corpora))
 
 
 if __name__ == "__main__":

@@ -40,6 +40,12 @@ def job(inputs: Sequence[Path], tokenizer: Path, output: Path, *flags: object) -
     return run(TOKSHARD, "run", *inputs, "-t", tokenizer, "-o", emptied(output), "--json", *flags)
 
 
+def peak_megabytes(*command: object) -> tuple[float, float]:
+    """A command's seconds, and the peak of its largest process."""
+    outcome = run(sys.executable, "-c", _PEAK, *command)
+    return outcome.seconds, float(outcome.stdout)
+
+
 def megabytes(folder: Path) -> float:
     return sum(path.stat().st_size for path in (folder / "data").iterdir()) / 1e6
 
@@ -113,9 +119,9 @@ def formats(setting: Setting) -> None:
         print_row(f"`{flags}`", f"{taken:.2f}", f"{ratio:.2f}", *notes[flags])
 
 
-def tenfold(setting: Setting) -> list[Path]:
-    """Ten folders, each with a copy of the corpora."""
-    folders = [setting.scratch / f"copy-{number}" for number in range(10)]
+def copies_of(setting: Setting, count: int) -> list[Path]:
+    """Folders, each with a copy of the corpora."""
+    folders = [setting.scratch / f"copy-{number}" for number in range(count)]
     for folder in folders:
         emptied(folder).mkdir()
         for number, corpus in enumerate(setting.corpora):
@@ -124,7 +130,7 @@ def tenfold(setting: Setting) -> list[Path]:
 
 
 def scaling(setting: Setting) -> None:
-    copies, tokenizer = tenfold(setting), setting.tokenizers[0]
+    copies, tokenizer = copies_of(setting, 10), setting.tokenizers[0]
     outputs = [setting.scratch / "out", setting.scratch / "other-out"]
 
     def one_job(workers: int) -> float:
@@ -159,7 +165,7 @@ def random_words(groups: int) -> Iterator[pa.Table]:
 
 
 def memory(setting: Setting) -> None:
-    inputs = {"corpora": setting.corpora, "ten times": tenfold(setting)}
+    inputs = {"corpora": setting.corpora, "ten times": copies_of(setting, 10)}
     for name, groups in (("random words, 64 MB", 8), ("640 MB", 80)):
         inputs[name] = [setting.scratch / f"words-{groups}.parquet"]
         with pq.ParquetWriter(inputs[name][0], pa.schema([("text", pa.string())])) as writer:
@@ -168,14 +174,13 @@ def memory(setting: Setting) -> None:
 
     def peak(files: list[Path], tokenizer: Path) -> float:
         flags = ("-t", tokenizer, "-o", emptied(setting.scratch / "out"), "--workers", 2)
-        return float(run(sys.executable, "-c", _PEAK, TOKSHARD, "run", *files, *flags).stdout)
+        return peak_megabytes(TOKSHARD, "run", *files, *flags)[1]
 
     print("The peak resident MB of a job's largest process, in one trial each.\n")
     print_head("tokenizer", *inputs, "largest growth")
     for tokenizer in setting.tokenizers:
-        run(
-            sys.executable, "-c", _LOAD, tokenizer
-        )  # Compiling is the parent's work, and done once.
+        # Compiling is the parent's work, and done once.
+        run(sys.executable, "-c", _LOAD, tokenizer)
         peaks = [peak(files, tokenizer) for files in inputs.values()]
         growth = max(peaks[1] / peaks[0], peaks[3] / peaks[2])
         print_row(tokenizer.stem, *(f"{each:.0f}" for each in peaks), f"{growth:.2f}")

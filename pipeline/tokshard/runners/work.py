@@ -68,7 +68,7 @@ def pickled(work: Work) -> bytes:
     parts would show which kind of worker wrote them."""
     pickler = pickle.Pickler(file := io.BytesIO())
     schemas = {pa.Schema: lambda schema: (_schema_of, (bytes(schema.serialize()),))}
-    pickler.dispatch_table = copyreg.dispatch_table | schemas  # type: ignore[assignment]
+    pickler.dispatch_table = copyreg.dispatch_table | schemas
     pickler.dump(work)
     return file.getvalue()
 
