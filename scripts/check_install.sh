@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the last commit outside the checkout in each way that users do, and runs a job with it.
+# Installs the last commit outside the checkout in each way that users do, and runs the commands.
 # Arguments choose among: wheel sdist git. Each compiles the kernel, so allow a few minutes.
 set -euo pipefail
 source "$(dirname "$0")/environment.sh"
@@ -37,6 +37,10 @@ for way in "$@"; do
   TOKSHARD_CACHE="$work/cache-$way" \
     venv/bin/tokshard run jobs/quickstart.toml --output "out-$way" --workers 2 --shard-size 2kB
   venv/bin/tokshard verify "out-$way"
+  venv/bin/tokshard run jobs/chat.toml --output "chat-$way"
+  venv/bin/tokshard mix "out-$way" --output "set-$way" --pack concat --max-length 64
+  venv/bin/tokshard verify "set-$way" --sample 5
+  venv/bin/tokshard count jobs/quickstart.toml --by topic
   venv/bin/python -c '
 from importlib.resources import files
 for name in ("py.typed", "_engine.pyi", "_columns.pyi"):

@@ -2,7 +2,8 @@
 
 Each `sh`, `toml` or `python` block runs alone, in a folder that holds `corpus/`, `tokenizer.json`,
 `job.toml`, `jobs/` and `configs/`. A block that runs no job itself also finds the finished outputs
-`out` and `out/quickstart`.
+`out`, `out/quickstart`, `out/chat` and `out/mixture`. One that trains finds a tiny `model`, and
+is skipped without PyTorch.
 
 - Of an `sh` block, the `tokshard` commands run. Other programs (pip, sbatch, the scripts) do not.
 - A command or a `toml` or `python` block that has a URL, `--dask`, `$` or `...` in it needs what
@@ -23,10 +24,12 @@ from pathlib import Path
 
 import pytest
 
+from support.chats import starter_model, tiny_model
 from support.command import tokshard
 from support.paths import ROOT
 from tokshard.cli.commands import commands
 from tokshard.options.job import FIELDS
+from tokshard.options.mix import MIX_FIELDS
 from tokshard.runners.summary import Status, Summary
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -91,6 +94,8 @@ def furnished(tmp_path_factory):
         Path("job.toml").write_text(job)
         succeed("run", "job.toml", "-o", "out")
         succeed("run", "jobs/quickstart.toml")
+        succeed("run", "jobs/chat.toml")
+        succeed("mix", "jobs/mixture.toml")
     return folder
 
 
@@ -138,6 +143,11 @@ def test_job_files(example, folder):
 def test_python(example, folder):
     code = compile(example.code, example.place, "exec")
     skip_unless_it_can_run(example)
+    for library, sign in {"torch": r"torch|Trainer", "trl": "from trl"}.items():
+        if re.search(sign, example.code):
+            pytest.importorskip(library)
+    if '"model"' in example.code:
+        tiny_model().save_pretrained(starter_model(Path("model"), pad_token="[PAD]"))
     exec(code, {"__name__": "example"})
 
 
@@ -162,8 +172,9 @@ def test_relative_links_resolve(page):
 
 
 def test_the_manual_names_every_option_command_key_and_status():
-    manual = (ROOT / "docs" / "jobs.md").read_text()
-    flags = [field.flag.removeprefix("--") for field in FIELDS.values() if field.name != "inputs"]
+    manual = "".join((ROOT / "docs" / name).read_text() for name in ("jobs.md", "mixing.md"))
+    flags = [field.flag.removeprefix("--") for field in (FIELDS | MIX_FIELDS).values()]
+    flags = [flag for flag in flags if flag not in ("inputs", "sources")]
     missing = [f for f in flags if f"`--{f}" not in manual and f"`--no-{f}" not in manual]
     missing += [name for name in commands.commands if f"tokshard {name}" not in manual]
     names = [*Summary.__struct_fields__, *typing.get_args(Status)]

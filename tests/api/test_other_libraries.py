@@ -98,6 +98,22 @@ def test_loaded_tokenizers_in_an_engine_and_a_job(space, bert):
         tokshard.Engine.load({})
 
 
+def test_a_loaded_unigram_model_keeps_the_last_bit_of_its_scores(space):
+    """Saved and loaded again, the library itself breaks some of these ties otherwise."""
+    rng, letters = random.Random(0), [chr(0x4E00 + number) for number in range(300)]
+    scores = [(letter, -rng.uniform(9, 10)) for letter in letters]
+    scores += [(letter * 2, 2 * score) for letter, score in scores]
+    theirs = tokenizers.Tokenizer(tokenizers.models.Unigram(scores))
+    texts = space.add("a", texts=[letter * 2 for letter in letters])
+    expected = [each.ids for each in theirs.encode_batch(texts)]
+    assert expected != [
+        e.ids for e in tokenizers.Tokenizer.from_str(theirs.to_str()).encode_batch(texts)
+    ]
+    tokshard.run(tokshard.Job(inputs=space.corpus, tokenizer=theirs, output=space.out))
+    assert space.ids() == expected
+    assert command("verify", space.out, "--sample", 300).code == 0
+
+
 def test_a_loaded_tokenizer_brings_its_chat_template(tmp_path):
     theirs = transformers.PreTrainedTokenizerFast.from_pretrained(starter_model(tmp_path / "model"))
     messages = [user("apa"), assistant("yang")]

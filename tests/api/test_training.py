@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 import tokshard
-from support.chats import assistant, run_chat, starter_model, user, write_lines
+from support.chats import assistant, run_chat, starter_model, tiny_model, user, write_lines
 from support.command import files_in
 from support.sets import FORMATS, documents_in, make_source, read_rows
 
@@ -66,16 +66,6 @@ def test_in_packed_rows_no_padding_and_no_first_token_has_loss(tmp_path, padding
     for row, positions in zip(rows, batch["position_ids"], strict=True):
         expected = np.concatenate([np.arange(length) for length in row["seq_lengths"]])
         assert (positions[: len(expected)] == expected).all()
-
-
-def tiny_model(kind="llama", **settings):
-    torch = pytest.importorskip("torch")
-    import transformers
-
-    torch.manual_seed(0)
-    sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "vocab_size": 300}
-    config = transformers.AutoConfig.for_model(kind, intermediate_size=32, **sizes)
-    return transformers.AutoModelForCausalLM.from_config(config, **settings).eval()
 
 
 @pytest.mark.parametrize("attention", ["eager", "sdpa"])

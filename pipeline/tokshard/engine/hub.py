@@ -34,9 +34,9 @@ class HubModel:
             )
         except errors.LocalEntryNotFoundError:
             problem = (
-                f"no such file or folder, and the Hub cannot be reached or refuses {filename}. "
-                "Check the name and the connection, or give a local file. For a model that has no "
-                f"tokenizer.json, pass -t transformers:{self}"
+                f"no such file or folder, and no {filename} could be fetched. If the model has "
+                f"only a vocab.txt or the like, pass -t transformers:{self}. Otherwise the Hub "
+                "cannot be reached: check the name and the connection, or give a local file"
             )
         except errors.EntryNotFoundError:
             return None

@@ -32,7 +32,6 @@ def _load(source: Any) -> TokenizerFile:
         if library is None:
             return read_tokenizer(source)
         try:
-            os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # of a missing PyTorch
             importlib.import_module(library)
         except ImportError:
             raise TokenizerError(

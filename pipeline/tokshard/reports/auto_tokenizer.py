@@ -11,6 +11,7 @@ from tokshard.engine.model_config import TOKENIZER_CONFIG
 from tokshard.errors import TokshardError
 from tokshard.messages.logs import warn
 from tokshard.messages.wording import plural
+from tokshard.reports.reference import library_tokenizer
 from tokshard.state.output import Output
 
 
@@ -19,8 +20,6 @@ def compare_with_auto_tokenizer(output: Output, texts: dict[str, Any]) -> None:
 
     It does nothing for a file that belongs to no model, or without `transformers`.
     """
-    import tokenizers
-
     theirs, job = None, output.job
     with contextlib.suppress(TokshardError):
         if (file := output.original_tokenizer()) and (model := _model_of(file)):
@@ -28,7 +27,7 @@ def compare_with_auto_tokenizer(output: Output, texts: dict[str, Any]) -> None:
             theirs = load_tokenizer(name, add_prefix_space=job.add_prefix_space)
     if not theirs or not file:
         return
-    both = [tokenizers.Tokenizer.from_buffer(each.data) for each in (file, theirs)]
+    both = [library_tokenizer(file), library_tokenizer(theirs)]
     both[0].no_padding()
     both[0].no_truncation()
     manner = {

@@ -79,11 +79,13 @@ def _of_run(job: Job, ledger: Ledger, scratch: str) -> PlanReport:
 
 
 def _of_mix(mix: Mix, ledger: Ledger) -> PlanReport:
-    """It reads no tokens, so it takes the hold-out to be just its share, and no row to be cut."""
+    """Until the sources are measured, it takes the hold-out to be its share, and none to be cut."""
     stage = Mixing(mix)
     plan = stage.current_plan(ledger)
     most, held_share = stage.most_tokens(), mix.holdout or 0
     available = [math.floor(tokens * (1 - held_share)) for tokens in most]
+    if plan.layout:
+        available = [quota.available_tokens for quota in plan.layout.quotas]
     names, parts = [s.name for s in plan.sources], [p for s in plan.sources for p in s.parts]
     quotas = token_quotas(mix, names, available)
     by_split = dict.fromkeys(plan.splits, 0) | {"train": sum(quotas)}

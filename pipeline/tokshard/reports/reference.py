@@ -5,15 +5,31 @@ cut or padded, a mistake there would be on both sides of the comparison.
 """
 
 import copy
+import json
 from collections.abc import Iterator
 from itertools import accumulate, pairwise, repeat
 from typing import Any, NamedTuple, cast
 
+from tokshard.engine.files import TokenizerFile
+from tokshard.engine.spec.models import EXACT_SCORES
 from tokshard.options.job import Job
 from tokshard.tables.columns import NO_LOSS, TOKEN_COLUMNS
 from tokshard.tables.formats import PART_FORMATS
 
 Columns = dict[str, list[Any]]
+
+
+def library_tokenizer(file: TokenizerFile) -> Any:
+    """Raises ImportError without the tokenizers library."""
+    import tokenizers
+
+    tokenizer = tokenizers.Tokenizer.from_buffer(file.data)
+    if EXACT_SCORES.encode() in file.data and EXACT_SCORES in (
+        model := json.loads(file.data)["model"]
+    ):
+        scored = list(map(tuple, model["vocab"]))
+        tokenizer.model = tokenizers.models.Unigram(scored, model["unk_id"], model["byte_fallback"])
+    return tokenizer
 
 
 class Example(NamedTuple):
@@ -44,10 +60,9 @@ class Reference:
         self._eos = self._eos_to_append(pair=job.pair_column is not None)
         self._targets = self._target_eos = None
         if job.target_column:
-            self._target_eos, self._targets = (
-                self._eos_to_append(pair=False),
-                copy.deepcopy(tokenizer),
-            )
+            self._target_eos = self._eos_to_append(pair=False)
+            self._targets = copy.deepcopy(tokenizer)
+            self._targets.model = tokenizer.model  # The copy's has been through JSON.
             self._targets.encode_special_tokens = tokenizer.encode_special_tokens
             if job.target_max_length:
                 length = job.target_max_length - (self._target_eos is not None)

@@ -12,7 +12,7 @@ import numpy as np
 from tokshard.errors import DataError
 from tokshard.messages.logs import warn
 from tokshard.reports.auto_tokenizer import compare_with_auto_tokenizer
-from tokshard.reports.reference import Columns, Example, Reference
+from tokshard.reports.reference import Columns, Example, Reference, library_tokenizer
 from tokshard.reports.reference_chat import ChatReference
 from tokshard.state.ledger import Ledger
 from tokshard.state.manifest import Part
@@ -51,9 +51,7 @@ def compare_sample(ledger: Ledger, output: Output, count: int) -> tuple[int, lis
     """Returns how many rows were compared, and a line for each that differs."""
     settings = output.manifest.settings
     try:
-        import tokenizers
-
-        library = tokenizers.Tokenizer.from_buffer(output.tokenizer_file().data)
+        library = library_tokenizer(output.tokenizer_file())
         chat = settings.chat and ChatReference(library, output.job, settings.chat)
     except ImportError as error:
         extra = "transformers" if error.name == "transformers" else "verify"

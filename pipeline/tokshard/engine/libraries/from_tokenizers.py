@@ -5,6 +5,7 @@ from typing import Any
 
 from tokshard.engine.files import TokenizerFile
 from tokshard.engine.model_config import TOKENIZER_CONFIG
+from tokshard.engine.spec.models import EXACT_SCORES
 from tokshard.errors import TokenizerError
 from tokshard.messages.wording import describe
 
@@ -18,4 +19,7 @@ def convert(tokenizer: Any, name: str = "a loaded tokenizer", **config: Any) -> 
             "Give a tokenizer that is made of the library's own components."
         ) from None
     config.setdefault("split_special_tokens", getattr(tokenizer, "encode_special_tokens", False))
-    return TokenizerFile.from_bytes(name, content, {TOKENIZER_CONFIG: json.dumps(config).encode()})
+    file = TokenizerFile.from_bytes(name, content, {TOKENIZER_CONFIG: json.dumps(config).encode()})
+    if type(tokenizer.model).__name__ == "Unigram":
+        return file.with_members(model=json.loads(content)["model"] | {EXACT_SCORES: True})
+    return file

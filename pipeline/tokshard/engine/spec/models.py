@@ -15,6 +15,9 @@ from tokshard.engine.spec.scores import parse_score
 from tokshard.engine.spec.values import Invalid, decode, decode_untyped, quote
 from tokshard.messages.logs import warn
 
+EXACT_SCORES = "exact_scores"
+"""Our own field, for a Unigram model that was saved from memory. The reference would read its
+scores back a little changed, and then break some ties otherwise than that model did."""
 _REQUIRED = object()
 _SCORED_TOKENS = msgspec.json.Decoder(list[tuple[str, Any]], float_hook=parse_score)
 
@@ -161,8 +164,9 @@ def _read_word_level(fields: _Fields) -> WordLevel:
 
 
 def _read_unigram(fields: _Fields) -> Unigram:
-    fields.get("vocab", list[tuple[str, float]])  # checks the shape, and names a wrong entry
-    vocab = _SCORED_TOKENS.decode(fields.raw["vocab"])
+    vocab = fields.get("vocab", list[tuple[str, float]])  # It names a wrong entry, if any.
+    if not fields.get(EXACT_SCORES, bool, False):
+        vocab = _SCORED_TOKENS.decode(fields.raw["vocab"])
     for index, (token, score) in enumerate(vocab):
         if isinstance(score, int):
             score = parse_score(str(score))
