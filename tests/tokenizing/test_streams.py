@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+import random
 import signal
 
 import pyarrow as pa
@@ -67,6 +68,31 @@ def test_any_workers_or_ranks_write_the_same_parts(space, name):
         assert space.run(*FLAGS, "--rank", rank, "--world-size", 3).json["shards_run"] > 1
     assert published(space.out) == expected
     assert tokshard("verify", space.out, "--sample", 40, "--json").json["rows_compared"] == 40
+
+
+LARGE_FORMS = {
+    "a.jsonl": (lambda texts: "\n".join(json.dumps({"text": text}) for text in texts), ()),
+    "a.json": (lambda texts: json.dumps([{"text": text} for text in texts]), ()),
+    "a.csv": (lambda texts: "\n".join(["text", *texts]), ()),
+    "lines.txt": ("\n".join, ("--input-format", "lines")),
+    "separated.txt": ("\n\n".join, ("--separator", "\\n\\n")),
+}
+STORED_AS = {
+    ".gz": lambda text: gzip.compress(text.encode(), 1),
+    ".zst": lambda text: pa.compress(text.encode(), "zstd", asbytes=True),
+    "": lambda text: text.encode("utf-16"),
+}
+
+
+@pytest.mark.parametrize("suffix", STORED_AS)
+@pytest.mark.parametrize("name", LARGE_FORMS)
+def test_a_stream_longer_than_any_buffer_goes_on_where_it_paused(space, name, suffix):
+    rng, (spell, flags) = random.Random(0), LARGE_FORMS[name]
+    texts = [rng.randbytes(500).hex() for _ in range(4000)]
+    (space.corpus / (name + suffix)).write_bytes(STORED_AS[suffix](spell(texts)))
+    assert space.run("--shard-size", "500kB", "--keep", "text", *flags).code == 0
+    assert len(space.parts()) > 6
+    assert pq.read_table(space.out / "data", columns=["text"])[0].to_pylist() == texts
 
 
 @pytest.mark.parametrize("name", ["a.jsonl.zst", "a.parquet"])

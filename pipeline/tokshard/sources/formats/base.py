@@ -2,9 +2,9 @@
 
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, BinaryIO, Protocol
+from typing import Any, BinaryIO, Protocol, TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +17,8 @@ from tokshard.sources.model import Extent
 from tokshard.sources.wanted import Wanted
 from tokshard.storage.base import FileInfo
 from tokshard.tables.rows import OnBadRow
+
+T = TypeVar("T")
 
 HEAD_BYTES = 1 << 16
 BATCH_BYTES = 1 << 20
@@ -61,8 +63,16 @@ class OpenInput:
         self.is_small = len(self.head) < HEAD_BYTES
         """Whether `head` is the whole file."""
         self.warnings: list[str] = []
-        self.place: Any = None
-        """Where the format has got to in a stream, for the next shard to go on from."""
+        self._reader: Any = None
+
+    def reader(self, begin: Callable[[], T]) -> T:
+        """What `begin` gives for a stream's first shard. Later shards go on with the same one.
+
+        The reader relies on the file's position, so outside `begin` nothing may touch the file.
+        """
+        if self._reader is None:
+            self._reader = begin()
+        return cast(T, self._reader)
 
     def ends_with(self, tail: bytes) -> bool:
         self.file.seek(max(self.size - len(tail), 0))

@@ -60,13 +60,14 @@ def _divide(opened: OpenInput, text: TextStream, dialect: Dialect) -> list[Exten
 def read(
     opened: OpenInput, extent: Extent, kept: pa.Schema, on_bad_row: OnBadRow
 ) -> Iterator[RawRows]:
-    if opened.place is None:
+    def begin() -> tuple[Cursor, Dialect, int]:
         text = TextStream(opened, any_ending=True)
         sniffed = csv_dialect.sniff(opened, text, extent.bare_quotes)
         assert sniffed, "a file with no header has no shards"
         cursor = Cursor(opened, text, sniffed, extent)
-        opened.place = cursor, sniffed, extent.stop if text.divisible else sys.maxsize
-    cursor, dialect, end = opened.place
+        return cursor, sniffed, extent.stop if text.divisible else sys.maxsize
+
+    cursor, dialect, end = opened.reader(begin)
     indices = opened.columns.find_in_header(dialect.header)
     start, stop = extent.portion or (0, end)
     while cursor.position < start and cursor.ahead():

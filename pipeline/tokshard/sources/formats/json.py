@@ -23,6 +23,7 @@ from tokshard.sources.formats.json_rows import (
 )
 from tokshard.sources.formats.records import Records
 from tokshard.sources.formats.streams import Line, TextStream
+from tokshard.sources.formats.tape import Tape
 from tokshard.sources.kept import from_values, infer, own_type, widen
 from tokshard.sources.model import Extent
 from tokshard.sources.wanted import JSON_TEXT, Wanted
@@ -56,9 +57,12 @@ def survey(opened: OpenInput) -> Division:
 def read(
     opened: OpenInput, extent: Extent, kept: pa.Schema, on_bad_row: OnBadRow
 ) -> Iterator[RawRows]:
-    text = TextStream(opened)
-    parser = RowParser(opened, text)
-    for batch in records.of_extent(opened, extent, _all_records(opened, text, extent)):
+    def begin() -> tuple[RowParser, Tape[Records]]:
+        text = TextStream(opened)
+        return RowParser(opened, text), records.tape_of(_all_records(opened, text, extent))
+
+    parser, tape = opened.reader(begin)
+    for batch in tape.between(*extent.rows_wanted):
         good, values = parser.columns(batch, on_bad_row)
         arrays = {
             w.key: _array(values[w.name], w, kept, opened.name) for w in opened.columns.wanted

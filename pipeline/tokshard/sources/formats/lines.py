@@ -23,8 +23,8 @@ def survey(opened: OpenInput) -> Division:
 def read(
     opened: OpenInput, extent: Extent, kept: pa.Schema, on_bad_row: OnBadRow
 ) -> Iterator[RawRows]:
-    lines = records.of_extent(opened, extent, records.line_records(TextStream(opened), extent))
-    return as_documents(opened, lines, on_bad_row, ending=b"\r\n")
+    tape = opened.reader(lambda: records.tape_of(records.line_records(TextStream(opened), extent)))
+    return as_documents(opened, tape.between(*extent.rows_wanted), on_bad_row, ending=b"\r\n")
 
 
 def as_documents(

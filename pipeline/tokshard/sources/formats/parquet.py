@@ -103,8 +103,9 @@ def _divided(opened: OpenInput, groups: list[Extent], rows: list[int]) -> Iterat
 def read(
     opened: OpenInput, extent: Extent, kept: pa.Schema, on_bad_row: OnBadRow
 ) -> Iterator[RawRows]:
-    rows = _read_groups(opened, extent)
-    opened.place = tape = opened.place or Tape(rows, lambda raw: np.ones_like(raw.rows))
+    tape = opened.reader(
+        lambda: Tape(_read_groups(opened, extent), lambda raw: np.ones_like(raw.rows))
+    )
     return tape.between(*extent.rows_wanted)
 
 

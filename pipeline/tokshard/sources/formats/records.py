@@ -32,10 +32,8 @@ class Records:
         return np.fromiter(map(len, self.rows), np.int64, len(self.rows))
 
 
-def of_extent(opened: OpenInput, extent: Extent, records: Iterator[Records]) -> Iterator[Records]:
-    """The shard's share of `records`, or of those that an earlier shard has begun to read."""
-    opened.place = tape = opened.place or Tape(records, Records.sizes)
-    return tape.between(*extent.rows_wanted)
+def tape_of(records: Iterator[Records]) -> Tape[Records]:
+    return Tape(records, Records.sizes)
 
 
 def _split(text: TextStream, block: Line) -> tuple[Sequence[Line], list[bool] | None]:

@@ -58,7 +58,8 @@ def read(
             yield Records(row, some.rows, ())
             row += len(some.rows)
 
-    return lines.as_documents(opened, records.of_extent(opened, extent, numbered()), on_bad_row)
+    tape = opened.reader(lambda: records.tape_of(numbered()))
+    return lines.as_documents(opened, tape.between(*extent.rows_wanted), on_bad_row)
 
 
 def _pieces(opened: OpenInput, text: TextStream, extent: Extent) -> Iterator[_Pieces]:
