@@ -23,7 +23,7 @@ PACKAGES = {
     "nanotoken": "nanotoken==0.1.0",
     "tiktoken": "tiktoken==0.14.0",
     "tokenizers": "tokenizers==1.0.0",
-    "datatrove": "datatrove[io]==0.10.1",
+    "datatrove": "datatrove[processing]==0.10.1",
     "chart": "matplotlib",
 }
 

@@ -40,9 +40,9 @@ def _lines(suffix: str, compress: Callable[[bytes], bytes], texts: list[str], fo
     (folder / f"a.jsonl{suffix}").write_bytes(compress(lines.encode()))
 
 
-def _files(texts: list[str], folder: Path) -> None:
-    for number, text in enumerate(texts):
-        (folder / f"{number:06}.txt").write_text(text)
+def _files(documents_in_a_file: int, texts: list[str], folder: Path) -> None:
+    for first in range(0, len(texts), documents_in_a_file):
+        (folder / f"{first:06}.txt").write_text("".join(texts[first : first + documents_in_a_file]))
 
 
 LAYOUTS: dict[str, Callable[[list[str], Path], None]] = {
@@ -51,7 +51,8 @@ LAYOUTS: dict[str, Callable[[list[str], Path], None]] = {
     "one `.jsonl.zst`": partial(_lines, ".zst", pa.Codec("zstd", 3).compress),
     "one `.jsonl.gz`": partial(_lines, ".gz", partial(gzip.compress, compresslevel=6)),
     "Parquet, rows of one sentence": lambda texts, folder: _parquet(sentences_of(texts), folder),
-    "a `.txt` file for each document": _files,
+    "`.txt` files of four documents": partial(_files, 4),
+    "`.txt` files of one document": partial(_files, 1),
 }
 
 

@@ -72,10 +72,10 @@ class Columns:
 
     def of_plain_text(self) -> list[str]:
         """The keys that stand for the text, in a file that is nothing else."""
-        options = self._options
-        return list(
-            self.find_in_header([options.chat or options.words_column or options.text_column])
-        )
+        name = self._options.chat or self._options.words_column or self._options.text_column
+        if not self.partition and all(each.name == name for each in self.wanted):
+            return [each.key for each in self.wanted]  # Such files come in their thousands.
+        return list(self.find_in_header([name]))
 
     def no_such_column(self, wanted: Wanted, present: Sequence[str]) -> str:
         remedy = f"Name one of them with {wanted.flag}."

@@ -46,8 +46,10 @@ def kept_schema(surveys: Iterable[Survey]) -> pa.Schema:
 
 def pack(types: dict[str, pa.DataType], features: Features) -> bytes:
     """The form in which a `Survey` holds a file's types."""
+    if not types:
+        return b""
     schema = pa.schema({name: _usable(kind) for name, kind in types.items()})
-    return bytes(with_features(schema, features).serialize()) if types else b""
+    return bytes(with_features(schema, features).serialize())
 
 
 def own_type(values: Sequence[Any]) -> pa.DataType:

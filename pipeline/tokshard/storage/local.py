@@ -1,6 +1,7 @@
 """Files on this machine's disks."""
 
 import errno
+import io
 import os
 import stat
 from collections.abc import Callable, Collection
@@ -49,12 +50,12 @@ class LocalStore(Store):
 
     def open(self, file: FileInfo) -> BinaryIO:
         path = file.location or file.name
-        if not stat.S_ISREG(os.stat(path).st_mode):
+        if not file.size and not stat.S_ISREG(os.stat(path).st_mode):
             raise UsageError(
                 f"{file.name} is a pipe or a device, which cannot be read again on a rerun. "
                 "Save the data to a file first."
             )
-        return open(path, "rb")
+        return open(path, "rb", io.DEFAULT_BUFFER_SIZE)
 
     def read(self, path: str) -> bytes:
         return Path(path).read_bytes()

@@ -4,7 +4,7 @@ That saves copies, and `pa.array` would import pandas, which costs a worker a se
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import chain, pairwise
+from itertools import accumulate, chain, pairwise
 from types import NoneType
 from typing import Any
 
@@ -109,7 +109,7 @@ def array_of(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
 
 def unchecked_text(values: Sequence[bytes]) -> pa.Array:
     """An array of text that may not be UTF-8. It is validated later, row by row."""
-    offsets = starts_of(np.fromiter(map(len, values), np.int32, len(values))).astype(np.int32)
+    offsets = np.fromiter(accumulate(map(len, values), initial=0), np.int32, len(values) + 1)
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(values))]
     return pa.Array.from_buffers(pa.string(), len(values), buffers)
 

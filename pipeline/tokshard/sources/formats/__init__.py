@@ -22,14 +22,14 @@ _UNSUPPORTED_COMPRESSION = (".snappy", ".sz", ".deflate", ".br", ".lzo", ".lzma"
 
 _SIGNATURES = {
     # After "PAR1" comes binary Thrift, which tells it from a text that begins with those letters.
-    "parquet": rb"PAR1[\x00-\x08\x15\x19]",
-    "arrow": rb"ARROW1\0\0|\xff\xff\xff\xff",
+    rb"PAR1[\x00-\x08\x15\x19]": "parquet",
+    rb"ARROW1\0\0|\xff\xff\xff\xff": "arrow",
 }
 _IMPOSTORS = {
     rb"version https://git-lfs": "a Git LFS pointer, not the data. Run 'git lfs pull'",
     rb"PK\x03\x04": "a zip archive or a workbook. Unpack it, or save the sheet as CSV",
     rb"\xd0\xcf\x11\xe0": "an Office document. Save it as CSV or text",
-    rb"(?s).{257}ustar(\x0000|  \x00)": "a tar archive. Unpack it",
+    rb"(?s:.{257})ustar(\x0000|  \x00)": "a tar archive. Unpack it",
     rb"\x1f\x8b\x08|\x28\xb5\x2f\xfd": "compressed twice. Decompress it once",
     rb"7z\xbc\xaf|Rar!\x1a": "an archive. Unpack it",
     rb"ORC[\x00-\x08\x0a\x11]": "an ORC file. Convert it to Parquet",
@@ -42,7 +42,7 @@ _IMPOSTORS = {
     rb"(?:[^\0]{1,99}+\0){8}": "UTF-16 with no mark. Pass --encoding utf-16-le or utf-16-be",
 }
 _FINE_ONLY_AS_TEXT = {
-    rb"(?i)\s*<(!doctype html|html|\?xml)": "HTML or XML, as a failed download is. Fetch it again",
+    rb"\s*<(?i:!doctype html|html|\?xml)": "HTML or XML, as a failed download is. Fetch it again",
     rb"\s*```": "inside a Markdown code fence. Remove its first and last lines",
 }
 
@@ -74,11 +74,10 @@ def detect(opened: OpenInput) -> str:
         raise UsageError(f"{name} has a compression that tokshard cannot read. Decompress it.")
 
     named = opened.options.input_format or by_name(name)
-    impostors = _impostors(as_text=named in ("text", "lines", None))
-    for signature, what in impostors:
-        if signature.match(text.head):
-            raise DataError(f"{name} is {what}.")
-    if named in _SIGNATURES or (opened.size == 0 and name.lower().endswith(_COMPRESSED)):
+    impostors = _IMPOSTORS if named in ("text", "lines", None) else _IMPOSTORS | _FINE_ONLY_AS_TEXT
+    if signature := _first_match(tuple(impostors), text.head):
+        raise DataError(f"{name} is {impostors[signature]}.")
+    if named in _SIGNATURES.values() or (opened.size == 0 and name.lower().endswith(_COMPRESSED)):
         found = f"not {named}: it begins with {text.head[:20]!r}" if opened.size else "empty"
         raise DataError(f"{name} is {found}. Replace it with a good copy, or rename it.")
     # A browser may decompress a download and keep its name, so only what is no text is refused.
@@ -97,13 +96,17 @@ def detect(opened: OpenInput) -> str:
     )
 
 
-@functools.cache
-def _impostors(*, as_text: bool) -> list[tuple[re.Pattern[bytes], str]]:
-    listed = _IMPOSTORS if as_text else _IMPOSTORS | _FINE_ONLY_AS_TEXT
-    return [(re.compile(signature), what) for signature, what in listed.items()]
-
-
 def _by_signature(head: bytes) -> str | None:
-    return next(
-        (name for name, signature in _SIGNATURES.items() if re.match(signature, head)), None
-    )
+    return _SIGNATURES.get(_first_match(tuple(_SIGNATURES), head))
+
+
+def _first_match(signatures: tuple[bytes, ...], head: bytes) -> bytes:
+    """The first of the regexes that `head` begins with, or b"" if there is none."""
+    if not _any_of(signatures).match(head):
+        return b""
+    return next(signature for signature in signatures if re.match(signature, head))
+
+
+@functools.cache
+def _any_of(signatures: tuple[bytes, ...]) -> re.Pattern[bytes]:
+    return re.compile(b"|".join(signatures))
