@@ -51,14 +51,21 @@ PageBytes Dictionary::EncodeIds(const Stretches<int32_t>& ids) {
   indices_.resize(padded);
   uint32_t* next = indices_.data();
   std::span<const uint32_t> table = table_;
+  // An outlier is slow to look up, and one of them fills half of `labels`.
+  int32_t last_id = 0;
+  uint32_t last_index = kAbsent;
   for (const auto& stretch : ids) {
 #pragma GCC unroll 4
     for (const int32_t id : stretch) {
       const auto slot = static_cast<uint32_t>(id);
       uint32_t index = slot < table.size() ? table[slot] : kAbsent;
       if (index == kAbsent) [[unlikely]] {
-        index = IndexOf(id);
-        table = table_;
+        if (id != last_id || last_index == kAbsent) {
+          last_id = id;
+          last_index = IndexOf(id);
+          table = table_;
+        }
+        index = last_index;
       }
       *next++ = index;
     }

@@ -84,8 +84,10 @@ class ChatComposer:
             loss = pa.concat_arrays([loss, spliced.loss]) if listed else spliced.loss
             order = np.concatenate([order, spliced.rows])
         assert loss is not None
-        places = to_arrow(order.argsort())
-        prepared = replace(rows.with_text(text.take(places), None, None), loss=loss.take(places))
+        if (np.diff(order) < 0).any():
+            places = to_arrow(order.argsort())
+            text, loss = text.take(places), loss.take(places)
+        prepared = replace(rows.with_text(text, None, None), loss=loss)
         if any(each.plain for each in listed):
             ranges = [composed[i].plain if i in composed else [] for i in range(len(rows))]
             prepared = replace(prepared, plain=array_of(ranges, _RANGES))

@@ -1,13 +1,18 @@
 """Picks out the conversations that may be spliced: messages of a role and a text, and no tools."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
+from itertools import chain, pairwise
+from typing import Any, Literal, NamedTuple
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokshard.chat.conversations import SHAREGPT_ROLES, Conversation
+from tokshard.sources.wanted import JSON_TEXT
 from tokshard.tables.arrays import Integers, lengths_of, starts_of, to_numpy, to_strings, valid_rows
 
 ROLES = ("system", "user", "assistant")
@@ -53,11 +58,13 @@ class SimpleRows(NamedTuple):
 
     @classmethod
     def of_arrow(cls, lists: pa.Array, tools: pa.Array) -> "SimpleRows | None":
-        """Without a Python object for each message. None if the column has no usual type."""
-        is_list = isinstance(lists, pa.ListArray | pa.LargeListArray)
-        if not is_list or lists.null_count or not pa.types.is_struct(lists.type.value_type):
+        """Without making a `Conversation` of each row. None if the column has no usual form."""
+        if lists.null_count or tools.null_count < len(tools):
             return None
-        if tools.null_count < len(tools):
+        if lists.type == JSON_TEXT:
+            return cls._of_json(lists.flatten()[0].view(pa.binary()).to_pylist())
+        is_list = isinstance(lists, pa.ListArray | pa.LargeListArray)
+        if not is_list or not pa.types.is_struct(lists.type.value_type):
             return None
         messages = lists.flatten()
         fields = dict(zip(messages.type.names, messages.flatten(), strict=True))
@@ -71,17 +78,39 @@ class SimpleRows(NamedTuple):
         for other in fields.values():
             is_simple &= ~valid_rows(other)
         codes = np.array(list(_FORMS[form].values()), np.uint8).take(to_numpy(found), mode="clip")
-        roles, starts = (
-            np.where(is_simple, codes, np.uint8(_OTHER)).tobytes(),
-            starts_of(lengths_of(lists)),
-        )
-        each_row = list(
-            map(roles.__getitem__, map(slice, starts[:-1].tolist(), starts[1:].tolist()))
-        )
+        roles = np.where(is_simple, codes, np.uint8(_OTHER)).tobytes()
+        return cls._of_messages(roles, starts_of(lengths_of(lists)), contents)
+
+    @classmethod
+    def _of_json(cls, spelled: list[bytes]) -> "SimpleRows | None":
+        for form, codes in _FORMS.items():
+            with contextlib.suppress(msgspec.DecodeError, UnicodeError):
+                rows = list(map(_decoder(form), spelled))
+                messages = list(chain.from_iterable(rows))
+                roles = bytes([codes[message.role] for message in messages])
+                starts = starts_of(np.fromiter(map(len, rows), np.int64, len(rows)))
+                return cls._of_messages(roles, starts, to_strings([m.content for m in messages]))
+        return None
+
+    @classmethod
+    def _of_messages(cls, roles: bytes, starts: Integers, contents: pa.Array) -> "SimpleRows":
+        """`roles` has a code for each message of the batch."""
+        each_row = [roles[start:stop] for start, stop in pairwise(starts.tolist())]
         shapes = {
             row: Shape(row, 0) if row and _OTHER not in row else None for row in set(each_row)
         }
         return cls(list(map(shapes.__getitem__, each_row)), starts, contents)
+
+
+@functools.cache
+def _decoder(form: tuple[str, str]) -> Callable[[bytes], Any]:
+    """Decodes a list of messages, and refuses one that has more than a usual role and a text."""
+    fields: Any = {"role": Literal[tuple(_FORMS[form])], "content": str}
+    names = dict(zip(fields, form, strict=True))
+    message = msgspec.defstruct(
+        "Message", fields.items(), rename=names, forbid_unknown_fields=True, gc=False
+    )
+    return msgspec.json.Decoder(list[message]).decode  # type: ignore[valid-type]
 
 
 def _code_of(message: dict[str, object]) -> int:

@@ -1,12 +1,13 @@
 """Works out `labels` for the tokens of whole texts, before any is cut."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokshard.engine.tokens import Tokens
-from tokshard.tables.arrays import FILL, Integers, repeat, splice
+from tokshard.tables.arrays import FILL, Integers, splice
 from tokshard.tables.columns import NO_LOSS
 
 
@@ -28,15 +29,18 @@ def labels_of_ranges(tokens: Tokens, ranges: Integers, added_ids: NDArray[Any]) 
     ids, ranges = tokens.ids, ranges[ranges[:, 1] < ranges[:, 2]]
     if not len(ids):
         return ids
-    # With the row in the upper half, places rise through the whole batch.
-    rows = repeat(np.arange(len(tokens.starts) - 1) << 32, np.diff(tokens.starts), np.int64)
-    token_starts, token_ends = rows + tokens.offsets[:, 0], rows + tokens.offsets[:, 1]
-    token_starts -= token_starts == token_ends  # Trimming has left a space's token empty.
-    starts, ends = (ranges[:, 0] << 32) + ranges[:, 1], (ranges[:, 0] << 32) + ranges[:, 2]
-    firsts = token_ends.searchsorted(starts, "right")
-    begins_before = token_starts.take(firsts, mode="clip") < starts
-    firsts += begins_before & np.isin(ids.take(firsts, mode="clip"), added_ids)
-    stops = token_starts.searchsorted(ends)
+    rows, starts, ends = ranges.T
+    offsets, bounds = tokens.offsets, (tokens.starts[rows], tokens.starts[rows + 1])
+
+    def start_of(places: Integers) -> NDArray[Any]:
+        start, end = offsets.take(places, axis=0, mode="clip").T
+        first: NDArray[Any] = start - (start == end)  # Trimming has left a space's token empty.
+        return first
+
+    firsts = _bisect(*bounds, lambda at: offsets.take(2 * at + 1, mode="clip") > starts)
+    firsts += (start_of(firsts) < starts) & np.isin(ids.take(firsts, mode="clip"), added_ids)
+    firsts = np.minimum(firsts, bounds[1])
+    stops = _bisect(*bounds, lambda at: start_of(at) >= ends)
 
     # The batch is now stretches without loss and with loss, in turn.
     borders = np.r_[0, np.column_stack([firsts, stops]).ravel(), len(ids)]
@@ -44,3 +48,12 @@ def labels_of_ranges(tokens: Tokens, ranges: Integers, added_ids: NDArray[Any]) 
     run_starts = borders[:-1].copy()
     run_starts[::2] = FILL
     return splice(ids, run_starts, np.diff(borders), NO_LOSS)
+
+
+def _bisect(low: Integers, high: Integers, is_past: Callable[[Integers], NDArray[Any]]) -> Integers:
+    """Many searches at once, each for the first place from `low` up to `high` that `is_past`."""
+    while (is_open := low < high).any():
+        middle = (low + high) // 2
+        goes_down = is_past(middle) | ~is_open
+        low, high = np.where(goes_down, low, middle + 1), np.where(goes_down, middle, high)
+    return low

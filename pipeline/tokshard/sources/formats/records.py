@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import compress
+from itertools import compress, repeat
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,7 +42,7 @@ def _split(text: TextStream, block: Line) -> tuple[Sequence[Line], list[bool] | 
         return [block], None
     lines = bare = text.split(block)
     # Files that were joined with `cat` keep their byte order marks. One byte is found much sooner.
-    if BOM[:1] in block and BOM in block:
+    if BOM[:1] in block and any(map(bytes.startswith, lines, repeat(BOM))):
         bare = [line.removeprefix(BOM) or b" " for line in lines]
     if not any(map(bytes.isspace, bare)):
         return lines, None
