@@ -11,6 +11,13 @@ def splice(
     fills: NDArray[Any],
     out: NDArray[Any],
 ) -> None: ...
+def splice_many(
+    out: NDArray[Any],
+    sources: Sequence[NDArray[Any]],
+    source_of_run: NDArray[np.int64],
+    starts: NDArray[np.int64],
+    lengths: NDArray[np.int64],
+) -> None: ...
 def best_fit(sizes: NDArray[np.int64], capacity: int, rows: NDArray[np.int64]) -> None: ...
 def measure_texts(texts: list[str | None], starts: NDArray[np.int64]) -> None: ...
 def join_texts(texts: list[str | None], out: NDArray[np.uint8]) -> None: ...
@@ -19,8 +26,12 @@ def encode_deltas(values: Sequence[NDArray[np.int32]], /) -> bytes: ...
 def decode_lengths(page: NDArray[np.uint8], /) -> tuple[bytes, int]:
     """The rows' lengths as int32, and where the page's values start."""
 
-def decode_ids(
-    values: NDArray[np.uint8], dictionary: NDArray[np.int32], ids: NDArray[np.int32]
+def decode_ids(values: NDArray[np.uint8], dictionary: NDArray[Any], ids: NDArray[Any]) -> None: ...
+def pick_ids(
+    values: NDArray[np.uint8],
+    dictionary: NDArray[np.int32],
+    places: NDArray[np.int64],
+    ids: NDArray[np.int32],
 ) -> None: ...
 
 class Dictionary:

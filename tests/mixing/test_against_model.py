@@ -138,3 +138,24 @@ def check_split(rows, documents, mix, is_ordered):
     ours, theirs = list(chain(*found)), list(chain(*documents))
     assert ours == theirs if is_ordered else Counter(ours) == Counter(theirs)
     assert all(sum(row["seq_lengths"]) == length for row in rows[:-1])
+
+
+@pytest.mark.parametrize("stored", FORMATS)
+@pytest.mark.parametrize(("words", "eos"), [(65_000, 64_999), (70_000, 65_536 + 7)])
+def test_ids_that_fill_16_bits_or_need_more(tmp_path, stored, words, eos):
+    rng = random.Random(words)
+    ids = [7, 32_767, 32_768, 40_000, eos]
+    documents = [rng.choices(ids, k=rng.randint(0, 9)) for _ in range(60)]
+    source = make_source(tmp_path, "web", documents, words=words, format=stored)
+    ended = [each + [eos] * (each[-1:] != [eos]) for each in documents]
+    for holdout in (0, 0.25):
+        output = tmp_path / f"set-{holdout}"
+        options = {"eos_id": eos, "shuffle": False, "holdout": holdout, "format": "nanotron"}
+        tokshard.mix(tokshard.Mix(sources=[source], output=output, part_tokens=99, **options))
+        expected = {"train": [], "validation": []}
+        for each in ended:
+            digest = xxhash.xxh3_64_intdigest(struct.pack(f"<{len(each)}i", *each))
+            expected["validation" if digest < holdout * 2**64 else "train"].append(each)
+        assert {
+            split: list(documents_in(read_rows(output, split))) for split in expected
+        } == expected

@@ -113,3 +113,21 @@ def test_parts_are_no_larger_than_those_of_datasets(corpus, columns):
     theirs = io.BytesIO()
     datasets.Dataset(table).to_parquet(theirs)
     assert len(*written(SINK, table)) <= len(theirs.getvalue())
+
+
+@pytest.mark.parametrize("id_type", [np.int16, np.int32])
+@pytest.mark.parametrize("seed", seeds(16))
+def test_the_quick_readers_give_the_ids_that_were_written(seed, id_type, monkeypatch):
+    monkeypatch.setattr(writer, "PAGE_BYTES", [300, 30_000][seed // 4 % 2])
+    monkeypatch.setattr(writer, "ROW_GROUP_BYTES", 90_000)
+    table = random_table(seed)
+    if "input_ids" not in table.column_names:
+        table = table.append_column("input_ids", pa.array([[]] * len(table), pa.list_(pa.int32())))
+    sink, rows = sink_for("parquet"), table["input_ids"].to_pylist()
+    files = [io.BytesIO(*written(sink, table))]
+
+    found = [ids for some in sink.read_ids(files, np.dtype(id_type)) for ids in some.to_pylist()]
+    assert found == [np.array(ids, np.int32).astype(id_type).tolist() for ids in rows]
+    lengths, last_ids = map(np.concatenate, zip(*sink.read_row_ends(files), strict=True))
+    assert lengths.tolist() == list(map(len, rows))
+    assert last_ids.tolist() == [ids[-1] for ids in rows if ids]

@@ -47,6 +47,25 @@ void DefineSplice(nb::module_& module) {
       },
       nb::arg("source").noconvert(), nb::arg("starts"), nb::arg("lengths"),
       nb::arg("fills").noconvert(), nb::arg("out").noconvert());
+  module.def(
+      "splice_many",
+      [](Array<T> out, const std::vector<Array<const T>>& sources,
+         Array<const int64_t> source_of_run, Array<const int64_t> starts,
+         Array<const int64_t> lengths) {
+        SpliceMany(View(sources), View(source_of_run), View(starts), View(lengths), View(out));
+      },
+      nb::arg("out").noconvert(), nb::arg("sources"), nb::arg("source_of_run"), nb::arg("starts"),
+      nb::arg("lengths"));
+}
+
+template <typename Id>
+void DefineDecodeIds(nb::module_& module) {
+  module.def(
+      "decode_ids",
+      [](Array<const uint8_t> values, Array<const Id> dictionary, Array<Id> ids) {
+        DecodeIds(IndexRuns(UnreadBytes(View(values))), View(dictionary), View(ids));
+      },
+      nb::arg("values"), nb::arg("dictionary").noconvert(), nb::arg("ids").noconvert());
 }
 
 void Define(nb::module_& module) {
@@ -80,12 +99,15 @@ void Define(nb::module_& module) {
     const std::vector<int32_t> lengths = DecodeLengths(unread);
     return nb::make_tuple(ToBytes(std::span(lengths)), page.size() - unread.size());
   });
+  DefineDecodeIds<int16_t>(module);
+  DefineDecodeIds<int32_t>(module);
   module.def(
-      "decode_ids",
-      [](Array<const uint8_t> values, Array<const int32_t> dictionary, Array<int32_t> ids) {
-        DecodeIds(UnreadBytes(View(values)), View(dictionary), View(ids));
+      "pick_ids",
+      [](Array<const uint8_t> values, Array<const int32_t> dictionary, Array<const int64_t> places,
+         Array<int32_t> ids) {
+        PickIds(IndexRuns(UnreadBytes(View(values))), View(dictionary), View(places), View(ids));
       },
-      nb::arg("values"), nb::arg("dictionary"), nb::arg("ids").noconvert());
+      nb::arg("values"), nb::arg("dictionary"), nb::arg("places"), nb::arg("ids").noconvert());
   nb::class_<Dictionary>(module, "Dictionary")
       .def(nb::init<>())
       .def("encode_ids",

@@ -76,38 +76,78 @@ inline std::vector<int32_t> DecodeLengths(UnreadBytes& page) {
   return lengths;
 }
 
-// Fills `ids` from the page's indices into `dictionary`.
-inline void DecodeIds(UnreadBytes page, std::span<const int32_t> dictionary,
-                      std::span<int32_t> ids) {
-  const size_t width = page.Take(1)[0];
-  RequireWhole(width >= 1 && width <= 32);
-  const auto look_up = [&](uint64_t index) {
-    RequireWhole(index < dictionary.size());
-    return dictionary[index];
-  };
-  const uint64_t mask = (uint64_t{1} << width) - 1;
+// Some neighbouring indices into the dictionary: bit-packed, or one index that is repeated.
+struct IndexRun {
+  size_t count;
+  size_t width;
+  std::span<const uint8_t> packed;  // Empty if the run repeats `repeated`.
+  uint32_t repeated;
+
+  uint32_t operator[](size_t i) const {
+    if (packed.empty()) return repeated;
+    const auto from = packed.subspan(i * width / 8);
+    uint64_t word = 0;
+    from.size() >= 8 ? std::memcpy(&word, from.data(), 8)
+                     : std::memcpy(&word, from.data(), from.size());
+    return static_cast<uint32_t>(word >> (i * width % 8) & ((uint64_t{1} << width) - 1));
+  }
+};
+
+// The runs that follow a page's levels. The last may be padded beyond the page's last id.
+class IndexRuns {
+ public:
+  explicit IndexRuns(UnreadBytes page) : page_(page), width_(page_.Take(1)[0]) {
+    RequireWhole(width_ >= 1 && width_ <= 32);
+  }
+
+  IndexRun Next() {
+    const uint64_t header = page_.Varint();
+    const size_t size = header >> 1;
+    if (header & 1) return {size * 8, width_, page_.Take(size * width_), 0};
+    return {size, width_, {}, page_.LittleEndian((width_ + 7) / 8)};
+  }
+
+ private:
+  UnreadBytes page_;
+  size_t width_;
+};
+
+template <typename Id>
+Id LookUp(std::span<const Id> dictionary, uint32_t index) {
+  RequireWhole(index < dictionary.size());
+  return dictionary[index];
+}
+
+// Fills `ids` with all the page's ids.
+template <typename Id>
+void DecodeIds(IndexRuns runs, std::span<const Id> dictionary, std::span<Id> ids) {
   while (!ids.empty()) {
-    const uint64_t header = page.Varint();
-    const bool is_packed = header & 1;
-    const size_t count = std::min<size_t>((header >> 1) * (is_packed ? 8 : 1), ids.size());
-    if (is_packed) {
-      const std::span<const uint8_t> packed = page.Take((header >> 1) * width);
-      // Eight bytes are loaded for each index, and fewer for the last few.
-      const size_t with_room =
-          std::min(count, packed.size() < 8 ? 0 : (packed.size() - 8) * 8 / width);
-      const auto unpack = [&](size_t i, size_t bytes) {
-        uint64_t word = 0;
-        std::memcpy(&word, &packed[i * width / 8], bytes);
-        ids[i] = look_up(word >> (i * width % 8) & mask);
-      };
-      for (size_t i = 0; i < with_room; ++i) unpack(i, 8);
-      for (size_t i = with_room; i < count; ++i) {
-        unpack(i, std::min<size_t>(8, packed.size() - i * width / 8));
+    const IndexRun run = runs.Next();
+    const size_t count = std::min(run.count, ids.size());
+    if (run.width == 16 && !run.packed.empty()) {  // The usual width needs no shifts.
+#pragma GCC unroll 4
+      for (size_t i = 0; i < count; ++i) {
+        uint16_t index;
+        std::memcpy(&index, &run.packed[2 * i], 2);
+        ids[i] = LookUp(dictionary, index);
       }
     } else {
-      std::fill_n(ids.begin(), count, look_up(page.LittleEndian((width + 7) / 8)));
+      for (size_t i = 0; i < count; ++i) ids[i] = LookUp(dictionary, run[i]);
     }
     ids = ids.subspan(count);
+  }
+}
+
+// Fills `ids` with the page's ids at these `places`, which must not descend.
+inline void PickIds(IndexRuns runs, std::span<const int32_t> dictionary,
+                    std::span<const int64_t> places, std::span<int32_t> ids) {
+  if (places.size() != ids.size()) throw std::invalid_argument("each place needs room for an id");
+  IndexRun run{};
+  size_t run_start = 0;
+  for (size_t i = 0; i < places.size(); ++i) {
+    const auto place = static_cast<size_t>(places[i]);
+    for (; place - run_start >= run.count; run = runs.Next()) run_start += run.count;
+    ids[i] = LookUp(dictionary, run[place - run_start]);
   }
 }
 

@@ -6,8 +6,17 @@
 #include <cstdint>
 #include <span>
 #include <stdexcept>
+#include <vector>
 
 namespace tokshard {
+
+template <typename T>
+void CopyRun(std::span<const T> source, size_t start, std::span<T> out) {
+  if (start > source.size() || out.size() > source.size() - start) {
+    throw std::invalid_argument("a run lies outside the source");
+  }
+  std::copy_n(source.begin() + start, out.size(), out.begin());
+}
 
 // Run i has lengths[i] values: those of `source` from starts[i] on or, where that is negative,
 // copies of fills[i]. The runs must fill `out` exactly.
@@ -23,12 +32,25 @@ void Splice(std::span<const T> source, std::span<const int64_t> starts,
     if (starts[i] < 0) {
       std::fill_n(out.begin(), length, fills[i]);
     } else {
-      const auto start = static_cast<size_t>(starts[i]);
-      if (start > source.size() || length > source.size() - start) {
-        throw std::invalid_argument("a run lies outside the source");
-      }
-      std::copy_n(source.begin() + start, length, out.begin());
+      CopyRun(source, static_cast<size_t>(starts[i]), out.first(length));
     }
+    out = out.subspan(length);
+  }
+  if (!out.empty()) throw std::invalid_argument("the runs do not fill the output");
+}
+
+// The same for runs that all are copies. Run i starts at starts[i] in sources[source_of_run[i]].
+template <typename T>
+void SpliceMany(const std::vector<std::span<const T>>& sources,
+                std::span<const int64_t> source_of_run, std::span<const int64_t> starts,
+                std::span<const int64_t> lengths, std::span<T> out) {
+  if (starts.size() != lengths.size() || source_of_run.size() != lengths.size()) {
+    throw std::invalid_argument("each run needs a source, a start and a length");
+  }
+  for (size_t i = 0; i < lengths.size(); ++i) {
+    const auto length = static_cast<size_t>(lengths[i]);
+    if (length > out.size()) throw std::invalid_argument("the runs overfill the output");
+    CopyRun(sources.at(source_of_run[i]), static_cast<size_t>(starts[i]), out.first(length));
     out = out.subspan(length);
   }
   if (!out.empty()) throw std::invalid_argument("the runs do not fill the output");

@@ -12,8 +12,17 @@ from typing import Any, BinaryIO
 import numpy as np
 import pyarrow as pa
 
-from tokshard.shaping.block import Block
-from tokshard.tables.arrays import Integers, flat_values, lengths_of, starts_of, to_arrow, to_lists
+from tokshard.mixing.pile import Pile
+from tokshard.shaping.block import BLOCK_TOKENS, Block
+from tokshard.tables.arrays import (
+    Integers,
+    flat_values,
+    lengths_of,
+    slices_by_weight,
+    starts_of,
+    to_arrow,
+    to_lists,
+)
 
 
 class BucketWriter:
@@ -24,15 +33,20 @@ class BucketWriter:
         self._schema = b""
         self._position = 0
 
-    def add_section(self, block: Block, buckets: Integers) -> None:
+    def add_section(self, pile: Pile, buckets: Integers) -> None:
         """`buckets` has each row's bucket."""
         order = buckets.argsort(kind="stable")
-        batch = _to_batch(block.take(order))
-        self._schema = bytes(batch.schema.serialize())
         firsts = buckets[order].searchsorted(np.arange(self._bucket_count + 1))
+        tokens = np.diff(starts_of(pile.lengths[order])[firsts])
         sizes = np.zeros(self._bucket_count, np.int64)
-        for bucket in np.flatnonzero(np.diff(firsts)).tolist():
-            sizes[bucket] = self._file.write(batch[firsts[bucket] : firsts[bucket + 1]].serialize())
+        # A few buckets at a time, so that their tokens stay in the processor's cache.
+        for some in slices_by_weight(tokens, BLOCK_TOKENS):
+            batch = _to_batch(pile.take(order[firsts[some.start] : firsts[some.stop]]))
+            self._schema = bytes(batch.schema.serialize())
+            borders = firsts[some.start : some.stop + 1] - firsts[some.start]
+            for at in np.flatnonzero(np.diff(borders)).tolist():
+                rows = batch[borders[at] : borders[at + 1]]
+                sizes[some.start + at] = self._file.write(rows.serialize())
         self._sections.append(self._position + starts_of(sizes))
         self._position += int(sizes.sum())
 

@@ -8,15 +8,18 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from tokshard.mixing.layout import notes_of
 from tokshard.mixing.order import is_held_out
 from tokshard.mixing.recipe import MixRecipe
 from tokshard.mixing.sources import RENAMED_SOURCE_COLUMN, SOURCE_COLUMN
 from tokshard.shaping.block import Block
 from tokshard.sources.kept import conform
+from tokshard.state.manifest import Part
 from tokshard.state.mix_plan import SourcePart
 from tokshard.state.output import Output
 from tokshard.tables.arrays import (
     FILL,
+    IdType,
     Integers,
     flat_values,
     lengths_of,
@@ -52,7 +55,7 @@ class DocumentReader:
     output: Output
     recipe: MixRecipe
     splits: list[str]
-    id_type: np.dtype[Any]
+    id_type: IdType
     """Ids are held in 16 bits where they fit, which halves the temporary files."""
     unpads_by: str | None
     """The column that shows the padding, if there is any."""
@@ -63,22 +66,54 @@ class DocumentReader:
     def read(self, read: SourcePart) -> Iterator[Documents]:
         self.output.check_files(read.part)
         number = read.first_document
-        names = [
-            SOURCE_COLUMN if n == RENAMED_SOURCE_COLUMN else n for n in self.recipe.carried.names
-        ]
-        stored = [name for name in names if name not in ("attention_mask", "length")]
-        wanted = [*stored, *filter(None, [self.unpads_by])]
-        is_bare = wanted == ["input_ids"]
-        for batch in (
-            self.output.read_ids(read.part) if is_bare else self.output.read(read.part, wanted)
-        ):
-            block, lost = self._as_documents(self._block(batch, stored), self._real_lengths(batch))
+        for rows, lengths in self._rows(read.part):
+            block, lost = self._as_documents(rows, lengths)
             splits = np.full(len(block), self.splits.index(read.part.split), np.uint16)
-            if self.recipe.holdout and read.part.split == "train":
-                held = is_held_out(block.per_token["input_ids"], block.starts, self.recipe.holdout)
+            if self._holds_out_from(read.part):
+                ids = widened(block.per_token["input_ids"])
+                held = is_held_out(ids, block.starts, self.recipe.holdout)
                 splits[held] = self.splits.index("validation")
-            block.per_token["input_ids"] = block.per_token["input_ids"].astype(self.id_type)
             yield Documents(block, np.arange(number, number := number + len(block)), splits, lost)
+
+    def measure(self, read: SourcePart) -> Iterator[NDArray[Any]]:
+        """A note for each document that `read` gives. It decodes no more ids than it must."""
+        if self._reads_ids_alone and not self._holds_out_from(read.part):
+            self.output.check_files(read.part)
+            for lengths, last_ids in self.output.read_row_ends(read.part):
+                ends_in_eos = lengths > 0
+                ends_in_eos[lengths > 0] = last_ids == self.recipe.eos
+                added, lost = self._added_and_lost(lengths, ends_in_eos)
+                tokens = lengths + added - lost
+                sizes = tokens * self.id_type.itemsize + _BOOKKEEPING_BYTES
+                yield notes_of(tokens, sizes, self.splits.index(read.part.split))
+        else:
+            for documents in self.read(read):
+                yield notes_of(documents.block.lengths, documents.sizes(), documents.splits)
+
+    @property
+    def _stored(self) -> list[str]:
+        """The source's names for the columns that travel with a document."""
+        names = [n for n in self.recipe.carried.names if n not in ("attention_mask", "length")]
+        return [SOURCE_COLUMN if name == RENAMED_SOURCE_COLUMN else name for name in names]
+
+    @property
+    def _reads_ids_alone(self) -> bool:
+        return self._stored == ["input_ids"] and not self.unpads_by
+
+    def _holds_out_from(self, part: Part) -> bool:
+        return bool(self.recipe.holdout) and part.split == "train"
+
+    def _rows(self, part: Part) -> Iterator[tuple[Block, Integers]]:
+        """The rows as they are stored, and their lengths without padding."""
+        if self._reads_ids_alone:
+            for ids in self.output.read_ids(part, self.id_type):
+                block = Block(starts_of(lengths_of(ids)), {"input_ids": flat_values(ids)}, {})
+                yield block, block.lengths
+        else:
+            for batch in self.output.read(part, [*self._stored, *filter(None, [self.unpads_by])]):
+                block = self._block(batch, self._stored)
+                block.per_token["input_ids"] = block.per_token["input_ids"].astype(self.id_type)
+                yield block, self._real_lengths(batch)
 
     def _block(self, batch: pa.RecordBatch, names: list[str]) -> Block:
         per_token, per_row = {}, {}
@@ -109,10 +144,8 @@ class DocumentReader:
         stops = starts + lengths
         ends_in_eos = lengths > 0
         if len(ids):
-            ends_in_eos &= ids.take(stops - 1, mode="clip") == eos
-        added = np.zeros_like(lengths) if eos is None else (~ends_in_eos).astype(np.int64)
-        room = (self.recipe.cut_length or 1 << 62) - added
-        lost = np.maximum(lengths - room, 0)
+            ends_in_eos &= widened(ids.take(stops - 1, mode="clip")) == eos
+        added, lost = self._added_and_lost(lengths, ends_in_eos)
         if not (added.any() or lost.any() or self.unpads_by):
             return block, lost
 
@@ -121,13 +154,28 @@ class DocumentReader:
         run_lengths = np.column_stack([lengths - lost - tail, tail, added])
         per_token = {}
         for name, values in block.per_token.items():
-            fills: Any = (eos or 0) if name == "input_ids" else COLUMNS[name].pad
+            fills: Any = (
+                np.int32(eos or 0).astype(ids.dtype) if name == "input_ids" else COLUMNS[name].pad
+            )
             if name == "labels" and eos is not None and len(values):
                 # An EOS has loss if the token before it has.
                 has_loss = (values.take(stops - 1, mode="clip") != NO_LOSS) & (lengths > 0)
                 fills = np.where(has_loss, eos, NO_LOSS)[:, None]
             per_token[name] = splice(values, run_starts, run_lengths, fills)
         return Block(starts_of(run_lengths.sum(axis=1)), per_token, block.per_row), lost
+
+    def _added_and_lost(
+        self, lengths: Integers, ends_in_eos: NDArray[np.bool_]
+    ) -> tuple[Integers, Integers]:
+        """The tokens that each row gains as its EOS, and those that it loses to the cut."""
+        added = (~ends_in_eos & (self.recipe.eos is not None)).astype(np.int64)
+        room = (self.recipe.cut_length or 1 << 62) - added
+        return added, np.maximum(lengths - room, 0)
+
+
+def widened(ids: NDArray[Any]) -> NDArray[np.int32]:
+    """The real values of ids that are held as `DocumentReader.id_type`."""
+    return ids.view(f"u{ids.itemsize}").astype(np.int32)
 
 
 def _without_padding(labels: pa.Array) -> pa.Array:

@@ -28,6 +28,12 @@ _MOST_CELL_BITS, _CHOICE_CELL_BITS = 21, 16
 _USUAL_PARTS, _LEAST_PART_TOKENS, _MOST_PART_TOKENS = 16, 4_000_000, 256_000_000
 
 
+def notes_of(tokens: Integers, sizes: Integers, splits: NDArray[Any] | int) -> NDArray[Any]:
+    notes = np.empty(len(tokens), NOTE)
+    notes["tokens"], notes["bytes"], notes["split"] = tokens, np.minimum(sizes, 2**32 - 1), splits
+    return notes
+
+
 def cells_of(keys: Keys, splits: NDArray[Any], cell_bits: int) -> Integers:
     """The cells of each split follow those of the split before."""
     cells: Integers = (keys >> np.uint64(64 - cell_bits)).astype(np.int64)

@@ -34,7 +34,7 @@ class Source:
 
     def schema(self) -> pa.Schema | None:
         """None if it has no rows."""
-        return next(self.output.read(self.planned.parts[0])).schema if self.planned.parts else None
+        return self.output.read_schema(self.planned.parts[0]) if self.planned.parts else None
 
     def for_workers(self) -> Output:
         """Without the list of parts, of which each task brings its own."""

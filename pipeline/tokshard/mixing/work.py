@@ -10,13 +10,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokshard.mixing.buckets import BucketFile, BucketWriter
-from tokshard.mixing.documents import DocumentReader, Documents
-from tokshard.mixing.layout import NOTE, cells_of
+from tokshard.mixing.documents import DocumentReader, Documents, widened
+from tokshard.mixing.layout import cells_of
 from tokshard.mixing.order import Order
+from tokshard.mixing.pile import Pile
 from tokshard.mixing.recipe import MixRecipe
 from tokshard.mixing.sources import SOURCE_COLUMN
 from tokshard.runners.work import OutputWork, Written
-from tokshard.shaping.block import BLOCK_TOKENS, Block, join
+from tokshard.shaping.block import BLOCK_TOKENS, Block
 from tokshard.shaping.packing import Packing
 from tokshard.sinks import Sink
 from tokshard.state import origins
@@ -74,18 +75,16 @@ class MixWork(OutputWork):
             assert isinstance(task, GatherTask) and layout
             self._gather(task, layout, written)
 
-    def _documents(self, task: MeasureTask | ScatterTask) -> Iterator[tuple[int, Documents]]:
+    def _documents(self, task: ScatterTask) -> Iterator[tuple[int, Documents]]:
         for read in task.reads:
             for documents in self._mixture.readers[read.source].read(read):
                 yield read.source, documents
 
     def _measure(self, task: MeasureTask, written: Written) -> None:
         file = self.draft(written, temporary_path(task.part))
-        for _, documents in self._documents(task):
-            notes = np.empty(len(documents.block), NOTE)
-            notes["tokens"], notes["split"] = documents.block.lengths, documents.splits
-            notes["bytes"] = np.minimum(documents.sizes(), 2**32 - 1)
-            file.write(notes.tobytes())
+        for read in task.reads:
+            for notes in self._mixture.readers[read.source].measure(read):
+                file.write(notes.tobytes())
 
     def _scatter(self, task: ScatterTask, layout: Layout, written: Written) -> None:
         first_cells = np.array(layout.bucket_cells)
@@ -108,10 +107,10 @@ class MixWork(OutputWork):
                 cells = cells_of(keys, splits[taken], layout.cell_bits)
                 buckets.append(first_cells.searchsorted(cells, "right") - 1)
                 if (size := size + int(sizes[taken].sum())) >= SECTION_BYTES:
-                    writer.add_section(join(blocks), np.concatenate(buckets))
+                    writer.add_section(Pile(blocks), np.concatenate(buckets))
                     blocks, buckets, size = [], [], 0
         if blocks:
-            writer.add_section(join(blocks), np.concatenate(buckets))
+            writer.add_section(Pile(blocks), np.concatenate(buckets))
         writer.close()
 
     def _gather(self, task: GatherTask, layout: Layout, written: Written) -> None:
@@ -169,12 +168,12 @@ class MixWork(OutputWork):
         for bucket in range(part.first_bucket, part.stop_bucket):
             holding = [path for path in paths if files[path].ranges(bucket)]
             if holding:
-                whole = join(
+                whole = Pile(
                     [each for some in self.folder.for_each(read, holding) for each in some]
                 )
                 yield from self._within(whole, layout.bucket_starts[bucket], part)
 
-    def _within(self, bucket: Block, position: int, part: PartRange) -> Iterator[Block]:
+    def _within(self, bucket: Pile, position: int, part: PartRange) -> Iterator[Block]:
         """Sorts a bucket that starts at this token of the split, and takes the part's share."""
         order = to_numpy(bucket.per_row[_KEY]).view(np.uint64).argsort(kind="stable")
         lengths = bucket.lengths[order]
@@ -227,8 +226,7 @@ def written_bytes_a_token(documents: Block, recipe: MixRecipe, sink: Sink) -> fl
 
 
 def _with_wide_ids(block: Block) -> Block:
-    ids = block.per_token["input_ids"]
-    wide = ids.view(f"u{ids.itemsize}").astype(np.int32)
+    wide = widened(block.per_token["input_ids"])
     return replace(block, per_token=block.per_token | {"input_ids": wide})
 
 

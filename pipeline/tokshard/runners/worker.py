@@ -11,6 +11,7 @@ from logging.handlers import QueueHandler
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
+import numpy as np
 import pyarrow as pa
 
 from tokshard.errors import TokshardError
@@ -63,6 +64,7 @@ def serve(channel: Connection, logs: Connection, level: int, work: Work | None) 
         log.setLevel(level)
         pa.set_cpu_count(1)
         pa.set_io_thread_count(1)
+        _reuse_freed_memory()
         _Server(channel, work or pickle.loads(channel.recv())).run()
     except (EOFError, ConnectionError):
         pass  # the parent is gone
@@ -70,6 +72,17 @@ def serve(channel: Connection, logs: Connection, level: int, work: Work | None) 
         log.exception("a worker failed")
     finally:
         os._exit(1)
+
+
+def _reuse_freed_memory() -> None:
+    """Each batch frees what the next one needs. Memory that goes back to the system in between has
+    to be cleared again, page by page.
+
+    glibc keeps freed blocks up to the size of the largest that it has seen, if that was under
+    32 MiB. So it is shown such a block, which is never touched. Arrow then shares that heap.
+    """
+    np.empty(31 << 20, np.uint8)
+    pa.set_memory_pool(pa.system_memory_pool())
 
 
 class _Server:

@@ -65,7 +65,8 @@ class Block:
         )
 
     def take(self, rows: Integers) -> "Block":
-        starts, lengths, indexes = self.starts[rows], self.lengths[rows], to_arrow(rows)
+        starts, indexes = self.starts[rows], to_arrow(rows)
+        lengths = self.starts[rows + 1] - starts
         return Block(
             starts_of(lengths),
             {name: splice(values, starts, lengths, 0) for name, values in self.per_token.items()},

@@ -2,10 +2,21 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
+from tokshard.tables.arrays import (
+    IdType,
+    Integers,
+    flat_values,
+    lengths_of,
+    starts_of,
+    to_arrow,
+    to_lists,
+)
 from tokshard.tables.formats import PartFormat
 
 
@@ -17,6 +28,17 @@ class Vocabulary(NamedTuple):
     name: str = ""
     eos: int | None = None
     """The id that ends every document, if there is one."""
+
+
+class RowEnds(NamedTuple):
+    lengths: Integers
+    last_ids: NDArray[Any]
+    """Of the rows that are not empty."""
+
+    @classmethod
+    def of(cls, starts: Integers, ids: NDArray[Any]) -> "RowEnds":
+        lengths = np.diff(starts)
+        return cls(lengths, ids[starts[1:][lengths > 0] - 1])
 
 
 class Sink(ABC):
@@ -41,9 +63,22 @@ class Sink(ABC):
     ) -> Iterator[pa.RecordBatch]:
         """Streams a part from seekable files. Damage raises OSError or ValueError, if it shows."""
 
-    def read_ids(self, files: Sequence[BinaryIO]) -> Iterator[pa.RecordBatch]:
-        """The ids alone, of a part whose checksum has been checked, which allows a quick way."""
-        return self.read(files, ["input_ids"])
+    def read_schema(self, files: Sequence[BinaryIO]) -> pa.Schema:
+        return next(self.read(files)).schema
+
+    def read_ids(self, files: Sequence[BinaryIO], id_type: IdType) -> Iterator[pa.Array]:
+        """The ids alone, as lists of int32, or of int16 that holds each id's low 16 bits.
+
+        The caller has checked the part's checksum, which allows a format a quicker way.
+        """
+        for batch in self.read(files, ["input_ids"]):
+            ids = flat_values(batch[0]).astype(id_type, copy=False)
+            yield to_lists(starts_of(lengths_of(batch[0])), to_arrow(ids))
+
+    def read_row_ends(self, files: Sequence[BinaryIO]) -> Iterator[RowEnds]:
+        """Like `read_ids`, for a caller that needs even less."""
+        for rows in self.read_ids(files, np.dtype(np.int32)):
+            yield RowEnds.of(starts_of(lengths_of(rows)), flat_values(rows))
 
     def check(self, schema: pa.Schema) -> None:  # noqa: B027 - most formats store any column
         """Raises UsageError for a column that the format cannot store."""

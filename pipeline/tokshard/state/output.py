@@ -2,10 +2,10 @@
 
 import contextlib
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 import pyarrow as pa
 
@@ -17,9 +17,13 @@ from tokshard.messages.wording import describe
 from tokshard.options.job import Job
 from tokshard.shaping import Shaper
 from tokshard.sinks import Sink, Vocabulary, sink_for
+from tokshard.sinks.base import RowEnds
 from tokshard.state.ledger import TOKENIZER, Ledger, read_tokenizer_copy
 from tokshard.state.manifest import Manifest, Part
 from tokshard.storage.folder import Folder
+from tokshard.tables.arrays import IdType
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -81,13 +85,21 @@ class Output:
         """Streams a part's rows, from `first_row` on."""
         return self._reading(part, lambda sink, files: sink.read(files, columns, first_row))
 
-    def read_ids(self, part: Part) -> Iterator[pa.RecordBatch]:
+    def read_schema(self, part: Part) -> pa.Schema:
+        (schema,) = self._reading(part, lambda sink, files: [sink.read_schema(files)])
+        return schema
+
+    def read_ids(self, part: Part, id_type: IdType) -> Iterator[pa.Array]:
         """The ids alone, by the quickest way. The caller has checked the part's checksum."""
-        return self._reading(part, lambda sink, files: sink.read_ids(files))
+        return self._reading(part, lambda sink, files: sink.read_ids(files, id_type))
+
+    def read_row_ends(self, part: Part) -> Iterator[RowEnds]:
+        """The caller has checked the part's checksum."""
+        return self._reading(part, lambda sink, files: sink.read_row_ends(files))
 
     def _reading(
-        self, part: Part, read: Callable[[Sink, list[BinaryIO]], Iterator[pa.RecordBatch]]
-    ) -> Iterator[pa.RecordBatch]:
+        self, part: Part, read: Callable[[Sink, list[BinaryIO]], Iterable[T]]
+    ) -> Iterator[T]:
         settings = self.manifest.settings
         sink = sink_for(settings.format, Vocabulary(eos=settings.token_ids.get("eos_id")))
         try:

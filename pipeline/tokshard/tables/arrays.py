@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from tokshard import _columns
 
 Integers = NDArray[np.int64]
+IdType = np.dtype[Any]
 
 FILL = -1
 """In place of a start, makes `splice` repeat a value instead of copying from the source."""
@@ -34,6 +35,15 @@ def splice(source: NDArray[Any], starts: Integers, lengths: Integers, fills: Any
     each_fill = np.empty(lengths.shape, source.dtype)
     each_fill[...] = fills
     _columns.splice(source, starts.ravel(), lengths.ravel(), each_fill.ravel(), out)
+    return out
+
+
+def splice_many(
+    sources: list[NDArray[Any]], source_of_run: Integers, starts: Integers, lengths: Integers
+) -> NDArray[Any]:
+    """Joins runs, each of which is `sources[source_of_run[i]][starts[i]:][:lengths[i]]`."""
+    out = np.empty(int(lengths.sum()), sources[0].dtype)
+    _columns.splice_many(out, sources, source_of_run, starts, lengths)
     return out
 
 

@@ -4,6 +4,7 @@ import contextlib
 import tempfile
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
+from itertools import starmap
 from typing import IO, Any, BinaryIO
 
 import numpy as np
@@ -12,8 +13,9 @@ from numpy.typing import NDArray
 
 from tokshard.errors import TokenizerError
 from tokshard.shaping.block import BLOCK_TOKENS
-from tokshard.sinks.base import Sink
+from tokshard.sinks.base import RowEnds, Sink
 from tokshard.tables.arrays import (
+    IdType,
     Integers,
     flat_values,
     lengths_of,
@@ -23,7 +25,6 @@ from tokshard.tables.arrays import (
     to_lists,
 )
 
-IdType = np.dtype[Any]
 _AT_ONCE = 1 << 20
 
 
@@ -35,6 +36,22 @@ class BareSink(Sink):
     def read(
         self, files: Sequence[BinaryIO], columns: Sequence[str] | None = None, first_row: int = 0
     ) -> Iterator[pa.RecordBatch]:
+        for starts, ids in self._rows(files, first_row):
+            column = to_lists(starts, to_arrow(ids.astype(np.int32)))
+            yield pa.RecordBatch.from_arrays([column], ["input_ids"])
+
+    def read_ids(self, files: Sequence[BinaryIO], id_type: IdType) -> Iterator[pa.Array]:
+        for starts, ids in self._rows(files):
+            is_same_size = ids.itemsize == id_type.itemsize
+            yield to_lists(starts, to_arrow(ids if is_same_size else ids.astype(id_type)))
+
+    def read_row_ends(self, files: Sequence[BinaryIO]) -> Iterator[RowEnds]:
+        return starmap(RowEnds.of, self._rows(files))
+
+    def _rows(
+        self, files: Sequence[BinaryIO], first_row: int = 0
+    ) -> Iterator[tuple[Integers, NDArray[Any]]]:
+        """Some rows at a time: where each starts, and their ids in the file's own type."""
         id_type, all_lengths = self.open_ids(files)
         for lengths in all_lengths:
             if lengths.min(initial=0) < 0:
@@ -44,10 +61,9 @@ class BareSink(Sink):
             for rows in slices_by_weight(lengths + 1, BLOCK_TOKENS):
                 starts = starts_of(lengths[rows])
                 ids = next(read_arrays(files[0], id_type, int(starts[-1]), whole=True))
-                column = to_lists(starts, to_arrow(self.as_read(ids.astype(np.int32))))
-                yield pa.RecordBatch.from_arrays([column], ["input_ids"])
+                yield starts, self.as_read(ids)
 
-    def as_read(self, ids: NDArray[np.int32]) -> NDArray[np.int32]:
+    def as_read(self, ids: NDArray[Any]) -> NDArray[Any]:
         """Undoes what the format does to the order of some whole rows' ids."""
         return ids
 

@@ -15,14 +15,13 @@ from numpy.typing import NDArray
 from tokshard.errors import UsageError
 from tokshard.sinks.bare import (
     BareSink,
-    IdType,
     lengths_from_ends,
     narrowed,
     set_aside,
     write_array,
     write_ends,
 )
-from tokshard.tables.arrays import Integers
+from tokshard.tables.arrays import IdType, Integers
 
 _MAGIC_AND_VERSION = {2: (20240520, 1), 4: (20240801, 7)}
 """By the bytes of an id."""
@@ -58,7 +57,7 @@ class LlmcSink(BareSink):
                 return np.dtype(f"<u{size}"), lengths_from_ends(files[1])
         raise ValueError("the .bin file has no llm.c header")
 
-    def as_read(self, ids: NDArray[np.int32]) -> NDArray[np.int32]:
+    def as_read(self, ids: NDArray[Any]) -> NDArray[Any]:
         return self._rotated(ids, -1)
 
     def _rotated(self, ids: NDArray[Any], step: int) -> NDArray[Any]:

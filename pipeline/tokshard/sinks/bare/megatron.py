@@ -7,8 +7,8 @@ from typing import IO, BinaryIO
 import numpy as np
 import pyarrow as pa
 
-from tokshard.sinks.bare import BareSink, IdType, narrowed, read_arrays, set_aside, write_array
-from tokshard.tables.arrays import Integers, lengths_of, starts_of
+from tokshard.sinks.bare import BareSink, narrowed, read_arrays, set_aside, write_array
+from tokshard.tables.arrays import IdType, Integers, lengths_of, starts_of
 
 # Magic, version, the ids' type, the number of sequences, the number of document borders.
 _HEADER = struct.Struct("<9sQBQQ")

@@ -9,13 +9,12 @@ import pyarrow as pa
 from tokshard.messages.wording import one_line
 from tokshard.sinks.bare import (
     BareSink,
-    IdType,
     lengths_from_ends,
     narrowed,
     write_array,
     write_ends,
 )
-from tokshard.tables.arrays import Integers
+from tokshard.tables.arrays import IdType, Integers
 
 
 class NanotronSink(BareSink):

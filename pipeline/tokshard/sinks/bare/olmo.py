@@ -14,8 +14,8 @@ import numpy as np
 import pyarrow as pa
 
 from tokshard.messages.wording import one_line
-from tokshard.sinks.bare import BareSink, IdType, narrowed, write_array
-from tokshard.tables.arrays import Integers, lengths_of, starts_of
+from tokshard.sinks.bare import BareSink, narrowed, write_array
+from tokshard.tables.arrays import IdType, Integers, lengths_of, starts_of
 
 _LINES_AT_ONCE = 1 << 16
 

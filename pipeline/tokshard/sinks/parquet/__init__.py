@@ -11,9 +11,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokshard.errors import UsageError
-from tokshard.sinks.base import Sink
-from tokshard.sinks.parquet.reader import read_ids
+from tokshard.sinks.base import RowEnds, Sink
+from tokshard.sinks.parquet import reader
 from tokshard.sinks.parquet.writer import write_parquet, write_with_pyarrow
+from tokshard.tables.arrays import IdType
 
 _READ_BYTES = 4 << 20
 
@@ -39,8 +40,14 @@ class ParquetSink(Sink):
                     yield (batch if columns is None else batch.select(columns))[first_row:]
                 first_row = max(first_row - len(batch), 0)
 
-    def read_ids(self, files: Sequence[BinaryIO]) -> Iterator[pa.RecordBatch]:
-        return (pa.RecordBatch.from_arrays([ids], ["input_ids"]) for ids in read_ids(files[0]))
+    def read_schema(self, files: Sequence[BinaryIO]) -> pa.Schema:
+        return pq.ParquetFile(files[0]).schema_arrow
+
+    def read_ids(self, files: Sequence[BinaryIO], id_type: IdType) -> Iterator[pa.Array]:
+        return reader.read_ids(files[0], id_type)
+
+    def read_row_ends(self, files: Sequence[BinaryIO]) -> Iterator[RowEnds]:
+        return reader.read_row_ends(files[0])
 
     def check(self, schema: pa.Schema) -> None:
         for field in schema:
