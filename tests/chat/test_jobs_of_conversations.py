@@ -234,3 +234,24 @@ def test_show_marks_loss_and_stats_gives_its_share(job, tmp_path):
     assert command("stats", tmp_path / "out", "--json").json["loss_share"] == sum(has_loss) / len(
         has_loss
     )
+
+
+@pytest.mark.parametrize("name", ["in.jsonl", "in.parquet"])
+@pytest.mark.parametrize(
+    ("keys", "speakers"),
+    [
+        (("role", "content"), ["USER", "Assistant", " user ", "assistant"]),
+        (("from", "value"), ["Human", "GPT", "human", "gpt "]),
+    ],
+)
+def test_roles_in_another_letter_case(tmp_path, name, keys, speakers):
+    model = starter_model(tmp_path / "model")
+    clean = [user("apa"), assistant("dan"), user("yang"), assistant("mereka")]
+    texts = [message["content"] for message in clean]
+    typed = [dict(zip(keys, each, strict=True)) for each in zip(speakers, texts, strict=True)]
+    write_lines(tmp_path / "in.jsonl", [{"messages": typed}])
+    pq.write_table(pa.table({"messages": [typed]}), tmp_path / "in.parquet")
+    _, rows = run_chat(model, tmp_path / name, tmp_path / "out", columns="input_ids,labels")
+    assert [rows[0]["input_ids"]] == ids_of(model, [{"messages": clean}])
+    with_loss = reference_for(model)[0].decode([id for id in rows[0]["labels"] if id != -100])
+    assert [text in with_loss for text in texts] == [False, True, False, True]

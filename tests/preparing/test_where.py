@@ -174,7 +174,10 @@ def test_other_kinds_of_values(space):
         ("score == None", "Write `is None`"),
         ("'score' > 1", "names no column"),
         ("score > 1 or langg == 'en'", "no column 'langg'.*at character 14"),
-        ("score > 0 and text > 3", "at character 15: text is .*where a number must be"),
+        (
+            "score > 0 and text > 3",
+            r"at character 15: .*\.\w+, (row|line) \d: text is .*where a number must be",
+        ),
         ("score == 'high'", "this is int64, where text must be"),
         ("len(score) > 1", "at character 5"),
         ("-" * 5000 + "score", "nested"),

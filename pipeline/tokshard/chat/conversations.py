@@ -18,6 +18,7 @@ SHAREGPT_ROLES = {
     **dict.fromkeys(("observation", "tool"), "tool"),
     "system": "system",
 }
+_USUAL_ROLES = frozenset(SHAREGPT_ROLES.values())
 
 
 class BadConversationError(Exception):
@@ -128,13 +129,20 @@ def _messages(listed: Any) -> list[Message]:
             each = {key: value for key, value in each.items() if value is not None}
         if not isinstance(each.get("role"), str):
             each = _from_sharegpt(each, number, messages)
+        elif each["role"] not in _USUAL_ROLES and _plain(each["role"]) in _USUAL_ROLES:
+            each = each | {"role": _plain(each["role"])}
         messages.append(each)
     return messages
 
 
+def _plain(role: object) -> str:
+    """A template would take "Assistant" for some other speaker, whose turns have no loss."""
+    return str(role).strip().lower()
+
+
 def _from_sharegpt(turn: Message, number: int, earlier: list[Message]) -> Message:
-    speaker, value = turn.get("from"), turn.get("value")
-    role = SHAREGPT_ROLES.get(str(speaker))
+    speaker, value = _plain(turn.get("from")), turn.get("value")
+    role = SHAREGPT_ROLES.get(speaker)
     if role is None or not isinstance(value, str):
         raise BadConversationError(
             f"message {number} has neither a role, nor a value from one of "

@@ -188,7 +188,8 @@ class _Evaluation:
         for index in wrong:
             what = f"{ast.unparse(node)} is {text[index].as_py()[:40]!r}, where a number must be"
             if self._is_trial and not _is_true(is_number).any():
-                raise self._expression.mistake(node, f"{what}.")
+                remedy = "Save numbers as 1234.5, or compare the column with a text in quotes."
+                raise self._expression.mistake(node, f"{self._rows.bad_row(index, what)}. {remedy}")
             self.faults.setdefault(index, f"for --where, {what}")
         return pc.if_else(is_number, text, pa.nulls(1, text.type)[0]).cast(pa.float64())
 
