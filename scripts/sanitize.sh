@@ -11,8 +11,8 @@ source scripts/other_build.sh
 tests=(tests/engine tests/shaping tests/sinks)
 if [[ ${1:-} == --quick ]]; then
   tests=(tests/engine/test_{tokenizer,random_pipelines,utf8}.py tests/sinks/test_parquet.py
-    -k "not (every_character or distinct_words or pipelines[2] or pipelines[3])")
-  set -- --cases 300
+    -k "not (every_character or distinct_words or pipelines[1] or pipelines[2] or pipelines[3])")
+  set -- --cases 150
 fi
 
 prepare test

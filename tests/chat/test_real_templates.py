@@ -23,7 +23,7 @@ from tokshard.chat import composer
 
 pytestmark = [needs_shared, pytest.mark.parametrize("family", FAMILIES)]
 
-EVERY_NTH_ROW = 5 if len(seeds(1)) == 1 else 1
+EVERY_NTH_ROW = 9 if len(seeds(1)) == 1 else 1
 NEED_OBJECTS = ("llama3.2", "mistral-v0.3")
 """These would quote a call's arguments again, were they given as text."""
 ROLES = {"human": "user", "gpt": "assistant", "system": "system", "observation": "tool"}

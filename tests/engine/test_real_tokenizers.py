@@ -47,8 +47,8 @@ def added_tokens(reference):
     return [token.content for _, token in sorted(reference.get_added_tokens_decoder().items())][:20]
 
 
-def assert_equal(tokenizer, texts, encodings, columns):
-    rows = shape(tokenizer, texts, columns=columns).rows
+def assert_equal(tokenizer, texts, encodings, columns, **options):
+    rows = shape(tokenizer, texts, columns=columns, **options).rows
     for text, row, encoding in zip(texts, rows, encodings, strict=True):
         assert row == reference_row(encoding, columns), json.dumps(text)
 
@@ -68,14 +68,17 @@ def test_every_column_and_the_decoded_text(path):
     drawn = [random_text(rng, words + added_tokens(reference), 30) for _ in range(60)]
     candidates = [*HARD_STRINGS, *words, *drawn, *corpus_sample()]
     tokenizer = Tokenizer(file)
-    refused = {bad.row for bad in shape(tokenizer, candidates).bad_rows}
+    refused = {bad.row for bad in shape(tokenizer, candidates, padding="none").bad_rows}
     assert not any(is_encodable(reference, candidates[row]) for row in refused)
 
     texts = [text for row, text in enumerate(candidates) if row not in refused]
+    if reference.padding:  # Some files pad to thousands of tokens, which are slow to compare.
+        assert_equal(tokenizer, texts[::10], reference.encode_batch(texts[::10]), ALL_COLUMNS)
+        reference.no_padding()
     encodings = reference.encode_batch(texts)
-    assert_equal(tokenizer, texts, encodings, USUAL_COLUMNS)
-    assert_equal(tokenizer, texts, encodings, ALL_COLUMNS)
-    assert_equal(Tokenizer(file, vector=False), texts, encodings, USUAL_COLUMNS)
+    assert_equal(tokenizer, texts, encodings, USUAL_COLUMNS, padding="none")
+    assert_equal(tokenizer, texts, encodings, ALL_COLUMNS, padding="none")
+    assert_equal(Tokenizer(file, vector=False), texts, encodings, USUAL_COLUMNS, padding="none")
     for row, ids in enumerate(encoding.ids for encoding in encodings):
         skip = row % 2 == 0
         assert tokenizer.decode(ids, skip_special_tokens=skip) == reference.decode(ids, skip)

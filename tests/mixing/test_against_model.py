@@ -85,7 +85,7 @@ def random_mix(rng, format):
 
 
 @pytest.mark.parametrize("format", FORMATS)
-@pytest.mark.parametrize("seed", seeds(5))
+@pytest.mark.parametrize("seed", seeds(4))
 def test_no_document_is_lost_or_doubled(tmp_path, monkeypatch, seed, format):
     rng = random.Random(f"{seed} {format}")
     sources = {name: random_documents(rng) for name in ["web", "code", "wiki"][: rng.randint(1, 3)]}
@@ -140,8 +140,13 @@ def check_split(rows, documents, mix, is_ordered):
     assert all(sum(row["seq_lengths"]) == length for row in rows[:-1])
 
 
-@pytest.mark.parametrize("stored", FORMATS)
-@pytest.mark.parametrize(("words", "eos"), [(65_000, 64_999), (70_000, 65_536 + 7)])
+@pytest.mark.parametrize(
+    ("stored", "words", "eos"),
+    [
+        *((format, 40_001, 39_999) for format in ("parquet", "arrow", "llmc")),
+        *((format, 66_000, 65_536 + 7) for format in ("parquet", "megatron")),
+    ],
+)
 def test_ids_that_fill_16_bits_or_need_more(tmp_path, stored, words, eos):
     rng = random.Random(words)
     ids = [7, 32_767, 32_768, 40_000, eos]

@@ -64,7 +64,11 @@ def restart_in_another_format(space):
         (first_run, "keep failing"),
     ],
 )
-def test_a_fault_at_any_file_operation_is_mended_by_a_rerun(server, space, scenario, mode):
+def test_a_fault_at_any_file_operation_is_mended_by_a_rerun(
+    server, space, scenario, mode, monkeypatch
+):
+    # The runs that meet a fault have a worker process. Forking for the reruns too would be slow.
+    monkeypatch.setattr("tokshard.runners.pool._can_fork", lambda: False)
     flags = scenario(space)
     start = space.root / "start"
     before = published(space.out)

@@ -13,8 +13,10 @@ import signal
 import sys
 import tempfile
 from pathlib import Path
+from unittest.mock import patch
 
 from support import command
+from tokshard.runners import pool
 
 _FILE_OPERATIONS = {
     os: ("open", "write", "fsync", "replace", "unlink", "mkdir", "rmdir", "scandir"),
@@ -76,9 +78,11 @@ def _serve(request):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:  # A first run imports what the forks will need.
+    # First runs, with no worker, import here what every fork would otherwise import again.
+    with tempfile.TemporaryDirectory() as scratch, patch.object(pool, "_can_fork", lambda: False):
         space = command.Workspace(Path(scratch))
         space.add("a")
         space.run()
+        command.tokshard("mix", space.out, "-o", space.root / "set", "--workers", 1)
     for line in sys.stdin:
         print(json.dumps(_serve(json.loads(line))), flush=True)
