@@ -35,14 +35,15 @@ nb::object ToArray(std::vector<T> items) {
 template <typename T>
 class Lender {
  public:
+  // A small result may be kept for long, so it gets no spare in which far more was written.
   Buffer<T> Take(size_t count) {
     Buffer<T> buffer;
-    const auto fits = std::find_if(spare_->begin(), spare_->end(), [&](const Buffer<T>& spare) {
-      return count <= spare.capacity() && spare.capacity() <= 4 * count;
+    const auto fits = std::find_if(spares_->begin(), spares_->end(), [&](const Spare& spare) {
+      return count <= spare.buffer.capacity() && spare.written <= 4 * count;
     });
-    if (fits != spare_->end()) {
-      buffer = std::move(*fits);
-      spare_->erase(fits);
+    if (fits != spares_->end()) {
+      buffer = std::move(fits->buffer);
+      spares_->erase(fits);
     }
     buffer.Reserve(count);
     return buffer;
@@ -52,27 +53,30 @@ class Lender {
     buffer.Reserve(1);
     const T* const data = buffer.data();
     return Wrap<int32_t>(data, count * sizeof(T) / sizeof(int32_t),
-                         std::make_unique<Loan>(std::move(buffer), spare_));
+                         std::make_unique<Loan>(Spare{std::move(buffer), count}, spares_));
   }
 
  private:
-  using Spares = std::vector<Buffer<T>>;
+  struct Spare {
+    Buffer<T> buffer;
+    size_t written;
+  };
+  using Spares = std::vector<Spare>;
   static constexpr size_t kMostSpares = 3, kLargestSpare = size_t{96} << 20;
 
   struct Loan {
-    Loan(Buffer<T> buffer, std::weak_ptr<Spares> source_start)
-        : buffer(std::move(buffer)), source_start(std::move(source_start)) {}
+    Loan(Spare lent, std::weak_ptr<Spares> home) : lent(std::move(lent)), home(std::move(home)) {}
     ~Loan() {
-      const std::shared_ptr<Spares> spare = source_start.lock();
-      if (!spare || buffer.capacity() * sizeof(T) > kLargestSpare) return;
-      if (spare->size() == kMostSpares) spare->erase(spare->begin());
-      spare->push_back(std::move(buffer));
+      const std::shared_ptr<Spares> spares = home.lock();
+      if (!spares || lent.buffer.capacity() * sizeof(T) > kLargestSpare) return;
+      if (spares->size() == kMostSpares) spares->erase(spares->begin());
+      spares->push_back(std::move(lent));
     }
-    Buffer<T> buffer;
-    std::weak_ptr<Spares> source_start;
+    Spare lent;
+    std::weak_ptr<Spares> home;
   };
 
-  std::shared_ptr<Spares> spare_ = std::make_shared<Spares>();
+  std::shared_ptr<Spares> spares_ = std::make_shared<Spares>();
 };
 
 using Bounds = nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
