@@ -63,6 +63,7 @@ def python_with(name: str) -> Path:
 
 def run(*command: object, **variables: object) -> Outcome:
     environment = os.environ | {name: str(value) for name, value in variables.items()}
+    os.sync()  # What the last command left unwritten must not fall into this one's time.
     started = time.perf_counter()
     process = subprocess.run(
         list(map(str, command)), capture_output=True, text=True, env=environment
