@@ -6,7 +6,7 @@ null, and so is `not` of that. A row is kept only if the whole expression is tru
 
 import ast
 import contextlib
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import pairwise
 from typing import Any
 
@@ -79,7 +79,7 @@ class _Evaluation:
         if name := self._expression.columns.get(node):
             return self._rows.columns[name]
         with contextlib.suppress(ValueError):
-            return pa.repeat(_array([constant(node)])[0], len(self._rows))
+            return pa.repeat(_scalar(constant(node)), len(self._rows))
         match node:
             case ast.BoolOp(operator, operands):
                 return reduce(getattr(pc, _FUNCTIONS[type(operator)]), map(self.truth, operands))
@@ -141,16 +141,16 @@ class _Evaluation:
         if not isinstance(whole, ast.Tuple | ast.List | ast.Set):
             return self._holds(whole, constant(left))
         value, items = self._value(left), list(map(constant, whole.elts))
-        found = pa.repeat(_array([False])[0], len(value))
+        found = pa.repeat(_scalar(False), len(value))
         if texts := [item for item in items if isinstance(item, str)]:
             is_time = pa.types.is_temporal(value.type)
             text = value.cast(pa.string()) if is_time else self._text(left, value)
-            found = pc.is_in(text, _array(texts).cast(text.type))
+            found = pc.is_in(text, _cast(_array(texts), text.type))
         if numbers := [+item for item in items if isinstance(item, int | float)]:
             number = self._number(left, value)
             found = pc.or_(found, pc.is_in(*_of_one_type(number, _array(numbers))))
             value = value if texts else number
-        unknown = _array([True])[0] if None in items else pa.nulls(1, pa.bool_())[0]
+        unknown = _scalar(True) if None in items else pa.nulls(1, pa.bool_())[0]
         return pc.if_else(value.is_null(), unknown, found)
 
     def _holds(self, node: ast.expr, item: Any) -> pa.Array:
@@ -194,6 +194,11 @@ class _Evaluation:
         return pc.if_else(is_number, text, pa.nulls(1, text.type)[0]).cast(pa.float64())
 
 
+@lru_cache(typed=True)
+def _scalar(literal: object) -> pa.Scalar:
+    return _array([literal])[0]
+
+
 def _array(literals: list[Any]) -> pa.Array:
     if isinstance(literals[0], str):
         return array_of(literals, pa.string())
@@ -211,7 +216,7 @@ def _of_one_type(one: pa.Array, other: pa.Array) -> tuple[pa.Array, pa.Array]:
     are_whole = pa.types.is_integer(one.type) and pa.types.is_integer(other.type)
     for kind in (pa.int64(), pa.decimal128(20)) if are_whole else ():
         with contextlib.suppress(pa.ArrowInvalid):
-            return one.cast(kind), other.cast(kind)
+            return _cast(one, kind), _cast(other, kind)
     return _as_double(one), _as_double(other)
 
 
@@ -228,7 +233,12 @@ def _arithmetic(operator: ast.operator, one: pa.Array, other: pa.Array) -> pa.Ar
 
 
 def _as_double(numbers: pa.Array) -> pa.Array:
-    return numbers.cast(pa.float64(), safe=False)
+    return _cast(numbers, pa.float64(), safe=False)
+
+
+def _cast(value: pa.Array, kind: pa.DataType, *, safe: bool = True) -> pa.Array:
+    """Even a cast that changes nothing takes longer than a comparison."""
+    return value if value.type == kind else value.cast(kind, safe=safe)
 
 
 def _negated(truth: pa.Array, negate: bool) -> pa.Array:
