@@ -1,6 +1,7 @@
 """What the benchmark's sections share: peers' environments, timed commands, medians and tables."""
 
 import os
+import random
 import re
 import statistics
 import subprocess
@@ -74,8 +75,15 @@ def run(*command: object, **variables: object) -> Outcome:
 
 
 def medians(trials: Mapping[str, Callable[[], float]], repeats: int) -> dict[str, float]:
-    """Takes the trials in turn, so that a slow spell of the machine falls on all of them."""
-    rounds = [{name: trial() for name, trial in trials.items()} for _ in range(repeats)]
+    """Takes the trials in rounds, so that a slow spell of the machine falls on all of them.
+
+    The first round is in the given order. The others are shuffled, since a trial gains from
+    following one that leaves the disk idle.
+    """
+    rng, names, rounds = random.Random(0), list(trials), []
+    for _ in range(repeats):
+        rounds.append({name: trials[name]() for name in names})
+        rng.shuffle(names)
     return {name: statistics.median(each[name] for each in rounds) for name in trials}
 
 
