@@ -1,4 +1,6 @@
+import gc
 import pickle
+import weakref
 
 import numpy as np
 import pandas as pd
@@ -28,6 +30,18 @@ def test_a_batch_equals_the_references(path, paired, special_tokens):
         list(zip(texts, pairs, strict=True)) if paired else texts, add_special_tokens=special_tokens
     )
     assert batch.to_pylist() == [reference_row(encoding, COLUMNS) for encoding in encodings]
+
+
+def test_an_engine_is_freed_without_waiting_for_the_collector():
+    gc.disable()
+    try:
+        engine = Engine.load(starter("unigram-bytelevel"))
+        engine.encode_batch(["a red fox"])
+        tokenizer = weakref.ref(engine._tokenizer)
+        del engine
+        assert tokenizer() is None
+    finally:
+        gc.enable()
 
 
 def test_longest_padding_spans_the_whole_call():

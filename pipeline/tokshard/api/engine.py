@@ -3,7 +3,7 @@
 import functools
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
 import pyarrow as pa
@@ -38,8 +38,7 @@ class Engine:
 
     def __init__(self, file: TokenizerFile) -> None:
         self._tokenizer = Tokenizer(file)
-        self._with_prefix_space: Tokenizer | None = None
-        self._shaper = functools.lru_cache(_SHAPERS_KEPT)(self._new_shaper)
+        self._shaper = _shapers_of(self._tokenizer)
 
     @classmethod
     def load(cls, source: str | os.PathLike[str] | Any) -> "Engine":
@@ -92,16 +91,20 @@ class Engine:
         """The number of tokens, the added ones included."""
         return len(self._tokenizer.vocabulary.all_ids())
 
-    def _new_shaper(self, pair: bool, **values: Any) -> Shaper:
+
+def _shapers_of(tokenizer: Tokenizer) -> Callable[..., Shaper]:
+    """Keeps a shaper for each set of options. As a method, it would make a cycle of references, and
+    an engine's memory would outlast the engine."""
+    prefixing = functools.cache(lambda: Tokenizer(with_prefix_space(tokenizer.file)))
+
+    @functools.lru_cache(_SHAPERS_KEPT)
+    def shaper(pair: bool, **values: Any) -> Shaper:
         values.setdefault("batch_size", sys.maxsize)  # A call is padded as one batch.
-        options, tokenizer = (
-            RowOptions(pair_column="pairs" if pair else None, **values),
-            self._tokenizer,
-        )
-        if options.add_prefix_space:
-            tokenizer = self._with_prefix_space or Tokenizer(with_prefix_space(tokenizer.file))
-            self._with_prefix_space = tokenizer
-        return Shaper(tokenizer, replace(options, **library_defaults(tokenizer.file, options)))
+        options = RowOptions(pair_column="pairs" if pair else None, **values)
+        chosen = prefixing() if options.add_prefix_space else tokenizer
+        return Shaper(chosen, replace(options, **library_defaults(chosen.file, options)))
+
+    return shaper
 
 
 def _raise(bad: BadRow) -> NoReturn:
