@@ -49,6 +49,7 @@ Bpe::Bpe(Alphabet alphabet, MergeTable table, Trie whole_words, bool shared_ids,
 // Offsets are running sums of lengths, as in the reference. So they are too early after a dropped
 // character, and can pass the word's end where byte fallback spells the prefix or the suffix too.
 void Bpe::Spell(Text text, ModelTokens& out) const {
+  out.tokens.reserve(CountChars(text));  // For a very long word, growing would cost fresh memory.
   uint32_t position = 0;
   auto add = [&](int32_t id, size_t size) {
     out.tokens.emplace_back(id, position, position + size);
