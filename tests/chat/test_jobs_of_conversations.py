@@ -12,6 +12,7 @@ import tokenizers
 import tokshard
 from support.chats import assistant, reference_for, run_chat, starter_model, user, write_lines
 from support.command import tokshard as command
+from support.sets import read_rows
 
 WITH_TOOLS = (
     "{% for tool in tools or [] %}{{ tool | tojson }}{% endfor %}{% for m in messages %}"
@@ -223,6 +224,17 @@ def test_best_fit_cuts_a_long_conversation_and_never_splits_one(job, tmp_path, p
     assert sorted(found) == sorted(expected)
     assert (summary.rows_truncated, summary.rows_without_loss) == (3, 3)
     assert command("verify", tmp_path / "out", "--sample", 9, "--json").json["rows_compared"] == 9
+
+
+def test_llmc_refuses_a_cut_conversation_since_it_has_no_eos_to_move(job, tmp_path):
+    rows = [[user("apa"), assistant("yang " * n)] for n in (1, 40, 2)]
+    _, whole = job(rows, eos="[EOS]")
+    options = {"inputs": tmp_path / "a.jsonl", "tokenizer": tmp_path / "model", "chat": "messages"}
+    options |= {"output": tmp_path / "out", "format": "llmc", "eos": "[EOS]", "restart": True}
+    with pytest.raises(tokshard.UsageError, match="needs an EOS on every row"):
+        tokshard.run(tokshard.Job(**options, max_length=32))
+    tokshard.run(tokshard.Job(**options))
+    assert read_rows(tmp_path / "out") == [{"input_ids": r["input_ids"]} for r in whole.values()]
 
 
 def test_show_marks_loss_and_stats_gives_its_share(job, tmp_path):

@@ -21,7 +21,7 @@ from tokshard.sinks.bare import (
     write_array,
     write_ends,
 )
-from tokshard.tables.arrays import IdType, Integers
+from tokshard.tables.arrays import IdType, Integers, lengths_of
 
 _MAGIC_AND_VERSION = {2: (20240520, 1), 4: (20240801, 7)}
 """By the bytes of an id."""
@@ -37,7 +37,9 @@ class LlmcSink(BareSink):
         id_type, tokens = self.unsigned_type(), 0
         with set_aside() as ids:
             for batch in batches:
-                write_array(ids, self._rotated(narrowed(batch, id_type), 1))
+                own = narrowed(batch, id_type)
+                self._refuse_rows_without_eos(own, lengths_of(batch.column("input_ids")))
+                write_array(ids, self._rotated(own, 1))
                 tokens = write_ends(index, batch, tokens)
                 if tokens > _MOST_TOKENS:
                     raise UsageError(
@@ -59,6 +61,14 @@ class LlmcSink(BareSink):
 
     def as_read(self, ids: NDArray[Any]) -> NDArray[Any]:
         return self._rotated(ids, -1)
+
+    def _refuse_rows_without_eos(self, ids: NDArray[Any], lengths: Integers) -> None:
+        eos = self.vocabulary.eos
+        if eos is not None and (not lengths.all() or (ids[lengths.cumsum() - 1] != eos).any()):
+            raise UsageError(
+                "--format llmc needs an EOS on every row, and a conversation that --max-length "
+                "cuts has none. Drop --max-length or choose another format, and pass --restart."
+            )
 
     def _rotated(self, ids: NDArray[Any], step: int) -> NDArray[Any]:
         """Every row ends in the same EOS, so rotating whole rows at once rotates each of them."""
