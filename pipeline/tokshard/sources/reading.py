@@ -49,7 +49,7 @@ def survey(input: FileInfo, options: RowOptions) -> Survey:
 def check_unchanged(input: FileInfo, fingerprint: str, options: RowOptions) -> None:
     """Raises InputError if the input now has other content. One that is gone has not changed."""
     store = _store_of(input, options)
-    now = input if input.location else store.look_again(input)
+    now = input if input.location else store.file_at(input.name)
     if now and not now.has_stamp_of(input):
         with _watching(store, now), store.open(now) as file:
             if _fingerprint(OpenInput(file, now, options)) != fingerprint:
@@ -174,7 +174,7 @@ def _unreadable(name: str, error: Exception) -> str:
 def _current(store: Store, input: FileInfo) -> FileInfo:
     if input.location:  # A Hub commit or a copy named by its content, neither of which changes.
         return input
-    if (now := store.look_again(input)) is None:
+    if (now := store.file_at(input.name)) is None:
         message = f"{input.name} went away during the run. Put it back, or run again."
         raise InputError(message, file=input.name)
     return now

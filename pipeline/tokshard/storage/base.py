@@ -52,9 +52,9 @@ class Store(ABC):
     def find(self, path: str) -> Listed | None:
         """What is at `path` now, if anything."""
 
-    def look_again(self, file: FileInfo) -> FileInfo | None:
-        """The file as it is now, if it is still there."""
-        found = self.find(file.name)
+    def file_at(self, path: str) -> FileInfo | None:
+        """Like `find`, for a file whose name is settled, so that no link needs resolving."""
+        found = self.find(path)
         return found.file if found else None
 
     @abstractmethod

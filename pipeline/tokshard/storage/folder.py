@@ -135,10 +135,9 @@ class Folder:
 
     def _find(self, name: str) -> FileInfo:
         with failing_as("read", self.url(name)):
-            found = self._store.find(self.url(name))
-            if not (found and found.file):
+            if (file := self._store.file_at(self.url(name))) is None:
                 raise FileNotFoundError("there is no such file")
-            return found.file
+            return file
 
     def _stat(self, file: FileInfo | None) -> Stat:
         return Stat(file.size, self._store.part_stamp(file)) if file else Stat(0, "")

@@ -34,9 +34,9 @@ class LocalStore(Store):
         folder, name = os.path.split(path)
         return _file(path, os.path.join(os.path.realpath(folder), name), os.path.islink(path))
 
-    def look_again(self, file: FileInfo) -> FileInfo | None:
-        now = _described(file.name)
-        return now if now.stamp != _UNREADABLE or os.path.lexists(file.name) else None
+    def file_at(self, path: str) -> FileInfo | None:
+        file = _described(path)
+        return file if file.stamp != _UNREADABLE or os.path.lexists(path) else None
 
     def list(self, folder: str) -> dict[str, Listed]:
         real = os.path.realpath(folder).rstrip("/")
