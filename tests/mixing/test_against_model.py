@@ -140,23 +140,38 @@ def check_split(rows, documents, mix, is_ordered):
     assert all(sum(row["seq_lengths"]) == length for row in rows[:-1])
 
 
+@pytest.mark.parametrize("stored", FORMATS)
+@pytest.mark.parametrize("last_id", [EOS, 7])
+def test_rows_that_run_has_ended_in_this_eos_or_another(tmp_path, stored, last_id):
+    documents = random_documents(random.Random(stored))
+    source = make_source(tmp_path, "web", documents, format=stored, eos_id=last_id)
+    mix = {"seed": 3, "shuffle": True, "holdout": 0, "max_epochs": 2.5, "max_tokens": None}
+    mix |= {"eos": "</s>", "pack": "concat", "max_length": 8, "part_tokens": 150}
+    training, _ = model({"web": [[*ids, last_id] for ids in documents]}, None, mix)
+    tokshard.mix(tokshard.Mix(sources=[source], output=tmp_path / "set", **mix))
+    check_split(read_rows(tmp_path / "set"), [each[2] for each in training], mix, is_ordered=True)
+
+
 @pytest.mark.parametrize(
     ("stored", "words", "eos"),
     [
         *((format, 40_001, 39_999) for format in ("parquet", "arrow", "llmc")),
+        ("megatron", 65_530, 65_529),
         *((format, 66_000, 65_536 + 7) for format in ("parquet", "megatron")),
     ],
 )
-def test_ids_that_fill_16_bits_or_need_more(tmp_path, stored, words, eos):
+@pytest.mark.parametrize("format", ["nanotron", "megatron"])
+def test_ids_that_fill_16_bits_or_need_more(tmp_path, format, stored, words, eos):
     rng = random.Random(words)
     ids = [7, 32_767, 32_768, 40_000, eos]
     documents = [rng.choices(ids, k=rng.randint(0, 9)) for _ in range(60)]
-    source = make_source(tmp_path, "web", documents, words=words, format=stored)
+    source = make_source(tmp_path, "web", documents, words=words, unknown="40000", format=stored)
     ended = [each + [eos] * (each[-1:] != [eos]) for each in documents]
     for holdout in (0, 0.25):
         output = tmp_path / f"set-{holdout}"
-        options = {"eos_id": eos, "shuffle": False, "holdout": holdout, "format": "nanotron"}
-        tokshard.mix(tokshard.Mix(sources=[source], output=output, part_tokens=99, **options))
+        options = {"eos_id": eos, "shuffle": False, "holdout": holdout, "format": format}
+        mix = tokshard.Mix(sources=[source], output=output, part_tokens=99, **options)
+        assert tokshard.mix(mix).unknown_tokens == sum(each.count(40_000) for each in documents)
         expected = {"train": [], "validation": []}
         for each in ended:
             digest = xxhash.xxh3_64_intdigest(struct.pack(f"<{len(each)}i", *each))

@@ -120,11 +120,19 @@ def test_what_is_refused_leaves_nothing_in_the_way(root, prepare, arguments, mes
     assert tokshard("mix", "code", "-o", "set").code == 0
 
 
-def test_a_damaged_source_is_named(root):
-    part = min(root.glob("web/data/*"))
-    part.write_bytes(part.read_bytes().replace(b"PAR1", b"PAR2", 1))
+@pytest.mark.parametrize(
+    ("format", "suffix"), [("parquet", ".parquet"), ("nanotron", ".ds"), ("nanotron", ".ds.index")]
+)
+def test_a_damaged_source_is_named_and_leaves_no_trace_once_mended(root, format, suffix):
+    make_source(root, "web", documents(1), format=format, restart=True)
+    part = min(root.glob(f"web/data/*{suffix}"))
+    whole = part.read_bytes()
+    part.write_bytes(bytes([whole[0] ^ 1]) + whole[1:])
     result = mix()
     assert (result.code, f"{part} does not match its checksum" in result.stderr) == (1, True)
+    part.write_bytes(whole)
+    assert mix().code == mix(output="fresh").code == 0
+    assert published(root / "set") == published(root / "fresh")
 
 
 def test_rows_keep_the_shared_columns_and_datasets_loads_both_splits(root):

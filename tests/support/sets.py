@@ -18,10 +18,10 @@ FIRST_WORD, WORDS = 3, 300
 FORMATS = ["parquet", "arrow", "megatron", "llmc", "nanotron", "olmo"]
 
 
-def make_source(root, name, documents, *, words=WORDS, columns=None, **options):
+def make_source(root, name, documents, *, words=WORDS, unknown="<unk>", columns=None, **options):
     """An output of `run` whose rows have these ids. Each id is spelled as its number."""
     vocabulary = {"<unk>": 0, "</s>": EOS, "<pad>": PAD} | {str(id): id for id in range(3, words)}
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, unk_token="<unk>"))
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, unk_token=unknown))
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
     root.mkdir(parents=True, exist_ok=True)
     tokenizer.save(str(root / "tokenizer.json"))

@@ -55,7 +55,7 @@ def _arrow_file(output: Output, part: Part, cache: Path) -> Path:
         with contextlib.suppress(FileExistsError):
             path.symlink_to(url)
     elif not path.exists():
-        output.check_files(part)
+        output.check_files(part.files)
         with tempfile.TemporaryDirectory(dir=cache) as scratch:
             draft = os.path.join(scratch, "draft")
             with pa.ipc.new_stream(draft, next(output.read(part)).schema) as writer:

@@ -19,7 +19,6 @@ from tokshard.state.mix_plan import SourcePart
 from tokshard.state.output import Output
 from tokshard.tables.arrays import (
     FILL,
-    IdType,
     Integers,
     flat_values,
     lengths_of,
@@ -55,16 +54,14 @@ class DocumentReader:
     output: Output
     recipe: MixRecipe
     splits: list[str]
-    id_type: IdType
-    """Ids are held in 16 bits where they fit, which halves the temporary files."""
     unpads_by: str | None
     """The column that shows the padding, if there is any."""
     pads_left: bool
-    closing_tokens: int
-    """How many tokens of the template end each row. They survive a cut."""
+    closing_ids: tuple[int, ...]
+    """The tokens of the template that end each row. They survive a cut."""
 
     def read(self, read: SourcePart) -> Iterator[Documents]:
-        self.output.check_files(read.part)
+        self.output.check_files(read.part.files)
         number = read.first_document
         for rows, lengths in self._rows(read.part):
             block, lost = self._as_documents(rows, lengths)
@@ -78,13 +75,10 @@ class DocumentReader:
     def measure(self, read: SourcePart) -> Iterator[NDArray[Any]]:
         """A note for each document that `read` gives. It decodes no more ids than it must."""
         if self._reads_ids_alone and not self._holds_out_from(read.part):
-            self.output.check_files(read.part)
-            for lengths, last_ids in self.output.read_row_ends(read.part):
-                ends_in_eos = lengths > 0
-                ends_in_eos[lengths > 0] = last_ids == self.recipe.eos
+            for lengths, ends_in_eos in self._lengths(read.part):
                 added, lost = self._added_and_lost(lengths, ends_in_eos)
                 tokens = lengths + added - lost
-                sizes = tokens * self.id_type.itemsize + _BOOKKEEPING_BYTES
+                sizes = tokens * self.recipe.id_type.itemsize + _BOOKKEEPING_BYTES
                 yield notes_of(tokens, sizes, self.splits.index(read.part.split))
         else:
             for documents in self.read(read):
@@ -103,16 +97,30 @@ class DocumentReader:
     def _holds_out_from(self, part: Part) -> bool:
         return bool(self.recipe.holdout) and part.split == "train"
 
+    def _lengths(self, part: Part) -> Iterator[tuple[Integers, NDArray[np.bool_]]]:
+        """The rows' lengths, and which rows end in the EOS. Often that is known without a look."""
+        eos = self.recipe.eos
+        if eos is None or self.closing_ids:
+            for lengths in self.output.read_lengths(part):
+                yield lengths, np.full(len(lengths), self.closing_ids[-1:] == (eos,))
+        else:
+            self.output.check_files(part.files)
+            for lengths, last_ids in self.output.read_row_ends(part):
+                ends_in_eos = lengths > 0
+                ends_in_eos[lengths > 0] = last_ids == eos
+                yield lengths, ends_in_eos
+
     def _rows(self, part: Part) -> Iterator[tuple[Block, Integers]]:
         """The rows as they are stored, and their lengths without padding."""
         if self._reads_ids_alone:
-            for ids in self.output.read_ids(part, self.id_type):
+            for ids in self.output.read_ids(part, self.recipe.id_type):
                 block = Block(starts_of(lengths_of(ids)), {"input_ids": flat_values(ids)}, {})
                 yield block, block.lengths
         else:
             for batch in self.output.read(part, [*self._stored, *filter(None, [self.unpads_by])]):
                 block = self._block(batch, self._stored)
-                block.per_token["input_ids"] = block.per_token["input_ids"].astype(self.id_type)
+                ids = block.per_token["input_ids"]
+                block.per_token["input_ids"] = ids.astype(self.recipe.id_type)
                 yield block, self._real_lengths(batch)
 
     def _block(self, batch: pa.RecordBatch, names: list[str]) -> Block:
@@ -149,7 +157,7 @@ class DocumentReader:
         if not (added.any() or lost.any() or self.unpads_by):
             return block, lost
 
-        tail = np.minimum(np.maximum(self.closing_tokens, ends_in_eos), lengths - lost)
+        tail = np.minimum(np.maximum(len(self.closing_ids), ends_in_eos), lengths - lost)
         run_starts = np.column_stack([starts, stops - tail, np.full_like(starts, FILL)])
         run_lengths = np.column_stack([lengths - lost - tail, tail, added])
         per_token = {}
@@ -174,7 +182,7 @@ class DocumentReader:
 
 
 def widened(ids: NDArray[Any]) -> NDArray[np.int32]:
-    """The real values of ids that are held as `DocumentReader.id_type`."""
+    """The real values of ids that are held as `MixRecipe.id_type`."""
     return ids.view(f"u{ids.itemsize}").astype(np.int32)
 
 

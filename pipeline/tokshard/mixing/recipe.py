@@ -12,6 +12,7 @@ from tokshard.shaping.conflicts import refuse, refuse_padded_length, refuse_with
 from tokshard.shaping.packing import Packing
 from tokshard.shaping.padding import Padding, PadToken
 from tokshard.shaping.special import find_eos, find_pad
+from tokshard.tables.arrays import IdType
 from tokshard.tables.formats import PART_FORMATS
 
 
@@ -21,6 +22,8 @@ class MixRecipe:
     """The columns that come from the sources."""
     schema: pa.Schema
     """The columns of the parts."""
+    id_type: IdType
+    """Ids are held in 16 bits where they fit, which halves the temporary files."""
     eos: int | None
     cut_length: int | None
     """A longer document is cut."""
@@ -60,7 +63,9 @@ def find_tokens(mix: Mix, sources: list[Source], tokenizer: Tokenizer) -> dict[s
     return ids | ({"pad_id": find_pad(tokenizer, mix, eos)} if _pads(mix) else {})
 
 
-def resolve(mix: Mix, sources: list[Source], carried: pa.Schema, ids: dict[str, int]) -> MixRecipe:
+def resolve(
+    mix: Mix, sources: list[Source], carried: pa.Schema, ids: dict[str, int], id_type: IdType
+) -> MixRecipe:
     has_labels = "labels" in carried.names
     has_targets = has_labels and any(source.output.job.target_column for source in sources)
     pad = PadToken(id=ids["pad_id"]) if "pad_id" in ids else None
@@ -73,7 +78,8 @@ def resolve(mix: Mix, sources: list[Source], carried: pa.Schema, ids: dict[str, 
         labels = ["labels"] if has_labels else []
         fields = _fields("input_ids", "attention_mask", *labels, "position_ids", "seq_lengths")
     elif PART_FORMATS[mix.format].ids_only:
-        fields += _fields(*PART_FORMATS[mix.format].index_columns)
+        as_held = pa.field("input_ids", pa.list_(pa.from_numpy_dtype(id_type)))
+        fields = [as_held, *_fields(*PART_FORMATS[mix.format].index_columns)]
     else:
         fields.append(pa.field(SOURCE_COLUMN, pa.string()))
     if pad and not mix.pack:
@@ -86,6 +92,7 @@ def resolve(mix: Mix, sources: list[Source], carried: pa.Schema, ids: dict[str, 
     return MixRecipe(
         carried=carried,
         schema=pa.schema(fields, carried.metadata),
+        id_type=id_type,
         eos=ids.get("eos_id"),
         cut_length=None if keeps_whole else mix.max_length,
         holdout=mix.holdout or 0,

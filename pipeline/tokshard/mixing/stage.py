@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from msgspec.structs import asdict, replace
 from numpy.typing import NDArray
 
@@ -26,7 +27,7 @@ from tokshard.runners.attempt import run_from_python
 from tokshard.runners.stage import Stage
 from tokshard.runners.summary import Summary
 from tokshard.runners.work import Work
-from tokshard.shaping.recipe import resolve
+from tokshard.shaping.recipe import Recipe, resolve
 from tokshard.shaping.special import doubts
 from tokshard.sinks import sink_for
 from tokshard.state.ledger import Ledger, read_tokenizer_copy
@@ -105,7 +106,7 @@ class Mixing(Stage):
 
     def work(self, folder: Folder, plan: MixPlan, permit: str) -> Work:
         settings, tokenizer = plan.settings, self._tokenizer
-        steps = recipe.resolve(self.job, self.sources, plan.kept_schema(), settings.token_ids)
+        steps = self._recipe(plan.kept_schema(), settings.token_ids)
         mixture = Mixture(
             recipe=steps,
             readers=[self._reader(source, steps, plan) for source in self.sources],
@@ -144,7 +145,7 @@ class Mixing(Stage):
             carried = carried_columns(mix, sources)
             for warning in doubts(tokenizer, mix, is_new=True):
                 warn(warning)
-        steps = recipe.resolve(mix, sources, carried, token_ids)
+        steps = self._recipe(carried, token_ids)
         sink_for(mix.format).check(steps.schema)
         splits = ["train", *(["validation"] if mix.holdout else [])]
         splits += [part.split for source in sources for part in source.planned.parts]
@@ -167,7 +168,7 @@ class Mixing(Stage):
 
     def bytes_a_token(self, plan: MixPlan) -> float:
         """About what the set will take, going by the first rows of its first source."""
-        steps = recipe.resolve(self.job, self.sources, plan.kept_schema(), plan.settings.token_ids)
+        steps = self._recipe(plan.kept_schema(), plan.settings.token_ids)
         sink = sink_for(self.job.format, plan.settings.vocabulary(self._tokenizer))
         for reads in islice(plan.reads(), 1):
             reader = self._reader(self.sources[reads[0].source], steps, plan)
@@ -194,21 +195,33 @@ class Mixing(Stage):
         old.settings.check(self.job, self._tokenizer.file, copy, output)
         return replace(old, sources=now)
 
+    @cached_property
+    def _source_recipes(self) -> dict[str, Recipe]:
+        """What shaping did to each source's rows."""
+        outputs = {source.name: source.output for source in self.sources}
+        return {
+            name: resolve(self._tokenizer, output.job, output.manifest.settings.token_ids)
+            for name, output in outputs.items()
+        }
+
+    def _recipe(self, carried: pa.Schema, token_ids: dict[str, int]) -> recipe.MixRecipe:
+        in_templates = (id for each in self._source_recipes.values() for id in each.template.ids)
+        largest_id = max([self._tokenizer.id_limit - 1, *in_templates])
+        id_type = np.dtype(np.int16 if largest_id < 1 << 16 else np.int32)
+        return recipe.resolve(self.job, self.sources, carried, token_ids, id_type)
+
     def _reader(self, source: Source, steps: recipe.MixRecipe, plan: MixPlan) -> DocumentReader:
-        settings, schema = source.output.manifest.settings, source.schema()
-        theirs = resolve(self._tokenizer, source.output.job, settings.token_ids)
+        theirs, schema = self._source_recipes[source.name], source.schema()
         unpads_by = None
         if source.output.manifest.counts.padding_tokens and schema:
             unpads_by = "length" if "length" in schema.names else "attention_mask"
-        largest_id = max([self._tokenizer.id_limit - 1, *theirs.template.ids])
         return DocumentReader(
             output=source.for_workers(),
             recipe=steps,
             splits=plan.splits,
-            id_type=np.dtype(np.int16 if largest_id < 1 << 16 else np.int32),
             unpads_by=unpads_by,
             pads_left=theirs.pads_left,
-            closing_tokens=theirs.template.closing_tokens,
+            closing_ids=theirs.template.closing_ids,
         )
 
 

@@ -191,7 +191,7 @@ class MixWork(OutputWork):
             if runs_on:
                 head, tail = part.start - starts[some][0], stops[some][-1] - part.stop
                 block = _trimmed(block, max(int(head), 0), max(int(tail), 0))
-            yield _with_wide_ids(block)
+            yield _with_ids_to_write(block, self._mixture.recipe)
 
     def _count(self, block: Block, counts: Counts) -> None:
         lost = to_numpy(block.per_row[_LOST])
@@ -216,8 +216,9 @@ def _trimmed(block: Block, head: int, tail: int) -> Block:
 def written_bytes_a_token(documents: Block, recipe: MixRecipe, sink: Sink) -> float:
     """Writes some documents to memory, as they would be in a part."""
     counts, files = Counts(), [io.BytesIO() for _ in sink.format.suffixes]
+    documents = _with_ids_to_write(documents, recipe)
     blocks: Iterable[Block] = [
-        _with_row_columns(_with_wide_ids(documents), np.arange(len(documents)), recipe, [""])
+        _with_row_columns(documents, np.arange(len(documents)), recipe, [""])
     ]
     for step in recipe.finish:
         blocks = step.apply(blocks, counts)
@@ -225,9 +226,12 @@ def written_bytes_a_token(documents: Block, recipe: MixRecipe, sink: Sink) -> fl
     return sum(file.tell() for file in files) / max(int(documents.starts[-1]), 1)
 
 
-def _with_wide_ids(block: Block) -> Block:
-    wide = widened(block.per_token["input_ids"])
-    return replace(block, per_token=block.per_token | {"input_ids": wide})
+def _with_ids_to_write(block: Block, recipe: MixRecipe) -> Block:
+    """Ids that are held in 16 bits stay so for a format of bare ids."""
+    ids = block.per_token["input_ids"]
+    stays_narrow = recipe.schema.field("input_ids").type.value_type == pa.int16()
+    ids = ids.view(np.uint16) if stays_narrow else widened(ids)
+    return replace(block, per_token=block.per_token | {"input_ids": ids})
 
 
 def _with_row_columns(block: Block, origin: Integers, recipe: MixRecipe, names: list[str]) -> Block:

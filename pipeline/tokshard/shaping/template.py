@@ -73,9 +73,10 @@ class Template:
         return tuple(slot.id for slot in self.slots if slot.text is None)
 
     @property
-    def closing_tokens(self) -> int:
-        """How many tokens come after the last text."""
-        return sum(1 for _ in takewhile(lambda slot: slot.text is None, reversed(self.slots)))
+    def closing_ids(self) -> tuple[int, ...]:
+        """The tokens that come after the last text."""
+        closing = takewhile(lambda slot: slot.text is None, reversed(self.slots))
+        return tuple(slot.id for slot in closing)[::-1]
 
     def sequence_ids(self, is_later: Sequence[bool]) -> list[int]:
         """For each slot and, last, for padding. `is_later` says which slots go with later windows.

@@ -80,6 +80,10 @@ class Sink(ABC):
         for rows in self.read_ids(files, np.dtype(np.int32)):
             yield RowEnds.of(starts_of(lengths_of(rows)), flat_values(rows))
 
+    def read_lengths(self, files: Sequence[BinaryIO]) -> Iterator[Integers]:
+        """The rows' lengths. They rest on the format's index files alone, if it has any."""
+        return (ends.lengths for ends in self.read_row_ends(files))
+
     def check(self, schema: pa.Schema) -> None:  # noqa: B027 - most formats store any column
         """Raises UsageError for a column that the format cannot store."""
 

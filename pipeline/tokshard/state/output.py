@@ -20,8 +20,9 @@ from tokshard.sinks import Sink, Vocabulary, sink_for
 from tokshard.sinks.base import RowEnds
 from tokshard.state.ledger import TOKENIZER, Ledger, read_tokenizer_copy
 from tokshard.state.manifest import Manifest, Part
+from tokshard.state.receipts import WrittenFile
 from tokshard.storage.folder import Folder
-from tokshard.tables.arrays import IdType
+from tokshard.tables.arrays import IdType, Integers
 
 T = TypeVar("T")
 
@@ -70,8 +71,8 @@ class Output:
         """The parts that have rows, in order."""
         return [part for part in self.manifest.parts if part.files]
 
-    def check_files(self, part: Part) -> None:
-        for file in part.files:
+    def check_files(self, files: Iterable[WrittenFile]) -> None:
+        for file in files:
             if self.folder.checksum(file.path) != file.xxh3_128:
                 raise DataError(
                     f"{self.folder.url(file.path)} does not match its checksum. If the output is "
@@ -96,6 +97,11 @@ class Output:
     def read_row_ends(self, part: Part) -> Iterator[RowEnds]:
         """The caller has checked the part's checksum."""
         return self._reading(part, lambda sink, files: sink.read_row_ends(files))
+
+    def read_lengths(self, part: Part) -> Iterator[Integers]:
+        """Checks the files that it reads: the part's index, or else its only file."""
+        self.check_files(part.files[1:] or part.files)
+        return self._reading(part, lambda sink, files: sink.read_lengths(files))
 
     def _reading(
         self, part: Part, read: Callable[[Sink, list[BinaryIO]], Iterable[T]]

@@ -48,6 +48,9 @@ class BareSink(Sink):
     def read_row_ends(self, files: Sequence[BinaryIO]) -> Iterator[RowEnds]:
         return starmap(RowEnds.of, self._rows(files))
 
+    def read_lengths(self, files: Sequence[BinaryIO]) -> Iterator[Integers]:
+        return self.open_ids(files)[1]
+
     def _rows(
         self, files: Sequence[BinaryIO], first_row: int = 0
     ) -> Iterator[tuple[Integers, NDArray[Any]]]:
@@ -72,7 +75,10 @@ class BareSink(Sink):
 
 
 def narrowed(batch: pa.RecordBatch, id_type: IdType) -> NDArray[Any]:
+    """The batch may have int16 that holds each id's low 16 bits, as `Sink.read_ids` gives."""
     ids = flat_values(batch.column("input_ids"))
+    if ids.itemsize == 2:
+        return ids.view(np.uint16).astype(id_type, copy=False)
     if (largest := ids.max(initial=0)) > np.iinfo(id_type).max:
         raise TokenizerError(
             f"the tokenizer's template has the id {largest:,}, which is outside its vocabulary and "
