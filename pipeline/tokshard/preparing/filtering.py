@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tokshard.options.expression import Expression, constant, parse_expression
-from tokshard.tables.arrays import array_of, to_arrow, to_numpy
+from tokshard.tables.arrays import array_of, to_arrow, true_rows, valid_rows
 from tokshard.tables.rows import InputRows
 
 _FUNCTIONS = {
@@ -57,7 +57,7 @@ class Filter:
         In a trial, a column whose values are all of the wrong kind is a mistake in the expression.
         """
         evaluation = _Evaluation(self._expression, rows, is_trial)
-        return _is_true(evaluation.truth(self._expression.tree)), evaluation.faults
+        return true_rows(evaluation.truth(self._expression.tree)), evaluation.faults
 
 
 class _Evaluation:
@@ -106,7 +106,10 @@ class _Evaluation:
         )
 
     def _compare(self, operator: ast.cmpop, left: ast.expr, right: ast.expr) -> pa.Array:
-        one, other = self._value(left), self._value(right)
+        one = self._value(left)
+        if (number := _same_number(one.type, right)) is not None:  # the usual case, in one step
+            return pc.call_function(_FUNCTIONS[type(operator)], [one, number])
+        other = self._value(right)
         one, other = self._like(left, one, other, right), self._like(right, other, one, left)
         if _is_number(one) and _is_number(other):
             one, other = _of_one_type(one, other)
@@ -141,15 +144,18 @@ class _Evaluation:
         if not isinstance(whole, ast.Tuple | ast.List | ast.Set):
             return self._holds(whole, constant(left))
         value, items = self._value(left), list(map(constant, whole.elts))
-        found = pa.repeat(_scalar(False), len(value))
-        if texts := [item for item in items if isinstance(item, str)]:
+        if texts := tuple(item for item in items if isinstance(item, str)):
             is_time = pa.types.is_temporal(value.type)
             text = value.cast(pa.string()) if is_time else self._text(left, value)
-            found = pc.is_in(text, _cast(_array(texts), text.type))
+            found = pc.call_function("is_in", [text], _looking_for(texts, text.type))
+        else:
+            found = pa.repeat(_scalar(False), len(value))
         if numbers := [+item for item in items if isinstance(item, int | float)]:
             number = self._number(left, value)
             found = pc.or_(found, pc.is_in(*_of_one_type(number, _array(numbers))))
             value = value if texts else number
+        if not value.null_count:
+            return found
         unknown = _scalar(True) if None in items else pa.nulls(1, pa.bool_())[0]
         return pc.if_else(value.is_null(), unknown, found)
 
@@ -160,7 +166,7 @@ class _Evaluation:
             return pc.match_substring(self._text(node, value), str(item))
         lists = value.to_pylist()
         found = np.array([item in (each or ()) for each in lists], np.int8)
-        return to_arrow(found, _is_true(value.is_valid())).cast(pa.bool_())
+        return to_arrow(found, valid_rows(value)).cast(pa.bool_())
 
     def _text(self, node: ast.expr, value: pa.Array | None = None) -> pa.Array:
         value = self._value(node) if value is None else value
@@ -184,10 +190,10 @@ class _Evaluation:
         text = pc.utf8_trim_whitespace(value)
         is_number = pc.match_substring_regex(text, _NUMBER)
         is_missing = pc.match_substring_regex(text, _MISSING)
-        wrong = np.flatnonzero(_is_true(pc.invert(pc.or_(is_number, is_missing)))).tolist()
+        wrong = np.flatnonzero(true_rows(pc.invert(pc.or_(is_number, is_missing)))).tolist()
         for index in wrong:
             what = f"{ast.unparse(node)} is {text[index].as_py()[:40]!r}, where a number must be"
-            if self._is_trial and not _is_true(is_number).any():
+            if self._is_trial and not true_rows(is_number).any():
                 remedy = "Save numbers as 1234.5, or compare the column with a text in quotes."
                 raise self._expression.mistake(node, f"{self._rows.bad_row(index, what)}. {remedy}")
             self.faults.setdefault(index, f"for --where, {what}")
@@ -197,6 +203,21 @@ class _Evaluation:
 @lru_cache(typed=True)
 def _scalar(literal: object) -> pa.Scalar:
     return _array([literal])[0]
+
+
+@lru_cache
+def _same_number(kind: pa.DataType, node: ast.expr) -> pa.Scalar | None:
+    """A literal number as a scalar of this type, if it loses nothing by that."""
+    with contextlib.suppress(ValueError):  # ArrowInvalid is one too
+        is_wide = kind in (pa.int32(), pa.int64(), pa.float64())
+        if is_wide and type(literal := constant(node)) in (int, float):
+            return _array([literal]).cast(kind)[0]
+    return None
+
+
+@lru_cache
+def _looking_for(texts: tuple[str, ...], kind: pa.DataType) -> pc.SetLookupOptions:
+    return pc.SetLookupOptions(_cast(_array(list(texts)), kind))
 
 
 def _array(literals: list[Any]) -> pa.Array:
@@ -243,10 +264,6 @@ def _cast(value: pa.Array, kind: pa.DataType, *, safe: bool = True) -> pa.Array:
 
 def _negated(truth: pa.Array, negate: bool) -> pa.Array:
     return pc.invert(truth) if negate else truth
-
-
-def _is_true(truth: pa.Array) -> NDArray[np.bool_]:
-    return to_numpy(pc.and_kleene(truth, truth.is_valid()).cast(pa.int8())).astype(np.bool_)
 
 
 def _is_text(value: pa.Array) -> bool:

@@ -166,7 +166,17 @@ def byte_offsets(texts: pa.Array, rows: Integers, characters: Integers) -> Integ
 def valid_rows(array: pa.Array) -> NDArray[np.bool_]:
     if array.null_count in (0, len(array)):
         return np.full(len(array), not array.null_count)
-    bits = np.unpackbits(np.frombuffer(array.buffers()[0], np.uint8), bitorder="little")
+    return _bits(array, 0)
+
+
+def true_rows(array: pa.Array) -> NDArray[np.bool_]:
+    """Of an array of booleans. A null is not true."""
+    valid = valid_rows(array)
+    return valid & _bits(array, 1) if valid.any() else valid
+
+
+def _bits(array: pa.Array, buffer: int) -> NDArray[np.bool_]:
+    bits = np.unpackbits(np.frombuffer(array.buffers()[buffer], np.uint8), bitorder="little")
     return bits[array.offset : array.offset + len(array)].view(np.bool_)
 
 
