@@ -3,7 +3,29 @@ import pyarrow as pa
 import pytest
 
 from tokshard import _columns
-from tokshard.tables.arrays import FILL, flat_values, row_bytes, slices_by_weight, splice
+from tokshard.tables.arrays import (
+    FILL,
+    character_counts,
+    flat_values,
+    row_bytes,
+    slices_by_weight,
+    splice,
+    true_rows,
+)
+
+
+@pytest.mark.parametrize("kind", [pa.string(), pa.large_string()])
+@pytest.mark.parametrize("rows", [slice(None), slice(3, 9), slice(0, 1), slice(0, 0)])
+def test_characters_are_counted_as_python_does(kind, rows):
+    texts = [None, "", *(unit * n for unit in ("a", "é", "a\U0001f98a語") for n in (1, 224, 1000))]
+    expected = [None if text is None else len(text) for text in texts[rows]]
+    assert character_counts(pa.array(texts, kind)[rows]).to_pylist() == expected
+
+
+@pytest.mark.parametrize("rows", [slice(None), slice(5, 14), slice(1, 2), slice(0, 0)])
+def test_a_null_is_not_true(rows):
+    values = [True, None, False] * 5
+    assert true_rows(pa.array(values)[rows]).tolist() == list(map(bool, values[rows]))
 
 
 def test_splice_copies_and_fills():

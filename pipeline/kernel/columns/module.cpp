@@ -4,6 +4,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "best_fit.h"
+#include "characters.h"
 #include "delta.h"
 #include "dictionary.h"
 #include "levels.h"
@@ -80,6 +81,12 @@ void Define(nb::module_& module) {
       },
       nb::arg("sizes"), nb::arg("capacity"), nb::arg("rows").noconvert());
 
+  module.def(
+      "count_characters",
+      [](Array<const int8_t> bytes, Array<const int64_t> starts, Array<int64_t> counts) {
+        CountCharactersOfEach(View(bytes), View(starts), View(counts));
+      },
+      nb::arg("bytes"), nb::arg("starts"), nb::arg("counts").noconvert());
   module.def(
       "measure_texts",
       [](const nb::list& texts, Array<int64_t> starts) { MeasureTexts(texts, View(starts)); },

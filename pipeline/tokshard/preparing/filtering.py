@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tokshard.options.expression import Expression, constant, parse_expression
-from tokshard.tables.arrays import array_of, to_arrow, true_rows, valid_rows
+from tokshard.tables.arrays import array_of, character_counts, to_arrow, true_rows, valid_rows
 from tokshard.tables.rows import InputRows
 
 _FUNCTIONS = {
@@ -101,9 +101,9 @@ class _Evaluation:
                 return function(self._text(operand), *map(constant, arguments))
         assert isinstance(node, ast.Call), "all that is left is len()"
         value = self._value(operand := node.args[0])
-        return (
-            pc.list_value_length(value) if _is_list(value) else pc.utf8_length(self._text(operand))
-        )
+        if _is_list(value):
+            return pc.list_value_length(value)
+        return character_counts(self._text(operand, value))
 
     def _compare(self, operator: ast.cmpop, left: ast.expr, right: ast.expr) -> pa.Array:
         one = self._value(left)

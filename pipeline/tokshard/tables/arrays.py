@@ -148,6 +148,13 @@ def flat_values(array: pa.Array) -> NDArray[Any]:
     return to_numpy(values)[start:stop]
 
 
+def character_counts(texts: pa.Array) -> pa.Array:
+    """The length of each text, or null where it is null."""
+    counts, data = np.empty(len(texts), np.int64), np.frombuffer(texts.buffers()[2] or b"", np.int8)
+    _columns.count_characters(data, offsets_of(texts).astype(np.int64), counts)
+    return to_arrow(counts, valid_rows(texts) if texts.null_count else None)
+
+
 def byte_offsets(texts: pa.Array, rows: Integers, characters: Integers) -> Integers:
     """Converts offsets in these rows of `texts` from characters to bytes."""
     borders = offsets_of(texts).astype(np.int64)
