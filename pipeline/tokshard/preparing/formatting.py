@@ -1,5 +1,7 @@
 """Composes a text of several columns, for `--text-format`."""
 
+from functools import lru_cache
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -23,9 +25,14 @@ def as_formatted(options: RowOptions, rows: InputRows, tally: Tally, on_bad_row:
         return as_formatted(options, rows.without_bad(too_large, on_bad_row), tally, on_bad_row)
     parts = []
     for fixed, name in items:
-        parts += [to_strings([fixed])[0], *([texts[name]] if name else [])]
-    text = pc.binary_join_element_wise(*parts, to_strings([""])[0], null_handling="replace")
+        parts += [_scalar(fixed), *([texts[name]] if name else [])]
+    text = pc.binary_join_element_wise(*parts, _scalar(""), null_handling="replace")
     return rows.with_text(text, options.pair_column, options.target_column)
+
+
+@lru_cache
+def _scalar(text: str) -> pa.Scalar:
+    return to_strings([text])[0]
 
 
 def _as_text(array: pa.Array, name: str) -> pa.Array:
