@@ -73,6 +73,8 @@ def _prepare_process() -> None:
             setattr(sys, name, stream)
     # NumPy would start a thread for each CPU as it loads, and we multiply no matrices.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Planning reads little, and Arrow's own allocator is slower to start than the system's.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     # transformers would say at each import that it finds no PyTorch, which we do not need.
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
     # Imports and plans make many objects and little garbage, and at exit none is worth finding.
