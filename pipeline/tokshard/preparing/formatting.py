@@ -25,13 +25,13 @@ def as_formatted(options: RowOptions, rows: InputRows, tally: Tally, on_bad_row:
         return as_formatted(options, rows.without_bad(too_large, on_bad_row), tally, on_bad_row)
     parts = []
     for fixed, name in items:
-        parts += [_scalar(fixed), *([texts[name]] if name else [])]
-    text = pc.binary_join_element_wise(*parts, _scalar(""), null_handling="replace")
+        parts += [_fixed_text(fixed), *([texts[name]] if name else [])]
+    text = pc.binary_join_element_wise(*parts, _fixed_text(""), null_handling="replace")
     return rows.with_text(text, options.pair_column, options.target_column)
 
 
 @lru_cache
-def _scalar(text: str) -> pa.Scalar:
+def _fixed_text(text: str) -> pa.Scalar:
     return to_strings([text])[0]
 
 
