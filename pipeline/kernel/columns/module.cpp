@@ -84,7 +84,7 @@ void Define(nb::module_& module) {
   module.def(
       "count_characters",
       [](Array<const int8_t> bytes, Array<const int64_t> starts, Array<int64_t> counts) {
-        CountCharactersOfEach(View(bytes), View(starts), View(counts));
+        CountCharsOfEach(View(bytes), View(starts), View(counts));
       },
       nb::arg("bytes"), nb::arg("starts"), nb::arg("counts").noconvert());
   module.def(

@@ -34,6 +34,7 @@ from tokshard.chat.symbols import (
 from tokshard.chat.template import ChatTemplate, Turn
 from tokshard.tables.arrays import (
     Integers,
+    character_counts,
     offsets_of,
     splice,
     starts_of,
@@ -157,7 +158,7 @@ class _Version:
 
     @cached_property
     def characters(self) -> Integers:
-        return self.sizes if self.data.min(initial=0) >= 0 else to_numpy(pc.utf8_length(self.texts))
+        return to_numpy(character_counts(self.texts))
 
 
 class _Contents:

@@ -105,10 +105,8 @@ class DocumentReader:
                 yield lengths, np.full(len(lengths), self.closing_ids[-1:] == (eos,))
         else:
             self.output.check_files(part.files)
-            for lengths, last_ids in self.output.read_row_ends(part):
-                ends_in_eos = lengths > 0
-                ends_in_eos[lengths > 0] = last_ids == eos
-                yield lengths, ends_in_eos
+            for ends in self.output.read_row_ends(part):
+                yield ends.lengths, ends.has_last_id(eos)
 
     def _rows(self, part: Part) -> Iterator[tuple[Block, Integers]]:
         """The rows as they are stored, and their lengths without padding."""

@@ -40,6 +40,12 @@ class RowEnds(NamedTuple):
         lengths = np.diff(starts)
         return cls(lengths, ids[starts[1:][lengths > 0] - 1])
 
+    def has_last_id(self, id: int) -> NDArray[np.bool_]:
+        """Which rows have this as their last id."""
+        found = self.lengths > 0
+        found[self.lengths > 0] = self.last_ids == id
+        return found
+
 
 class Sink(ABC):
     """The `files` of a part are in the order of its format's suffixes."""

@@ -21,7 +21,8 @@ from tokshard.sinks.bare import (
     write_array,
     write_ends,
 )
-from tokshard.tables.arrays import IdType, Integers, lengths_of
+from tokshard.sinks.base import RowEnds
+from tokshard.tables.arrays import IdType, Integers, lengths_of, starts_of
 
 _MAGIC_AND_VERSION = {2: (20240520, 1), 4: (20240801, 7)}
 """By the bytes of an id."""
@@ -64,7 +65,7 @@ class LlmcSink(BareSink):
 
     def _refuse_rows_without_eos(self, ids: NDArray[Any], lengths: Integers) -> None:
         eos = self.vocabulary.eos
-        if eos is not None and (not lengths.all() or (ids[lengths.cumsum() - 1] != eos).any()):
+        if eos is not None and not RowEnds.of(starts_of(lengths), ids).has_last_id(eos).all():
             raise UsageError(
                 "--format llmc needs an EOS on every row, and a conversation that --max-length "
                 "cuts has none. Drop --max-length or choose another format, and pass --restart."
