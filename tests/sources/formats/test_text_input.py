@@ -101,7 +101,7 @@ def test_an_oversized_document_is_a_bad_row(tmp_path, monkeypatch):
         ("a.csv", b"PK\x03\x04\x14\x00", "workbook"),
         ("a.parquet", "id,text\n", "not parquet"),
         ("a.parquet", "", "empty"),
-        ("a.jsonl.gz", gzip.compress(gzip.compress(b"{}")), "compressed twice"),
+        ("a.jsonl.gz", gzip.compress(gzip.compress(b"{}", mtime=0), mtime=0), "compressed twice"),
         ("a.feather", b"FEA1\0\0", "version 1"),
         ("a.pkl", pickle.dumps(LINES, 5), "pickle"),
         ("a.txt", r"{\rtf1\ansi Hello}", "RTF"),
