@@ -38,6 +38,7 @@ from tokshard.tables.arrays import (
     offsets_of,
     splice,
     starts_of,
+    text_buffer,
     to_arrow,
     to_lists,
     to_numpy,
@@ -153,7 +154,7 @@ class _Version:
     def __init__(self, texts: pa.Array) -> None:
         self.texts = texts
         borders = offsets_of(texts)
-        self.data = np.frombuffer(texts.buffers()[2] or b"", np.int8)[borders[0] : borders[-1]]
+        self.data = text_buffer(texts)[borders[0] : borders[-1]]
         self.starts, self.sizes = borders[:-1] - borders[0], np.diff(borders)
 
     @cached_property

@@ -120,6 +120,6 @@ def window_texts(text: pa.Array, rows: Integers, byte_bounds: Integers) -> pa.Ar
     borders = arrays.offsets_of(text).astype(np.int64)
     starts, stops = np.minimum(borders[rows, None] + byte_bounds, borders[rows + 1, None]).T
     lengths = np.maximum(stops - starts, 0)
-    data = splice(np.frombuffer(text.buffers()[2] or b"", np.int8), starts, lengths, 0)
+    data = splice(arrays.text_buffer(text), starts, lengths, 0)
     buffers = [None, pa.py_buffer(starts_of(lengths).astype(np.int32)), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.string(), len(rows), buffers)

@@ -133,6 +133,11 @@ def offsets_of(array: pa.Array) -> NDArray[Any]:
     return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array) + 1)[array.offset :]
 
 
+def text_buffer(texts: pa.Array) -> NDArray[np.int8]:
+    """The bytes that `offsets_of(texts)` points into. A slice has those of the whole array."""
+    return np.frombuffer(texts.buffers()[2] or b"", np.int8)
+
+
 def lengths_of(array: pa.Array) -> NDArray[Any]:
     return np.diff(offsets_of(array))
 
@@ -150,15 +155,15 @@ def flat_values(array: pa.Array) -> NDArray[Any]:
 
 def character_counts(texts: pa.Array) -> pa.Array:
     """The length of each text, or null where it is null."""
-    counts, data = np.empty(len(texts), np.int64), np.frombuffer(texts.buffers()[2] or b"", np.int8)
-    _columns.count_characters(data, offsets_of(texts).astype(np.int64), counts)
+    counts = np.empty(len(texts), np.int64)
+    _columns.count_characters(text_buffer(texts), offsets_of(texts).astype(np.int64), counts)
     return to_arrow(counts, valid_rows(texts) if texts.null_count else None)
 
 
 def byte_offsets(texts: pa.Array, rows: Integers, characters: Integers) -> Integers:
     """Converts offsets in these rows of `texts` from characters to bytes."""
     borders = offsets_of(texts).astype(np.int64)
-    data = np.frombuffer(texts.buffers()[2] or b"", np.int8)[borders[0] : borders[-1]]
+    data = text_buffer(texts)[borders[0] : borders[-1]]
     if data.min(initial=0) >= 0:
         return characters
     borders -= borders[0]
