@@ -19,6 +19,6 @@ echo "Compiling the portable kernel." >&2
 CXX=$compiler build_in build/portable --config-settings cmake.define.TOKSHARD_PORTABLE=ON
 python=$root/build/portable/venv/bin/python
 
-(($# > 0)) || exec "$python" -m pytest --quiet tests/engine tests/shaping tests/sinks
+(($# > 0)) || exec "$python" -m pytest --quiet tests/engine tests/shaping tests/output/formats
 cd "$caller"
 exec python "$root/scripts/benchmark/builds.py" "$python" "$@"

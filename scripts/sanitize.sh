@@ -8,9 +8,9 @@ set -euo pipefail
 source "$(dirname "$0")/environment.sh"
 source scripts/other_build.sh
 
-tests=(tests/engine tests/shaping tests/sinks tests/tables)
+tests=(tests/engine tests/shaping tests/output/formats tests/base)
 if [[ ${1:-} == --quick ]]; then
-  tests=(tests/engine/test_{tokenizer,random_pipelines,utf8}.py tests/sinks/test_parquet.py
+  tests=(tests/engine/test_{tokenizer,random_pipelines,utf8}.py tests/output/formats/test_parquet.py
     -k "not (every_character or distinct_words or pipelines[1] or pipelines[2] or pipelines[3])")
   set -- --cases 150
 fi

@@ -30,7 +30,7 @@ from support.paths import ROOT
 from tokshard.cli.commands import commands
 from tokshard.options.job import FIELDS
 from tokshard.options.mix import MIX_FIELDS
-from tokshard.runners.summary import Status, Summary
+from tokshard.runner.summary import Status, Summary
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"^( *)```(\w*)([^\n]*)\n(.*?)^\1```", re.M | re.S)

@@ -9,11 +9,11 @@ if TYPE_CHECKING:
     from tokshard.api.batches import collate
     from tokshard.api.dataset import load
     from tokshard.api.engine import Engine
-    from tokshard.mixing.stage import mix
     from tokshard.options.job import Job
     from tokshard.options.mix import Mix
-    from tokshard.runners.summary import Summary
-    from tokshard.tokenizing.stage import run
+    from tokshard.runner.summary import Summary
+    from tokshard.stages.mix.stage import mix
+    from tokshard.stages.run.stage import run
 
 __version__ = "0.1.0"
 
@@ -38,12 +38,12 @@ __all__ = [
 _HOMES = {
     "Engine": "api.engine",
     "Job": "options.job",
-    "Summary": "runners.summary",
+    "Summary": "runner.summary",
     "Mix": "options.mix",
     "collate": "api.batches",
     "load": "api.dataset",
-    "mix": "mixing.stage",
-    "run": "tokenizing.stage",
+    "mix": "stages.mix.stage",
+    "run": "stages.run.stage",
 }
 
 

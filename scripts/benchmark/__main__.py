@@ -12,12 +12,12 @@ import choosing
 import engines
 import jobs
 import layouts
+import mixing
 from harness import Setting
 
-import mixing
 from tokshard import TokshardError
 from tokshard.engine.files import read_tokenizer
-from tokshard.runners.cpus import usable_cpus
+from tokshard.runner.cpus import usable_cpus
 
 SECTIONS = {
     "engines": engines.measure,

@@ -3,8 +3,8 @@ import urllib.error
 
 import pytest
 
+from tokshard.base.secrets import redact
 from tokshard.errors import DataError, UsageError
-from tokshard.messages.secrets import redact
 from tokshard.storage.folder import Folder
 from tokshard.storage.locations import locate, public_name
 from tokshard.storage.retries import retry

@@ -16,7 +16,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from support import command
-from tokshard.runners import pool
+from tokshard.runner import pool
 
 _FILE_OPERATIONS = {
     os: ("open", "write", "fsync", "replace", "unlink", "mkdir", "rmdir", "scandir"),

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from tokshard import sources
-from tokshard.messages.logs import collecting, warn
+from tokshard.base.logs import collecting, warn
+from tokshard.inputs import Reader, discover, kept_schema, survey_input
 from tokshard.options.job import Job
 
 TEXTS = [
@@ -53,13 +53,13 @@ def load(*inputs, scratch=None, **options):
     """Everything that the inputs hold. Bad rows are collected, as with --on-bad-row skip."""
     job = job_for(*inputs, **options)
     with collecting():
-        surveys = [sources.survey(each, job) for each in sources.discover(job, scratch)]
+        surveys = [survey_input(each, job) for each in discover(job, scratch)]
         for warning in (warning for survey in surveys for warning in survey.warnings):
             warn(warning)
-    kept = sources.kept_schema(surveys)
+    kept = kept_schema(surveys)
     shards = [shard for survey in surveys for shard in survey.shards]
     bad = []
-    reader = sources.Reader(job, kept)
+    reader = Reader(job, kept)
     batches = [rows for shard in shards for rows in reader.read([shard], bad.append)]
     return Loaded(shards, kept, batches, bad)
 

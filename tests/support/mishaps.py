@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from tokshard import cli
-from tokshard.runners.work import OutputWork
+from tokshard.runner.work import OutputWork
 
 
 def victims(folder):

@@ -9,12 +9,12 @@ import pyarrow as pa
 import tokenizers
 
 from support.paths import ROOT
+from tokshard.base.counts import Counts, Tally
+from tokshard.base.rows import Rows
 from tokshard.engine.files import TokenizerFile
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.options.job import Job
 from tokshard.shaping import Shaper
-from tokshard.tables.counts import Counts, Tally
-from tokshard.tables.rows import Rows
 
 FIELDS = {
     "input_ids": "ids",

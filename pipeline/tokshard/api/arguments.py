@@ -6,9 +6,9 @@ from typing import Any, TypeAlias
 
 import pyarrow as pa
 
+from tokshard.base.arrays import to_strings
 from tokshard.errors import DataError, UsageError
 from tokshard.options.values import library_of
-from tokshard.tables.arrays import to_strings
 
 Texts: TypeAlias = Iterable[str | None] | pa.Array | pa.ChunkedArray
 Ids: TypeAlias = Iterable[int] | pa.Array | pa.ListScalar

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tokshard.base.columns import NO_LOSS
 from tokshard.errors import UsageError
-from tokshard.tables.columns import NO_LOSS
 
 Row = Mapping[str, Any]
 

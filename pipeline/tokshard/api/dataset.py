@@ -10,8 +10,8 @@ import pyarrow as pa
 import xxhash
 
 from tokshard.errors import DataError, UsageError
-from tokshard.state.manifest import Part
-from tokshard.state.output import Output
+from tokshard.output.manifest import Part
+from tokshard.output.output import Output
 from tokshard.storage.drafts import failing_as
 
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from tokshard.api.arguments import Ids, Texts, as_ids, as_strings
+from tokshard.base.rows import BadRow, Rows
 from tokshard.engine.defaults import library_defaults
 from tokshard.engine.files import TokenizerFile
 from tokshard.engine.loading import load_tokenizer, with_prefix_space
@@ -18,7 +19,6 @@ from tokshard.errors import DataError, UsageError
 from tokshard.options.declaring import convert
 from tokshard.options.job import FIELDS, TOKENS, RowOptions
 from tokshard.shaping import Shaper
-from tokshard.tables.rows import BadRow, Rows
 
 _OPTIONS = {
     name: field

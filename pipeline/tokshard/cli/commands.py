@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tokshard import __version__
+from tokshard.base import logs
+from tokshard.base.log_file import logging_to
 from tokshard.cli.flags import (
     Fields,
     SectionedCommand,
@@ -17,14 +19,12 @@ from tokshard.cli.flags import (
 )
 from tokshard.cli.printing import echo, print_json, print_report
 from tokshard.cli.session import Session, execute
-from tokshard.messages import logs
-from tokshard.messages.log_file import logging_to
 from tokshard.options.count import COUNT_FIELDS
 from tokshard.options.job import FIELDS, Job
 from tokshard.options.mix import MIX_FIELDS, Mix
 
 if TYPE_CHECKING:
-    from tokshard.runners.stage import Stage
+    from tokshard.runner.stage import Stage
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -72,7 +72,7 @@ def run(context: click.Context, /, arguments: tuple[str, ...], **_: Any) -> None
     An INPUT is a file, a folder, a glob, a URL or hf://datasets/NAME. Flags override the job file.
     """
     job = Job(**_options(context, arguments, FIELDS))
-    from tokshard.tokenizing.stage import Tokenizing
+    from tokshard.stages.run.stage import Tokenizing
 
     _attempt(context.obj, Tokenizing(job))
 
@@ -86,7 +86,7 @@ def mix(context: click.Context, /, arguments: tuple[str, ...], **_: Any) -> None
     A SOURCE is a complete, unpacked output of `run`. Weights are relative shares of the tokens.
     """
     job = Mix(**_options(context, arguments, MIX_FIELDS))
-    from tokshard.mixing.stage import Mixing
+    from tokshard.stages.mix.stage import Mixing
 
     _attempt(context.obj, Mixing(job))
 
@@ -102,7 +102,7 @@ def count(context: click.Context, /, arguments: tuple[str, ...], **_: Any) -> No
     options = _options(context, arguments, FIELDS | COUNT_FIELDS, but="tokenizer")
     of_the_file = options.pop("tokenizer", None)
     tokenizers = context.params["tokenizer"] or [of_the_file]
-    from tokshard.counting.report import count_report
+    from tokshard.stages.count.report import count_report
 
     wanted = {name: value for name, value in options.items() if name in COUNT_FIELDS}
     print_report(count_report(wanted, tokenizers), context.obj.json)
@@ -117,7 +117,7 @@ def plan(context: click.Context, /, arguments: tuple[str, ...], **_: Any) -> Non
     With no tokenizer it plans a mix. With no output it plans for a new one.
     """
     from tokshard.cli.jobfile import is_mix_file
-    from tokshard.reports.plan import plan_report
+    from tokshard.inspect.plan import plan_report
 
     file = job_file(arguments)
     is_mix = is_mix_file(file) if file else bool(arguments and not context.params["tokenizer"])
@@ -130,7 +130,7 @@ def plan(context: click.Context, /, arguments: tuple[str, ...], **_: Any) -> Non
 @_about_an_output
 def status(output: str, as_json: bool) -> None:
     """Show how far an output is, and whether a run is at work on it."""
-    from tokshard.reports.status import status_report
+    from tokshard.inspect.status import status_report
 
     print_report(status_report(output), as_json)
 
@@ -146,7 +146,7 @@ def status(output: str, as_json: bool) -> None:
 @click.option("--strict", is_flag=True, help="Fail if there is any warning.")
 def verify(output: str, sample: int, strict: bool, as_json: bool) -> int:
     """Check that an output is complete and its parts are undamaged."""
-    from tokshard.reports.verify import verify_report
+    from tokshard.inspect.verify import verify_report
 
     report = verify_report(output, sample)
     print_report(report, as_json)
@@ -157,7 +157,7 @@ def verify(output: str, sample: int, strict: bool, as_json: bool) -> int:
 @click.option("--by", metavar="COLUMN", help="Also give the figures for each value of a column.")
 def stats(output: str, by: str | None, as_json: bool) -> None:
     """Show an output's lengths, and how much is cut, padded or unknown."""
-    from tokshard.reports.stats import stats_report
+    from tokshard.inspect.stats import stats_report
 
     print_report(stats_report(output, by), as_json)
 
@@ -173,7 +173,7 @@ def show(
     output: str, row: int, split: str | None, whole: bool, color: bool | None, as_json: bool
 ) -> None:
     """Show a row's tokens, ids, offsets and decoded text."""
-    from tokshard.reports.show import show_report
+    from tokshard.inspect.show import show_report
 
     report = show_report(output, row, whole=whole, split=split)
     if as_json:
@@ -194,8 +194,8 @@ def _options(
 
 
 def _attempt(session: Session, stage: "Stage") -> None:
-    from tokshard.runners.attempt import Attempt
-    from tokshard.runners.places import check_log_file
+    from tokshard.runner.attempt import Attempt
+    from tokshard.runner.places import check_log_file
 
     check_log_file(stage.job)
     session.cleanup.enter_context(logging_to(stage.job.log_file))

@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 import click
 from click.core import ParameterSource
 
+from tokshard.base.logs import warn
+from tokshard.base.wording import some
 from tokshard.errors import UsageError
-from tokshard.messages.logs import warn
-from tokshard.messages.wording import some
 from tokshard.options.declaring import Field, convert
 from tokshard.options.job import CHECKS, RUNNING, SECTIONS
 

@@ -5,8 +5,8 @@ import json
 import click
 import msgspec
 
+from tokshard.base import logs
 from tokshard.errors import DataError
-from tokshard.messages import logs
 
 
 def print_report(report: msgspec.Struct, as_json: bool) -> None:

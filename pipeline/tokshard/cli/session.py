@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from tokshard.base import logs
+from tokshard.base.wording import one_line
 from tokshard.cli.printing import print_json
 from tokshard.errors import DataError, TokshardError, TryAgainError, UsageError
-from tokshard.messages import logs
-from tokshard.messages.wording import one_line
 
 if TYPE_CHECKING:
-    from tokshard.runners.attempt import Attempt
-    from tokshard.runners.summary import Status
+    from tokshard.runner.attempt import Attempt
+    from tokshard.runner.summary import Status
 
 
 @dataclass
@@ -128,7 +128,7 @@ def _failure_summary(session: Session, status: "Status", message: str) -> dict[s
     if session.run:
         return session.run.summary(status, message).to_dict()
     if session.is_run:
-        from tokshard.runners.summary import Summary
+        from tokshard.runner.summary import Summary
 
         return Summary(status=status, warnings=session.warnings, error=message).to_dict()
     return {"status": status, "error": message}

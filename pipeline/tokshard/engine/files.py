@@ -14,9 +14,9 @@ from pathlib import Path
 import msgspec
 import xxhash
 
+from tokshard.base.logs import warn
 from tokshard.engine.hub import HubModel
 from tokshard.errors import TokenizerError
-from tokshard.messages.logs import warn
 
 MAX_FILE_BYTES = 512 << 20
 _BLOCK_BYTES = 64 << 20

@@ -6,9 +6,9 @@ from typing import Any, cast
 
 import msgspec
 
+from tokshard.base.logs import warn
 from tokshard.engine.files import TokenizerFile, read_tokenizer
 from tokshard.errors import TokenizerError
-from tokshard.messages.logs import warn
 
 LIBRARIES = ("transformers", "tiktoken")
 """Those that may stand before a colon. Each is an extra, and is imported only when it is named."""

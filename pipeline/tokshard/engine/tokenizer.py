@@ -8,13 +8,13 @@ import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
 from tokshard import _engine
+from tokshard.base.arrays import offsets_of
 from tokshard.engine.files import TokenizerFile
 from tokshard.engine.program import NO_ID
 from tokshard.engine.program_cache import load_program
 from tokshard.engine.tokens import Request, Tokens
 from tokshard.engine.vocabulary import TokenLookup
 from tokshard.errors import TokenizerError
-from tokshard.tables.arrays import offsets_of
 
 WORKING_BYTES = 1 << 30
 """A row fails if it needs this much memory, besides its text and its tokens."""

@@ -4,14 +4,14 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from tokshard.base.columns import COLUMNS, DEFAULT_COLUMNS
+from tokshard.base.part_formats import PART_FORMATS
 from tokshard.errors import UsageError
 from tokshard.options import values
 from tokshard.options.declaring import Checked, Option, declared
 from tokshard.options.expression import parse_expression
 from tokshard.options.text_format import parse_text_format
 from tokshard.options.values import duration, location, locations, size
-from tokshard.tables.columns import COLUMNS, DEFAULT_COLUMNS
-from tokshard.tables.formats import PART_FORMATS
 
 SECTIONS = ("Input", "Choosing", "Tokens", "Labels", "Output", "Checks", "Running")
 INPUT, CHOOSING, TOKENS, LABELS, OUTPUT, CHECKS, RUNNING = SECTIONS

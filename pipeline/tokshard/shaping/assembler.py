@@ -9,16 +9,16 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from tokshard.base import arrays
+from tokshard.base.arrays import Integers, slices_by_weight, starts_of, to_arrow, to_lists
+from tokshard.base.columns import NO_LOSS
+from tokshard.base.counts import Counts, Tally
+from tokshard.base.rows import OnBadRow, Rows
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.shaping.block import BLOCK_TOKENS, SEQUENCE_OF_PADDING, Block
 from tokshard.shaping.recipe import Recipe
 from tokshard.shaping.texts import Texts, TextTokenizer
 from tokshard.shaping.windows import Windows, window_texts
-from tokshard.tables import arrays
-from tokshard.tables.arrays import Integers, slices_by_weight, starts_of, to_arrow, to_lists
-from tokshard.tables.columns import NO_LOSS
-from tokshard.tables.counts import Counts, Tally
-from tokshard.tables.rows import OnBadRow, Rows
 
 MOST_WINDOWS = 5_000_000
 TOO_MANY_WINDOWS = (

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokshard.tables.arrays import (
+from tokshard.base.arrays import (
     Integers,
     flat_values,
     splice,
@@ -17,8 +17,8 @@ from tokshard.tables.arrays import (
     to_numpy,
     valid_rows,
 )
-from tokshard.tables.columns import COLUMNS, NO_LOSS, NO_VALUE
-from tokshard.tables.counts import Counts
+from tokshard.base.columns import COLUMNS, NO_LOSS, NO_VALUE
+from tokshard.base.counts import Counts
 
 BLOCK_TOKENS = 1 << 19
 """Steps that can multiply their input, such as windows and padding, emit this many at a time."""

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
+from tokshard.base.part_formats import PART_FORMATS
 from tokshard.errors import UsageError
 from tokshard.options.job import FIELDS, RowOptions
-from tokshard.tables.formats import PART_FORMATS
 
 MAX_PADDED_LENGTH = 1 << 24
 _CHAT_FLAGS = ("--tools-column", "--chat-template", "--chat-variables", "--chat-date")

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tokshard.base.arrays import FILL, Integers, splice
+from tokshard.base.columns import NO_LOSS
 from tokshard.engine.tokens import Tokens
-from tokshard.tables.arrays import FILL, Integers, splice
-from tokshard.tables.columns import NO_LOSS
 
 
 def labels_of_words(word_starts: Integers, word_labels: NDArray[Any]) -> NDArray[np.int32]:

@@ -11,10 +11,10 @@ from typing import Literal
 import numpy as np
 
 from tokshard import _columns
+from tokshard.base.arrays import FILL, Integers, repeat, splice, starts_of, to_arrow, to_lists
+from tokshard.base.counts import Counts
 from tokshard.shaping.block import BLOCK_TOKENS, Block, join
 from tokshard.shaping.padding import PadToken
-from tokshard.tables.arrays import FILL, Integers, repeat, splice, starts_of, to_arrow, to_lists
-from tokshard.tables.counts import Counts
 
 # Best-fit leaves gaps in the last few rows of a pool, so a pool should make many rows.
 _POOL_ROWS = 1000

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tokshard.shaping.block import BLOCK_TOKENS, SEQUENCE_OF_PADDING, Block
-from tokshard.tables.arrays import (
+from tokshard.base.arrays import (
     FILL,
     Integers,
     flat_values,
@@ -20,8 +19,9 @@ from tokshard.tables.arrays import (
     to_lists,
     to_numpy,
 )
-from tokshard.tables.columns import COLUMNS, NO_LOSS
-from tokshard.tables.counts import Counts
+from tokshard.base.columns import COLUMNS, NO_LOSS
+from tokshard.base.counts import Counts
+from tokshard.shaping.block import BLOCK_TOKENS, SEQUENCE_OF_PADDING, Block
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from tokshard.base.columns import TOKEN_COLUMNS
+from tokshard.base.part_formats import PART_FORMATS
 from tokshard.engine import spec
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.errors import TokenizerError
@@ -14,8 +16,6 @@ from tokshard.shaping.padding import Padding, PadToken
 from tokshard.shaping.special import configured_eos, find_eos, find_pad
 from tokshard.shaping.template import Template, TemplateError, build_template
 from tokshard.shaping.truncation import Strategy, Truncation
-from tokshard.tables.columns import TOKEN_COLUMNS
-from tokshard.tables.formats import PART_FORMATS
 
 _INT32_MAX = 2**31 - 1
 _INT8_MAX = 127

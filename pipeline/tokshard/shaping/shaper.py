@@ -5,6 +5,9 @@ from typing import Any
 
 import pyarrow as pa
 
+from tokshard.base.columns import KEPT_MARK, TOKEN_COLUMNS
+from tokshard.base.counts import Counts, Tally
+from tokshard.base.rows import OnBadRow, Rows
 from tokshard.engine.files import TokenizerFile
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.errors import DataError
@@ -12,9 +15,6 @@ from tokshard.options.job import RowOptions
 from tokshard.shaping.assembler import Assembler
 from tokshard.shaping.block import Block, arrow_type
 from tokshard.shaping.recipe import check_kept, resolve
-from tokshard.tables.columns import KEPT_MARK, TOKEN_COLUMNS
-from tokshard.tables.counts import Counts, Tally
-from tokshard.tables.rows import OnBadRow, Rows
 
 
 class Shaper:

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 from typing import Protocol
 
+from tokshard.base.wording import some
 from tokshard.engine.model_config import ModelConfig
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.errors import TokenizerError, UsageError
-from tokshard.messages.wording import some
 
 _USUAL_PAD_TOKENS = ("[PAD]", "<pad>", "<PAD>", "<|pad|>", "<|padding|>")
 _MARKER = re.compile(r"<.+>|\[.+\]")

@@ -10,8 +10,8 @@ from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
+from tokshard.base.columns import NO_VALUE
 from tokshard.engine import spec
-from tokshard.tables.columns import NO_VALUE
 
 
 class TemplateError(Exception):

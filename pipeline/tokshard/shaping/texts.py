@@ -7,14 +7,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from tokshard.base import arrays
+from tokshard.base.arrays import FILL, Integers, repeat, splice, starts_of
+from tokshard.base.columns import COLUMNS, NO_LOSS
+from tokshard.base.rows import Rows
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.engine.tokens import Request, Tokens
 from tokshard.shaping.labels import labels_of_ranges, labels_of_words
 from tokshard.shaping.recipe import Recipe
-from tokshard.tables import arrays
-from tokshard.tables.arrays import FILL, Integers, repeat, splice, starts_of
-from tokshard.tables.columns import COLUMNS, NO_LOSS
-from tokshard.tables.rows import Rows
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from tokshard.tables.arrays import Integers
+from tokshard.base.arrays import Integers
 
 Strategy = Literal["longest-first", "only-first", "only-second"]
 

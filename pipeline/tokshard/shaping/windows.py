@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from tokshard.base import arrays
+from tokshard.base.arrays import FILL, Integers, repeat, splice, starts_of
+from tokshard.base.columns import COLUMNS, NO_LOSS
 from tokshard.shaping.recipe import Recipe
 from tokshard.shaping.texts import Texts
 from tokshard.shaping.truncation import pair_windows
-from tokshard.tables import arrays
-from tokshard.tables.arrays import FILL, Integers, repeat, splice, starts_of
-from tokshard.tables.columns import COLUMNS, NO_LOSS
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from urllib.parse import unquote
 
 import xxhash
 
-from tokshard.messages.secrets import redact
+from tokshard.base.secrets import redact
 from tokshard.storage.base import Store
 from tokshard.storage.local import LocalStore
 

@@ -6,9 +6,9 @@ from typing import Any, BinaryIO, TypeVar, cast
 
 import fsspec
 
+from tokshard.base.secrets import redact
+from tokshard.base.wording import describe
 from tokshard.errors import DataError, UsageError
-from tokshard.messages.secrets import redact
-from tokshard.messages.wording import describe
 from tokshard.storage.base import FileInfo, Listed, Store, unreliable
 from tokshard.storage.drafts import Draft
 from tokshard.storage.ranged import RangedFile

@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import TypeVar
 
+from tokshard.base.secrets import redact
+from tokshard.base.wording import describe
 from tokshard.errors import DataError, TokshardError, TryAgainError
-from tokshard.messages.secrets import redact
-from tokshard.messages.wording import describe
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

@@ -10,8 +10,8 @@ from typing import IO, BinaryIO, cast
 
 import httpx2 as httpx
 
+from tokshard.base.secrets import redact
 from tokshard.errors import UsageError
-from tokshard.messages.secrets import redact
 from tokshard.storage.base import FileInfo, Listed, Store, unreliable
 from tokshard.storage.ranged import RangedFile
 from tokshard.storage.retries import retry

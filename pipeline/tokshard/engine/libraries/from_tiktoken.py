@@ -12,12 +12,12 @@ from typing import Any
 import msgspec
 import xxhash
 
+from tokshard.base.wording import describe
 from tokshard.engine.decoders import BYTE_OF_CHAR
 from tokshard.engine.files import TokenizerFile
 from tokshard.engine.model_config import TOKENIZER_CONFIG
 from tokshard.engine.program_cache import cached
 from tokshard.errors import TokenizerError
-from tokshard.messages.wording import describe
 
 _EOS = "<|endoftext|>"
 _SPELLING = {byte: character for character, byte in BYTE_OF_CHAR.items()}

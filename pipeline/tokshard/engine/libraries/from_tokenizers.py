@@ -3,11 +3,11 @@
 import json
 from typing import Any
 
+from tokshard.base.wording import describe
 from tokshard.engine.files import TokenizerFile
 from tokshard.engine.model_config import TOKENIZER_CONFIG
 from tokshard.engine.spec.models import EXACT_SCORES
 from tokshard.errors import TokenizerError
-from tokshard.messages.wording import describe
 
 
 def convert(tokenizer: Any, name: str = "a loaded tokenizer", **config: Any) -> TokenizerFile:

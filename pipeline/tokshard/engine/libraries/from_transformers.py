@@ -3,10 +3,10 @@
 import os
 from typing import Any
 
+from tokshard.base.wording import describe
 from tokshard.engine.files import TokenizerFile, is_hub_name
 from tokshard.engine.libraries import from_tokenizers
 from tokshard.errors import TokenizerError
-from tokshard.messages.wording import describe
 
 
 def load(name: str) -> TokenizerFile:

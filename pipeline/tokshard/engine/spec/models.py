@@ -10,10 +10,10 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from tokshard.base.logs import warn
 from tokshard.engine.spec.components import BPE, Id, Model, Size, Unigram, WordLevel, WordPiece
 from tokshard.engine.spec.scores import parse_score
 from tokshard.engine.spec.values import Invalid, decode, decode_untyped, quote
-from tokshard.messages.logs import warn
 
 EXACT_SCORES = "exact_scores"
 """Our own field, for a Unigram model that was saved from memory. The reference would read its

@@ -1,0 +1,83 @@
+"""Sends the package's log to the terminal, and collects a run's warnings."""
+
+import contextlib
+import logging
+import sys
+from collections.abc import Iterator
+from contextvars import ContextVar
+
+from tokshard.base.secrets import redact
+from tokshard.base.wording import one_line, printable
+
+log = logging.getLogger("tokshard")
+
+_warnings: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
+
+
+def warn(message: str) -> None:
+    """Logs a warning, and adds it to those being collected. A repeated one counts once."""
+    message, collected = one_line(redact(message)), _warnings.get()
+    if collected is None or message not in collected:
+        log.warning(message)
+        if collected is not None:
+            collected.append(message)
+
+
+@contextlib.contextmanager
+def collecting() -> Iterator[list[str]]:
+    """Gives the list that `warn` adds to, in this thread and in those that copy its context.
+
+    Inside another such block it gives the same list.
+    """
+    warnings = [] if (outer := _warnings.get()) is None else outer
+    token = _warnings.set(warnings)
+    try:
+        yield warnings
+    finally:
+        _warnings.reset(token)
+
+
+def safe(text: str) -> str:
+    """The text with no credentials and no control characters."""
+    return printable(redact(text))
+
+
+class _Console(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        label = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        line = label + safe(record.getMessage())
+        if record.levelno < logging.ERROR:  # Only an error has lines of its own. See TokshardError.
+            line = one_line(line)
+        # A closed or full stderr is no reason to stop a job.
+        with contextlib.suppress(OSError, ValueError):
+            if "tqdm" in sys.modules and sys.stderr.isatty():
+                sys.modules["tqdm"].tqdm.write(line, file=sys.stderr)  # above the bar
+            else:
+                print(line, file=sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def to_console(*, quiet: bool) -> Iterator[None]:
+    with attached(_Console(logging.WARNING if quiet else logging.INFO)):
+        yield
+
+
+def hush() -> None:
+    """Limits the console to warnings and errors."""
+    for handler in log.handlers:
+        if isinstance(handler, _Console):
+            handler.setLevel(logging.WARNING)
+
+
+@contextlib.contextmanager
+def attached(handler: logging.Handler) -> Iterator[None]:
+    level = log.level
+    log.setLevel(min(handler.level, log.getEffectiveLevel() or handler.level))
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+        with contextlib.suppress(OSError):
+            handler.close()

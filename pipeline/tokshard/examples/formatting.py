@@ -1,0 +1,41 @@
+"""Composes a text of several columns, for `--text-format`."""
+
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tokshard.base.arrays import row_bytes, to_strings
+from tokshard.base.counts import Tally
+from tokshard.base.rows import InputRows, OnBadRow, Rows
+from tokshard.inputs.formats import base
+from tokshard.inputs.kept import from_values
+from tokshard.options.job import RowOptions
+from tokshard.options.text_format import parse_text_format
+
+
+def as_formatted(options: RowOptions, rows: InputRows, tally: Tally, on_bad_row: OnBadRow) -> Rows:
+    """A null counts as no text, and a number, a list or the like is spelled as in JSON."""
+    items = parse_text_format(options.text_format or "")
+    texts = {name: _as_text(rows.columns[name], name) for _, name in items if name}
+    sizes = sum(row_bytes(texts[name]) for _, name in items if name)
+    too_large = dict.fromkeys(np.flatnonzero(sizes > base.MAX_ROW_BYTES).tolist(), base.oversized())
+    if too_large:
+        return as_formatted(options, rows.without_bad(too_large, on_bad_row), tally, on_bad_row)
+    parts = []
+    for fixed, name in items:
+        parts += [_fixed_text(fixed), *([texts[name]] if name else [])]
+    text = pc.binary_join_element_wise(*parts, _fixed_text(""), null_handling="replace")
+    return rows.with_text(text, options.pair_column, options.target_column)
+
+
+@lru_cache
+def _fixed_text(text: str) -> pa.Scalar:
+    return to_strings([text])[0]
+
+
+def _as_text(array: pa.Array, name: str) -> pa.Array:
+    if not (pa.types.is_integer(array.type) or array.type in (pa.string(), pa.large_string())):
+        array = from_values(array.to_pylist(), pa.field(name, pa.string()), "")
+    return array.cast(pa.large_string())

@@ -1,0 +1,56 @@
+"""Keeps the names of a kept column's classes, which `datasets` has in a schema's metadata."""
+
+import contextlib
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from tokshard.base.logs import warn
+
+_KEY = b"huggingface"
+
+Features = dict[str, Any]
+"""By column: how `datasets` describes it, in JSON."""
+
+
+def features_of(schema: pa.Schema) -> Features:
+    with contextlib.suppress(LookupError, TypeError, ValueError):
+        return dict(json.loads((schema.metadata or {})[_KEY])["info"]["features"])
+    return {}
+
+
+def with_features(schema: pa.Schema, features: Features) -> pa.Schema:
+    if not features:
+        return schema
+    return schema.with_metadata({_KEY: json.dumps({"info": {"features": features}})})
+
+
+def class_labels(schema: pa.Schema, paths: Mapping[str, tuple[str, ...]]) -> Features:
+    """Of the columns or fields at these `paths`, those that hold a ClassLabel at any depth."""
+    found, features = {}, features_of(schema) if paths else {}
+    for name, path in paths.items():
+        feature: Any = features
+        for step in path:
+            feature = feature.get(step) if isinstance(feature, dict) else None
+        if '"_type": "ClassLabel"' in json.dumps(feature):
+            found[name] = feature
+    return found
+
+
+def agreed(schemas: Iterable[pa.Schema]) -> Features:
+    """The features on which no two schemas differ."""
+    variants: dict[str, list[Any]] = {}
+    for schema in schemas:
+        for name, feature in features_of(schema).items():
+            variants.setdefault(name, []).append(feature)
+    features = {
+        name: all_[0] for name, all_ in variants.items() if all_.count(all_[0]) == len(all_)
+    }
+    for name in sorted(variants.keys() - features):
+        warn(
+            f"the inputs have different class names for the column {name!r}, so one number may "
+            "mean different classes. It is kept as plain numbers."
+        )
+    return features

@@ -1,0 +1,54 @@
+"""Notices when `AutoTokenizer`, with which a model is trained and served, gives other ids."""
+
+import contextlib
+import os
+from pathlib import Path
+from typing import Any
+
+from tokshard.base.logs import warn
+from tokshard.base.wording import plural
+from tokshard.engine.files import TokenizerFile
+from tokshard.engine.loading import load_tokenizer
+from tokshard.engine.model_config import TOKENIZER_CONFIG
+from tokshard.errors import TokshardError
+from tokshard.inspect.reference import library_tokenizer
+from tokshard.output.output import Output
+
+
+def compare_with_auto_tokenizer(output: Output, texts: dict[str, Any]) -> None:
+    """`texts` has some texts or lists of words, by the names of their rows.
+
+    It does nothing for a file that belongs to no model, or without `transformers`.
+    """
+    theirs, job = None, output.job
+    with contextlib.suppress(TokshardError):
+        if (file := output.original_tokenizer()) and (model := _model_of(file)):
+            name = f"transformers:{model}"
+            theirs = load_tokenizer(name, add_prefix_space=job.add_prefix_space)
+    if not theirs or not file:
+        return
+    both = [library_tokenizer(file), library_tokenizer(theirs)]
+    both[0].no_padding()
+    both[0].no_truncation()
+    manner = {
+        "is_pretokenized": job.words_column is not None,
+        "add_special_tokens": job.special_tokens and (job.joins_plainly or not job.is_chat),
+    }
+    ids = ({row: each.encode(text, **manner).ids for row, text in texts.items()} for each in both)
+    ours, others = ids
+    if differing := [row for row in texts if ours[row] != others[row]]:
+        warn(
+            f"AutoTokenizer gives other ids than the tokenizer.json for {len(differing):,} of "
+            f"{plural(len(texts), 'sampled row')}, such as {differing[0]}. If you train or serve "
+            f"with it, tokenize with -t {name}"
+        )
+
+
+def _model_of(file: TokenizerFile) -> str | None:
+    if isinstance(file.home, dict) or not (
+        file.beside(TOKENIZER_CONFIG) or file.beside("config.json")
+    ):
+        return None
+    if isinstance(file.home, Path):
+        return str(file.home) if os.path.basename(file.name) == "tokenizer.json" else None
+    return file.name

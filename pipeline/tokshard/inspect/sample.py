@@ -1,0 +1,194 @@
+"""`verify --sample`: draws input rows, and compares their output rows with the reference."""
+
+import random
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tokshard.base.arrays import flat_values
+from tokshard.base.columns import NO_LOSS
+from tokshard.base.counts import Tally
+from tokshard.base.logs import warn
+from tokshard.base.rows import BadRow, InputRows, Rows
+from tokshard.errors import DataError
+from tokshard.inspect.auto_tokenizer import compare_with_auto_tokenizer
+from tokshard.inspect.reference import Columns, Example, Reference, library_tokenizer
+from tokshard.inspect.reference_chat import ChatReference
+from tokshard.output.ledger import Ledger
+from tokshard.output.manifest import Part
+from tokshard.output.output import Output
+from tokshard.output.run_plan import RunPlan, ShardTask
+from tokshard.stages.run.shard import ShardPipeline
+
+
+class _Row(NamedTuple):
+    """One of the rows of a shard that reached the output."""
+
+    read: InputRows
+    composed: Rows
+    index_in_batch: int
+
+    def __str__(self) -> str:
+        _, batch, index = self
+        return f"row {batch.source_row[index]:,} of {batch.files[batch.file_index[index]]}"
+
+    def example(self) -> Example:
+        _, batch, index = self
+        columns = (batch.text, batch.pair, batch.target, batch.word_labels)
+        values: Any = [None if each is None else _value(each, index) for each in columns]
+        return Example(*values)
+
+
+def _value(column: Any, index: int) -> Any:
+    return column[index].as_py() if column[index].is_valid else ""
+
+
+def compare_sample(ledger: Ledger, output: Output, count: int) -> tuple[int, list[str]]:
+    """Returns how many rows were compared, and a line for each that differs."""
+    settings = output.manifest.settings
+    try:
+        library = library_tokenizer(output.tokenizer_file())
+        chat = settings.chat and ChatReference(library, output.job, settings.chat)
+    except ImportError as error:
+        extra = "transformers" if error.name == "transformers" else "verify"
+        warn(
+            f"--sample needs the {error.name} library. "
+            f"Install the extra: pip install 'tokshard[{extra}]'"
+        )
+        return 0, []
+    if not isinstance(ledger.plan, RunPlan):
+        warn("--sample needs the output's .state folder.")
+        return 0, []
+    reference = Reference(library, output.job, settings.token_ids)
+    pipeline = ShardPipeline(output.shaper, ledger.plan.kept_schema(), settings.chat)
+    example_of = partial(_rendered, chat, pipeline) if chat else _Row.example
+    tasks = {task.part: task for task in ledger.tasks if isinstance(task, ShardTask)}
+    texts, problems = dict[str, Any](), []
+    for part, places in _choose(output.parts(), count):
+        try:
+            rows = _rows_of(pipeline, tasks[part.name])
+            expected = dict(_expected(reference, rows, example_of, places))
+        except DataError as error:
+            warn(f"{part.name} is not compared, since its input cannot be read: {error}")
+            continue
+        texts |= {each.name: each.text for each in expected.values()}
+        differences = _not_packed if output.job.pack else _differences
+        problems += [
+            f"{output.folder.url(part.files[0].path)}: {what} differs from the reference for {row}"
+            for row, what in differences(output, part, expected)
+        ]
+    compare_with_auto_tokenizer(output, texts)
+    return len(texts), problems
+
+
+def _rendered(chat: ChatReference, pipeline: ShardPipeline, row: _Row) -> Example:
+    """The library is given the conversation in OpenAI's form, as the template was."""
+    read, composed, index = row
+    is_same = (read.source_row == composed.source_row[index]) & (
+        read.file_index == composed.file_index[index]
+    )
+    assert pipeline.preparer.chat
+    conversation = pipeline.preparer.chat.conversation_of(read.take(np.flatnonzero(is_same)))
+    has_plain = composed.plain is not None and len(composed.plain[index]) > 0
+    return Example(
+        chat.text_of(conversation),
+        is_comparable=not has_plain or pipeline.shaper.options.joins_plainly,
+    )
+
+
+def _choose(parts: list[Part], count: int) -> Iterator[tuple[Part, set[int]]]:
+    """Draws rows evenly. A row's place counts only those of its shard that reached the output."""
+    starts = np.cumsum([0, *(part.counts.rows_tokenized for part in parts)])
+    places = defaultdict(set)
+    for row in random.Random(0).sample(range(starts[-1]), min(count, starts[-1])):
+        index = int(starts.searchsorted(row, "right")) - 1
+        places[index].add(row - int(starts[index]))
+    return ((parts[index], places[index]) for index in sorted(places))
+
+
+def _rows_of(pipeline: ShardPipeline, task: ShardTask) -> Iterator[_Row]:
+    preparer, tally = pipeline.preparer, Tally()
+    for read in pipeline.read(task.shards, _ignore):
+        if len(chosen := preparer.choose(read, tally, _ignore)):
+            composed = preparer.compose(chosen, tally, _ignore)
+            if len(composed):
+                survivors = np.flatnonzero(pipeline.shaper.assembler.survivors(composed))
+                yield from (_Row(chosen, composed, index) for index in survivors.tolist())
+
+
+def _ignore(_: BadRow) -> None:
+    pass
+
+
+class _ExpectedRow(NamedTuple):
+    name: str
+    text: Any
+    windows: list[Columns]
+
+
+Expected = dict[int, _ExpectedRow]
+"""By a row's place."""
+
+
+def _expected(
+    reference: Reference,
+    rows: Iterator[_Row],
+    example_of: Callable[[_Row], Example],
+    places: set[int],
+) -> Iterator[tuple[int, _ExpectedRow]]:
+    first = 0
+    while batch := list(islice(rows, reference.batch_size)):
+        if wanted := places.intersection(range(first, first + len(batch))):
+            examples = list(map(example_of, batch))
+            # Padding depends on every row of the batch.
+            if all(example.is_comparable for example in examples):
+                encoded = reference.encode(examples)
+                for at in (place - first for place in sorted(wanted)):
+                    yield first + at, _ExpectedRow(str(batch[at]), examples[at].text, encoded[at])
+        first += len(batch)
+
+
+def _differences(output: Output, part: Part, expected: Expected) -> Iterator[tuple[str, str]]:
+    written: dict[int, list[Columns]] = defaultdict(list)
+    place = -1
+    for batch in output.read(part, output.shaper.recipe.columns):
+        has_windows = "window" in batch.schema.names
+        for index, window in enumerate(
+            batch["window"].to_pylist() if has_windows else [0] * len(batch)
+        ):
+            place += window == 0
+            if place in expected:
+                written[place] += batch.slice(index, 1).to_pylist()
+    for place, (row, _, windows) in sorted(expected.items()):
+        if len(windows) != len(written[place]):
+            yield row, "the number of windows"
+            continue
+        pairs = zip(windows, written[place], strict=True)
+        wrong = (n for theirs, ours in pairs for n in theirs if theirs[n] != ours.get(n, theirs[n]))
+        if name := next(wrong, None):
+            yield row, name
+        elif output.job.is_chat and not _labels_are_ids(written[place][0]):
+            yield row, "labels"
+
+
+def _labels_are_ids(row: Columns) -> bool:
+    """No library can say which tokens of a conversation have loss. This much is certain."""
+    pairs = zip(row.get("input_ids", []), row.get("labels", []), strict=False)
+    return all(label in (id, NO_LOSS) for id, label in pairs)
+
+
+def _not_packed(output: Output, part: Part, expected: Expected) -> Iterator[tuple[str, str]]:
+    """Wherever a document went, each row's length of it is unbroken in the part's ids."""
+    length = output.job.max_length or 1
+    if "input_ids" not in output.shaper.recipe.columns:
+        return
+    batches = output.read(part, ["input_ids"])
+    stream = b"".join(flat_values(batch.column(0)).tobytes() for batch in batches)
+    for row, _, (document,) in expected.values():
+        ids = np.array(document["input_ids"], np.int32)
+        if any(ids[at : at + length].tobytes() not in stream for at in range(0, len(ids), length)):
+            yield row, "input_ids"

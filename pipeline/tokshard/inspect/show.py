@@ -1,0 +1,239 @@
+"""`tokshard show`: one row, token by token."""
+
+import math
+from itertools import cycle
+from typing import Any
+
+import click
+import msgspec
+import pyarrow as pa
+
+from tokshard.base.columns import NO_LOSS, TOKEN_COLUMNS, is_token_column
+from tokshard.base.text_table import align, join
+from tokshard.base.wording import one_line, plural
+from tokshard.errors import DataError, UsageError
+from tokshard.inspect.mixed import Document, documents_of, has_origins
+from tokshard.inspect.readable import readable_tokens
+from tokshard.output.manifest import Part
+from tokshard.output.output import Output
+
+_COLOURS = ("cyan", "yellow", "green", "magenta")
+_LONGEST_VALUE = 100
+_LONG_ROW_TOKENS, _END_TOKENS = 50_000, 100
+"""Of a row with more tokens than the first, only the second are shown at each end."""
+
+
+class ShowReport(msgspec.Struct, kw_only=True):
+    row: int
+    part: str
+    input: str
+    columns: dict[str, Any]
+    tokens: list[str | None]
+    """As the vocabulary spells them."""
+    texts: list[str]
+    """The tokens as a person can read them."""
+    spans: list[str] | None
+    """The text that each token's offsets point at, if the output keeps the text."""
+    decoded: str
+    tokens_left_out: int
+    """Between the head and the tail of a long row."""
+    split: str
+    loss: list[bool] | None
+    """Whether each token has loss, if the row has a label for each."""
+    target: str | None
+    """The decoded labels, if they are a target's own ids."""
+    documents: list[Document]
+    """In a mix: where each of the row's documents came from."""
+
+    def __str__(self) -> str:
+        """Coloured, with every control character of the data escaped."""
+        mask = self.columns.get("attention_mask") or [1] * len(self.tokens)
+        shown = [index for index, is_real in enumerate(mask) if is_real]
+        size = plural(len(shown), "token")
+        if self.tokens_left_out:
+            size = (
+                f"{plural(len(mask) + self.tokens_left_out, 'token')}, of which "
+                f"{self.tokens_left_out:,} in the middle are left out. Pass --all to see them."
+            )
+        elif len(shown) < len(mask):
+            size += f" and {len(mask) - len(shown):,} of padding"
+        if self.loss is not None and not self.tokens_left_out:
+            size += f", {sum(self.loss):,} with loss (marked *)"
+        split = "" if self.split == "train" else f" of the split {self.split}"
+        lines = [
+            f"row {self.row:,}, in {self.part}{split}, from {one_line(self.input)}",
+            *(
+                f"document: row {each.row:,} of {one_line(each.source)}, "
+                f"{plural(each.tokens, 'token')}{', continued' * each.continued}"
+                for each in self.documents
+            ),
+            *(
+                f"{one_line(name)}: {one_line(_shortened(str(value)))}"
+                for name, value in self.columns.items()
+                if not self._is_per_token(name)
+            ),
+            size,
+            "",
+            *self._table(shown),
+            "",
+            f"decoded: {one_line(self.decoded)}",
+            *([] if self.target is None else [f"target: {one_line(self.target)}"]),
+        ]
+        return "\n".join(lines)
+
+    def _is_per_token(self, name: str) -> bool:
+        return self.loss is not None if name == "labels" else name in TOKEN_COLUMNS
+
+    def _table(self, shown: list[int]) -> list[str]:
+        gap = self.tokens_left_out
+        columns: dict[str, Any] = {
+            "#": [index + gap * (index >= _END_TOKENS) for index in range(len(self.tokens))],
+            "id": self.columns["input_ids"],
+            "token": [t if t == t.strip() else f'"{t}"' for t in map(one_line, self.texts)],
+        }
+        columns |= {
+            column.heading: self.columns[name]
+            for name, column in TOKEN_COLUMNS.items()
+            if column.heading and name in self.columns and self._is_per_token(name)
+        }
+        if self.loss is not None:
+            columns["loss"] = ["*" * has_loss for has_loss in self.loss]
+        if self.spans is not None:
+            columns["text"] = [f'"{one_line(span)}"' for span in self.spans]
+        rows = [[_cell(values[index]) for values in columns.values()] for index in shown]
+        numeric = [name not in ("token", "offsets", "text") for name in columns]
+        header, *cells = align([list(columns), *rows], numeric)
+        for row, colour in zip(cells, cycle(_COLOURS)):
+            row[2] = click.style(row[2], fg=colour)
+        return join([header, *cells])
+
+
+def show_report(
+    location: str, row: int, *, whole: bool = False, split: str | None = None
+) -> ShowReport:
+    output = Output.open(location)
+    part, row_in_part = _find(output, row, split)
+    batch = next(output.read(part, None, row_in_part), None)
+    if batch is None:
+        raise DataError(f"{part.name} has too few rows. Remove it and run the job again.")
+    if "input_ids" not in batch.schema.names:
+        raise UsageError(
+            f"{output.folder.location} has no input_ids, so there are no tokens to show. "
+            "Make it with input_ids among its --columns."
+        )
+    length = len(batch["input_ids"][0])
+    left_out = 0 if whole or length <= _LONG_ROW_TOKENS else length - 2 * _END_TOKENS
+    per_token = {field.name for field in batch.schema if is_token_column(field)}
+    has_target = "labels" in per_token and output.has_targets
+    per_token -= {"labels"} if has_target else set()
+    columns = {
+        name: (_ends if left_out and name in per_token else _plain)(batch[name][0])
+        for name in batch.schema.names
+    }
+    ids, spans = columns["input_ids"], _spans(output, columns)
+    documents = []
+    if output.is_mix and has_origins(output, part):
+        documents = documents_of(output, part, {row_in_part})[row_in_part]
+    sources = dict.fromkeys(each.source for each in documents) or output.manifest.sources
+    target = [id for id in columns["labels"] if id != NO_LOSS] if has_target else None
+    mask = columns.get("attention_mask") or [1] * len(ids)
+    tokenizer = output.tokenizer
+    stretches = [slice(_END_TOKENS), slice(_END_TOKENS, None)] if left_out else [slice(None)]
+    real_ids = [[id for id, real in zip(ids[s], mask[s], strict=True) if real] for s in stretches]
+    if left_out:
+        columns |= {name: _shortened(v) for name, v in columns.items() if isinstance(v, str)}
+    return ShowReport(
+        row=row,
+        part=part.name,
+        input=", ".join(sources) or output.manifest.inputs[_input_of(part, row_in_part)].name,
+        columns=columns,
+        tokens=[tokenizer.id_to_token(id) for id in ids],
+        texts=readable_tokens(tokenizer, ids),
+        spans=spans,
+        decoded=" [...] ".join(tokenizer.decode(s, skip_special_tokens=False) for s in real_ids),
+        tokens_left_out=left_out,
+        split=part.split,
+        loss=[label != NO_LOSS for label in columns["labels"]] if "labels" in per_token else None,
+        target=None if target is None else tokenizer.decode(target, skip_special_tokens=False),
+        documents=documents,
+    )
+
+
+def kept_text_column(output: Output, names: list[str]) -> str | None:
+    """The kept column that holds all that was tokenized, if there is one."""
+    options = output.job
+    is_composed = options.text_format or options.words_column or options.is_chat
+    if output.is_mix or is_composed or options.pair_column is not None:
+        return None
+    if options.text_column in names:
+        return options.text_column
+    wanted = options.text_column.strip().casefold()
+    return next((name for name in names if name.strip().casefold() == wanted), None)
+
+
+def _find(output: Output, row: int, split: str | None) -> tuple[Part, int]:
+    """The manifest's counts lead to the part, so only that one is read."""
+    before, parts = row, [part for part in output.parts() if split in (None, part.split)]
+    for part in parts:
+        if before < part.counts.rows_out:
+            return part, before
+        before -= part.counts.rows_out
+    rows = plural(sum(part.counts.rows_out for part in parts), "row") + (
+        f" in {split!r}" if split else ""
+    )
+    raise UsageError(
+        f"there is no row {row:,}: {output.folder.location} has {rows}"
+        f"{'' if output.complete else ' so far'}, counted from 0. Give a lower --row."
+    )
+
+
+def _input_of(part: Part, row: int) -> int:
+    for input, rows in part.inputs_with_rows():
+        if (row := row - rows) < 0:
+            return input
+    return part.input
+
+
+def _ends(tokens: pa.ListScalar) -> list[Any]:
+    values = tokens.values
+    return [*values[:_END_TOKENS].to_pylist(), *values[_END_TOKENS:][-_END_TOKENS:].to_pylist()]
+
+
+def _spans(output: Output, columns: dict[str, Any]) -> list[str] | None:
+    name = kept_text_column(output, list(columns))
+    if name is None or "offset_mapping" not in columns:
+        return None
+    text, offsets = str(columns[name] or ""), columns["offset_mapping"]
+    if output.job.offset_unit == "char":
+        return [text[start:stop] for start, stop in offsets]
+    data = text.encode()
+    return [data[start:stop].decode(errors="backslashreplace") for start, stop in offsets]
+
+
+def _plain(scalar: pa.Scalar) -> Any:
+    try:
+        return _as_json(scalar.as_py())
+    except (ValueError, OverflowError):  # such as a date outside Python's range
+        return f"({scalar.type})"
+
+
+def _as_json(value: Any) -> Any:
+    """A kept column can be of any type, and JSON has only a few."""
+    if isinstance(value, list | tuple):
+        return [_as_json(item) for item in value]
+    if isinstance(value, dict):
+        return {name: _as_json(item) for name, item in value.items()}
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    is_number = isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
+    return value if value is None or is_number else str(value)
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, list):
+        return f"({value[0]}, {value[1]})"
+    return "-" if value is None else str(value)
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."

@@ -1,1 +1,0 @@
-"""What tokshard says to people: logs, warnings, and the wording that messages share."""

@@ -1,0 +1,105 @@
+"""The files that describe a complete output. The manifest is written last and removed first."""
+
+import contextlib
+import re
+from collections.abc import Callable, Iterable
+
+import xxhash
+
+from tokshard.base.logs import warn
+from tokshard.errors import UsageError
+from tokshard.output import card, skipped
+from tokshard.output.card import CARD
+from tokshard.output.formats import sink_for
+from tokshard.output.manifest import MANIFEST, Manifest
+from tokshard.output.plan import Plan
+from tokshard.output.run_plan import RunPlan
+from tokshard.storage.folder import Folder
+
+# Users may keep files beside ours, so a file is ours only if it also begins as ours do.
+_OUR_LISTS = {
+    skipped.SKIPPED: skipped.LIST_START,
+    r"prefixes(-[\w.]+)?\.txt": re.compile(rb"(?s).*/part-\d{6,}-\d{6,}\n|\Z"),
+}
+_START_BYTES = 1 << 14
+
+
+def complete(folder: Folder, plan: Plan, manifest: Manifest) -> None:
+    """Describes an output whose every shard is finished. A file that is right is left alone."""
+    present = folder.listing("")
+
+    def write(name: str, content: Callable[[], Iterable[bytes]]) -> None:
+        if name in present and folder.checksum(name) == _checksum(content()):
+            return
+        if name in present and name not in (CARD, MANIFEST) and not _is_our_list(folder, name):
+            raise UsageError(
+                f"{folder.url(name)} was not written by tokshard, which now needs that name. "
+                "Move the file away, and run again."
+            )
+        if name == MANIFEST:
+            for each in (*manifest.folders, ""):
+                folder.sync(each)
+        with contextlib.closing(folder.draft(name)) as draft:
+            for block in content():
+                draft.write(block)
+            folder.publish(draft, name)
+
+    for name, listing in _sinks_listings(folder, manifest).items():
+        write(name, [listing].copy)
+    if manifest.counts.rows_skipped and isinstance(plan, RunPlan):
+        write(skipped.SKIPPED, lambda: skipped.list_content(folder, plan))
+    if _may_replace_card(folder):
+        write(CARD, [card.render(manifest)].copy)
+    write(MANIFEST, [manifest.encode()].copy)
+    folder.sync("")
+
+
+def warn_of_pitfalls(folder: Folder, manifest: Manifest) -> None:
+    """Warns of what would mislead the output's readers."""
+    if not _may_replace_card(folder):
+        card.check_edited(folder.read(CARD) or b"", folder.url(CARD), manifest)
+    if _sinks_listings(folder, manifest) and re.search(r"\s", folder.location):
+        warn(
+            f"the path {folder.location!r} has a space in it, so Megatron's data path would split "
+            "each line of prefixes.txt in two. Move the output, and run again."
+        )
+
+
+def withdraw(folder: Folder) -> None:
+    """Marks the output as not complete. It must come before any change to the parts."""
+    present = folder.listing("")
+    if MANIFEST in present:
+        folder.delete([MANIFEST])
+        folder.sync("")
+    ours = [name for name in present if _is_our_list(folder, name)]
+    if CARD in present and _may_replace_card(folder):
+        ours.append(CARD)
+    folder.delete(ours)
+
+
+def _sinks_listings(folder: Folder, manifest: Manifest) -> dict[str, bytes]:
+    prefixes: dict[str, list[str]] = {"train": []}
+    for part in manifest.parts:
+        if part.counts.tokens:
+            prefixes.setdefault(part.split, []).append(folder.url(f"{part.folder}/{part.name}"))
+    return sink_for(manifest.settings.format).listings(prefixes)
+
+
+def _checksum(blocks: Iterable[bytes]) -> str:
+    digest = xxhash.xxh3_128()
+    for block in blocks:
+        digest.update(block)
+    return digest.hexdigest()
+
+
+def _is_our_list(folder: Folder, name: str) -> bool:
+    for names, start in _OUR_LISTS.items():
+        if re.fullmatch(names, name):
+            with folder.open(name) as file:
+                return start.match(file.read(_START_BYTES)) is not None
+    return False
+
+
+def _may_replace_card(folder: Folder) -> bool:
+    content = folder.read(CARD)
+    return content is None or card.is_unedited(content)

@@ -1,0 +1,37 @@
+"""The files of nanotron and datatrove: ids in a .ds, each row's end in a .ds.index, and a note."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+
+from tokshard.base.arrays import IdType, Integers
+from tokshard.base.wording import one_line
+from tokshard.output.formats.bare import (
+    BareSink,
+    lengths_from_ends,
+    narrowed,
+    write_array,
+    write_ends,
+)
+
+
+class NanotronSink(BareSink):
+    def write(
+        self, batches: Iterable[pa.RecordBatch], schema: pa.Schema, files: Sequence[BinaryIO]
+    ) -> None:
+        data, index, metadata = files
+        id_type, tokens = self.unsigned_type(), 0
+        for batch in batches:
+            write_array(data, narrowed(batch, id_type))
+            tokens = write_ends(index, batch, tokens)
+        # nanotron loads the tokenizer by this name, and splits the line at its bar.
+        name = one_line(self.vocabulary.name.removeprefix("transformers:")).replace("|", "_")
+        metadata.write(f"{name}|{id_type.itemsize}\n{tokens}\n{tokens:,} tokens".encode())
+
+    def open_ids(self, files: Sequence[BinaryIO]) -> tuple[IdType, Iterator[Integers]]:
+        size = files[2].read().partition(b"\n")[0].rpartition(b"|")[2]
+        if size not in (b"2", b"4"):
+            raise ValueError("the .ds.metadata file does not give the size of an id")
+        return np.dtype(f"<u{int(size)}"), lengths_from_ends(files[1])

@@ -1,0 +1,101 @@
+"""What every format provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tokshard.base.arrays import (
+    IdType,
+    Integers,
+    flat_values,
+    lengths_of,
+    starts_of,
+    to_arrow,
+    to_lists,
+)
+from tokshard.base.part_formats import PartFormat
+
+
+class Vocabulary(NamedTuple):
+    """What the formats of bare ids need to know of the tokenizer."""
+
+    id_limit: int = 1 << 31
+    """One more than the largest id."""
+    name: str = ""
+    eos: int | None = None
+    """The id that ends every document, if there is one."""
+
+
+class RowEnds(NamedTuple):
+    lengths: Integers
+    last_ids: NDArray[Any]
+    """Of the rows that are not empty."""
+
+    @classmethod
+    def of(cls, starts: Integers, ids: NDArray[Any]) -> "RowEnds":
+        lengths = np.diff(starts)
+        return cls(lengths, ids[starts[1:][lengths > 0] - 1])
+
+    def has_last_id(self, id: int) -> NDArray[np.bool_]:
+        """Which rows have this as their last id."""
+        found = self.lengths > 0
+        found[self.lengths > 0] = self.last_ids == id
+        return found
+
+
+class Sink(ABC):
+    """The `files` of a part are in the order of its format's suffixes."""
+
+    def __init__(self, format: PartFormat, vocabulary: Vocabulary) -> None:
+        self.format = format
+        self.vocabulary = vocabulary
+
+    @abstractmethod
+    def write(
+        self, batches: Iterable[pa.RecordBatch], schema: pa.Schema, files: Sequence[BinaryIO]
+    ) -> None:
+        """Writes a part, using nothing of the files but `write` and `closed`.
+
+        The bytes depend on the rows alone, not on how they are cut into batches.
+        """
+
+    @abstractmethod
+    def read(
+        self, files: Sequence[BinaryIO], columns: Sequence[str] | None = None, first_row: int = 0
+    ) -> Iterator[pa.RecordBatch]:
+        """Streams a part from seekable files. Damage raises OSError or ValueError, if it shows."""
+
+    def read_schema(self, files: Sequence[BinaryIO]) -> pa.Schema:
+        return next(self.read(files)).schema
+
+    def read_ids(self, files: Sequence[BinaryIO], id_type: IdType) -> Iterator[pa.Array]:
+        """The ids alone, as lists of int32, or of int16 that holds each id's low 16 bits.
+
+        The caller has checked the part's checksum, which allows a format a quicker way.
+        """
+        for batch in self.read(files, ["input_ids"]):
+            ids = flat_values(batch[0]).astype(id_type, copy=False)
+            yield to_lists(starts_of(lengths_of(batch[0])), to_arrow(ids))
+
+    def read_row_ends(self, files: Sequence[BinaryIO]) -> Iterator[RowEnds]:
+        """Like `read_ids`, for a caller that needs even less."""
+        for rows in self.read_ids(files, np.dtype(np.int32)):
+            yield RowEnds.of(starts_of(lengths_of(rows)), flat_values(rows))
+
+    def read_lengths(self, files: Sequence[BinaryIO]) -> Iterator[Integers]:
+        """The rows' lengths. They rest on the format's index files alone, if it has any."""
+        return (ends.lengths for ends in self.read_row_ends(files))
+
+    def check(self, schema: pa.Schema) -> None:  # noqa: B027 - most formats store any column
+        """Raises UsageError for a column that the format cannot store."""
+
+    def listings(self, prefixes: Mapping[str, Sequence[str]]) -> dict[str, bytes]:
+        """Files to put beside the manifest, by name.
+
+        `prefixes` has each split's parts that hold any tokens, as full paths without a suffix.
+        """
+        return {}

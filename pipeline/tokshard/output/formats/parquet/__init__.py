@@ -1,0 +1,60 @@
+"""Standard Parquet with page checksums.
+
+pyarrow spends most of its time on token columns working out levels that we know in advance. So
+`pages` encodes those columns, pyarrow encodes any others, and `writer` joins the two in one file.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import BinaryIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tokshard.base.arrays import IdType
+from tokshard.errors import UsageError
+from tokshard.output.formats.base import RowEnds, Sink
+from tokshard.output.formats.parquet import reader
+from tokshard.output.formats.parquet.writer import write_parquet, write_with_pyarrow
+
+_READ_BYTES = 4 << 20
+
+
+class ParquetSink(Sink):
+    def write(
+        self, batches: Iterable[pa.RecordBatch], schema: pa.Schema, files: Sequence[BinaryIO]
+    ) -> None:
+        write_parquet(batches, schema, files[0])
+
+    def read(
+        self, files: Sequence[BinaryIO], columns: Sequence[str] | None = None, first_row: int = 0
+    ) -> Iterator[pa.RecordBatch]:
+        part = pq.ParquetFile(files[0], pre_buffer=False, page_checksum_verification=True)
+        for index in range(part.num_row_groups):
+            group = part.metadata.row_group(index)
+            if first_row >= group.num_rows:
+                first_row -= group.num_rows
+                continue
+            rows = max(group.num_rows * _READ_BYTES // max(group.total_byte_size, _READ_BYTES), 1)
+            for batch in part.iter_batches(rows, [index], columns, use_threads=False):
+                if first_row < len(batch):
+                    yield (batch if columns is None else batch.select(columns))[first_row:]
+                first_row = max(first_row - len(batch), 0)
+
+    def read_schema(self, files: Sequence[BinaryIO]) -> pa.Schema:
+        return pq.ParquetFile(files[0]).schema_arrow
+
+    def read_ids(self, files: Sequence[BinaryIO], id_type: IdType) -> Iterator[pa.Array]:
+        return reader.read_ids(files[0], id_type)
+
+    def read_row_ends(self, files: Sequence[BinaryIO]) -> Iterator[RowEnds]:
+        return reader.read_row_ends(files[0])
+
+    def check(self, schema: pa.Schema) -> None:
+        for field in schema:
+            try:
+                write_with_pyarrow(pa.schema([field]), [])
+            except pa.ArrowException:
+                raise UsageError(
+                    f"Parquet cannot store the column {field.name!r}, which is {field.type}. "
+                    "Do not keep it, or pass --format arrow."
+                ) from None

@@ -1,0 +1,120 @@
+"""The manifest: what a complete output holds. Its presence says that the output is complete."""
+
+import re
+
+import msgspec
+
+from tokshard.base.counts import Counts
+from tokshard.inputs.splits import SPLIT_NAME
+from tokshard.output.receipts import WrittenFile
+from tokshard.output.settings import Settings
+from tokshard.output.versions import FORMAT_VERSION, decode
+from tokshard.storage.folder import Folder
+
+MANIFEST = "manifest.json"
+DATA = "data"
+PART_NAME = re.compile(r"part-\d{6,}-\d{6,}")
+
+
+def folder_of(split: str) -> str:
+    """Not a subfolder of `data`, where pyarrow and polars would read it as more training rows."""
+    return DATA if split == "train" else f"{DATA}-{split}"
+
+
+class InputFile(msgspec.Struct, frozen=True, gc=False):
+    name: str
+    bytes: int
+    fingerprint: str
+
+
+class Part(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
+    name: str
+    input: int
+    """An index into the manifest's inputs: that of the part's first row."""
+    first_row: int
+    """The shard's first row in that input, from 0."""
+    files: list[WrittenFile]
+    counts: Counts
+    inputs: list[int] = []
+    """All the part's inputs, if it has several."""
+    rows_by_input: list[int] = []
+    """The output rows of each of those, unless rows are packed."""
+    split: str = "train"
+    by_source: list[tuple[int, int]] = []
+    """In a mix, the part's documents and tokens from each source."""
+
+    @property
+    def folder(self) -> str:
+        return folder_of(self.split)
+
+    def inputs_with_rows(self) -> list[tuple[int, int]]:
+        """Each input with its output rows, in order. Packed rows all count for the first."""
+        pairs = zip(self.inputs, self.rows_by_input, strict=False)
+        return list(pairs) or [(self.input, self.counts.rows_out)]
+
+
+class SourceShare(msgspec.Struct, frozen=True):
+    """What one source gives to the training split of a mix."""
+
+    documents: int
+    tokens: int
+    share: float
+    epochs: float
+    available_tokens: int
+    """Those of one epoch: all the source's tokens that are not held out."""
+
+    @classmethod
+    def of(cls, documents: int, tokens: int, everything: int, available: int) -> "SourceShare":
+        return cls(
+            documents, tokens, tokens / max(everything, 1), tokens / max(available, 1), available
+        )
+
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    """Holds no time, host or stamp, so that equal work gives an equal manifest."""
+
+    format_version: int = FORMAT_VERSION
+    settings: Settings
+    counts: Counts
+    sources: dict[str, SourceShare] = {}
+    inputs: list[InputFile]
+    parts: list[Part]
+
+    def __post_init__(self) -> None:
+        """A ValueError here makes a damaged file fail as it is decoded."""
+        for part in self.parts:
+            paths = [f"{part.folder}/{part.name}{suffix}" for suffix in self.settings.suffixes]
+            is_named = PART_NAME.fullmatch(part.name) and re.fullmatch(SPLIT_NAME, part.split)
+            if not is_named or [file.path for file in part.files] not in ([], paths):
+                raise ValueError(f"the part {part.name!r} has the wrong name or files")
+            if not all(0 <= index < len(self.inputs) for index in (part.input, *part.inputs)):
+                raise ValueError(f"the part {part.name!r} names an input that is not listed")
+            if len(part.by_source) != len(self.sources) or len(self.sources) not in (
+                0,
+                len(self.inputs),
+            ):
+                raise ValueError(f"the part {part.name!r} does not have a count for each source")
+
+    @property
+    def folders(self) -> list[str]:
+        return list(dict.fromkeys([DATA, *(part.folder for part in self.parts)]))
+
+    @classmethod
+    def read(cls, folder: Folder) -> "Manifest | None":
+        content = folder.read(MANIFEST)
+        if content is None:
+            return None
+        return decode(content, cls, folder.url(MANIFEST), "Run the job again to rewrite it.")
+
+    def encode(self) -> bytes:
+        """JSON with a line for each input and part, so that it can be searched and compared."""
+        lines = []
+        for name, value in msgspec.structs.asdict(self).items():
+            if value == {}:
+                continue
+            if isinstance(value, list):
+                text = b"[\n%s\n]" % b",\n".join(map(msgspec.json.encode, value))
+            else:
+                text = msgspec.json.format(msgspec.json.encode(value))
+            lines.append(b'"%s": %s' % (name.encode(), text))
+        return b"{\n  %s\n}\n" % b",\n".join(lines).replace(b"\n", b"\n  ")

@@ -1,0 +1,144 @@
+"""Opens an output for reading."""
+
+import contextlib
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import BinaryIO, TypeVar
+
+import pyarrow as pa
+
+from tokshard.base.arrays import IdType, Integers
+from tokshard.base.wording import describe
+from tokshard.engine.files import TokenizerFile
+from tokshard.engine.loading import load_tokenizer
+from tokshard.engine.tokenizer import Tokenizer
+from tokshard.errors import DataError, TokshardError, UsageError
+from tokshard.options.job import Job
+from tokshard.output.formats import Sink, Vocabulary, sink_for
+from tokshard.output.formats.base import RowEnds
+from tokshard.output.ledger import TOKENIZER, Ledger, read_tokenizer_copy
+from tokshard.output.manifest import Manifest, Part
+from tokshard.output.receipts import WrittenFile
+from tokshard.shaping import Shaper
+from tokshard.storage.folder import Folder
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Output:
+    folder: Folder
+    manifest: Manifest
+    """If the output is not complete, a manifest of the parts that are finished."""
+    complete: bool
+
+    @classmethod
+    def open(cls, location: str) -> "Output":
+        folder = Folder(location)
+        if manifest := Manifest.read(folder):
+            return cls(folder, manifest, complete=True)
+        ledger = Ledger(folder)
+        if ledger.plan is None:
+            raise not_an_output(folder)
+        finished = ledger.finished(ledger.tasks, reread=False)
+        return cls(folder, ledger.plan.manifest(finished), complete=False)
+
+    @cached_property
+    def job(self) -> Job:
+        """The options that the output was made with."""
+        return self.manifest.settings.job(self.folder.location)
+
+    @property
+    def is_mix(self) -> bool:
+        return self.manifest.settings.stage == "mix"
+
+    @property
+    def has_targets(self) -> bool:
+        """Whether `labels` are a target's own ids, and not one for each token."""
+        return self.job.target_column is not None or self.manifest.settings.has_targets
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        return Tokenizer(self.tokenizer_file())
+
+    @cached_property
+    def shaper(self) -> Shaper:
+        return Shaper(self.tokenizer, self.job, self.manifest.settings.token_ids)
+
+    def parts(self) -> list[Part]:
+        """The parts that have rows, in order."""
+        return [part for part in self.manifest.parts if part.files]
+
+    def check_files(self, files: Iterable[WrittenFile]) -> None:
+        for file in files:
+            if self.folder.checksum(file.path) != file.xxh3_128:
+                raise DataError(
+                    f"{self.folder.url(file.path)} does not match its checksum. If the output is "
+                    "being written, wait for that. Otherwise run `tokshard verify` on it, then its "
+                    "job."
+                )
+
+    def read(
+        self, part: Part, columns: Sequence[str] | None = None, first_row: int = 0
+    ) -> Iterator[pa.RecordBatch]:
+        """Streams a part's rows, from `first_row` on."""
+        return self._reading(part, lambda sink, files: sink.read(files, columns, first_row))
+
+    def read_schema(self, part: Part) -> pa.Schema:
+        (schema,) = self._reading(part, lambda sink, files: [sink.read_schema(files)])
+        return schema
+
+    def read_ids(self, part: Part, id_type: IdType) -> Iterator[pa.Array]:
+        """The ids alone, by the quickest way. The caller has checked the part's checksum."""
+        return self._reading(part, lambda sink, files: sink.read_ids(files, id_type))
+
+    def read_row_ends(self, part: Part) -> Iterator[RowEnds]:
+        """The caller has checked the part's checksum."""
+        return self._reading(part, lambda sink, files: sink.read_row_ends(files))
+
+    def read_lengths(self, part: Part) -> Iterator[Integers]:
+        """Checks the files that it reads: the part's index, or else its only file."""
+        self.check_files(part.files[1:] or part.files)
+        return self._reading(part, lambda sink, files: sink.read_lengths(files))
+
+    def _reading(
+        self, part: Part, read: Callable[[Sink, list[BinaryIO]], Iterable[T]]
+    ) -> Iterator[T]:
+        settings = self.manifest.settings
+        sink = sink_for(settings.format, Vocabulary(eos=settings.token_ids.get("eos_id")))
+        try:
+            with contextlib.ExitStack() as stack:
+                files = [stack.enter_context(self.folder.open(file.path)) for file in part.files]
+                yield from read(sink, files)
+        except (OSError, ValueError, EOFError, zlib.error, pa.ArrowException) as error:
+            raise DataError(
+                f"{self.folder.url(part.files[0].path)} is damaged ({describe(error)}). "
+                "Remove it and run the job again."
+            ) from None
+
+    def original_tokenizer(self) -> TokenizerFile | None:
+        """The tokenizer where it was when the output was begun, with the model's other files."""
+        settings = self.manifest.settings
+        with contextlib.suppress(TokshardError):
+            file = load_tokenizer(settings.tokenizer, add_prefix_space=self.job.add_prefix_space)
+            if file.digest == settings.tokenizer_digest:
+                return file
+        return None
+
+    def tokenizer_file(self) -> TokenizerFile:
+        file = read_tokenizer_copy(self.folder, self.manifest.settings.tokenizer_digest)
+        if file is None:
+            raise DataError(
+                f"{self.folder.url(TOKENIZER)}, the output's copy of its tokenizer, is missing or "
+                "damaged. Run the job again to restore it."
+            )
+        return file
+
+
+def not_an_output(folder: Folder) -> UsageError:
+    return UsageError(
+        f"{folder.location} is not an output of tokshard: it has no manifest and no plan. "
+        "Give the folder that was passed to --output."
+    )

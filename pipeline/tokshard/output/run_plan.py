@@ -1,0 +1,117 @@
+"""The plan of `tokshard run`: its inputs, and the shards that they are divided or gathered into."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+import msgspec
+import xxhash
+
+from tokshard.base.counts import add_up
+from tokshard.base.part_formats import PART_FORMATS
+from tokshard.base.wording import plural
+from tokshard.inputs import Shard, Survey
+from tokshard.output.manifest import InputFile, Manifest, Part
+from tokshard.output.plan import Plan, Task
+from tokshard.output.receipts import Receipt
+from tokshard.storage.base import FileInfo
+
+
+class PlannedInput(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """An input. It keeps its number, and so its parts' names, whatever happens to the others."""
+
+    number: int
+    input: FileInfo
+    survey: Survey
+    bundle: int | None = None
+    """Small inputs that have the same value here are read by one task, into one part."""
+    split: str = "train"
+
+
+class ShardTask(Task, frozen=True, gc=False, kw_only=True):
+    shards: list[Shard]
+    """One range of a file, or the whole of each file of a bundle."""
+
+    def __str__(self) -> str:
+        first = self.shards[0]
+        if len(self.shards) > 1:
+            where = f"and {plural(len(self.shards) - 1, 'more file')}"
+        elif first.extent.portion and not first.extent.first_row:
+            where = f"from byte {first.extent.portion[0]:,} of its text"
+        else:
+            where = f"from row {first.extent.first_row:,}"
+        return f"{first.input.name} {where} ({self.part})"
+
+
+class RunPlan(Plan, frozen=True, kw_only=True):
+    inputs: list[PlannedInput] = msgspec.field(name="entries")
+    """In the order of their numbers."""
+
+    def parts(self) -> Iterator[tuple[str, list[int], list[Shard]]]:
+        """Each part's name, the indexes of its inputs, and its shards."""
+        bundles: dict[int | None, list[int]] = {}
+        for index, each in enumerate(self.inputs):
+            if each.bundle is not None:
+                bundles.setdefault(each.bundle, []).append(index)
+        for index, each in enumerate(self.inputs):
+            if each.bundle is None:
+                for place, shard in enumerate(each.survey.shards):
+                    yield f"part-{each.number:06}-{place:06}", [index], [shard]
+            elif (members := bundles[each.bundle])[0] == index:
+                shards = [self.inputs[member].survey.shards[0] for member in members]
+                yield f"part-{each.number:06}-000000", members, shards
+
+    def count_inputs(self) -> int:
+        return len(self.inputs)
+
+    def tasks(self) -> list[Task]:
+        common = self.settings.digest() + xxhash.xxh3_128_hexdigest(self.kept)
+        columns = self.settings.options.get("columns") or ()
+        writes_names = "source_file" in (
+            *columns,
+            *PART_FORMATS[self.settings.format].index_columns,
+        )
+        tasks: list[Task] = []
+        for part, indexes, shards in self.parts():
+            split = self.inputs[indexes[0]].split
+            content = [f"{each.key} {each.input.name if writes_names else ''}" for each in shards]
+            content += [] if split == "train" else [split]
+            task = ShardTask(
+                part=part,
+                key=xxhash.xxh3_128_hexdigest((common + "\n".join(content)).encode()),
+                size=sum(shard.extent.text_bytes for shard in shards),
+                split=split,
+                inputs=tuple(shard.input.name for shard in shards),
+                stream=shards[0].stream,
+                shards=shards,
+            )
+            tasks.append(task)
+        return tasks
+
+    def manifest(self, finished: Mapping[str, Receipt]) -> Manifest:
+        parts = []
+        rows_so_far: Counter[int] = Counter()
+        for name, indexes, shards in self.parts():
+            if receipt := finished.get(name):
+                first = indexes[0]
+                part = Part(
+                    name=name,
+                    input=first,
+                    # In a stream, only the shards before it can tell at which row a shard starts.
+                    first_row=shards[0].extent.first_row or rows_so_far[first],
+                    files=receipt.part_files,
+                    counts=receipt.counts,
+                    inputs=indexes if len(indexes) > 1 else [],
+                    rows_by_input=receipt.rows_by_file,
+                    split=self.inputs[first].split,
+                )
+                parts.append(part)
+                rows_so_far[first] += receipt.counts.rows_in
+        return Manifest(
+            format_version=self.format_version,
+            settings=self.settings,
+            counts=add_up(part.counts for part in parts),
+            inputs=[
+                InputFile(e.input.name, e.input.size, e.survey.fingerprint) for e in self.inputs
+            ],
+            parts=parts,
+        )

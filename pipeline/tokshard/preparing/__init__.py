@@ -1,5 +1,0 @@
-"""The step between reading and tokenizing: it chooses rows, and composes their text."""
-
-from tokshard.preparing.preparer import Preparer
-
-__all__ = ["Preparer"]

@@ -1,0 +1,26 @@
+"""Runs a schedule where the job asks for it, and shows how far it is."""
+
+import contextlib
+
+from tokshard.options.job import Job
+from tokshard.options.mix import Mix
+from tokshard.runner import dask
+from tokshard.runner.cpus import usable_cpus
+from tokshard.runner.progress import Progress
+from tokshard.runner.schedule import Schedule
+from tokshard.runner.work import Work
+
+
+def worker_count(job: Job | Mix, tasks: int) -> int:
+    return min(job.workers or usable_cpus(), tasks)
+
+
+def dispatch(work: Work, schedule: Schedule, job: Job | Mix) -> None:
+    with contextlib.closing(Progress(schedule.tasks, quiet=job.quiet)) as progress:
+        schedule.on_progress = progress.advance
+        if job.dask:
+            dask.run_on_dask(work, schedule, job.dask)
+        else:
+            from tokshard.runner.pool import run_in_pool
+
+            run_in_pool(work, schedule, worker_count(job, len(schedule)))

@@ -1,0 +1,190 @@
+"""Reads a source's rows as documents: without padding, ending in EOS, and cut to length."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tokshard.base.arrays import (
+    FILL,
+    Integers,
+    flat_values,
+    lengths_of,
+    row_bytes,
+    splice,
+    starts_of,
+    to_arrow,
+    to_lists,
+)
+from tokshard.base.columns import COLUMNS, NO_LOSS, is_token_column
+from tokshard.inputs.kept import conform
+from tokshard.output.manifest import Part
+from tokshard.output.mix_plan import SourcePart
+from tokshard.output.output import Output
+from tokshard.shaping.block import Block
+from tokshard.stages.mix.layout import notes_of
+from tokshard.stages.mix.order import is_held_out
+from tokshard.stages.mix.recipe import MixRecipe
+from tokshard.stages.mix.sources import RENAMED_SOURCE_COLUMN, SOURCE_COLUMN
+
+_BOOKKEEPING_BYTES = 96
+"""What a document takes in memory, besides its columns, while it is sorted and packed."""
+
+
+class Documents(NamedTuple):
+    block: Block
+    numbers: Integers
+    """Each one's row in its source."""
+    splits: NDArray[np.uint16]
+    lost_tokens: Integers
+
+    def sizes(self) -> Integers:
+        per_token = sum(values.itemsize for values in self.block.per_token.values())
+        tokens = self.block.lengths * per_token + _BOOKKEEPING_BYTES
+        return sum(map(row_bytes, self.block.per_row.values()), tokens)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DocumentReader:
+    """Reads one source."""
+
+    output: Output
+    recipe: MixRecipe
+    splits: list[str]
+    unpads_by: str | None
+    """The column that shows the padding, if there is any."""
+    pads_left: bool
+    closing_ids: tuple[int, ...]
+    """The tokens of the template that end each row. They survive a cut."""
+
+    def read(self, read: SourcePart) -> Iterator[Documents]:
+        self.output.check_files(read.part.files)
+        number = read.first_document
+        for rows, lengths in self._rows(read.part):
+            block, lost = self._as_documents(rows, lengths)
+            splits = np.full(len(block), self.splits.index(read.part.split), np.uint16)
+            if self._holds_out_from(read.part):
+                ids = widened(block.per_token["input_ids"])
+                held = is_held_out(ids, block.starts, self.recipe.holdout)
+                splits[held] = self.splits.index("validation")
+            yield Documents(block, np.arange(number, number := number + len(block)), splits, lost)
+
+    def measure(self, read: SourcePart) -> Iterator[NDArray[Any]]:
+        """A note for each document that `read` gives. It decodes no more ids than it must."""
+        if self._reads_ids_alone and not self._holds_out_from(read.part):
+            for lengths, ends_in_eos in self._lengths(read.part):
+                added, lost = self._added_and_lost(lengths, ends_in_eos)
+                tokens = lengths + added - lost
+                sizes = tokens * self.recipe.id_type.itemsize + _BOOKKEEPING_BYTES
+                yield notes_of(tokens, sizes, self.splits.index(read.part.split))
+        else:
+            for documents in self.read(read):
+                yield notes_of(documents.block.lengths, documents.sizes(), documents.splits)
+
+    @property
+    def _stored(self) -> list[str]:
+        """The source's names for the columns that travel with a document."""
+        names = [n for n in self.recipe.carried.names if n not in ("attention_mask", "length")]
+        return [SOURCE_COLUMN if name == RENAMED_SOURCE_COLUMN else name for name in names]
+
+    @property
+    def _reads_ids_alone(self) -> bool:
+        return self._stored == ["input_ids"] and not self.unpads_by
+
+    def _holds_out_from(self, part: Part) -> bool:
+        return bool(self.recipe.holdout) and part.split == "train"
+
+    def _lengths(self, part: Part) -> Iterator[tuple[Integers, NDArray[np.bool_]]]:
+        """The rows' lengths, and which rows end in the EOS. Often that is known without a look."""
+        eos = self.recipe.eos
+        if eos is None or self.closing_ids:
+            for lengths in self.output.read_lengths(part):
+                yield lengths, np.full(len(lengths), self.closing_ids[-1:] == (eos,))
+        else:
+            self.output.check_files(part.files)
+            for ends in self.output.read_row_ends(part):
+                yield ends.lengths, ends.has_last_id(eos)
+
+    def _rows(self, part: Part) -> Iterator[tuple[Block, Integers]]:
+        """The rows as they are stored, and their lengths without padding."""
+        if self._reads_ids_alone:
+            for ids in self.output.read_ids(part, self.recipe.id_type):
+                block = Block(starts_of(lengths_of(ids)), {"input_ids": flat_values(ids)}, {})
+                yield block, block.lengths
+        else:
+            for batch in self.output.read(part, [*self._stored, *filter(None, [self.unpads_by])]):
+                block = self._block(batch, self._stored)
+                ids = block.per_token["input_ids"]
+                block.per_token["input_ids"] = ids.astype(self.recipe.id_type)
+                yield block, self._real_lengths(batch)
+
+    def _block(self, batch: pa.RecordBatch, names: list[str]) -> Block:
+        per_token, per_row = {}, {}
+        for name in names:
+            if name == "labels" and self.recipe.has_targets:
+                per_row[name] = _without_padding(batch[name])
+            elif is_token_column(batch.schema.field(name)):
+                per_token[name] = Block.values_of(batch[name], name)
+            else:
+                field = self.recipe.carried.field(
+                    RENAMED_SOURCE_COLUMN if name == SOURCE_COLUMN else name
+                )
+                per_row[field.name] = conform(batch[name], field, self.output.folder.location)
+        return Block(starts_of(lengths_of(batch["input_ids"])), per_token, per_row)
+
+    def _real_lengths(self, batch: pa.RecordBatch) -> Integers:
+        if self.unpads_by == "length":
+            return np.array(batch["length"].to_pylist(), np.int64)
+        lengths = lengths_of(batch["input_ids"]).astype(np.int64)
+        if self.unpads_by is None:
+            return lengths
+        return np.diff(starts_of(flat_values(batch["attention_mask"]))[starts_of(lengths)])
+
+    def _as_documents(self, block: Block, lengths: Integers) -> tuple[Block, Integers]:
+        """Each document is a head, the template's last tokens and an EOS. Also gives the cuts."""
+        eos, ids = self.recipe.eos, block.per_token["input_ids"]
+        starts = block.starts[1:] - lengths if self.pads_left else block.starts[:-1]
+        stops = starts + lengths
+        ends_in_eos = lengths > 0
+        if len(ids):
+            ends_in_eos &= widened(ids.take(stops - 1, mode="clip")) == eos
+        added, lost = self._added_and_lost(lengths, ends_in_eos)
+        if not (added.any() or lost.any() or self.unpads_by):
+            return block, lost
+
+        tail = np.minimum(np.maximum(len(self.closing_ids), ends_in_eos), lengths - lost)
+        run_starts = np.column_stack([starts, stops - tail, np.full_like(starts, FILL)])
+        run_lengths = np.column_stack([lengths - lost - tail, tail, added])
+        per_token = {}
+        for name, values in block.per_token.items():
+            fills: Any = (
+                np.int32(eos or 0).astype(ids.dtype) if name == "input_ids" else COLUMNS[name].pad
+            )
+            if name == "labels" and eos is not None and len(values):
+                # An EOS has loss if the token before it has.
+                has_loss = (values.take(stops - 1, mode="clip") != NO_LOSS) & (lengths > 0)
+                fills = np.where(has_loss, eos, NO_LOSS)[:, None]
+            per_token[name] = splice(values, run_starts, run_lengths, fills)
+        return Block(starts_of(run_lengths.sum(axis=1)), per_token, block.per_row), lost
+
+    def _added_and_lost(
+        self, lengths: Integers, ends_in_eos: NDArray[np.bool_]
+    ) -> tuple[Integers, Integers]:
+        """The tokens that each row gains as its EOS, and those that it loses to the cut."""
+        added = (~ends_in_eos & (self.recipe.eos is not None)).astype(np.int64)
+        room = (self.recipe.cut_length or 1 << 62) - added
+        return added, np.maximum(lengths - room, 0)
+
+
+def widened(ids: NDArray[Any]) -> NDArray[np.int32]:
+    """The real values of ids that are held as `MixRecipe.id_type`."""
+    return ids.view(f"u{ids.itemsize}").astype(np.int32)
+
+
+def _without_padding(labels: pa.Array) -> pa.Array:
+    values = flat_values(labels)
+    is_real = values != NO_LOSS
+    return to_lists(starts_of(is_real)[starts_of(lengths_of(labels))], to_arrow(values[is_real]))

@@ -1,0 +1,109 @@
+"""Settles what a mix does to each document and to the rows, or refuses its options."""
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from tokshard.base.arrays import IdType
+from tokshard.base.part_formats import PART_FORMATS
+from tokshard.engine.tokenizer import Tokenizer
+from tokshard.options.mix import Mix
+from tokshard.shaping.block import arrow_type
+from tokshard.shaping.conflicts import refuse, refuse_padded_length, refuse_with
+from tokshard.shaping.packing import Packing
+from tokshard.shaping.padding import Padding, PadToken
+from tokshard.shaping.special import find_eos, find_pad
+from tokshard.stages.mix.sources import SOURCE_COLUMN, Source
+
+
+@dataclass(frozen=True, kw_only=True)
+class MixRecipe:
+    carried: pa.Schema
+    """The columns that come from the sources."""
+    schema: pa.Schema
+    """The columns of the parts."""
+    id_type: IdType
+    """Ids are held in 16 bits where they fit, which halves the temporary files."""
+    eos: int | None
+    cut_length: int | None
+    """A longer document is cut."""
+    holdout: float
+    has_targets: bool
+    """Whether `labels` are a target's own ids, and not one for each token."""
+    finish: list[Padding | Packing]
+
+
+def refuse_conflicts(mix: Mix) -> None:
+    if PART_FORMATS[mix.format].ids_only:
+        pads = mix.padding not in (None, "none")
+        why = "that format stores ids alone, with no mask, and trainers pack them as they read"
+        others = {"--pack": bool(mix.pack), f"--padding {mix.padding}": pads}
+        refuse_with(f"--format {mix.format}", why, others)
+    if mix.pack:
+        refuse(mix.max_length is None, "--pack needs --max-length, the length of a row. Give it.")
+        why = "a packed row pads itself"
+        refuse_with("--pack", why, {"--padding longest": mix.padding == "longest"})
+    if mix.padding == "max-length":
+        refuse(mix.max_length is None, "--padding max-length needs a length. Give --max-length.")
+    if _pads(mix):
+        refuse_padded_length(mix.max_length or 0)
+
+
+def find_tokens(mix: Mix, sources: list[Source], tokenizer: Tokenizer) -> dict[str, int]:
+    """The EOS and pad ids in use. Without `--eos`, one that all sources have is still noted."""
+    inherited = [source.output.manifest.settings.token_ids for source in sources]
+    eos_ids = {ids.get("eos_id") for ids in inherited}
+    needs_config = mix.eos == "auto" or _pads(mix)
+    if needs_config and (file := sources[0].output.original_tokenizer()):
+        tokenizer = Tokenizer(file)
+    eos = find_eos(tokenizer, mix)
+    if eos is None and len(eos_ids) == 1:
+        (eos,) = eos_ids
+    ids = {} if eos is None else {"eos_id": eos}
+    return ids | ({"pad_id": find_pad(tokenizer, mix, eos)} if _pads(mix) else {})
+
+
+def resolve(
+    mix: Mix, sources: list[Source], carried: pa.Schema, ids: dict[str, int], id_type: IdType
+) -> MixRecipe:
+    has_labels = "labels" in carried.names
+    has_targets = has_labels and any(source.output.job.target_column for source in sources)
+    pad = PadToken(id=ids["pad_id"]) if "pad_id" in ids else None
+    finish: list[Padding | Packing] = []
+    fields = list(carried)
+    if pad or mix.pack:
+        fields += [] if "attention_mask" in carried.names else _fields("attention_mask")
+    if mix.pack and mix.max_length:
+        finish = [Packing(method=mix.pack, length=mix.max_length, token=pad)]
+        labels = ["labels"] if has_labels else []
+        fields = _fields("input_ids", "attention_mask", *labels, "position_ids", "seq_lengths")
+    elif PART_FORMATS[mix.format].ids_only:
+        as_held = pa.field("input_ids", pa.list_(pa.from_numpy_dtype(id_type)))
+        fields = [as_held, *_fields(*PART_FORMATS[mix.format].index_columns)]
+    else:
+        fields.append(pa.field(SOURCE_COLUMN, pa.string()))
+    if pad and not mix.pack:
+        length = mix.max_length if mix.padding == "max-length" else None
+        finish = [
+            Padding(token=pad, length=length, batch_size=mix.batch_size, of_targets=of_targets)
+            for of_targets in (False, True)[: 1 + has_targets]
+        ]
+    keeps_whole = mix.pack == "concat" or (mix.pack == "best-fit" and not has_labels)
+    return MixRecipe(
+        carried=carried,
+        schema=pa.schema(fields, carried.metadata),
+        id_type=id_type,
+        eos=ids.get("eos_id"),
+        cut_length=None if keeps_whole else mix.max_length,
+        holdout=mix.holdout or 0,
+        has_targets=has_targets,
+        finish=finish,
+    )
+
+
+def _pads(mix: Mix) -> bool:
+    return mix.padding != "none" and bool(mix.padding or mix.pack)
+
+
+def _fields(*names: str) -> list[pa.Field]:
+    return [pa.field(name, arrow_type(name)) for name in names]

@@ -1,0 +1,242 @@
+"""Mixing as a stage that the runner can run."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from msgspec.structs import asdict, replace
+from numpy.typing import NDArray
+
+from tokshard.base.arrays import Integers
+from tokshard.base.counts import Counts
+from tokshard.base.logs import collecting, warn
+from tokshard.base.wording import percent, plural, some
+from tokshard.engine.files import TokenizerFile
+from tokshard.engine.tokenizer import Tokenizer
+from tokshard.errors import UsageError
+from tokshard.options.mix import Mix
+from tokshard.output.formats import sink_for
+from tokshard.output.ledger import Ledger, read_tokenizer_copy
+from tokshard.output.mix_plan import MeasureTask, MixPlan, ScatterTask
+from tokshard.output.plan import Plan, Task
+from tokshard.output.receipts import Receipt
+from tokshard.output.settings import Settings, changed, refuse_changes
+from tokshard.runner.attempt import run_from_python
+from tokshard.runner.stage import Stage
+from tokshard.runner.summary import Summary
+from tokshard.runner.work import Work
+from tokshard.shaping.recipe import Recipe, resolve
+from tokshard.shaping.special import doubts
+from tokshard.stages.mix import recipe
+from tokshard.stages.mix.documents import DocumentReader
+from tokshard.stages.mix.layout import NOTE, lay_out
+from tokshard.stages.mix.order import Order
+from tokshard.stages.mix.quotas import token_quotas
+from tokshard.stages.mix.sources import Source, carried_columns, open_sources, shared_tokenizer
+from tokshard.stages.mix.work import Mixture, MixWork, temporary_path, written_bytes_a_token
+from tokshard.storage.folder import Folder
+
+_NOTES_AT_ONCE = 1 << 19
+
+
+def mix(mix: Mix) -> Summary:
+    """Makes a training set, or what is left of it. Raises a `TokshardError` unless it is finished.
+
+    summary = tokshard.mix(tokshard.Mix(sources={"web": 60, "code": 40}, output="set"))
+    summary.sources["web"]["tokens"]
+    """
+    return run_from_python(Mixing(mix))
+
+
+class Mixing(Stage):
+    job: Mix
+
+    def __init__(self, mix: Mix) -> None:
+        self.job = mix
+        self._plan: MixPlan | None = None
+
+    @cached_property
+    def sources(self) -> list[Source]:
+        return open_sources(self.job)
+
+    @cached_property
+    def _tokenizer(self) -> Tokenizer:
+        return Tokenizer(shared_tokenizer(self.sources))
+
+    def tokenizer_file(self) -> TokenizerFile:
+        return self._tokenizer.file
+
+    def propose(self, ledger: Ledger, scratch: str, deadline: float) -> tuple[MixPlan, list[Task]]:
+        plan = self.advance(ledger, self.current_plan(ledger))
+        return plan, plan.tasks()
+
+    def current_plan(self, ledger: Ledger) -> MixPlan:
+        """As far as earlier runs have got. It changes nothing."""
+        recipe.refuse_conflicts(self.job)
+        old = None if self.job.restart else ledger.plan_as(MixPlan)
+        plan = self._begun(old, ledger) if old else self._new_plan()
+        for warning in plan.warnings:
+            warn(warning)
+        plan = replace(plan, is_gathered=False)
+        return replace(plan, receipts=ledger.finished(plan.tasks()) if old else {})
+
+    def advance(self, ledger: Ledger, plan: MixPlan) -> MixPlan:
+        """Lays the set out once it is measured. Once it is written, drops the temporary files."""
+        if plan.layout is None and all(task.part in plan.receipts for task in plan.tasks()):
+            try:
+                layout = lay_out(
+                    self.job,
+                    _order(self.job, plan),
+                    len(plan.splits),
+                    lambda: _notes(ledger.folder, plan),
+                )
+            except UsageError:
+                ledger.discard()  # so that other options need no --restart
+                raise
+            plan = replace(plan, layout=layout, receipts={})
+        parts = [task.part for task in plan.tasks() if not task.prepares]
+        if plan.layout and all(part in plan.receipts for part in parts):
+            receipts = {part: plan.receipts[part] for part in parts}
+            plan = replace(plan, is_gathered=True, receipts=receipts)
+        self._plan = plan
+        return plan
+
+    def work(self, folder: Folder, plan: MixPlan, permit: str) -> Work:
+        settings, tokenizer = plan.settings, self._tokenizer
+        steps = self._recipe(plan.kept_schema(), settings.token_ids)
+        mixture = Mixture(
+            recipe=steps,
+            readers=[self._reader(source, steps, plan) for source in self.sources],
+            order=_order(self.job, plan),
+            sink=sink_for(self.job.format, settings.vocabulary(tokenizer)),
+            unknown_id=tokenizer.unk_id,
+            layout=plan.layout,
+            scattered=[task.part for task in plan.tasks() if isinstance(task, ScatterTask)],
+        )
+        return MixWork(folder, permit, mixture)
+
+    def judge(self, folder: Folder, plan: Plan, counts: Counts, *, whole: bool) -> None:
+        if counts.rows_truncated:
+            warn(
+                f"--max-length cut {plural(counts.rows_truncated, 'document')} "
+                f"({percent(counts.rows_truncated / counts.rows_in)}) and lost "
+                f"{plural(counts.truncated_tokens, 'token')}. Raise it to keep them."
+            )
+        if whole and isinstance(plan, MixPlan):
+            filled = {part.split for part in plan.manifest(plan.receipts).parts if part.files}
+            for split in plan.splits:
+                if split not in filled:
+                    warn(f"the split {split!r} has no rows")
+
+    def sources_summary(self, receipts: dict[str, Receipt]) -> dict[str, dict[str, float]]:
+        shares = self._plan.manifest(receipts).sources if self._plan else {}
+        return {name: asdict(share) for name, share in shares.items()}
+
+    def _new_plan(self) -> MixPlan:
+        mix, sources, tokenizer = self.job, self.sources, self._tokenizer
+        token_ids = recipe.find_tokens(mix, sources, tokenizer)
+        # A quota that even the most tokens that there can be would not fill is refused at once.
+        token_quotas(mix, [source.name for source in sources], self.most_tokens())
+        with collecting() as warnings:
+            earlier = len(warnings)
+            carried = carried_columns(mix, sources)
+            for warning in doubts(tokenizer, mix, is_new=True):
+                warn(warning)
+        steps = self._recipe(carried, token_ids)
+        sink_for(mix.format).check(steps.schema)
+        splits = ["train", *(["validation"] if mix.holdout else [])]
+        splits += [part.split for source in sources for part in source.planned.parts]
+        settings = Settings.of(mix, tokenizer.file, token_ids)
+        name = sources[0].output.manifest.settings.tokenizer
+        return MixPlan(
+            settings=replace(settings, tokenizer=name, has_targets=steps.has_targets),
+            kept=bytes(carried.serialize()),
+            receipts={},
+            warnings=warnings[earlier:],
+            sources=[source.planned for source in sources],
+            splits=list(dict.fromkeys(splits)),
+        )
+
+    def most_tokens(self) -> list[int]:
+        """For each source, the training tokens that it has if none is held out or cut."""
+        adds_eos = self.job.eos is not None or self.job.eos_id is not None
+        parts = ([p for p in source.planned.parts if p.split == "train"] for source in self.sources)
+        return [sum(p.counts.tokens + adds_eos * p.counts.rows_out for p in each) for each in parts]
+
+    def bytes_a_token(self, plan: MixPlan) -> float:
+        """About what the set will take, going by the first rows of its first source."""
+        steps = self._recipe(plan.kept_schema(), plan.settings.token_ids)
+        sink = sink_for(self.job.format, plan.settings.vocabulary(self._tokenizer))
+        for reads in islice(plan.reads(), 1):
+            reader = self._reader(self.sources[reads[0].source], steps, plan)
+            return written_bytes_a_token(next(reader.read(reads[0])).block, steps, sink)
+        return 0
+
+    def _begun(self, old: MixPlan, ledger: Ledger) -> MixPlan:
+        """The plan that an earlier run has made, if it is that of the same job."""
+        now, output = [source.planned for source in self.sources], ledger.folder.location
+        lists = [
+            " ".join(s.name + ("" if s.weight is None else f"={s.weight:.15g}") for s in sources)
+            for sources in (old.sources, now)
+        ]
+        refuse_changes([changed("the sources", *lists)] if lists[0] != lists[1] else [], output)
+        pairs = zip(old.sources, now, strict=True)
+        if other := [
+            new.location for before, new in pairs if before.fingerprint != new.fingerprint
+        ]:
+            raise UsageError(
+                f"{some(other)} has changed since {output} was begun, and every part of a mix "
+                "depends on every source. Pass --restart to make the set anew."
+            )
+        copy = read_tokenizer_copy(ledger.folder, old.settings.tokenizer_digest)
+        old.settings.check(self.job, self._tokenizer.file, copy, output)
+        return replace(old, sources=now)
+
+    @cached_property
+    def _source_recipes(self) -> dict[str, Recipe]:
+        """What shaping did to each source's rows."""
+        outputs = {source.name: source.output for source in self.sources}
+        return {
+            name: resolve(self._tokenizer, output.job, output.manifest.settings.token_ids)
+            for name, output in outputs.items()
+        }
+
+    def _recipe(self, carried: pa.Schema, token_ids: dict[str, int]) -> recipe.MixRecipe:
+        in_templates = (id for each in self._source_recipes.values() for id in each.template.ids)
+        largest_id = max([self._tokenizer.id_limit - 1, *in_templates])
+        id_type = np.dtype(np.int16 if largest_id < 1 << 16 else np.int32)
+        return recipe.resolve(self.job, self.sources, carried, token_ids, id_type)
+
+    def _reader(self, source: Source, steps: recipe.MixRecipe, plan: MixPlan) -> DocumentReader:
+        theirs, schema = self._source_recipes[source.name], source.schema()
+        unpads_by = None
+        if source.output.manifest.counts.padding_tokens and schema:
+            unpads_by = "length" if "length" in schema.names else "attention_mask"
+        return DocumentReader(
+            output=source.for_workers(),
+            recipe=steps,
+            splits=plan.splits,
+            unpads_by=unpads_by,
+            pads_left=theirs.pads_left,
+            closing_ids=theirs.template.closing_ids,
+        )
+
+
+def _order(mix: Mix, plan: MixPlan) -> Order:
+    names, documents = [s.name for s in plan.sources], [s.documents for s in plan.sources]
+    return Order(mix.seed, mix.shuffle, names, documents)
+
+
+def _notes(folder: Folder, plan: MixPlan) -> Iterator[tuple[int, Integers, NDArray[Any]]]:
+    for task in plan.tasks():
+        assert isinstance(task, MeasureTask)
+        with folder.open(temporary_path(task.part)) as file:
+            for read in task.reads:
+                stop = read.first_document + read.part.counts.rows_out
+                for first in range(read.first_document, stop, _NOTES_AT_ONCE):
+                    documents = np.arange(first, min(first + _NOTES_AT_ONCE, stop))
+                    notes = np.frombuffer(file.read(len(documents) * NOTE.itemsize), NOTE)
+                    yield read.source, documents, notes

@@ -1,0 +1,223 @@
+"""Works out which shards a job asks of an output, or refuses the job."""
+
+import contextlib
+import math
+from collections import Counter, defaultdict
+from functools import cached_property
+from itertools import chain, islice
+
+import pyarrow as pa
+from msgspec.structs import replace
+
+from tokshard.base.logs import warn
+from tokshard.base.wording import plural, some
+from tokshard.engine.defaults import library_defaults
+from tokshard.engine.files import TokenizerFile
+from tokshard.engine.loading import load_tokenizer
+from tokshard.engine.tokenizer import Tokenizer
+from tokshard.errors import DataError, InputError
+from tokshard.examples.chat.settings import find_chat_settings
+from tokshard.inputs import discover, kept_schema
+from tokshard.options.job import Job
+from tokshard.output.formats import sink_for
+from tokshard.output.ledger import Ledger, read_tokenizer_copy
+from tokshard.output.plan import Plan, Task
+from tokshard.output.run_plan import PlannedInput, RunPlan, ShardTask
+from tokshard.output.settings import Settings, changed, refuse_changes
+from tokshard.output.versions import FORMAT_VERSION
+from tokshard.runner.schedule import raise_together
+from tokshard.shaping import Shaper
+from tokshard.shaping.special import doubts, missing_tokens
+from tokshard.stages.run.bundles import bundle
+from tokshard.stages.run.matching import match, refuse_doubt
+from tokshard.stages.run.shard import ShardPipeline
+from tokshard.stages.run.surveys import SavedSurveys, survey_all
+
+
+class Planner:
+    """Loads the engine only if it must, so that a rerun with nothing to do is quick."""
+
+    def __init__(self, job: Job) -> None:
+        self._asked = job
+        self.gone: list[PlannedInput] = []
+        """After `propose`, the inputs that are gone but whose parts stay."""
+        self.unreadable: list[InputError] = []
+        self._pipeline: ShardPipeline | None = None
+
+    @cached_property
+    def tokenizer_file(self) -> TokenizerFile:
+        return load_tokenizer(self._asked.tokenizer, add_prefix_space=self._asked.add_prefix_space)
+
+    @cached_property
+    def job(self) -> Job:
+        """With what a tokenizer of another library settles itself, such as its padding side."""
+        return replace(self._asked, **library_defaults(self.tokenizer_file, self._asked))
+
+    @cached_property
+    def job_for_workers(self) -> Job:
+        """A URL may hold the credentials to read it. Python objects have become files by now."""
+        inputs = tuple(item for item in self.job.inputs if isinstance(item, str))
+        name = self.tokenizer_file.name
+        return replace(self.job, inputs=inputs or (name,), tokenizer=name)
+
+    @cached_property
+    def shaper(self) -> Shaper:
+        return Shaper(Tokenizer(self.tokenizer_file), self.job_for_workers)
+
+    @cached_property
+    def new_settings(self) -> Settings:
+        """Those of an output that this job begins."""
+        ids = self.shaper.token_ids
+        chat = find_chat_settings(self.job, self.shaper.tokenizer, ids.get("eos_id"))
+        return Settings.of(self.job, self.tokenizer_file, ids, chat)
+
+    def pipeline(self, settings: Settings, kept: pa.Schema) -> ShardPipeline:
+        if self._pipeline is None or not self._pipeline.kept.equals(kept, check_metadata=True):
+            shaper = Shaper(self.shaper.tokenizer, self.job_for_workers, settings.token_ids)
+            self._pipeline = ShardPipeline(shaper, kept, settings.chat)
+        return self._pipeline
+
+    def propose(
+        self, ledger: Ledger, scratch: str, deadline: float | None = None
+    ) -> tuple[RunPlan, list[Task]]:
+        """With a `deadline`, what has been surveyed is saved in the output as planning goes on."""
+        job, old = self.job, None if self.job.restart else ledger.plan_as(RunPlan)
+        settings, known = self._settings(ledger, old), old.inputs if old else []
+        warnings = self._warnings(old, settings)
+        found = discover(job, scratch, [each.input.name for each in known])
+        saved = SavedSurveys(ledger.folder, settings.digest(), may_write=deadline is not None)
+        surveys = {each.input: each.survey for each in known}
+        surveyed = survey_all([*found], job, surveys, saved, deadline or math.inf)
+        self.unreadable = list(surveyed.failures.values())
+        if not surveyed.surveys:
+            raise_together(self.unreadable)
+
+        matching = match(known, [*found], surveyed)
+        _warn_of_twins(matching.present)
+        _warn_of_emptied(known, matching.present)
+        for warning in chain(warnings, *(each.survey.warnings for each in matching.present)):
+            warn(warning)
+        self.gone = [] if job.prune else _gone_to_keep(matching.gone, ledger)
+        refuse_doubt(self.gone, matching.added, job)
+
+        if job.separator and not any(_is_separated(each) for each in matching.present):
+            warn("--separator has no effect, since no input is a text file with any text in it.")
+        splits = {file.name: split for file, split in found.items()}
+        present = [_in_split(each, splits[each.input.name]) for each in matching.present]
+        inputs = sorted([*present, *self.gone], key=lambda each: each.number)
+        inputs = bundle(inputs, {each.number for each in matching.added}, job)
+        kept = self._kept(inputs, old, bool(ledger.receipts))
+        plan = RunPlan(settings=settings, kept=kept, inputs=inputs, receipts={}, warnings=warnings)
+        tasks = ledger.tasks if old and (old.kept, old.inputs) == (kept, inputs) else plan.tasks()
+        if old:
+            plan.receipts.update(ledger.finished(tasks))
+        else:
+            self._try_out(plan, tasks)
+        _refuse_stranded(self.gone, tasks, plan)
+        return plan, tasks
+
+    def _warnings(self, old: RunPlan | None, settings: Settings) -> list[str]:
+        if old and old.format_version == FORMAT_VERSION:
+            return old.warnings
+        tokenizer = self.shaper.tokenizer
+        warnings = [*doubts(tokenizer, self.job, is_new=old is None), *missing_tokens(tokenizer)]
+        if settings.chat:
+            warnings += self.pipeline(settings, pa.schema([])).preparer.warnings()
+        return warnings
+
+    def _try_out(self, plan: RunPlan, tasks: list[Task]) -> None:
+        """Only some rows can show that `--where` or `--words-column` does not fit their types."""
+        if self.job.where is None and self.job.words_column is None:
+            return
+        pipeline = self.pipeline(plan.settings, plan.kept_schema())
+        for task in tasks[:1]:
+            assert isinstance(task, ShardTask)
+            with contextlib.suppress(InputError):  # The run will come to it.
+                for rows in islice(pipeline.read(task.shards, lambda bad: None), 1):
+                    pipeline.preparer.try_out(rows)
+
+    def _settings(self, ledger: Ledger, old: Plan | None) -> Settings:
+        if old is None:
+            return self.new_settings
+        settings, output = old.settings, ledger.folder.location
+        copy = read_tokenizer_copy(ledger.folder, settings.tokenizer_digest)
+        settings.check(self.job, self.tokenizer_file, copy, output)
+        changes = [
+            changed(f"{name}, from the model's config", id, self.shaper.token_ids.get(name))
+            for name, id in settings.token_ids.items()
+            if id != self.shaper.token_ids.get(name, id)
+        ]
+        if settings.chat:
+            changes += settings.changed_chat(self.new_settings.chat, self.job.chat_date)
+        refuse_changes(changes, output)
+        return settings
+
+    def _kept(self, inputs: list[PlannedInput], old: Plan | None, has_parts: bool) -> bytes:
+        schema = kept_schema(each.survey for each in inputs)
+        # Class names that the parts lack are no reason to write them again, but wrong ones are.
+        if old and old.kept_schema().equals(schema, bool(old.kept_schema().metadata)):
+            return old.kept
+        sink_for(self.job.format).check(self.shaper.schema(schema))
+        if old and has_parts:
+            warn(
+                f"the kept columns change from {_types(old.kept_schema())} to {_types(schema)}. "
+                "All parts must agree, so all are written again."
+            )
+        return bytes(schema.serialize())
+
+
+def _is_separated(planned: PlannedInput) -> bool:
+    return any(shard.format == "separated" for shard in planned.survey.shards[:1])
+
+
+def _in_split(planned: PlannedInput, split: str) -> PlannedInput:
+    return planned if planned.split == split else replace(planned, split=split, bundle=None)
+
+
+def _types(schema: pa.Schema) -> str:
+    return "(" + ", ".join(f"{field.name}: {field.type}" for field in schema) + ")"
+
+
+def _gone_to_keep(gone: list[PlannedInput], ledger: Ledger) -> list[PlannedInput]:
+    finished = (task for task in ledger.tasks if task.part in ledger.receipts) if gone else ()
+    with_rows = {name for task in finished for name in task.inputs}
+    begun = {each.number: each for each in gone if each.input.name in with_rows}
+    if unread := [e.input.name for e in gone if e.number not in begun and e.survey.shards]:
+        warn(f"gone before any of it was tokenized: {some(unread)}")
+    if begun:
+        warn(
+            f"gone from the inputs: {some([each.input.name for each in begun.values()])}. "
+            "The rows stay in the output until you pass --prune."
+        )
+    return list(begun.values())
+
+
+def _warn_of_twins(inputs: list[PlannedInput]) -> None:
+    by_content = defaultdict(list)
+    for each in inputs:
+        if each.survey.shards:
+            by_content[each.survey.fingerprint].append(each.input.name)
+    if twins := [" = ".join(names[:2]) for names in by_content.values() if len(names) > 1]:
+        warn(f"some inputs have the same content, and each is tokenized: {some(twins)}")
+
+
+def _warn_of_emptied(known: list[PlannedInput], present: list[PlannedInput]) -> None:
+    """A download that failed leaves an empty file, which in some formats is a valid one."""
+    had_rows = {each.number for each in known if each.survey.shards}
+    if names := [e.input.name for e in present if e.number in had_rows and not e.survey.shards]:
+        warn(f"now empty, so the earlier rows leave the output: {some(names)}")
+
+
+def _refuse_stranded(gone: list[PlannedInput], tasks: list[Task], plan: RunPlan) -> None:
+    """A part that holds a gone input's rows cannot be written again."""
+    names = {each.input.name for each in gone}
+    needed = Counter(n for t in tasks if t.part not in plan.receipts for n in names & {*t.inputs})
+    for each in gone:
+        if missing := needed[each.input.name]:
+            what = f"{plural(missing, 'part')} of its {len(each.survey.shards):,}"
+            if each.bundle is not None:
+                what = "the part that it shares with other small files again"
+            raise DataError(
+                f"{each.input.name} is gone, and is needed to write {what}. "
+                "Bring it back, or pass --prune to drop all its rows."
+            )

@@ -1,0 +1,127 @@
+"""Judges a run's counts: the checks that fail it, and the warnings."""
+
+from collections.abc import Iterator, Mapping
+
+from tokshard.base.counts import Counts
+from tokshard.base.part_formats import PART_FORMATS
+from tokshard.base.rows import BadRow
+from tokshard.base.wording import percent, plural
+from tokshard.errors import InputError, LimitError
+from tokshard.options.job import Job
+
+_MUCH_PADDING = 0.05
+
+
+def check_bad_rows(job: Job, row: BadRow, count: int) -> None:
+    """Raises unless the job allows `row` to be skipped, as the last of `count` bad rows."""
+    if job.on_bad_row == "fail":
+        remedy = row.remedy or "Fix the row, or pass --on-bad-row skip."
+        raise InputError(f"{row}.", remedy, file=row.file)
+    if job.max_bad_rows is not None and count > job.max_bad_rows:
+        raise LimitError(
+            f"{row}.",
+            f"That makes more bad rows than the {job.max_bad_rows:,} that --max-bad-rows allows. "
+            "Fix them, or raise the limit.",
+        )
+
+
+def check_limits(job: Job, counts: Counts) -> None:
+    # A tokenizer with no unknown token drops what it cannot spell, which is no better.
+    unknown = counts.unknown_tokens + counts.dropped_characters
+    rate = unknown / max(counts.tokens + counts.dropped_characters, 1)
+    if job.max_unknown_rate is not None and rate > job.max_unknown_rate:
+        raise LimitError(
+            f"{plural(counts.unknown_tokens, 'unknown token')} and "
+            f"{plural(counts.dropped_characters, 'dropped character')} make a rate of {rate:.4g}, "
+            f"above --max-unknown-rate {job.max_unknown_rate:g}. "
+            "Use a tokenizer that fits this corpus, or raise the limit."
+        )
+    rate = _truncated_rate(counts)
+    if job.max_truncated_rate is not None and rate > job.max_truncated_rate:
+        raise LimitError(
+            f"{plural(counts.rows_truncated, 'truncated row')} make a rate of {rate:.4g}, above "
+            f"--max-truncated-rate {job.max_truncated_rate:g}. "
+            "Use --overflow or a larger --max-length, or raise the limit."
+        )
+
+
+def warnings(job: Job, counts: Counts, examples: Mapping[str, str]) -> Iterator[str]:
+    """A warning for each way in which text was lost, or is likely not what the user meant."""
+    if counts.rows_truncated:
+        yield (
+            f"truncation cut {plural(counts.rows_truncated, 'row')} "
+            f"({percent(_truncated_rate(counts))}) and lost "
+            f"{plural(counts.truncated_tokens, 'token')}. "
+            f"{'Raise --max-length' if job.is_chat else 'Pass --no-truncation or --overflow'} "
+            "to keep them."
+        )
+    if counts.unknown_tokens:
+        yield (
+            f"text was lost to {plural(counts.unknown_tokens, 'unknown token')} "
+            f"({percent(counts.unknown_tokens / counts.tokens)}). "
+            "--max-unknown-rate makes this an error."
+        )
+    if counts.dropped_characters:
+        yield (
+            f"the tokenizer dropped {plural(counts.dropped_characters, 'character')} that it "
+            "cannot spell. --max-unknown-rate makes this an error."
+        )
+    if counts.rows_with_doubled_special:
+        yield (
+            f"in {plural(counts.rows_with_doubled_special, 'row')} the text already begins or ends "
+            "with the special token that is added there, such as BOS or EOS, so that token is "
+            "doubled. If the text has its own, pass --no-special-tokens and no --eos."
+        )
+    yield from _of_labels(job, counts, examples)
+    blank = counts.rows_empty + counts.rows_null
+    if 2 * blank > counts.rows_tokenized:
+        yield (
+            f"the text is empty or null in {blank:,} of {plural(counts.rows_in, 'row')}. "
+            "Check --text-column, or leave such rows out with --min-tokens 1."
+        )
+
+
+def _of_labels(job: Job, counts: Counts, examples: Mapping[str, str]) -> Iterator[str]:
+    def some_rows(name: str) -> tuple[str, str]:
+        return plural(getattr(counts, name), "row"), f"The first: {examples.get(name)}."
+
+    if counts.rows_with_dropped_content:
+        rows, first = some_rows("rows_with_dropped_content")
+        yield f"the chat template dropped some content of {rows}. {first}"
+    if counts.rows_with_control_tokens and job.special_text == "match":
+        rows, first = some_rows("rows_with_control_tokens")
+        yield (
+            f"in {rows} a message spells a control token, which becomes that token. "
+            f"--special-text plain makes it ordinary text. {first}"
+        )
+    if counts.rows_without_loss:
+        rows, first = some_rows("rows_without_loss")
+        yield (
+            f"dropped {rows} in which no token has loss: the assistant has no turn, or truncation "
+            f"has cut it off. {first}"
+        )
+    if counts.targets_truncated:
+        yield f"--target-max-length cut the target of {plural(counts.targets_truncated, 'row')}."
+    if job.has_labels and PART_FORMATS[job.format].ids_only and job.loss_on != "all":
+        yield f"--format {job.format} has no labels, so every token will have loss."
+
+
+def warnings_of_the_whole(job: Job, counts: Counts, parts: int) -> Iterator[str]:
+    if not counts.rows_out:
+        yield "the output has no rows"
+    if job.format == "megatron" and parts > 1:
+        yield (
+            f"Megatron takes the {parts:,} parts in prefixes.txt for a blend: it fails on a small "
+            "one, and stops after one epoch. For one .bin and .idx, run: "
+            f"tokshard mix {job.output} -o MERGED --no-shuffle --format megatron"
+        )
+    padding = counts.padding_tokens / max(counts.tokens + counts.padding_tokens, 1)
+    if job.pack and parts > 1 and padding > _MUCH_PADDING:
+        yield (
+            f"{percent(padding)} of the packed rows is padding, since each shard is packed alone. "
+            "To pack across all of them, run without --pack, and give that to tokshard mix."
+        )
+
+
+def _truncated_rate(counts: Counts) -> float:
+    return counts.rows_truncated / max(counts.rows_tokenized, 1)

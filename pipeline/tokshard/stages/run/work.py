@@ -1,0 +1,54 @@
+"""What a worker does for one task of `tokshard run`."""
+
+import msgspec
+
+from tokshard.base.rows import BadRow
+from tokshard.options.job import Job
+from tokshard.output import skipped
+from tokshard.output.formats import Sink
+from tokshard.output.run_plan import ShardTask
+from tokshard.runner.work import OutputWork, Written
+from tokshard.stages.run.shard import ShardPipeline
+from tokshard.stages.run.verdict import check_bad_rows
+from tokshard.storage.folder import Folder
+
+
+class ShardWork(OutputWork):
+    def __init__(
+        self, folder: Folder, permit: str, job: Job, pipeline: ShardPipeline, sink: Sink
+    ) -> None:
+        super().__init__(folder, permit)
+        self._job = job
+        self._pipeline = pipeline
+        self._sink = sink
+
+    def fill(self, task: ShardTask, written: Written) -> None:
+        tally, counts = written.tally, written.tally.counts
+        file_index = {name: index for index, name in enumerate(task.inputs)}
+        first_rows: list[BadRow] = []
+        unsaved: list[BadRow] = []
+
+        def save_skipped() -> None:
+            # Reading runs ahead of tokenizing, and both find bad rows.
+            unsaved.sort(key=lambda row: (file_index[row.file], row.row))
+            first_rows.extend(unsaved[: skipped.IN_A_RECEIPT - len(first_rows)])
+            if counts.rows_skipped > skipped.IN_A_RECEIPT or len(file_index) > 1:
+                rows = [skipped.as_saved(row, file_index[row.file]) for row in unsaved]
+                self.draft(written, skipped.sidecar_path(task.part)).write(skipped.encode(rows))
+            unsaved.clear()
+
+        def on_bad_row(row: BadRow) -> None:
+            counts.rows_in += 1
+            counts.rows_skipped += 1
+            check_bad_rows(self._job, row, counts.rows_skipped)
+            unsaved.append(msgspec.structs.replace(row, remedy=msgspec.UNSET))
+            if len(unsaved) == skipped.AT_ONCE:
+                save_skipped()
+
+        rows = self._pipeline.read(task.shards, on_bad_row)
+        self.write_part(written, self._sink, self._pipeline.shape(rows, tally, on_bad_row))
+        if unsaved:
+            save_skipped()
+        written.details = {"skipped": first_rows, "examples": tally.examples}
+        if len(task.shards) > 1 and not self._job.pack:
+            written.details["rows_by_file"] = [tally.rows_by_file[i] for i in file_index.values()]

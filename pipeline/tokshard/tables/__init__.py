@@ -1,1 +1,0 @@
-"""The data that passes between the steps of a job: rows, columns, formats and their arrays."""

@@ -1,0 +1,96 @@
+"""The fast layer is used where it can be proved, and never gives other text or other ranges."""
+
+import random
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from support.effort import seeds
+from support.shaped import both
+from tokshard.base.counts import Tally
+from tokshard.base.rows import InputRows
+from tokshard.examples.chat import composer
+from tokshard.examples.chat.settings import ChatSettings
+from tokshard.examples.chat.template import ChatTemplate
+from tokshard.inputs.wanted import json_key
+from tokshard.options.job import RowOptions
+
+TOKENIZER, _ = both("bpe-chat-markers")
+PROVABLE = [
+    "c",
+    "c | trim",
+    "c.strip('ab').rstrip()",
+    "('<' + c + ' ') | trim",
+    "(' ' ~ c ~ m.role ~ c).lstrip()",
+    "c if c else 'nothing'",
+    "c | default('none', true)",
+    "'empty' if c == '' else c",
+    "c.split('ab')[-1]",
+    "c.replace('\\n\\n', '\\n')",
+    "c ~ ('!' if c.startswith('a') or c.endswith(('b', ' ')) or 'ж' in c or c in ['a', 'b'])",
+    "c if c is string and c is not none and c.text is undefined else 0",
+    "messages | selectattr('content') | list | length ~ c",
+]
+UNPROVABLE = [
+    "c ~ c | length",
+    "c ~ c[:1]",
+    "c ~ c | upper",
+    "c ~ (c | int)",
+    "c ~ (c < 'b')",
+    "c ~ (c is lower)",
+    "c | tojson",
+    "c ~ (m | string | length)",
+    "c ~ (m | first)",
+    "c ~ (c in 'ab')",
+    "c ~ ('%s' % c) | length",
+    "c ~ [c, c] | join | length",
+    "c ~ (c ~ '') | length",
+    "c ~ said(c) | length",
+    "c ~ (c == messages[0].content) ~ (c == messages[-1].content)",
+    "c ~ c.split() | length",
+    "c ~ ('ba' in c ~ 'a')",
+]
+
+
+def conversations(rng):
+    pieces = ["a", "b", "ab", " ", "\n", "\x1f", "\u2003", "ж", "7", "Zq", "[EOS]"]
+    for _ in seeds(150):
+        roles = ["user", "assistant"] * rng.randint(1, 2)
+        yield [
+            {"role": r, "content": "".join(rng.choices(pieces, k=rng.randint(0, 3)))} for r in roles
+        ]
+
+
+@pytest.mark.parametrize("ending", ["[EOS]\n", "\n"])
+@pytest.mark.parametrize("expression", PROVABLE + UNPROVABLE)
+def test_the_same_as_jinja(expression, ending, monkeypatch):
+    template = (
+        "{% macro said(text) %}{{ text }}{% endmacro %}{% for m in messages %}"
+        "{% set c = m.content %}{{ m.role }}: {{ said("
+        + expression
+        + ") }}"
+        + ending
+        + "{% endfor %}"
+        "{% if add_generation_prompt %}assistant: a\n{% endif %}"
+    )
+    listed = list(conversations(random.Random(expression)))
+    columns = {json_key("chat"): pa.array(listed), json_key("tools"): pa.nulls(len(listed))}
+    numbers = np.arange(len(listed))
+    rows = InputRows(
+        columns=columns, kept={}, files=("f",), file_index=0 * numbers, source_row=numbers
+    )
+    rendered, render = [], ChatTemplate.render
+    monkeypatch.setattr(ChatTemplate, "render", lambda *given: rendered.append(1) or render(*given))
+
+    def composed():
+        compose = composer.ChatComposer(
+            RowOptions(chat="chat"), TOKENIZER, ChatSettings({"default": template})
+        )
+        result = compose(rows, Tally(), pytest.fail)
+        return result.text.to_pylist(), result.loss.to_pylist()
+
+    fast, spliced = composed(), len(listed) - len(rendered)
+    monkeypatch.setattr(composer, "SPLICES", False)
+    assert fast == composed()
+    assert (spliced > 0) == (expression in PROVABLE)

@@ -1,0 +1,169 @@
+import json
+
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from support.inputs import TEXTS, load, written
+from tokshard.errors import DataError, UsageError
+from tokshard.inputs.formats import base, streams
+
+ROWS = [{"id": index, "text": text} for index, text in enumerate(TEXTS)]
+LINES = [json.dumps(row, ensure_ascii=False) for row in ROWS]
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.JSON", "no-extension"])
+@pytest.mark.parametrize(
+    "content",
+    [
+        "\n".join(LINES),
+        "\r\n".join(LINES) + "\r\n",
+        "\r".join(LINES),
+        "\n \n" + "\n\n\t\n".join(LINES) + "\n\n",
+        "".join(f"\ufeff{line}\n" for line in LINES),
+        "\n".join(LINES).replace('"text"', '" Text"'),
+        "\n".join(LINES).replace('{"id"', '{"score": NaN, "odd": "\\ud800", "id"'),
+        json.dumps(ROWS),
+        json.dumps(ROWS, indent=2, ensure_ascii=False).replace("\n", "\r\n"),
+        "[\n" + ",\n".join(LINES) + ",\n]",
+        "\n".join(json.dumps(row, indent=1) for row in ROWS),
+        json.dumps(ROWS[:4]) + "\n" + json.dumps(ROWS[4:]),
+        json.dumps([row | {"in": [{"id": 0, "text": '}, {"id"'}] * 5} for row in ROWS]),
+        "\n".join(LINES).encode().replace(b'{"id"', b'{"unread": "\xff", "id"'),
+    ],
+    ids=range(14),
+)
+def test_json_as_people_save_it(tmp_path, name, content):
+    loaded = load(written(tmp_path, name, content), keep="id")
+    assert (loaded.texts, loaded.bad) == (TEXTS, [])
+    assert loaded.rows == loaded.column("id") == list(range(len(TEXTS)))
+
+
+@settings(max_examples=40)
+@given(
+    texts=st.lists(st.text(max_size=30), min_size=1, max_size=20),
+    indent=st.sampled_from([None, 1]),
+    escaped=st.booleans(),
+    block=st.integers(1, 40),
+)
+def test_an_array_may_be_cut_anywhere_by_a_block(tmp_path_factory, texts, indent, escaped, block):
+    rows = [{"n": -1.5e10, "ok": False, "text": text} for text in texts]
+    content = json.dumps(rows, indent=indent, ensure_ascii=escaped)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(streams, "_BLOCK_BYTES", block)
+        assert load(written(tmp_path_factory.mktemp("json"), "a.json", content)).texts == texts
+
+
+@pytest.mark.parametrize("shard_size", [1, 100, 1000, 10**6])
+def test_rows_and_lines_are_numbered_alike_in_any_division(tmp_path, shard_size):
+    lines = [b"oops" if n % 17 == 0 else b'{"text": "%d"}' % n for n in range(100)]
+    path = written(tmp_path, "a.jsonl", b"\xef\xbb\xbf" + b"\r\n\r\n".join(lines))
+    loaded = load(path, shard_size=shard_size)
+    assert (len(loaded.shards) > 1) == (shard_size < 10**6)
+    assert loaded.rows == [int(text) for text in loaded.texts] == [n for n in range(100) if n % 17]
+    assert [(bad.row, bad.line) for bad in loaded.bad] == [
+        (n, 2 * n + 1) for n in range(0, 100, 17)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        (b'{"text": "caf\xe9"}', "not valid UTF-8 (byte 0xe9 at position 13)"),
+        (b'{"text": "\\ud83d"}', "lone surrogate (U+D83D)"),
+        (b'{"text": "a", "id": ["\\udc00"]}', "lone surrogate (U+DC00)"),
+        (b'{"text": "cut', "not valid JSON"),
+        (b'{"text": "a"}{"text": "b"}', "not valid JSON"),
+        (b'{"text": 5}', "'text' is a number, not a string"),
+        (b'{"text": ["a"]}', "'text' is a list, not a string"),
+        (b'{"Text": "a", "TEXT": "b"}', "could be the column"),
+        (b"// a note", "a comment"),
+        (b"[1, 2]", "a list, not a JSON object"),
+        (b'{"text": "a", "id": ' + b"[" * 50_000, "nested too deeply"),
+        (b'{"text": "' + b"x" * 200_000 + b'"}', "the limit"),
+    ],
+    ids=range(12),
+)
+@pytest.mark.parametrize("at", [0, 1, 2])
+def test_only_the_bad_row_is_left_out(tmp_path, monkeypatch, line, reason, at):
+    monkeypatch.setattr(base, "MAX_ROW_BYTES", 100_000)
+    lines = [b'{"id": 1, "text": "one"}', b'{"id": 2, "text": "two"}']
+    lines.insert(at, line)
+    loaded = load(written(tmp_path, "a.jsonl", b"\n".join(lines)), keep="id")
+    assert (loaded.texts, loaded.column("id")) == (["one", "two"], [1, 2])
+    (bad,) = loaded.bad
+    assert (bad.row, bad.line) == (at, at + 1)
+    assert reason in bad.reason
+
+
+def test_a_bad_row_in_an_array_is_found_by_its_line(tmp_path):
+    loaded = load(written(tmp_path, "a.json", b'[\n{"text": "a"},\n\n{"text": "\xff"}, 7\n]'))
+    assert loaded.texts == ["a"]
+    assert [(bad.row, bad.line) for bad in loaded.bad] == [(1, 4), (2, 4)]
+
+
+@pytest.mark.parametrize(
+    ("tail", "why"),
+    [("", "cut short"), (",", "cut short"), (', {"text": "b', "cut short"), (" {}]", "','")],
+)
+def test_a_broken_array_cannot_be_skipped(tmp_path, tail, why):
+    with pytest.raises(DataError, match=rf"a\.json, line 2: .*{why}"):
+        load(written(tmp_path, "a.json", '[\n{"text": "a"}' + tail))
+
+
+def test_a_key_that_some_rows_lack_is_null(tmp_path):
+    path = written(tmp_path, "a.jsonl", '{"id": 1}\n{"text": null}\n{"text": "a"}')
+    assert load(path).texts == [None, None, "a"]
+
+
+def test_a_key_that_every_row_lacks_is_a_wrong_column(tmp_path):
+    path = written(tmp_path, "a.jsonl", '{"id": 1}\n{"body": "a"}')
+    with pytest.raises(UsageError, match=r"no column 'text'. Its columns: 'id', 'body'"):
+        load(path)
+
+
+def test_a_line_of_five_megabytes(tmp_path):
+    texts = ["a", "é" * 2_500_000, "b"]
+    rows = [{"text": text} for text in texts]
+    assert load(written(tmp_path, "a.jsonl", "\n".join(map(json.dumps, rows)))).texts == texts
+    assert load(written(tmp_path, "a.json", json.dumps(rows))).texts == texts
+
+
+@pytest.mark.parametrize("content", ["", "\n\n", "\ufeff", "[]", "[\n]\n"])
+def test_a_file_with_no_rows_has_no_shards(tmp_path, content):
+    assert load(written(tmp_path, "a.json", content)).shards == []
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+def test_a_bad_row_deep_in_an_array_is_found_by_its_line(tmp_path, indent):
+    rows = [{"text": 5 if n in (700, 9000) else "same"} for n in range(10_000)]
+    loaded = load(written(tmp_path, "a.json", json.dumps(rows, indent=indent)))
+    assert loaded.rows == [n for n in range(10_000) if n not in (700, 9000)]
+    assert [(b.row, b.line) for b in loaded.bad] == [
+        (n, 3 * n + 2 if indent else 1) for n in (700, 9000)
+    ]
+
+
+@pytest.mark.parametrize("content", [json.dumps(TEXTS), "\n".join(map(json.dumps, TEXTS))])
+def test_rows_may_be_bare_strings(tmp_path, content):
+    assert load(written(tmp_path, "a.json", content)).texts == TEXTS
+
+
+def test_nan_is_a_missing_text(tmp_path):
+    assert load(written(tmp_path, "a.jsonl", '{"text": NaN}\n{"text": "a"}')).texts == [None, "a"]
+
+
+def test_a_key_that_needs_an_escape(tmp_path):
+    path = written(tmp_path, "a.jsonl", json.dumps({'the "text"': "a"}))
+    assert load(path, text_column='the "text"').texts == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("orient", "remedy"),
+    [("columns", "orient"), ("index", "orient"), ("split", "orient"), ("table", r'\["data"\]')],
+)
+def test_rows_inside_one_object_are_not_one_bad_row(tmp_path, orient, remedy):
+    pd.DataFrame(ROWS).to_json(tmp_path / "a.json", orient=orient)
+    with pytest.raises(UsageError, match=f"one JSON object, with its rows inside.*{remedy}"):
+        load(tmp_path / "a.json")

@@ -1,0 +1,133 @@
+import io
+import random
+
+import datasets
+import duckdb
+import numpy as np
+import polars
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from support.effort import seeds
+from support.parts import random_table, read_back, written
+from support.paths import SHARED, needs_shared
+from support.shaped import random_cuts, shape
+from tokshard.base.parquet import thrift
+from tokshard.engine.files import read_tokenizer
+from tokshard.engine.tokenizer import Tokenizer
+from tokshard.errors import UsageError
+from tokshard.output.formats import sink_for
+from tokshard.output.formats.parquet import writer
+
+SINK = sink_for("parquet")
+
+
+def read_with_datasets(path):
+    loaded = datasets.Dataset.from_parquet(str(path), cache_dir=str(path.parent / "cache"))
+    return loaded.data.table
+
+
+READERS = {
+    "pyarrow": lambda path: pq.read_table(path, page_checksum_verification=True),
+    "polars": lambda path: polars.read_parquet(path).to_arrow(),
+    "duckdb": lambda path: duckdb.read_parquet(str(path)).to_arrow_table(),
+    "datasets": read_with_datasets,
+}
+
+
+@pytest.mark.parametrize("seed", seeds(32))
+def test_every_reader_gets_what_pyarrows_writer_gives(seed, tmp_path, monkeypatch):
+    rng, table = random.Random(seed), random_table(seed)
+    monkeypatch.setattr(writer, "PAGE_BYTES", rng.choice([1, 2000, 50_000, 10**7]))
+    monkeypatch.setattr(writer, "ROW_GROUP_BYTES", rng.choice([1, 100_000, 10**8]))
+    (content,) = written(SINK, table, random_cuts(rng, len(table)))
+    assert [content] == written(SINK, table)
+    assert read_back(SINK, [content]).equals(table)
+
+    ours, theirs = tmp_path / "ours.parquet", tmp_path / "theirs.parquet"
+    ours.write_bytes(content)
+    pq.write_table(table, theirs)
+    for name, read in READERS.items():
+        assert read(ours).equals(read(theirs)), name
+
+
+def test_a_vocabulary_that_needs_more_than_16_bits(tmp_path):
+    ids = np.random.default_rng(0).permutation(140_000).astype(np.int32)
+    table = pa.table({"input_ids": pa.ListArray.from_arrays([0, 70_000, 140_000], ids)})
+    (tmp_path / "part.parquet").write_bytes(*written(SINK, table))
+    for read in READERS.values():
+        assert read(tmp_path / "part.parquet").cast(table.schema).equals(table)
+
+
+def test_a_part_with_no_rows_keeps_its_schema():
+    table = random_table(1)[:0]
+    assert pq.read_table(io.BytesIO(*written(SINK, table))).equals(table)
+
+
+def test_the_checksums_cover_every_column():
+    (content,) = written(SINK, random_table(3))
+    group = pq.read_metadata(io.BytesIO(content)).row_group(0)
+    for column in map(group.column, range(group.num_columns)):
+        start = column.dictionary_page_offset or column.data_page_offset
+        damaged = bytearray(content)
+        damaged[start + column.total_compressed_size - 1] ^= 1
+        with pytest.raises(OSError, match="checksum"):
+            read_back(SINK, [damaged])
+
+
+def test_kept_columns_keep_their_statistics_and_bound_the_row_group(monkeypatch):
+    monkeypatch.setattr(writer, "ROW_GROUP_BYTES", 1)
+    ids = pa.array([[1]] * 3, pa.list_(pa.int32()))
+    table = pa.table({"input_ids": ids, "id": [7, 8, 9], "text": ["x" * writer.PAGE_BYTES] * 3})
+    metadata = pq.read_metadata(io.BytesIO(*written(SINK, table)))
+    assert [metadata.row_group(i).column(1).statistics.max for i in range(3)] == [7, 8, 9]
+
+
+def test_a_column_that_parquet_cannot_store():
+    with pytest.raises(UsageError, match="cannot store the column 'nothing'"):
+        SINK.check(pa.schema({"nothing": pa.struct([])}))
+
+
+def test_thrift_writes_a_footer_as_pyarrow_does():
+    footer = io.BytesIO()
+    pq.write_table(random_table(2), footer)
+    content = footer.getvalue()
+    encoded = content[-8 - int.from_bytes(content[-8:-4], "little") : -8]
+    again = thrift.encode(thrift.decode(encoded))
+    rewritten = pq.read_metadata(io.BytesIO(content.replace(encoded, again)))
+    assert len(again) == len(encoded)
+    assert rewritten.equals(pq.read_metadata(footer))
+
+
+@needs_shared
+@pytest.mark.parametrize("columns", [None, ["input_ids"]])
+@pytest.mark.parametrize("corpus", ["prose", "code", "multilingual", "short rows"])
+def test_parts_are_no_larger_than_those_of_datasets(corpus, columns):
+    file = pq.ParquetFile(SHARED / "corpus" / f"{corpus.replace('short rows', 'prose')}.parquet")
+    texts = next(file.iter_batches(100, columns=["text"]))["text"].to_pylist()
+    if corpus == "short rows":
+        texts = [text[at : at + 140] for text in texts for at in range(0, len(text), 140)]
+    gpt2 = Tokenizer(read_tokenizer(SHARED / "tokenizers/models/gpt2.json.gz"))
+    table = pa.Table.from_batches(shape(gpt2, texts, columns=columns).batches)
+    theirs = io.BytesIO()
+    datasets.Dataset(table).to_parquet(theirs)
+    assert len(*written(SINK, table)) <= len(theirs.getvalue())
+
+
+@pytest.mark.parametrize("id_type", [np.int16, np.int32])
+@pytest.mark.parametrize("seed", seeds(16))
+def test_the_quick_readers_give_the_ids_that_were_written(seed, id_type, monkeypatch):
+    monkeypatch.setattr(writer, "PAGE_BYTES", [300, 30_000][seed // 4 % 2])
+    monkeypatch.setattr(writer, "ROW_GROUP_BYTES", 90_000)
+    table = random_table(seed)
+    if "input_ids" not in table.column_names:
+        table = table.append_column("input_ids", pa.array([[]] * len(table), pa.list_(pa.int32())))
+    sink, rows = sink_for("parquet"), table["input_ids"].to_pylist()
+    files = [io.BytesIO(*written(sink, table))]
+
+    found = [ids for some in sink.read_ids(files, np.dtype(id_type)) for ids in some.to_pylist()]
+    assert found == [np.array(ids, np.int32).astype(id_type).tolist() for ids in rows]
+    lengths, last_ids = map(np.concatenate, zip(*sink.read_row_ends(files), strict=True))
+    assert lengths.tolist() == list(map(len, rows))
+    assert last_ids.tolist() == [ids[-1] for ids in rows if ids]
