@@ -16,8 +16,8 @@ from tokshard.engine.files import TokenizerFile
 from tokshard.engine.loading import load_tokenizer, with_prefix_space
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.errors import DataError, UsageError
-from tokshard.options.declaring import convert
-from tokshard.options.job import FIELDS, TOKENS, RowOptions
+from tokshard.options.declaring import TOKENS, convert
+from tokshard.options.job import FIELDS, RowOptions
 from tokshard.shaping import Shaper
 
 _OPTIONS = {

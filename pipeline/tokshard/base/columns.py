@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+INT32_MAX = 2**31 - 1
 NO_VALUE = -1
 """Stands for null in a nullable column, until the column becomes an Arrow array."""
 NO_LOSS = -100

@@ -9,8 +9,7 @@ from click.core import ParameterSource
 from tokshard.base.logs import warn
 from tokshard.base.wording import some
 from tokshard.errors import UsageError
-from tokshard.options.declaring import Field, convert
-from tokshard.options.job import CHECKS, RUNNING, SECTIONS
+from tokshard.options.declaring import CHECKS, RUNNING, SECTIONS, Field, convert
 
 F = TypeVar("F", bound=Callable[..., Any])
 Fields = Mapping[str, Field]

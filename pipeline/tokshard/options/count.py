@@ -2,8 +2,8 @@
 
 from typing import Annotated
 
-from tokshard.options.declaring import Option, declared
-from tokshard.options.job import CHOOSING, INPUT, LABELS, Job
+from tokshard.options.declaring import CHOOSING, INPUT, LABELS, Option, declared
+from tokshard.options.job import Job
 
 
 class Count(Job, frozen=True, kw_only=True):

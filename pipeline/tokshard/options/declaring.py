@@ -11,6 +11,9 @@ import msgspec
 
 from tokshard.errors import UsageError
 
+SECTIONS = ("Input", "Choosing", "Tokens", "Labels", "Output", "Checks", "Running")
+INPUT, CHOOSING, TOKENS, LABELS, OUTPUT, CHECKS, RUNNING = SECTIONS
+
 
 @dataclass(frozen=True)
 class Option:

@@ -1,30 +1,35 @@
-"""A job's options. Each is declared once, here, and serves as flag, TOML key and field."""
+"""The options of `tokshard run`, but for those in `common.py`."""
 
 from typing import Annotated, Any, Literal
 
-import msgspec
-
-from tokshard.base.columns import COLUMNS, DEFAULT_COLUMNS
-from tokshard.base.part_formats import PART_FORMATS
+from tokshard.base.columns import COLUMNS, DEFAULT_COLUMNS, INT32_MAX
 from tokshard.errors import UsageError
 from tokshard.options import values
-from tokshard.options.declaring import Checked, Option, declared
+from tokshard.options.common import FinishingOptions, OutputPath
+from tokshard.options.declaring import (
+    CHECKS,
+    CHOOSING,
+    INPUT,
+    LABELS,
+    OUTPUT,
+    RUNNING,
+    TOKENS,
+    Option,
+    declared,
+)
 from tokshard.options.expression import parse_expression
 from tokshard.options.text_format import parse_text_format
-from tokshard.options.values import duration, location, locations, size
+from tokshard.options.values import location, locations, size
 
-SECTIONS = ("Input", "Choosing", "Tokens", "Labels", "Output", "Checks", "Running")
-INPUT, CHOOSING, TOKENS, LABELS, OUTPUT, CHECKS, RUNNING = SECTIONS
 Inputs = Annotated[
     tuple[Any, ...],
     Option(INPUT, "Files, folders, globs, URLs or hf://datasets/NAME.", parse=locations),
 ]
-_INT32_MAX, _INT64_MAX = 2**31 - 1, 2**63 - 1
 
 
 # A table reads better with an option to a line or two.
 # fmt: off
-class RowOptions(msgspec.Struct, frozen=True, kw_only=True, metaclass=Checked):
+class RowOptions(FinishingOptions, frozen=True, kw_only=True):
     """Which rows are read, and what becomes of them. `Engine` needs no more than these."""
 
     inputs: Inputs = ()
@@ -60,7 +65,7 @@ class RowOptions(msgspec.Struct, frozen=True, kw_only=True, metaclass=Checked):
         "Keep the rows for which this is true, such as: score >= 0.2 and lang in ('en', 'de')",
         shapes=True, metavar="EXPR")] = None
     min_tokens: Annotated[int | None, Option(CHOOSING,
-        "Drop a row whose text gives fewer tokens.", shapes=True, least=0, most=_INT32_MAX)] = None
+        "Drop a row whose text gives fewer tokens.", shapes=True, least=0, most=INT32_MAX)] = None
     text_format: Annotated[str | None, Option(CHOOSING,
         "Compose the text of columns, such as '{title}\\n\\n{body}'.",
         shapes=True, metavar="FORMAT")] = None
@@ -97,7 +102,7 @@ class RowOptions(msgspec.Struct, frozen=True, kw_only=True, metaclass=Checked):
         "The column whose ids are the labels, for an encoder-decoder model.",
         shapes=True, metavar="NAME")] = None
     target_max_length: Annotated[int | None, Option(LABELS,
-        "The most tokens in a target.", shapes=True, least=1, most=_INT32_MAX)] = None
+        "The most tokens in a target.", shapes=True, least=1, most=INT32_MAX)] = None
     words_column: Annotated[str | None, Option(LABELS,
         "The column that holds a list of words, in place of a text.",
         shapes=True, metavar="NAME")] = None
@@ -110,9 +115,6 @@ class RowOptions(msgspec.Struct, frozen=True, kw_only=True, metaclass=Checked):
         shapes=True, metavar="A,B")] = None
     offset_unit: Annotated[Literal["char", "byte"], Option(OUTPUT,
         "Whether offsets count code points or UTF-8 bytes.", shapes=True)] = "char"
-    max_length: Annotated[int | None, Option(TOKENS,
-        "The most tokens in a row. Default: what the tokenizer file says.",
-        shapes=True, least=1, most=_INT32_MAX)] = None
     truncation: Annotated[bool, Option(TOKENS,
         "Cut rows that are longer than the maximum length.", shapes=True)] = True
     truncation_strategy: Annotated[
@@ -120,24 +122,15 @@ class RowOptions(msgspec.Struct, frozen=True, kw_only=True, metaclass=Checked):
         "Which text of a pair is cut. Default: what the tokenizer file says.", shapes=True)] = None
     truncation_side: Annotated[Literal["right", "left"] | None, Option(TOKENS,
         "The end that is cut off. Default: what the tokenizer file says.", shapes=True)] = None
-    padding: Annotated[Literal["none", "longest", "max-length"] | None, Option(TOKENS,
-        "How rows are padded. Default: what the tokenizer file says.", shapes=True)] = None
     padding_side: Annotated[Literal["right", "left"] | None, Option(TOKENS,
         "The end that is padded. Default: what the tokenizer file says.", shapes=True)] = None
     pad_to_multiple_of: Annotated[int | None, Option(TOKENS,
         "Round the padded length up to a multiple of this.", shapes=True, least=1)] = None
-    pad_token: Annotated[str | None, Option(TOKENS,
-        "The token to pad with. Default: the tokenizer's pad token, else EOS.",
-        shapes=True, metavar="TOKEN")] = None
-    pad_id: Annotated[int | None, Option(TOKENS,
-        "The token to pad with, by its id.", shapes=True, least=0)] = None
-    batch_size: Annotated[int, Option(TOKENS,
-        "The rows that 'longest' pads together.", shapes=True, least=1, most=_INT64_MAX)] = 1000
     overflow: Annotated[bool, Option(TOKENS,
         "Write a row for each window of a long text, instead of cutting it.", shapes=True)] = False
     stride: Annotated[int | None, Option(TOKENS,
         "The tokens that neighbouring windows share. Default: what the tokenizer file says.",
-        shapes=True, least=0, most=_INT32_MAX)] = None
+        shapes=True, least=0, most=INT32_MAX)] = None
     special_tokens: Annotated[bool, Option(TOKENS,
         "Add the special tokens of the tokenizer's template.", shapes=True)] = True
     special_text: Annotated[Literal["match", "plain"], Option(TOKENS,
@@ -145,20 +138,12 @@ class RowOptions(msgspec.Struct, frozen=True, kw_only=True, metaclass=Checked):
         shapes=True)] = "match"
     add_prefix_space: Annotated[bool, Option(TOKENS,
         "Put a space before each text or word, for a byte-level tokenizer.", shapes=True)] = False
-    eos: Annotated[str | None, Option(TOKENS,
-        "A token to end each document with; 'auto' takes it from the model's config.",
-        shapes=True, metavar="TOKEN")] = None
-    eos_id: Annotated[int | None, Option(TOKENS,
-        "The token to end each document with, by its id.", shapes=True, least=0)] = None
-    pack: Annotated[Literal["concat", "best-fit"] | None, Option(TOKENS,
-        "Pack documents into rows of --max-length.", shapes=True)] = None
-    format: Annotated[str, Option(OUTPUT,
-        "The format of the parts.", shapes=True, choices=tuple(PART_FORMATS))] = "parquet"
     shard_size: Annotated[int | None, Option(OUTPUT,
         "The input text in a shard. Default: a sixteenth of its file, from 8MB to 256MB.",
         shapes=True, metavar="SIZE", parse=size, least=1)] = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.where is not None:
             parse_expression(self.where)
         if self.text_format is not None:
@@ -205,10 +190,7 @@ class Job(RowOptions, frozen=True, kw_only=True):
     tokenizer: Annotated[Any, Option(INPUT,
         "A tokenizer.json, a model folder, a Hub name[@revision], transformers:NAME or "
         "tiktoken:ENCODING.", short="-t", metavar="NAME", parse=values.tokenizer)]
-    output: Annotated[str, Option(OUTPUT,
-        "The output folder, or its URL on an object store.",
-        short="-o", metavar="PATH", parse=location)]
-
+    output: OutputPath
     on_bad_row: Annotated[Literal["fail", "skip"], Option(CHECKS,
         "Whether a row that cannot be read or tokenized stops the run.")] = "fail"
     max_bad_rows: Annotated[int | None, Option(CHECKS,
@@ -218,56 +200,12 @@ class Job(RowOptions, frozen=True, kw_only=True):
         metavar="SHARE", least=0, most=1)] = None
     max_truncated_rate: Annotated[float | None, Option(CHECKS,
         "Fail if a larger share of the rows is cut.", metavar="SHARE", least=0, most=1)] = None
-    strict: Annotated[bool, Option(CHECKS,
-        "Fail if there is any warning, and leave no manifest.")] = False
-
-    restart: Annotated[bool, Option(RUNNING,
-        "Discard what the output holds and start over.")] = False
     prune: Annotated[bool, Option(RUNNING, "Drop the parts of inputs that are gone.")] = False
-    time_limit: Annotated[float | None, Option(RUNNING,
-        "Stop cleanly after this long, such as 50m.", metavar="TIME", parse=duration)] = None
-
-    workers: Annotated[int | None, Option(RUNNING,
-        "Worker processes. Default: the CPUs that this process may use.", least=1)] = None
-    rank: Annotated[int | None, Option(RUNNING,
-        "Which share of the shards this run takes, from 0.", least=0)] = None
-    world_size: Annotated[int | None, Option(RUNNING,
-        "How many ranks share the output.", least=1)] = None
-    lease: Annotated[bool, Option(RUNNING,
-        "Hold the output by a lease, where file locks fail or hold on one machine only.")] = False
-    dask: Annotated[str | None, Option(RUNNING,
-        "Run the shards on the Dask scheduler at this address.", metavar="ADDRESS")] = None
-
-    json: Annotated[bool, Option(RUNNING,
-        "Print the summary on stdout, as one JSON object.")] = False
-    quiet: Annotated[bool, Option(RUNNING, "Print only warnings and errors.")] = False
-    log_file: Annotated[str | None, Option(RUNNING,
-        "Append a detailed log to this file.", metavar="PATH", parse=location)] = None
     # fmt: on
 
     def places_read(self) -> list[str]:
-        """The paths, globs and URLs that the job reads."""
         places = (self.tokenizer, self.chat_template, *self.inputs)
         return [place for place in places if isinstance(place, str)]
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_ranks(self.rank, self.world_size, restart=self.restart)
-
-
-def check_ranks(rank: int | None, world_size: int | None, *, restart: bool) -> None:
-    if (rank is None) != (world_size is None):
-        raise UsageError("--rank and --world-size go together. Give both or neither.")
-    if rank is not None and restart:
-        raise UsageError(
-            "--restart cannot go with --rank, since each rank would discard the others' work. "
-            "Run once with --restart --time-limit 0 and no rank, then start the ranks."
-        )
-    if rank is not None and world_size is not None and rank >= world_size:
-        raise UsageError(
-            f"--rank counts from 0, so with --world-size {world_size} "
-            f"it is at most {world_size - 1}, not {rank}."
-        )
 
 
 FIELDS = declared(Job)

@@ -1,13 +1,11 @@
-"""The options of `tokshard mix`. Those that it shares with `run` are declared in `job.py`."""
+"""The options of `tokshard mix`, but for those in `common.py`."""
 
 import os
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
-import msgspec
-
-from tokshard.options.declaring import Checked, Option, declared
-from tokshard.options.job import FIELDS, INPUT, OUTPUT, TOKENS, check_ranks
+from tokshard.options.common import FinishingOptions, OutputPath
+from tokshard.options.declaring import INPUT, OUTPUT, Option, declared
 from tokshard.options.values import location, share, token_count
 
 Source = tuple[str, float | None]
@@ -45,12 +43,8 @@ def _weight(value: Any) -> float:
     return weight
 
 
-def _as_in_run(name: str) -> Option:
-    return FIELDS[name].option
-
-
 # fmt: off
-class Mix(msgspec.Struct, frozen=True, kw_only=True, metaclass=Checked):
+class Mix(FinishingOptions, frozen=True, kw_only=True):
     """How to make a training set of tokenized outputs. The fields are the flags of `tokshard mix`.
 
         mix = tokshard.Mix(sources={"web": 60, "code": 40}, output="set", holdout="0.5%")
@@ -72,38 +66,12 @@ class Mix(msgspec.Struct, frozen=True, kw_only=True, metaclass=Checked):
         "Decides the order, and which documents a part of an epoch takes.",
         shapes=True, least=0, most=2**64 - 1)] = 0
 
-    max_length: Annotated[int | None, Option(TOKENS,
-        "The most tokens in a row.", shapes=True, least=1, most=2**31 - 1)] = None
-    pack: Annotated[Literal["concat", "best-fit"] | None, _as_in_run("pack")] = None
-    padding: Annotated[Literal["none", "longest", "max-length"] | None, Option(TOKENS,
-        "How rows are padded. Default: only packed rows are.", shapes=True)] = None
-    pad_token: Annotated[str | None, _as_in_run("pad_token")] = None
-    pad_id: Annotated[int | None, _as_in_run("pad_id")] = None
-    batch_size: Annotated[int, _as_in_run("batch_size")] = 1000
-    eos: Annotated[str | None, _as_in_run("eos")] = None
-    eos_id: Annotated[int | None, _as_in_run("eos_id")] = None
-
-    output: Annotated[str, _as_in_run("output")]
-    format: Annotated[str, _as_in_run("format")] = "parquet"
+    output: OutputPath
     part_tokens: Annotated[int | None, Option(OUTPUT,
         "The size of a part. Default: a sixteenth of the split, from 4M to 256M; "
         "for megatron, the whole split.", shapes=True, parse=token_count, least=1)] = None
 
-    strict: Annotated[bool, _as_in_run("strict")] = False
-    restart: Annotated[bool, _as_in_run("restart")] = False
-    time_limit: Annotated[float | None, _as_in_run("time_limit")] = None
-    workers: Annotated[int | None, _as_in_run("workers")] = None
-    rank: Annotated[int | None, _as_in_run("rank")] = None
-    world_size: Annotated[int | None, _as_in_run("world_size")] = None
-    lease: Annotated[bool, _as_in_run("lease")] = False
-    dask: Annotated[str | None, _as_in_run("dask")] = None
-    json: Annotated[bool, _as_in_run("json")] = False
-    quiet: Annotated[bool, _as_in_run("quiet")] = False
-    log_file: Annotated[str | None, _as_in_run("log_file")] = None
     # fmt: on
-
-    def __post_init__(self) -> None:
-        check_ranks(self.rank, self.world_size, restart=self.restart)
 
     def places_read(self) -> list[str]:
         return [path for path, _ in self.sources]

@@ -9,8 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tokshard.errors import DataError, TakenOverError, TryAgainError, UsageError
-from tokshard.options.job import Job
-from tokshard.options.mix import Mix
+from tokshard.options.common import RunnerOptions
 from tokshard.storage import leases, locks
 from tokshard.storage.drafts import failing_as, sweep
 from tokshard.storage.folder import STATE, Folder
@@ -24,7 +23,7 @@ _PERMITS = f"{STATE}/permits"
 class Claim:
     """The right to run a share of an output's shards. Leaving the `with` block gives it up."""
 
-    def __init__(self, folder: Folder, job: Job | Mix) -> None:
+    def __init__(self, folder: Folder, job: RunnerOptions) -> None:
         self._folder = folder
         self._world_size = job.world_size
         self._by_lease = job.lease or not folder.is_local

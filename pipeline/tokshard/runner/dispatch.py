@@ -2,8 +2,7 @@
 
 import contextlib
 
-from tokshard.options.job import Job
-from tokshard.options.mix import Mix
+from tokshard.options.common import RunnerOptions
 from tokshard.runner import dask
 from tokshard.runner.cpus import usable_cpus
 from tokshard.runner.progress import Progress
@@ -11,11 +10,11 @@ from tokshard.runner.schedule import Schedule
 from tokshard.runner.work import Work
 
 
-def worker_count(job: Job | Mix, tasks: int) -> int:
+def worker_count(job: RunnerOptions, tasks: int) -> int:
     return min(job.workers or usable_cpus(), tasks)
 
 
-def dispatch(work: Work, schedule: Schedule, job: Job | Mix) -> None:
+def dispatch(work: Work, schedule: Schedule, job: RunnerOptions) -> None:
     with contextlib.closing(Progress(schedule.tasks, quiet=job.quiet)) as progress:
         schedule.on_progress = progress.advance
         if job.dask:

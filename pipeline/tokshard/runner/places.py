@@ -7,15 +7,14 @@ from tokshard.base.log_file import holds_something_else
 from tokshard.base.wording import some
 from tokshard.errors import UsageError
 from tokshard.inputs.formats import by_name
-from tokshard.options.job import Job
-from tokshard.options.mix import Mix
+from tokshard.options.common import RunnerOptions
 from tokshard.output.ledger import Ledger
 from tokshard.output.plan import Task
 from tokshard.output.receipts import SIDECARS
 from tokshard.storage.locations import public_name
 
 
-def check_output(ledger: Ledger, job: Job | Mix) -> None:
+def check_output(ledger: Ledger, job: RunnerOptions) -> None:
     """Refuses a folder that is not ours."""
     folder, foreign = ledger.folder, ledger.foreign_files()
     if not ledger.holds_output:
@@ -44,7 +43,7 @@ def _refuse_foreign(names: list[str], ledger: Ledger) -> None:
         )
 
 
-def _shows_other_use(name: str, ledger: Ledger, job: Job | Mix) -> bool:
+def _shows_other_use(name: str, ledger: Ledger, job: RunnerOptions) -> bool:
     """Whether `name`, at the top of a new output, is something that no empty folder has."""
     if name.startswith(".") or name in ("data", "lost+found"):
         return False
@@ -52,7 +51,7 @@ def _shows_other_use(name: str, ledger: Ledger, job: Job | Mix) -> bool:
     return not log_file.startswith(os.path.abspath(ledger.folder.url(name)) + "/")
 
 
-def check_log_file(job: Job | Mix) -> None:
+def check_log_file(job: RunnerOptions) -> None:
     """Refuses a log file that is one of the files that the job reads, or of its output."""
     if job.log_file is None or not holds_something_else(job.log_file):
         return

@@ -7,8 +7,7 @@ from typing import Any
 from tokshard.base.counts import Counts
 from tokshard.engine.files import TokenizerFile
 from tokshard.errors import InputError
-from tokshard.options.job import Job
-from tokshard.options.mix import Mix
+from tokshard.options.common import RunnerOptions
 from tokshard.output.ledger import Ledger
 from tokshard.output.plan import Plan, Task
 from tokshard.output.receipts import Receipt
@@ -17,7 +16,7 @@ from tokshard.storage.folder import Folder
 
 
 class Stage(ABC):
-    job: Job | Mix
+    job: RunnerOptions
     unreadable: Sequence[InputError] = ()
     """After `propose`, the inputs that cannot be read. The run does the rest, and then fails."""
 

@@ -2,8 +2,7 @@
 
 from tokshard.base.wording import plural
 from tokshard.errors import InputError, TokshardError
-from tokshard.options.job import Job
-from tokshard.options.mix import Mix
+from tokshard.options.common import RunnerOptions
 from tokshard.output.claims import Claim
 from tokshard.output.plan import Plan, Task
 from tokshard.output.receipts import Receipt
@@ -17,7 +16,7 @@ class Standing:
 
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
-        self._job: Job | Mix = stage.job
+        self._job: RunnerOptions = stage.job
         self.shards_total = 0
         self.reused: dict[str, Receipt] = {}
         self.ran: dict[str, Receipt] = {}

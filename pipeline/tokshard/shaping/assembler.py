@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tokshard.base import arrays
 from tokshard.base.arrays import Integers, slices_by_weight, starts_of, to_arrow, to_lists
-from tokshard.base.columns import NO_LOSS
+from tokshard.base.columns import INT32_MAX, NO_LOSS
 from tokshard.base.counts import Counts, Tally
 from tokshard.base.rows import OnBadRow, Rows
 from tokshard.engine.tokenizer import Tokenizer
@@ -25,7 +25,6 @@ TOO_MANY_WINDOWS = (
     f"the row makes more than {MOST_WINDOWS:,} windows, the limit (lower --stride, raise "
     "--max-length, or cut only one text of a pair with --truncation-strategy only-second)"
 )
-_INT32_MAX = 2**31 - 1
 _PLANNED_ROWS = 1 << 16
 """A row can have millions of windows, so only this many are worked out at a time."""
 _TEMPLATE_COLUMNS = {"token_type_ids", "special_tokens_mask", "sequence_ids"}
@@ -151,7 +150,7 @@ class Assembler:
             per_token = per_token | (laid := self._first_windows(measured)).template_columns()
             per_row = per_row | self._sequence_of_padding(laid)
         block = self._block(starts, per_token, per_row, np.zeros_like(measured.windows))
-        if starts[-1] <= _INT32_MAX:
+        if starts[-1] <= INT32_MAX:
             yield block
         else:
             yield from (block[rows] for rows in slices_by_weight(block.lengths, BLOCK_TOKENS))

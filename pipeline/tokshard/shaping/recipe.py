@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from tokshard.base.columns import TOKEN_COLUMNS
+from tokshard.base.columns import INT32_MAX, TOKEN_COLUMNS
 from tokshard.base.part_formats import PART_FORMATS
 from tokshard.engine import spec
 from tokshard.engine.tokenizer import Tokenizer
@@ -17,7 +17,6 @@ from tokshard.shaping.special import configured_eos, find_eos, find_pad
 from tokshard.shaping.template import Template, TemplateError, build_template
 from tokshard.shaping.truncation import Strategy, Truncation
 
-_INT32_MAX = 2**31 - 1
 _INT8_MAX = 127
 # Inputs often have a column "labels", which may be kept unless we write one.
 _NEVER_KEPT = TOKEN_COLUMNS.keys() - {"labels", "sequence_ids"}
@@ -209,10 +208,10 @@ def _truncation(tokenizer: Tokenizer, options: RowOptions, template: Template) -
     if room < 0:
         return None  # The reference's subtraction wraps around, and it cuts nothing.
     return Truncation(
-        room=min(room, 2 * _INT32_MAX),
+        room=min(room, 2 * INT32_MAX),
         strategy=options.truncation_strategy or _STRATEGIES[saved.strategy],
         left=(options.truncation_side or saved.direction.lower()) == "left",
-        stride=min(stride, 2 * _INT32_MAX),
+        stride=min(stride, 2 * INT32_MAX),
         overflow=options.overflow,
     )
 
@@ -254,7 +253,7 @@ def _check_ranges(recipe: Recipe, name: str) -> None:
         if step.token:
             type_ids.append(step.token.type_id)
             refuse_padded_length(max(step.length or 0, getattr(step, "multiple", 0)))
-    if max(ids, default=0) > _INT32_MAX:
+    if max(ids, default=0) > INT32_MAX:
         raise TokenizerError(f"{name}: the token id {max(ids):,} does not fit int32. Correct it.")
     if "token_type_ids" in recipe.columns and max(type_ids, default=0) > _INT8_MAX:
         raise TokenizerError(

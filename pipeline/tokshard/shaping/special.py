@@ -3,31 +3,18 @@
 import contextlib
 import re
 from collections.abc import Iterator
-from typing import Protocol
 
 from tokshard.base.wording import some
 from tokshard.engine.model_config import ModelConfig
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.errors import TokenizerError, UsageError
+from tokshard.options.common import FinishingOptions
 
 _USUAL_PAD_TOKENS = ("[PAD]", "<pad>", "<PAD>", "<|pad|>", "<|padding|>")
 _MARKER = re.compile(r"<.+>|\[.+\]")
 
 
-class SpecialOptions(Protocol):
-    """The options that `run` and `mix` both have for these tokens."""
-
-    @property
-    def eos(self) -> str | None: ...
-    @property
-    def eos_id(self) -> int | None: ...
-    @property
-    def pad_token(self) -> str | None: ...
-    @property
-    def pad_id(self) -> int | None: ...
-
-
-def find_eos(tokenizer: Tokenizer, options: SpecialOptions) -> int | None:
+def find_eos(tokenizer: Tokenizer, options: FinishingOptions) -> int | None:
     """The id that `--eos` or `--eos-id` asks for, if one of them is given."""
     if options.eos == "auto":
         return configured_eos(tokenizer, "--eos auto")
@@ -49,7 +36,7 @@ def configured_eos(tokenizer: Tokenizer, needed_by: str) -> int:
     return _id_of(tokenizer, eos, needed_by, "--eos-id")
 
 
-def find_pad(tokenizer: Tokenizer, options: SpecialOptions, eos: int | None) -> int:
+def find_pad(tokenizer: Tokenizer, options: FinishingOptions, eos: int | None) -> int:
     """The id to pad with. Padding is masked, so the last resort is 0, as in the reference."""
     chosen = _chosen(tokenizer, options.pad_token, "--pad-token", options.pad_id, "--pad-id")
     if chosen is not None:
@@ -65,7 +52,7 @@ def find_pad(tokenizer: Tokenizer, options: SpecialOptions, eos: int | None) -> 
     return eos or 0
 
 
-def doubts(tokenizer: Tokenizer, options: SpecialOptions, *, is_new: bool) -> Iterator[str]:
+def doubts(tokenizer: Tokenizer, options: FinishingOptions, *, is_new: bool) -> Iterator[str]:
     """Warnings about the tokens that were chosen. A new job is refused for a number as a token."""
     chosen = ((options.eos, "--eos", "--eos-id"), (options.pad_token, "--pad-token", "--pad-id"))
     for token, flag, id_flag in chosen:
