@@ -120,7 +120,7 @@ def test_run_from_python_on_a_dataset(space, caplog):
         return tokshard.run(job)
 
     assert run(["red fox", "heron"]).shards_run == 1
-    assert run(["red fox", "heron"])["shards_reused"] == 1
+    assert run(["red fox", "heron"]).shards_reused == 1
     with caplog.at_level(logging.WARNING):
         assert run(["wolf"]).unknown_tokens == 1
     assert "unknown token" in caplog.text

@@ -66,8 +66,6 @@ class Engine:
                 f"texts and pairs differ in length: {len(first):,} and {len(second):,}. "
                 "Give a second text for each row."
             )
-        if "special_tokens" in options:
-            options["special_tokens"] = bool(options["special_tokens"])
         if isinstance(options.get("padding"), bool):  # as transformers spells it
             options["padding"] = "longest" if options["padding"] else "none"
         shaper = self._shaper(second is not None, **(options and convert(options, _OPTIONS)))

@@ -23,8 +23,7 @@ class Option:
     """Its heading in `--help`, and in the manual."""
     help: str
     shapes: bool = False
-    """The value shapes the parts' bytes, so an output holds one value for good. An option added
-    later must default to the old behaviour: outputs that do not record it are read that way."""
+    """The value shapes the parts' bytes, so an output holds one value for good."""
     metavar: str | None = None
     short: str | None = None
     parse: Callable[[Any], Any] | None = None

@@ -28,9 +28,6 @@ class Summary(Counts, kw_only=True):
         content = {"status": self.status} | msgspec.structs.asdict(self)
         return {key: value for key, value in content.items() if key != "sources" or value}
 
-    def __getitem__(self, key: str) -> Any:
-        return self.to_dict()[key]
-
 
 def closing_lines(summary: Summary) -> list[str]:
     figures = [

@@ -19,7 +19,7 @@ from tokshard.shaping.truncation import Strategy, Truncation
 
 _INT8_MAX = 127
 # Inputs often have a column "labels", which may be kept unless we write one.
-_NEVER_KEPT = TOKEN_COLUMNS.keys() - {"labels", "sequence_ids"}
+_NEVER_KEPT = TOKEN_COLUMNS.keys() - {"labels"} | {"seq_lengths"}
 _STRATEGIES: dict[str, Strategy] = {
     "LongestFirst": "longest-first",
     "OnlyFirst": "only-first",

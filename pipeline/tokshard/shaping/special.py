@@ -52,27 +52,18 @@ def find_pad(tokenizer: Tokenizer, options: FinishingOptions, eos: int | None) -
     return eos or 0
 
 
-def doubts(tokenizer: Tokenizer, options: FinishingOptions, *, is_new: bool) -> Iterator[str]:
-    """Warnings about the tokens that were chosen. A new job is refused for a number as a token."""
+def doubts(tokenizer: Tokenizer, options: FinishingOptions) -> Iterator[str]:
+    """Warnings about the tokens that were chosen. Refuses a number that is given as a token."""
     chosen = ((options.eos, "--eos", "--eos-id"), (options.pad_token, "--pad-token", "--pad-id"))
     for token, flag, id_flag in chosen:
-        if (
-            token is None
-            or token in ("auto", *tokenizer.special_tokens)
-            or _MARKER.fullmatch(token)
-        ):
+        if token in (None, "auto", *tokenizer.special_tokens) or _MARKER.fullmatch(token or ""):
             continue
-        meaning = (
-            f"{flag} {token!r} is the ordinary text token with id {tokenizer.token_to_id(token)}"
-        )
-        if not token.isdecimal():
-            yield f"{meaning}, which a model cannot tell from text. A special token is usual."
-        elif is_new:
-            raise UsageError(
-                f"{meaning}. For the token whose id is {token}, pass {id_flag} {token}."
-            )
-        else:
-            yield f"{meaning}. For the token whose id is {token}, restart with {id_flag} {token}."
+        id = tokenizer.token_to_id(token or "")
+        meaning = f"{flag} {token!r} is the ordinary text token with id {id}"
+        if str(token).isdecimal():
+            remedy = f"For the token whose id is {token}, pass {id_flag} {token}."
+            raise UsageError(f"{meaning}. {remedy}")
+        yield f"{meaning}, which a model cannot tell from text. A special token is usual."
 
 
 def missing_tokens(tokenizer: Tokenizer) -> Iterator[str]:

@@ -143,7 +143,7 @@ class Mixing(Stage):
         with collecting() as warnings:
             earlier = len(warnings)
             carried = carried_columns(mix, sources)
-            for warning in doubts(tokenizer, mix, is_new=True):
+            for warning in doubts(tokenizer, mix):
                 warn(warning)
         steps = self._recipe(carried, token_ids)
         sink_for(mix.format).check(steps.schema)

@@ -120,7 +120,7 @@ class Planner:
         if old and old.format_version == FORMAT_VERSION:
             return old.warnings
         tokenizer = self.shaper.tokenizer
-        warnings = [*doubts(tokenizer, self.job, is_new=old is None), *missing_tokens(tokenizer)]
+        warnings = [*doubts(tokenizer, self.job), *missing_tokens(tokenizer)]
         if settings.chat:
             warnings += self.pipeline(settings, pa.schema([])).preparer.warnings()
         return warnings
