@@ -2,9 +2,8 @@ import os
 
 import pytest
 
-from support.inputs import job_for, load, written
+from support.inputs import discovered, job_for, load, written
 from tokshard.errors import DataError, UsageError
-from tokshard.inputs import discover
 
 
 @pytest.fixture
@@ -15,7 +14,7 @@ def found(tmp_path, monkeypatch):
     def found(files, *inputs, **options):
         for name in files:
             written(tmp_path, name, '{"text": "a"}')
-        names = [each.name for each in discover(job_for(*inputs, **options))]
+        names = [each.name for each in discovered(job_for(*inputs, **options))]
         assert all(map(os.path.isabs, names))
         return [os.path.relpath(name) for name in names]
 

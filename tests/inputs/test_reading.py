@@ -7,18 +7,18 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from support.inputs import job_for, written
+from support.inputs import job_for, reader_for, surveys_of, written
 from tokshard import inputs
 from tokshard.errors import DataError
 
 
 def surveyed(path):
     job = job_for(path)
-    return inputs.survey_input(next(iter(inputs.discover(job))), job)
+    return surveys_of(job)[0]
 
 
 def reader(path):
-    return inputs.Reader(job_for(path), pa.schema([])).read([surveyed(path).shards[0]], print)
+    return reader_for(job_for(path)).read([surveyed(path).shards[0]], print)
 
 
 def rewrite(path, content):
@@ -47,7 +47,7 @@ def test_a_copy_has_the_same_shards(tmp_path):
 
 def test_a_survey_survives_json(tmp_path):
     job = job_for(written(tmp_path, "a.jsonl", '{"text": "a", "id": 1}'), keep="id,url")
-    survey = inputs.survey_input(next(iter(inputs.discover(job))), job)
+    survey = surveys_of(job)[0]
     assert msgspec.json.decode(msgspec.json.encode(survey), type=inputs.Survey) == survey
 
 

@@ -6,7 +6,7 @@ import pytest
 from support.command import sentences, tokshard
 from support.paths import ROOT
 from tokshard.engine.tokenizer import Tokenizer
-from tokshard.shaping import recipe
+from tokshard.shaping import resolving
 from tokshard.shaping.padding import Padding
 
 ROBERTA = ROOT / "configs/tokenizers/bpe-fraktur-roberta.json"
@@ -69,7 +69,9 @@ def test_a_sample_says_when_it_cannot_be_taken(space, monkeypatch):
 @pytest.mark.parametrize("wrong", [{"left": True}, {"multiple": 16}, {"batch_size": 1}])
 def test_a_sample_does_not_trust_our_own_padding(space, monkeypatch, wrong):
     space.add("a")
-    monkeypatch.setattr(recipe, "Padding", type("Wrong", (Padding,), {"__init__": spoiled(wrong)}))
+    monkeypatch.setattr(
+        resolving, "Padding", type("Wrong", (Padding,), {"__init__": spoiled(wrong)})
+    )
     space.run("--padding", "longest")
     assert verify(space, "--sample", "8").code == 1
 

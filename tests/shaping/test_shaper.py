@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from support.paths import SHARED, needs_shared
-from support.shaped import both, job, shape, starter
+from support.shaped import both, kind, shape, starter
 from tokshard.base.counts import Counts, Tally
 from tokshard.base.rows import Rows
 from tokshard.engine.files import read_tokenizer
@@ -96,7 +96,7 @@ def test_windows_and_padding_stream_in_bounded_batches(options):
         yield Rows.in_memory(pa.array(["a" * 5000] * 30))
         pytest.fail("the first batch's rows were held back")
 
-    shaper = Shaper(CHARS, job(columns=["input_ids"], **options))
+    shaper = Shaper(CHARS, kind(columns=["input_ids"], **options))
     shaped = shaper.shape(batches(), pa.schema([]), Tally(), None)
     for _ in range(3):
         assert len(next(shaped)["input_ids"].values) < 2 * BLOCK_TOKENS
@@ -135,7 +135,7 @@ class TestEos:
     @pytest.mark.parametrize("token", ["[EOS]", {"content": "[EOS]", "lstrip": False}])
     def test_auto_reads_the_config_once(self, tmp_path, token):
         config = {"eos_token": token, "pad_token": "[UNK]"}
-        options = job(eos="auto", padding="longest")
+        options = kind(eos="auto", padding="longest")
         settings = Shaper(model_folder(tmp_path, json.dumps(config)), options).token_ids
         assert settings == {"eos_id": 3, "pad_id": 1}
         assert Shaper(BYTES, options, settings).token_ids == settings
@@ -152,7 +152,7 @@ class TestEos:
     )
     def test_auto_never_guesses(self, tmp_path, config, message):
         with pytest.raises(UsageError, match=message):
-            Shaper(model_folder(tmp_path, config), job(eos="auto"))
+            Shaper(model_folder(tmp_path, config), kind(eos="auto"))
 
 
 def model_folder(folder, config):
@@ -163,10 +163,10 @@ def model_folder(folder, config):
 
 
 def test_the_pad_token_is_the_vocabularys_else_eos():
-    assert Shaper(CHARS, job(padding="longest", eos="<eos>")).token_ids["pad_id"] == 3
+    assert Shaper(CHARS, kind(padding="longest", eos="<eos>")).token_ids["pad_id"] == 3
     model = {"type": "WordLevel", "vocab": {"a": 0, "end": 1}, "unk_token": "a"}
     padless, _ = both("wordlevel-chars", model=model, added_tokens=[], post_processor=None)
-    assert Shaper(padless, job(pack="concat", max_length=4, eos="end")).token_ids["pad_id"] == 1
+    assert Shaper(padless, kind(pack="concat", max_length=4, eos="end")).token_ids["pad_id"] == 1
 
 
 @pytest.mark.parametrize("options", [{"format": "megatron"}, {"pack": "concat", "max_length": 7}])
@@ -214,7 +214,7 @@ PACK = {"pack": "best-fit", "max_length": 8}
 )
 def test_options_that_cannot_go_together(options, message):
     with pytest.raises(UsageError, match=message):
-        Shaper(CHARS, job(**options))
+        Shaper(CHARS, kind(**options))
 
 
 @pytest.mark.parametrize(
@@ -231,7 +231,7 @@ def test_a_template_that_cannot_be_applied(piece, message):
     template = {"single": [piece], "pair": [], "special_tokens": {"huge": huge}}
     tokenizer, _ = both("wordlevel-chars", post_processor={"type": "TemplateProcessing"} | template)
     with pytest.raises(TokenizerError, match=message):
-        Shaper(tokenizer, job(columns=["token_type_ids"]))
+        Shaper(tokenizer, kind(columns=["token_type_ids"]))
 
 
 def test_a_row_that_the_engine_cannot_tokenize_is_left_out():

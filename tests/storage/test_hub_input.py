@@ -9,10 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from support.inputs import job_for, load
+from support.inputs import job_for, load, reader_for
 from support.paths import STARTERS
 from support.web import Hub, WebServer
-from tokshard import inputs
 from tokshard.errors import UsageError
 
 NAME = "hf://datasets/owner/corpus"
@@ -81,7 +80,7 @@ def test_a_run_stays_on_its_commit_and_the_next_sees_what_changed(hub):
     before = load(f"{NAME}/en").shards
     first = before[0].input.location.split("@")[1].split("/")[0]
     hub.commit(FILES | {"en/test-0.parquet": parquet("new")})
-    (rows,) = inputs.Reader(job_for(NAME), pa.schema([])).read([before[0]], print)
+    (rows,) = reader_for(job_for(NAME)).read([before[0]], print)
     assert rows.columns["text"].to_pylist() == ["t"]
     after = load(f"{NAME}/en").shards
     assert [shard.input.name for shard in after] == [shard.input.name for shard in before]

@@ -1,4 +1,4 @@
-"""Listing and change on a store of fsspec. S3 itself is tried in tests/state/test_objects.py."""
+"""Listing and change on a store of fsspec. S3 itself is tried in tests/output/test_objects.py."""
 
 import uuid
 

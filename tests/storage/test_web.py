@@ -8,9 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from support.inputs import job_for, load
+from support.inputs import discovered, job_for, load, reader_for
 from support.web import WebServer
-from tokshard import inputs
 from tokshard.errors import DataError, UsageError
 
 TEXTS = [random.Random(seed).randbytes(1000).hex() for seed in range(400)]
@@ -91,7 +90,7 @@ def test_a_password_does_not_follow_a_redirect_to_another_server(web):
 def test_a_new_signature_is_the_same_input_and_another_id_is_not(web):
     queries = ["id=1&sig=a&Expires=1", "Expires=2&id=1&sig=b", "id=2&sig=a"]
     job = job_for(*(f"{web.url}/a.jsonl?{query}" for query in queries))
-    assert len(inputs.discover(job)) == 2
+    assert len(discovered(job)) == 2
 
 
 @pytest.mark.parametrize("etags", [True, False])
@@ -109,7 +108,7 @@ def test_a_change_during_the_run_is_an_error(web):
     shard = load(url).shards[0]
     web.files["/a.jsonl"] = JSONL.replace(b"a", b"b")
     with pytest.raises(DataError, match="changed during the run"):
-        list(inputs.Reader(job_for(url), pa.schema([])).read([shard], print))
+        list(reader_for(job_for(url)).read([shard], print))
 
 
 def test_reads_that_follow_one_another_share_requests(web):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from tokshard.base.logs import collecting, warn
+from tokshard.examples import kind_of
 from tokshard.inputs import Reader, discover, kept_schema, survey_input
 from tokshard.options.job import Job
 
@@ -25,6 +26,18 @@ TEXTS = [
 
 def job_for(*inputs, **options):
     return Job(inputs=inputs, **{"tokenizer": "unused.json", "output": "unused", **options})
+
+
+def discovered(job, scratch=None):
+    return discover(job, kind_of(job).wanted(), scratch)
+
+
+def surveys_of(job, scratch=None):
+    return [survey_input(each, job, kind_of(job).wanted()) for each in discovered(job, scratch)]
+
+
+def reader_for(job, kept=None):
+    return Reader(job, kind_of(job).wanted(), kept or pa.schema([]))
 
 
 @dataclass
@@ -53,13 +66,13 @@ def load(*inputs, scratch=None, **options):
     """Everything that the inputs hold. Bad rows are collected, as with --on-bad-row skip."""
     job = job_for(*inputs, **options)
     with collecting():
-        surveys = [survey_input(each, job) for each in discover(job, scratch)]
+        surveys = surveys_of(job, scratch)
         for warning in (warning for survey in surveys for warning in survey.warnings):
             warn(warning)
     kept = kept_schema(surveys)
     shards = [shard for survey in surveys for shard in survey.shards]
     bad = []
-    reader = Reader(job, kept)
+    reader = reader_for(job, kept)
     batches = [rows for shard in shards for rows in reader.read([shard], bad.append)]
     return Loaded(shards, kept, batches, bad)
 

@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 from itertools import pairwise
+from operator import itemgetter
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +11,10 @@ import tokenizers
 
 from support.paths import ROOT
 from tokshard.base.counts import Counts, Tally
-from tokshard.base.rows import Rows
+from tokshard.base.rows import Passage, Rows
 from tokshard.engine.files import TokenizerFile
 from tokshard.engine.tokenizer import Tokenizer
+from tokshard.examples import kind_of
 from tokshard.options.job import Job
 from tokshard.shaping import Shaper
 
@@ -39,8 +41,8 @@ def both(name, **changes):
     return ours, tokenizers.Tokenizer.from_str(content)
 
 
-def job(**options):
-    return Job(inputs=["texts"], tokenizer="tokenizer", output="out", **options)
+def kind(**options):
+    return kind_of(Job(inputs=["texts"], tokenizer="tokenizer", output="out", **options))
 
 
 def reference_row(encoding, columns):
@@ -70,25 +72,28 @@ def shape(
     """
     text_type = pa.list_(pa.string()) if "words_column" in options else pa.string()
     kept = pa.table(kept or {})
+    rows = Rows(
+        passage=Passage(
+            [
+                pa.array(texts, text_type),
+                *([] if pairs is None else [pa.array(pairs, pa.large_string())]),
+            ],
+            {} if labels is None else {"classes": pa.array(labels, pa.list_(pa.int64()))},
+        ),
+        further={} if targets is None else {"labels": Passage([pa.array(targets, pa.string())])},
+        kept={name: kept[name].chunk(0) for name in kept.column_names},
+        files=("texts.jsonl",),
+        file_index=np.zeros(len(texts), int),
+        source_row=np.arange(len(texts)),
+    )
     batches = [
-        Rows(
-            text=pa.array(texts, text_type)[start:stop],
-            target=None if targets is None else pa.array(targets, pa.string())[start:stop],
-            word_labels=None
-            if labels is None
-            else pa.array(labels, pa.list_(pa.int64()))[start:stop],
-            pair=None if pairs is None else pa.array(pairs, pa.large_string())[start:stop],
-            kept={name: kept[name].chunk(0)[start:stop] for name in kept.column_names},
-            files=("texts.jsonl",),
-            file_index=np.zeros(stop - start, int),
-            source_row=np.arange(start, stop),
-        )
+        rows._changed(np.arange(start, stop), itemgetter(slice(start, stop)))
         for start, stop in pairwise([0, *cuts, len(texts)])
     ]
     pair_column = None if pairs is None else "pair"
     options |= {} if targets is None else {"target_column": "target"}
     options |= {} if labels is None else {"word_labels": "tags"}
-    shaper = Shaper(tokenizer, job(pair_column=pair_column, keep=kept.column_names, **options))
+    shaper = Shaper(tokenizer, kind(pair_column=pair_column, keep=kept.column_names, **options))
     counts, bad_rows = Counts(), []
     shaped = list(shaper.shape(batches, kept.schema, Tally(counts), bad_rows.append))
     for batch in shaped:

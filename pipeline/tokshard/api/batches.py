@@ -47,9 +47,8 @@ def collate(rows: Sequence[Row], return_tensors: str = "pt") -> dict[str, Any]:
 
 
 def _mask(row: Row) -> Any:
-    if "attention_mask" in row:
-        return row["attention_mask"]
-    return np.arange(len(row["input_ids"])) < int(row.get("length", len(row["input_ids"])))
+    length = np.sum(row["seq_lengths"]) if "seq_lengths" in row else len(row["input_ids"])
+    return row.get("attention_mask", np.arange(len(row["input_ids"])) < length)
 
 
 def _positions(row: Row) -> Any:

@@ -16,6 +16,7 @@ from tokshard.engine.files import TokenizerFile
 from tokshard.engine.loading import load_tokenizer, with_prefix_space
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.errors import DataError, UsageError
+from tokshard.examples import kind_of
 from tokshard.options.declaring import TOKENS, convert
 from tokshard.options.job import FIELDS, RowOptions
 from tokshard.shaping import Shaper
@@ -68,8 +69,9 @@ class Engine:
             )
         if isinstance(options.get("padding"), bool):  # as transformers spells it
             options["padding"] = "longest" if options["padding"] else "none"
+        both = [first] if second is None else [first, second]
         shaper = self._shaper(second is not None, **(options and convert(options, _OPTIONS)))
-        return shaper.shape_batch(Rows.in_memory(first, second), _raise)
+        return shaper.shape_batch(Rows.in_memory(*both), _raise)
 
     def decode(self, ids: Ids, *, skip_special_tokens: bool = True) -> str:
         """The text of one row of ids. An id that is not in the vocabulary is left out."""
@@ -100,7 +102,7 @@ def _shapers_of(tokenizer: Tokenizer) -> Callable[..., Shaper]:
         values.setdefault("batch_size", sys.maxsize)  # A call is padded as one batch.
         options = RowOptions(pair_column="pairs" if pair else None, **values)
         chosen = prefixing() if options.add_prefix_space else tokenizer
-        return Shaper(chosen, replace(options, **library_defaults(chosen.file, options)))
+        return Shaper(chosen, kind_of(replace(options, **library_defaults(chosen.file, options))))
 
     return shaper
 

@@ -3,6 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+Labels = Literal["loss", "word classes", "target", "class"]
+"""What the column `labels` holds: each token's id where it has loss, a class at each word's first
+token, the ids of another text, or one value for the whole row."""
+
 INT32_MAX = 2**31 - 1
 NO_VALUE = -1
 """Stands for null in a nullable column, until the column becomes an Arrow array."""

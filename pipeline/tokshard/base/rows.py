@@ -31,6 +31,16 @@ OnBadRow = Callable[[BadRow], None]
 """Raises to stop the shard, or returns to have the row left out."""
 
 
+@dataclass(frozen=True)
+class Passage:
+    """What becomes one list of ids in each row of a batch."""
+
+    texts: list[pa.Array]
+    """One array, or the two of a pair. A text may be null."""
+    notes: dict[str, pa.Array] = field(default_factory=dict)
+    """What a kind of example needs besides, such as each word's class."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Located:
     """Where each row of a batch came from."""
@@ -71,12 +81,14 @@ class Located:
         return self._changed(indexes, lambda array: array.take(to_arrow(indexes)))
 
     def _changed(self, kept: Integers, change: Callable[[pa.Array], pa.Array]) -> Self:
-        def rest(column: Any) -> Any:
-            if isinstance(column, dict):
-                return {name: change(array) for name, array in column.items()}
-            if isinstance(column, pa.Array):
-                return change(column)
-            return column[kept] if isinstance(column, np.ndarray) else column
+        def rest(value: Any) -> Any:
+            if isinstance(value, Passage):
+                return Passage(list(map(change, value.texts)), rest(value.notes))
+            if isinstance(value, dict):
+                return {name: rest(each) for name, each in value.items()}
+            if isinstance(value, pa.Array):
+                return change(value)
+            return value[kept] if isinstance(value, np.ndarray) else value
 
         return replace(self, **{each.name: rest(getattr(self, each.name)) for each in fields(self)})
 
@@ -95,28 +107,22 @@ class InputRows(Located):
         """About the bytes that the rows take."""
         return sum(array.nbytes for array in self.columns.values())
 
-    def with_text(self, text: pa.Array, pair: str | None, target: str | None) -> "Rows":
-        """`pair` and `target` name columns."""
-        second, wanted = (None if name is None else self.columns[name] for name in (pair, target))
-        return Rows(text=text, pair=second, target=wanted, kept=self.kept, **self.places())
+    def as_rows(self, passage: Passage, **further: Passage) -> "Rows":
+        return Rows(passage=passage, further=further, kept=self.kept, **self.places())
 
 
 @dataclass(frozen=True, kw_only=True)
 class Rows(Located):
     """A batch that is ready to be tokenized."""
 
-    text: pa.Array
-    """Texts, which may be null, or lists of words."""
-    pair: pa.Array | None = None
-    target: pa.Array | None = None
-    word_labels: pa.Array | None = None
-    loss: pa.Array | None = None
-    """For a conversation: the start and end, in characters, of each range that has loss."""
-    plain: pa.Array | None = None
-    """The same for the ranges in which a special token's spelling is ordinary text."""
+    passage: Passage
+    further: dict[str, Passage] = field(default_factory=dict)
+    """Other passages, such as a target, by the columns that get their ids."""
     kept: dict[str, pa.Array] = field(default_factory=dict)
 
     @classmethod
-    def in_memory(cls, text: pa.Array, pair: pa.Array | None = None) -> Self:
-        rows = np.arange(len(text))
-        return cls(text=text, pair=pair, files=("texts",), file_index=0 * rows, source_row=rows)
+    def in_memory(cls, *texts: pa.Array) -> Self:
+        rows = np.arange(len(texts[0]))
+        return cls(
+            passage=Passage([*texts]), files=("texts",), file_index=0 * rows, source_row=rows
+        )

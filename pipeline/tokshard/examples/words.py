@@ -1,4 +1,4 @@
-"""Checks lists of words and their labels, for `--words-column` and `--word-labels`."""
+"""A list of words, with or without a class for each word."""
 
 import contextlib
 import json
@@ -9,10 +9,16 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from tokshard.base.arrays import array_of, flat_values, lengths_of
+from tokshard.base.arrays import array_of, flat_values, lengths_of, repeat, starts_of
+from tokshard.base.columns import NO_LOSS, Labels
 from tokshard.base.counts import Tally
-from tokshard.base.rows import BadRow, InputRows, OnBadRow, Rows
+from tokshard.base.rows import BadRow, InputRows, OnBadRow, Passage, Rows
+from tokshard.engine.tokens import Tokens
+from tokshard.examples.text import Text
+from tokshard.inputs.wanted import Wanted
 from tokshard.options.job import RowOptions
+from tokshard.shaping.conflicts import refuse_with
+from tokshard.shaping.texts import Texts, TextTokenizer, as_one
 
 _WORDS, _LABELS = pa.list_(pa.string()), pa.list_(pa.int64())
 _LABEL_LIMIT = 2**31
@@ -23,28 +29,88 @@ _REMEDIES = {
 }
 
 
-def as_words(options: RowOptions, rows: InputRows, tally: Tally, on_bad_row: OnBadRow) -> Rows:
-    """A list may also be JSON text, as in a CSV file. A null counts as an empty list."""
-    words, wrong = _as_lists(rows.columns[options.words_column or ""], _WORDS)
-    faults = dict.fromkeys(wrong, f"{options.words_column!r} {_NO_WORDS}")
-    prepared = rows.with_text(words, None, options.target_column)
-    if options.word_labels is not None:
-        labels, wrong = _as_lists(rows.columns[options.word_labels], _LABELS)
-        for index in wrong:
-            faults.setdefault(index, f"{options.word_labels!r} {_NO_LABELS}")
-        word_counts, label_counts = lengths_of(words), lengths_of(labels)
-        for index in np.flatnonzero(word_counts != label_counts).tolist():
-            counts = f"{word_counts[index]:,} words and {label_counts[index]:,} labels"
-            faults.setdefault(index, f"the row has {counts}")
-        prepared = replace(prepared, word_labels=labels)
+class WordTokenizer(TextTokenizer):
+    engine_may_wrap = False
 
-    def report(row: BadRow) -> None:
-        # If every row is bad, then skipping them would leave nothing.
-        remedies = (remedy for why, remedy in _REMEDIES.items() if row.reason.endswith(why))
-        remedy = next(remedies, msgspec.UNSET) if len(faults) == len(rows) else msgspec.UNSET
-        on_bad_row(msgspec.structs.replace(row, remedy=remedy))
+    def tokenize(self, passage: Passage) -> Texts:
+        """Each word is tokenized alone, and its offsets count from its own start."""
+        (lists,), request = passage.texts, replace(self.requests[0], word_ids=False)
+        words, first_words = lists.flatten(), starts_of(lengths_of(lists))
+        tokens = self.tokenizer.tokenize(words, replace(request, opening_offsets=True))
+        starts = tokens.starts[first_words]
+        offsets, opening = tokens.offsets, tokens.opening_offsets
+        if opening is not None:
+            # Offset trimming spares the first token of a row, and not that of every word.
+            offsets = self.tokenizer.tokenize(words, replace(request, wrapped_after=0)).offsets
+            firsts = starts[:-1][np.diff(starts) > 0]
+            as_one(offsets)[firsts] = as_one(opening)[firsts]
+        row_of_word = np.repeat(np.arange(len(lists)), np.diff(first_words))
+        numbers = np.arange(len(words)) - first_words[row_of_word]
+        of_rows = Tokens(
+            starts,
+            tokens.ids,
+            offsets,
+            opening if request.opening_offsets else None,
+            repeat(numbers, np.diff(tokens.starts), np.int32),
+            np.diff(starts_of(tokens.dropped)[first_words]),
+            {int(row_of_word[word]): why for word, why in tokens.failures.items()},
+        )
+        texts = self.joined([of_rows])
+        if "classes" in passage.notes:  # A word's first token gets its class.
+            labels = texts.per_token["labels"] = np.full(len(tokens.ids), NO_LOSS, np.int32)
+            has_tokens = np.diff(tokens.starts) > 0
+            labels[tokens.starts[:-1][has_tokens]] = flat_values(passage.notes["classes"])[
+                has_tokens
+            ]
+        return texts
 
-    return prepared.without_bad(faults, report)
+
+class Words(Text):
+    name = "words"
+    chosen_by = ("words_column",)
+    takes = ("word_labels", *Text.takes)
+    text_tokenizer = WordTokenizer
+    checks_types = True
+
+    def __init__(self, options: RowOptions) -> None:
+        super().__init__(options)
+        wants_text = {"--columns window_text": "window_text" in (options.columns or ())}
+        refuse_with("--words-column", "a list of words is no text", wants_text)
+        if options.target_column:
+            refuse_with(
+                "--target-column", "each gives the labels", {"--word-labels": options.word_labels}
+            )
+
+    def reads_passage(self) -> list[Wanted]:
+        words = Wanted(self.options.words_column or "", "--words-column", "any", "every file")
+        if (classes := self.options.word_labels) is None:
+            return [words]
+        return [words, Wanted(classes, "--word-labels", "any", "every file", is_tokenized=False)]
+
+    def labels(self) -> Labels | None:
+        return super().labels() if self.options.word_labels is None else "word classes"
+
+    def compose(self, rows: InputRows, tally: Tally, on_bad_row: OnBadRow) -> Rows:
+        """A list may also be JSON text, as in a CSV file. A null counts as an empty list."""
+        options, notes = self.options, {}
+        words, wrong = _as_lists(rows.columns[options.words_column or ""], _WORDS)
+        faults = dict.fromkeys(wrong, f"{options.words_column!r} {_NO_WORDS}")
+        if options.word_labels is not None:
+            notes["classes"], wrong = _as_lists(rows.columns[options.word_labels], _LABELS)
+            for index in wrong:
+                faults.setdefault(index, f"{options.word_labels!r} {_NO_LABELS}")
+            word_counts, label_counts = lengths_of(words), lengths_of(notes["classes"])
+            for index in np.flatnonzero(word_counts != label_counts).tolist():
+                counts = f"{word_counts[index]:,} words and {label_counts[index]:,} labels"
+                faults.setdefault(index, f"the row has {counts}")
+
+        def report(row: BadRow) -> None:
+            # If every row is bad, then skipping them would leave nothing.
+            remedies = (remedy for why, remedy in _REMEDIES.items() if row.reason.endswith(why))
+            remedy = next(remedies, msgspec.UNSET) if len(faults) == len(rows) else msgspec.UNSET
+            on_bad_row(msgspec.structs.replace(row, remedy=remedy))
+
+        return self.with_target(rows, Passage([words], notes)).without_bad(faults, report)
 
 
 def _as_lists(array: pa.Array, kind: pa.DataType) -> tuple[pa.Array, list[int]]:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tokshard.base.wording import some
 from tokshard.errors import UsageError
-from tokshard.inputs.wanted import Wanted, wanted_columns
+from tokshard.inputs.wanted import Wanted
 from tokshard.options.job import RowOptions
 
 Partition = Mapping[str, str | None]
@@ -35,10 +35,16 @@ class Found(NamedTuple):
 class Columns:
     """The columns that a job reads from one file."""
 
-    def __init__(self, options: RowOptions, file: str, partition: Partition | None = None) -> None:
+    def __init__(
+        self,
+        options: RowOptions,
+        wanted: list[Wanted],
+        file: str,
+        partition: Partition | None = None,
+    ) -> None:
         """`partition` is the one that the file's survey has found."""
         self._options, self.file = options, file
-        self.wanted = wanted_columns(options)
+        self.wanted = wanted
         self.partition = dict(self._from_folders() if partition is None else partition)
         """By the job's names. Finding the columns takes out those that the file has itself."""
 
@@ -72,7 +78,8 @@ class Columns:
 
     def of_plain_text(self) -> list[str]:
         """The keys that stand for the text, in a file that is nothing else."""
-        name = self._options.chat or self._options.words_column or self._options.text_column
+        first = self.wanted[0]
+        name = first.name if first.needed_in == "every file" else self._options.text_column
         if not self.partition and all(each.name == name for each in self.wanted):
             return [each.key for each in self.wanted]  # Such files come in their thousands.
         return list(self.find_in_header([name]))

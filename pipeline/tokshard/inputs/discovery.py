@@ -18,6 +18,7 @@ from tokshard.inputs.choosing import (
     mention_unread,
 )
 from tokshard.inputs.splits import Input, by_their_names, choose_splits
+from tokshard.inputs.wanted import Wanted
 from tokshard.options.job import Job
 from tokshard.storage.base import FileInfo, Listed, Store
 from tokshard.storage.locations import is_local, is_web, locate, public_name, scheme
@@ -31,7 +32,7 @@ _TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
 
 
 def discover(
-    options: Job, scratch: str | None = None, known: Collection[str] = ()
+    options: Job, wanted: list[Wanted], scratch: str | None = None, known: Collection[str] = ()
 ) -> dict[FileInfo, str]:
     """The files that the inputs name: in their order, by path within a folder or glob, once each.
 
@@ -59,7 +60,7 @@ def discover(
             assert scratch is not None, "an in-memory dataset needs a scratch folder"
             objects += 1
             heeded.update(["split"] if isinstance(item, dict) else [])
-            listing += spool(item, f"dataset-{objects}", options, scratch)
+            listing += spool(item, f"dataset-{objects}", options, wanted, scratch)
 
     for option, kind in _CHOOSING_OPTIONS.items():
         if getattr(options, option) and option not in heeded:
@@ -127,7 +128,7 @@ class _Search:
         self._store = store
         self._heeded = heeded
         self._options = options
-        self._output = _spelled(options.output)
+        self._output = options.output and _spelled(options.output)
         own_files = (options.tokenizer, options.chat_template, options.log_file)
         self._own_files = {_spelled(path) for path in own_files if isinstance(path, str)}
         self._visited: set[str] = set()
@@ -159,7 +160,8 @@ class _Search:
         return [Input(each, splits.get(each) or self._saved[each.path]) for each in chosen]
 
     def _in_output(self, listed: Listed) -> bool:
-        return f"{listed.target or listed.real}/".startswith(f"{self._output}/")
+        place = f"{listed.target or listed.real}/"
+        return bool(self._output) and place.startswith(f"{self._output}/")
 
     def _children(self, folder: str) -> dict[str, Listed]:
         """A folder's listing, less what is hidden and what tokshard wrote."""

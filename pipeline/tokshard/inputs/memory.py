@@ -20,25 +20,28 @@ from tokshard.inputs.features import class_labels, with_features
 from tokshard.inputs.formats.base import BATCH_ROWS, CAUTIOUS_ROWS, direct
 from tokshard.inputs.kept import plain_type
 from tokshard.inputs.splits import Input, choose_splits
+from tokshard.inputs.wanted import Wanted
 from tokshard.options.job import RowOptions
 from tokshard.options.values import library_of
 from tokshard.storage.base import FileInfo, Listed
 from tokshard.storage.folder import checksum_of
 
 
-def spool(rows: Any, name: str, options: RowOptions, scratch: str) -> Iterator[Input]:
+def spool(
+    rows: Any, name: str, options: RowOptions, wanted: list[Wanted], scratch: str
+) -> Iterator[Input]:
     """`rows` is an object of `datasets`, or a table of pandas, polars or Arrow."""
     if isinstance(rows, dict):
         splits = {str(split): each for split, each in rows.items()}
         for split in choose_splits([*splits], options, name):
-            copies = spool(splits[split], f"{name}/{split}", options, scratch)
+            copies = spool(splits[split], f"{name}/{split}", options, wanted, scratch)
             yield from (each._replace(split=split) for each in copies)
         return
     write = _write_dataset if library_of(rows) == "datasets" else _write_table
     try:
         os.makedirs(scratch, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=scratch, delete=False) as file:
-            write(rows, Columns(options, name), options, file)
+            write(rows, Columns(options, wanted, name), options, file)
             digest, size = checksum_of(cast(BinaryIO, file)), file.tell()
         # Named by content, so that ranks that share `scratch` agree on what each file holds.
         path = os.path.join(os.path.abspath(scratch), digest)

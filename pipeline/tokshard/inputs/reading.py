@@ -20,7 +20,7 @@ from tokshard.inputs.formats.base import OpenInput, RawRows
 from tokshard.inputs.formats.streams import DAMAGE_ERRORS
 from tokshard.inputs.kept import pack
 from tokshard.inputs.model import Shard, Survey
-from tokshard.inputs.wanted import wanted_columns
+from tokshard.inputs.wanted import Wanted
 from tokshard.options.job import RowOptions
 from tokshard.storage.base import FileInfo, Store
 from tokshard.storage.folder import checksum_of
@@ -29,14 +29,14 @@ from tokshard.storage.locations import is_local, is_web, locate, public_name
 _READ_ERRORS: tuple[Any, ...] = (OSError, UnicodeError, pa.ArrowException, *DAMAGE_ERRORS)
 
 
-def survey_input(input: FileInfo, options: RowOptions) -> Survey:
+def survey_input(input: FileInfo, options: RowOptions, wanted: list[Wanted]) -> Survey:
     """Fingerprints an input, checks the job's columns and divides it into shards. Thread-safe.
 
     Raises UsageError for a wrong column or format, and InputError for a damaged file.
     """
     store = _store_of(input, options)
     with _watching(store, input), store.open(input) as file:
-        opened = OpenInput(file, input, options)
+        opened = OpenInput(file, input, options, wanted)
         format = formats.detect(opened)
         division = formats.load(format).survey(opened)
         fingerprint = _fingerprint(opened)
@@ -52,7 +52,7 @@ def check_unchanged(input: FileInfo, fingerprint: str, options: RowOptions) -> N
     now = input if input.location else store.file_at(input.name)
     if now and not now.has_stamp_of(input):
         with _watching(store, now), store.open(now) as file:
-            if _fingerprint(OpenInput(file, now, options)) != fingerprint:
+            if _fingerprint(OpenInput(file, now, options, [])) != fingerprint:
                 raise _changed(input)
 
 
@@ -63,11 +63,11 @@ class Reader:
     file stays open, and the next shard goes on from there instead of from the file's start.
     """
 
-    def __init__(self, options: RowOptions, kept: pa.Schema) -> None:
+    def __init__(self, options: RowOptions, wanted: list[Wanted], kept: pa.Schema) -> None:
         """`kept` is what `kept_schema` gave."""
         self._options = options
         self._kept = kept
-        self._wanted = wanted_columns(options)
+        self._wanted = wanted
         self._paused: dict[str, tuple[int, OpenInput]] = {}
         """By stream: the position that has been reached, and the open file."""
 
@@ -119,7 +119,7 @@ class Reader:
         # Each file that is opened closes a paused one, so no more stay open than there are threads.
         with contextlib.suppress(KeyError):
             self._paused.popitem()[1][1].file.close()
-        opened = OpenInput(store.open(input), input, self._options, shard.partition)
+        opened = OpenInput(store.open(input), input, self._options, self._wanted, shard.partition)
         # A file that was only touched, or that another machine sees with another inode, is good.
         if not input.has_stamp_of(shard.input) and _fingerprint(opened) != shard.fingerprint:
             opened.file.close()

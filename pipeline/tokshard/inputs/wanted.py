@@ -6,7 +6,6 @@ import pyarrow as pa
 
 from tokshard.options.expression import parse_expression
 from tokshard.options.job import RowOptions
-from tokshard.options.text_format import parse_text_format
 
 JSON_TEXT = pa.struct({"spelled as JSON": pa.string()})
 """The type of a conversation from a JSON file. A struct would give messages each other's keys."""
@@ -37,44 +36,18 @@ def tools_column(options: RowOptions) -> str:
     return options.tools_column or "tools"
 
 
-def wanted_columns(options: RowOptions) -> list[Wanted]:
-    """Each key once. The first is the column that a file is most sure to have."""
-    named = _tokenized(options)
-    if options.pair_column is not None:
-        named.append(Wanted(options.pair_column, "--pair-column", "text", "every file"))
-    if options.target_column is not None:
-        named.append(Wanted(options.target_column, "--target-column", "text", "every file"))
+def wanted_columns(of_examples: list[Wanted], options: RowOptions) -> list[Wanted]:
+    """Adds the columns that are kept, counted by or filtered by. Gives each key once."""
     others = [Wanted(name, "--keep", "kept") for name in options.keep]
     if name := options.grouping_column():
         others.append(Wanted(name, "--by", "any as text"))
-    if options.word_labels is not None:
-        others.append(Wanted(options.word_labels, "--word-labels", "any", "every file"))
     if options.where is not None:
         names = parse_expression(options.where).columns.values()
         others += [Wanted(name, "--where", "any") for name in names]
 
     wanted: dict[str, Wanted] = {}
-    for each in (*named, *(other._replace(is_tokenized=False) for other in others)):
+    for each in (*of_examples, *(other._replace(is_tokenized=False) for other in others)):
         first = wanted.setdefault(each.key, each)
         if each.form in ("text", "kept") and first.form != "text":
             wanted[each.key] = first._replace(form=each.form)
     return list(wanted.values())
-
-
-def _tokenized(options: RowOptions) -> list[Wanted]:
-    if options.words_column is not None:
-        return [Wanted(options.words_column, "--words-column", "any", "every file")]
-    if options.text_format is not None:
-        names = (name for _, name in parse_text_format(options.text_format) if name)
-        return [Wanted(name, "--text-format", "any as text") for name in names]
-    if not options.is_chat:
-        return [Wanted(options.text_column, "--text-column", "text", "every file")]
-    if options.chat is not None:
-        wanted = [Wanted(options.chat, "--chat", "json", "every file")]
-    else:
-        wanted = [
-            Wanted(options.completion_column or "", "--completion-column", "json", "every file")
-        ]
-        wanted += [Wanted(name, "--prompt-columns", "json") for name in options.prompt_columns]
-    tools = Wanted(tools_column(options), "--tools-column", "json")
-    return [*wanted, tools if options.tools_column else tools._replace(needed_in="no file")]

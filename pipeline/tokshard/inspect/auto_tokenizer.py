@@ -13,14 +13,15 @@ from tokshard.engine.model_config import TOKENIZER_CONFIG
 from tokshard.errors import TokshardError
 from tokshard.inspect.reference import library_tokenizer
 from tokshard.output.output import Output
+from tokshard.shaping.kind import Kind
 
 
-def compare_with_auto_tokenizer(output: Output, texts: dict[str, Any]) -> None:
+def compare_with_auto_tokenizer(output: Output, kind: Kind, texts: dict[str, Any]) -> None:
     """`texts` has some texts or lists of words, by the names of their rows.
 
     It does nothing for a file that belongs to no model, or without `transformers`.
     """
-    theirs, job = None, output.job
+    theirs, job = None, kind.options
     with contextlib.suppress(TokshardError):
         if (file := output.original_tokenizer()) and (model := _model_of(file)):
             name = f"transformers:{model}"
@@ -32,7 +33,7 @@ def compare_with_auto_tokenizer(output: Output, texts: dict[str, Any]) -> None:
     both[0].no_truncation()
     manner = {
         "is_pretokenized": job.words_column is not None,
-        "add_special_tokens": job.special_tokens and (job.joins_plainly or not job.is_chat),
+        "add_special_tokens": kind.adds_special_tokens(),
     }
     ids = ({row: each.encode(text, **manner).ids for row, text in texts.items()} for each in both)
     ours, others = ids

@@ -13,8 +13,8 @@ from tokshard.base.logs import warn
 from tokshard.base.rows import BadRow, InputRows
 from tokshard.output.formats import sink_for
 from tokshard.output.plan import Task
-from tokshard.output.run_plan import RunPlan, ShardTask
 from tokshard.shaping.assembler import TOO_MANY_WINDOWS
+from tokshard.stages.run.plan import RunPlan, ShardTask
 from tokshard.stages.run.planner import Planner
 from tokshard.stages.run.verdict import check_bad_rows
 

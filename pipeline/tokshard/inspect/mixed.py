@@ -12,12 +12,11 @@ import numpy as np
 
 from tokshard.base.arrays import flat_values, lengths_of, starts_of
 from tokshard.base.logs import warn
-from tokshard.base.part_formats import PART_FORMATS
 from tokshard.errors import TokshardError
-from tokshard.output import origins
 from tokshard.output.manifest import MANIFEST, Part, SourceShare
 from tokshard.output.output import Output
 from tokshard.output.receipts import SIDECARS
+from tokshard.stages.mix import origins
 from tokshard.stages.mix.sources import SOURCE_COLUMN, fingerprint_of
 
 
@@ -71,7 +70,7 @@ def check_sources(output: Output, part: Part) -> str | None:
             origins.count_by_source(r, len(names)) for r in origins.read(output.folder, part.name)
         )
         counted.append(sum((some[: len(names)] for some in each), 0 * counted[0]))
-    if not output.job.pack and not PART_FORMATS[output.job.format].ids_only:
+    if SOURCE_COLUMN in output.read_schema(part).names:
         counted.append(0 * counted[0])
         sizes = "attention_mask" if part.counts.padding_tokens else "input_ids"
         for batch in output.read(part, [SOURCE_COLUMN, sizes]):
@@ -149,4 +148,5 @@ def _is_taken_from(original: list[int], ids: list[int], output: Output) -> bool:
     if np.array(ids, np.int32).tobytes() in np.array(original, np.int32).tobytes():
         return True
     head = next((at for at, (a, b) in enumerate(zip(ids, original, strict=False)) if a != b), 0)
-    return output.job.max_length is not None and original[head - len(ids) :] == ids[head:]
+    may_cut = output.manifest.settings.options["max_length"] is not None
+    return may_cut and original[head - len(ids) :] == ids[head:]

@@ -15,7 +15,7 @@ from tokshard.output.plan import Plan, Task
 from tokshard.output.receipts import total
 from tokshard.runner.places import check_output
 from tokshard.runner.schedule import raise_together
-from tokshard.runner.stage import share
+from tokshard.runner.stage import tasks_of_rank
 from tokshard.stages.mix.layout import part_borders
 from tokshard.stages.mix.quotas import token_quotas
 from tokshard.stages.mix.stage import Mixing
@@ -79,7 +79,8 @@ def _of_run(job: Job, ledger: Ledger, scratch: str) -> PlanReport:
 
 
 def _of_mix(mix: Mix, ledger: Ledger) -> PlanReport:
-    """Until the sources are measured, it takes the hold-out to be its share, and none to be cut."""
+    """Before the sources are measured, the estimate assumes that no document is cut, and that the
+    hold-out takes the same share of the tokens as of the documents."""
     stage = Mixing(mix)
     plan = stage.current_plan(ledger)
     most, held_share = stage.most_tokens(), mix.holdout or 0
@@ -113,16 +114,16 @@ def _report(
     done = total(plan.receipts.values())
     done_size = sum(file.bytes for each in plan.receipts.values() for file in each.part_files)
     shards = [task for task in tasks if not task.prepares]
-    mine = share(shards, job.rank, job.world_size)
+    mine = tasks_of_rank(shards, job.rank, job.world_size)
     reused = sum(task.part in plan.receipts for task in mine)
-    standing = ledger.standing([] if job.restart else tasks)
+    unchanged = ledger.unchanged_parts([] if job.restart else tasks)
     return PlanReport(
         inputs=plan.count_inputs(),
         inputs_gone=0,
         shards_total=len(shards),
         shards_reused=reused,
         shards_to_run=len(mine) - reused,
-        files_to_remove=len(ledger.stale_files(plan, standing)),
+        files_to_remove=len(ledger.stale_files(plan, unchanged)),
         estimated_text_bytes=done.text_bytes + round(to_come.text_bytes),
         estimated_tokens=done.tokens + round(to_come.tokens),
         estimated_output_bytes=done_size + round(to_come.output_bytes),

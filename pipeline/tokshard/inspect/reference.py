@@ -46,14 +46,15 @@ class Reference:
     def __init__(self, tokenizer: Any, job: Job, token_ids: dict[str, int]) -> None:
         """`tokenizer` is the library's. `token_ids` are the EOS and pad ids in use."""
         self._tokenizer, self._job, self._token_ids = tokenizer, job, token_ids
-        inherits = not (job.pack or job.is_chat or PART_FORMATS[job.format].ids_only)
+        self._is_chat = bool(job.chat or job.completion_column)
+        inherits = not (job.pack or self._is_chat or PART_FORMATS[job.format].ids_only)
         self._saved_truncation = tokenizer.truncation if inherits else None
         self._saved_length = (tokenizer.truncation or {}).get("max_length")
         self._saved_padding = tokenizer.padding or {}
         pads = job.padding != "none" if job.padding else inherits and bool(tokenizer.padding)
         self._pads = pads and not job.pack
         tokenizer.encode_special_tokens = job.special_text == "plain" and (
-            job.joins_plainly or not job.is_chat
+            job.joins_plainly or not self._is_chat
         )
         tokenizer.no_padding()
         tokenizer.no_truncation()
@@ -67,7 +68,7 @@ class Reference:
             if job.target_max_length:
                 length = job.target_max_length - (self._target_eos is not None)
                 self._targets.enable_truncation(length, direction=job.truncation_side or "right")
-        if not job.is_chat:
+        if not self._is_chat:
             self._set_truncation()
 
     @property
@@ -77,7 +78,7 @@ class Reference:
 
     def encode(self, examples: list[Example]) -> list[list[Columns]]:
         """The windows of each row of one batch."""
-        encoded = list(map(self._conversation if self._job.is_chat else self._windows, examples))
+        encoded = list(map(self._conversation if self._is_chat else self._windows, examples))
         if self._pads:
             longest = max(len(windows[0]["input_ids"]) for windows in encoded)
             for windows in encoded:
@@ -151,7 +152,7 @@ class Reference:
 
     def _eos_to_append(self, *, pair: bool) -> int | None:
         eos, job = self._token_ids.get("eos_id"), self._job
-        if job.is_chat and not job.joins_plainly:
+        if self._is_chat and not job.joins_plainly:
             return eos
         empty = ("", "") if pair else ("",)
         template = self._tokenizer.encode(*empty, add_special_tokens=job.special_tokens)
@@ -164,7 +165,11 @@ class Reference:
 
     def _cuts(self) -> bool:
         job = self._job
-        return job.pack == "best-fit" and job.has_labels if job.pack else job.truncation
+        return (
+            job.pack == "best-fit" and (self._is_chat or bool(job.word_labels))
+            if job.pack
+            else job.truncation
+        )
 
     def _set_truncation(self) -> None:
         job, saved = self._job, self._saved_truncation or {}

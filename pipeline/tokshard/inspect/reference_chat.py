@@ -5,8 +5,8 @@ import json
 from typing import Any
 from unittest import mock
 
+from tokshard.base.chat_settings import ChatSettings
 from tokshard.examples.chat.conversations import Conversation
-from tokshard.examples.chat.settings import ChatSettings
 from tokshard.options.job import Job
 
 

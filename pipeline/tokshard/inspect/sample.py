@@ -15,13 +15,16 @@ from tokshard.base.counts import Tally
 from tokshard.base.logs import warn
 from tokshard.base.rows import BadRow, InputRows, Rows
 from tokshard.errors import DataError
+from tokshard.examples import kind_of
+from tokshard.examples.chat.composer import ChatComposer
 from tokshard.inspect.auto_tokenizer import compare_with_auto_tokenizer
 from tokshard.inspect.reference import Columns, Example, Reference, library_tokenizer
 from tokshard.inspect.reference_chat import ChatReference
 from tokshard.output.ledger import Ledger
 from tokshard.output.manifest import Part
 from tokshard.output.output import Output
-from tokshard.output.run_plan import RunPlan, ShardTask
+from tokshard.shaping import Shaper
+from tokshard.stages.run.plan import RunPlan, ShardTask
 from tokshard.stages.run.shard import ShardPipeline
 
 
@@ -38,7 +41,9 @@ class _Row(NamedTuple):
 
     def example(self) -> Example:
         _, batch, index = self
-        columns = (batch.text, batch.pair, batch.target, batch.word_labels)
+        text, pair = [*batch.passage.texts, None][:2]
+        target = batch.further["labels"].texts[0] if "labels" in batch.further else None
+        columns = (text, pair, target, batch.passage.notes.get("classes"))
         values: Any = [None if each is None else _value(each, index) for each in columns]
         return Example(*values)
 
@@ -50,9 +55,13 @@ def _value(column: Any, index: int) -> Any:
 def compare_sample(ledger: Ledger, output: Output, count: int) -> tuple[int, list[str]]:
     """Returns how many rows were compared, and a line for each that differs."""
     settings = output.manifest.settings
+    if not isinstance(ledger.plan, RunPlan):
+        warn("--sample needs the output's .state folder.")
+        return 0, []
+    job = ledger.plan.job(output.folder.location)
     try:
         library = library_tokenizer(output.tokenizer_file())
-        chat = settings.chat and ChatReference(library, output.job, settings.chat)
+        chat = settings.chat and ChatReference(library, job, settings.chat)
     except ImportError as error:
         extra = "transformers" if error.name == "transformers" else "verify"
         warn(
@@ -60,11 +69,9 @@ def compare_sample(ledger: Ledger, output: Output, count: int) -> tuple[int, lis
             f"Install the extra: pip install 'tokshard[{extra}]'"
         )
         return 0, []
-    if not isinstance(ledger.plan, RunPlan):
-        warn("--sample needs the output's .state folder.")
-        return 0, []
-    reference = Reference(library, output.job, settings.token_ids)
-    pipeline = ShardPipeline(output.shaper, ledger.plan.kept_schema(), settings.chat)
+    reference = Reference(library, job, settings.token_ids)
+    shaper = Shaper(output.tokenizer, kind_of(job), settings.token_ids)
+    pipeline = ShardPipeline(shaper, ledger.plan.kept_schema(), settings.chat)
     example_of = partial(_rendered, chat, pipeline) if chat else _Row.example
     tasks = {task.part: task for task in ledger.tasks if isinstance(task, ShardTask)}
     texts, problems = dict[str, Any](), []
@@ -76,12 +83,12 @@ def compare_sample(ledger: Ledger, output: Output, count: int) -> tuple[int, lis
             warn(f"{part.name} is not compared, since its input cannot be read: {error}")
             continue
         texts |= {each.name: each.text for each in expected.values()}
-        differences = _not_packed if output.job.pack else _differences
+        differences = _not_packed if job.pack else _differences
         problems += [
             f"{output.folder.url(part.files[0].path)}: {what} differs from the reference for {row}"
             for row, what in differences(output, part, expected)
         ]
-    compare_with_auto_tokenizer(output, texts)
+    compare_with_auto_tokenizer(output, shaper.kind, texts)
     return len(texts), problems
 
 
@@ -91,12 +98,13 @@ def _rendered(chat: ChatReference, pipeline: ShardPipeline, row: _Row) -> Exampl
     is_same = (read.source_row == composed.source_row[index]) & (
         read.file_index == composed.file_index[index]
     )
-    assert pipeline.preparer.chat
-    conversation = pipeline.preparer.chat.conversation_of(read.take(np.flatnonzero(is_same)))
-    has_plain = composed.plain is not None and len(composed.plain[index]) > 0
+    assert isinstance(pipeline.composer, ChatComposer)
+    conversation = pipeline.composer.conversation_of(read.take(np.flatnonzero(is_same)))
+    plain = composed.passage.notes.get("plain")
+    has_plain = plain is not None and len(plain[index]) > 0
     return Example(
         chat.text_of(conversation),
-        is_comparable=not has_plain or pipeline.shaper.options.joins_plainly,
+        is_comparable=not has_plain or pipeline.shaper.kind.options.joins_plainly,
     )
 
 
@@ -111,10 +119,10 @@ def _choose(parts: list[Part], count: int) -> Iterator[tuple[Part, set[int]]]:
 
 
 def _rows_of(pipeline: ShardPipeline, task: ShardTask) -> Iterator[_Row]:
-    preparer, tally = pipeline.preparer, Tally()
+    tally = Tally()
     for read in pipeline.read(task.shards, _ignore):
-        if len(chosen := preparer.choose(read, tally, _ignore)):
-            composed = preparer.compose(chosen, tally, _ignore)
+        if len(chosen := pipeline.choose(read, tally, _ignore)):
+            composed = pipeline.composer.compose(chosen, tally, _ignore)
             if len(composed):
                 survivors = np.flatnonzero(pipeline.shaper.assembler.survivors(composed))
                 yield from (_Row(chosen, composed, index) for index in survivors.tolist())
@@ -155,7 +163,7 @@ def _expected(
 def _differences(output: Output, part: Part, expected: Expected) -> Iterator[tuple[str, str]]:
     written: dict[int, list[Columns]] = defaultdict(list)
     place = -1
-    for batch in output.read(part, output.shaper.recipe.columns):
+    for batch in output.read(part, output.contents.columns):
         has_windows = "window" in batch.schema.names
         for index, window in enumerate(
             batch["window"].to_pylist() if has_windows else [0] * len(batch)
@@ -171,7 +179,7 @@ def _differences(output: Output, part: Part, expected: Expected) -> Iterator[tup
         wrong = (n for theirs, ours in pairs for n in theirs if theirs[n] != ours.get(n, theirs[n]))
         if name := next(wrong, None):
             yield row, name
-        elif output.job.is_chat and not _labels_are_ids(written[place][0]):
+        elif output.contents.labels == "loss" and not _labels_are_ids(written[place][0]):
             yield row, "labels"
 
 
@@ -183,8 +191,8 @@ def _labels_are_ids(row: Columns) -> bool:
 
 def _not_packed(output: Output, part: Part, expected: Expected) -> Iterator[tuple[str, str]]:
     """Wherever a document went, each row's length of it is unbroken in the part's ids."""
-    length = output.job.max_length or 1
-    if "input_ids" not in output.shaper.recipe.columns:
+    length = output.manifest.settings.options["max_length"]
+    if "input_ids" not in output.contents.columns:
         return
     batches = output.read(part, ["input_ids"])
     stream = b"".join(flat_values(batch.column(0)).tobytes() for batch in batches)

@@ -8,7 +8,7 @@ import click
 import msgspec
 import pyarrow as pa
 
-from tokshard.base.columns import NO_LOSS, TOKEN_COLUMNS, is_token_column
+from tokshard.base.columns import NO_LOSS, TOKEN_COLUMNS
 from tokshard.base.text_table import align, join
 from tokshard.base.wording import one_line, plural
 from tokshard.errors import DataError, UsageError
@@ -20,7 +20,7 @@ from tokshard.output.output import Output
 _COLOURS = ("cyan", "yellow", "green", "magenta")
 _LONGEST_VALUE = 100
 _LONG_ROW_TOKENS, _END_TOKENS = 50_000, 100
-"""Of a row with more tokens than the first, only the second are shown at each end."""
+"""A row of more than `_LONG_ROW_TOKENS` is shown as its first and last `_END_TOKENS`."""
 
 
 class ShowReport(msgspec.Struct, kw_only=True):
@@ -123,9 +123,8 @@ def show_report(
         )
     length = len(batch["input_ids"][0])
     left_out = 0 if whole or length <= _LONG_ROW_TOKENS else length - 2 * _END_TOKENS
-    per_token = {field.name for field in batch.schema if is_token_column(field)}
-    has_target = "labels" in per_token and output.has_targets
-    per_token -= {"labels"} if has_target else set()
+    per_token = set(filter(output.contents.is_per_token, batch.schema.names))
+    has_target = output.contents.labels == "target"
     columns = {
         name: (_ends if left_out and name in per_token else _plain)(batch[name][0])
         for name in batch.schema.names
@@ -159,18 +158,6 @@ def show_report(
     )
 
 
-def kept_text_column(output: Output, names: list[str]) -> str | None:
-    """The kept column that holds all that was tokenized, if there is one."""
-    options = output.job
-    is_composed = options.text_format or options.words_column or options.is_chat
-    if output.is_mix or is_composed or options.pair_column is not None:
-        return None
-    if options.text_column in names:
-        return options.text_column
-    wanted = options.text_column.strip().casefold()
-    return next((name for name in names if name.strip().casefold() == wanted), None)
-
-
 def _find(output: Output, row: int, split: str | None) -> tuple[Part, int]:
     """The manifest's counts lead to the part, so only that one is read."""
     before, parts = row, [part for part in output.parts() if split in (None, part.split)]
@@ -200,11 +187,11 @@ def _ends(tokens: pa.ListScalar) -> list[Any]:
 
 
 def _spans(output: Output, columns: dict[str, Any]) -> list[str] | None:
-    name = kept_text_column(output, list(columns))
-    if name is None or "offset_mapping" not in columns:
+    name = output.contents.kept_text
+    if name not in columns or "offset_mapping" not in columns:
         return None
     text, offsets = str(columns[name] or ""), columns["offset_mapping"]
-    if output.job.offset_unit == "char":
+    if output.contents.offset_unit == "char":
         return [text[start:stop] for start, stop in offsets]
     data = text.encode()
     return [data[start:stop].decode(errors="backslashreplace") for start, stop in offsets]

@@ -17,10 +17,9 @@ from tokshard.base.arrays import (
     row_bytes,
     starts_of,
 )
-from tokshard.base.columns import NO_LOSS, TOKEN_COLUMNS, is_token_column
+from tokshard.base.columns import NO_LOSS
 from tokshard.base.counts import Counts, add_up
 from tokshard.errors import UsageError
-from tokshard.inspect.show import kept_text_column
 from tokshard.output.manifest import Part
 from tokshard.output.output import Output
 
@@ -46,25 +45,21 @@ class PartReader:
 
     def __init__(self, output: Output, by: str | None) -> None:
         self._output, self._by = output, by
-        job, totals = output.job, output.manifest.counts
-        schema = next(output.read(output.parts()[0])).schema
+        contents, totals = output.contents, output.manifest.counts
+        schema = output.read_schema(output.parts()[0])
         _check_column(by, schema, output.is_mix)
-        own = [f.name for f in schema if is_token_column(f) or f.name in (job.columns or ())]
-        own = [name for name in own if name != "labels" or not output.has_targets]
-        own += ["seq_lengths"] if job.pack else []
+        own = list(filter(contents.is_per_token, schema.names))
         # Any token column gives the padded length, and a mask is the quickest to read.
-        self._tokens = next((n for n in ("attention_mask", *TOKEN_COLUMNS) if n in own), None)
-        self._real = next(
-            (n for n in ("length", "seq_lengths", "attention_mask") if n in own), None
-        )
+        self._tokens = next((n for n in ("attention_mask", *own) if n in own), None)
+        self._real = contents.length_column
         self.padding_is_hidden = self._real is None and totals.padding_tokens > 0
 
         self._text: str | None = None
         self._unknown_id: int | None = None
         self._unknown_in_template = 0
         if by in schema.names:
-            if not job.overflow and not totals.rows_truncated:
-                self._text = kept_text_column(output, schema.names)
+            if "window" not in contents.columns and not totals.rows_truncated:
+                self._text = contents.kept_text
             if totals.unknown_tokens and "input_ids" in own and not output.is_mix:
                 self._find_unknown_id()
         ids = None if self._unknown_id is None else "input_ids"
@@ -73,11 +68,11 @@ class PartReader:
         self._columns = [name for name in schema.names if name in wanted] or schema.names[:1]
 
     def _find_unknown_id(self) -> None:
-        shaper = self._output.shaper
-        unknown = shaper.tokenizer.unk_id
-        if unknown is not None and unknown != shaper.token_ids.get("pad_id"):
+        output = self._output
+        unknown = output.tokenizer.unk_id
+        if unknown is not None and unknown != output.manifest.settings.token_ids.get("pad_id"):
             self._unknown_id = unknown
-            self._unknown_in_template = shaper.recipe.template.ids.count(unknown)
+            self._unknown_in_template = output.contents.template_ids.count(unknown)
 
     def tally(self, part: Part) -> dict[str, Totals]:
         tallies: dict[str, Totals] = defaultdict(Totals)

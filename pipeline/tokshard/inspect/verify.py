@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from tokshard.base.counts import add_up
 from tokshard.base.logs import collecting, warn
-from tokshard.base.part_formats import PART_FORMATS
 from tokshard.base.wording import one_line, plural
 from tokshard.errors import DataError
 from tokshard.inspect import mixed
@@ -160,8 +159,7 @@ def _check_origins(ledger: Ledger, part: Part) -> str | None:
 
 def _count(output: Output, part: Part) -> tuple[int, int | None]:
     """The part's rows and, if it has that column, its ids."""
-    job = output.job
-    has_ids = PART_FORMATS[job.format].ids_only or "input_ids" in (job.columns or ["input_ids"])
+    has_ids = "input_ids" in output.read_schema(part).names
     rows = ids = 0
     for batch in output.read(part, ["input_ids"] if has_ids else None):
         rows += batch.num_rows

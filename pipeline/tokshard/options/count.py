@@ -2,13 +2,15 @@
 
 from typing import Annotated
 
+from tokshard.options.common import OutputPath
 from tokshard.options.declaring import CHOOSING, INPUT, LABELS, Option, declared
 from tokshard.options.job import Job
 
 
 class Count(Job, frozen=True, kw_only=True):
-    """It is planned as a job of its first tokenizer, for an output that is never written."""
+    """Its shards are planned as those of a job with its first tokenizer."""
 
+    output: OutputPath = ""
     by: Annotated[
         str | None,
         Option(INPUT, "Also count for each value of a column, or source_file.", metavar="COLUMN"),

@@ -45,7 +45,7 @@ class Field:
 
     @property
     def flag(self) -> str:
-        return "--" + self.name.replace("_", "-")
+        return flag_of(self.name)
 
     @property
     def required(self) -> bool:
@@ -63,7 +63,7 @@ class Field:
     def convert(self, value: Any) -> Any:
         """Returns `value` as this field's type."""
         try:
-            return self._convert(value)
+            return value if self.default == "" == value else self._convert(value)
         except ValueError as error:
             raise UsageError(f"{self.flag} cannot be {_shown(value)}: {error}.") from None
 
@@ -91,6 +91,10 @@ class Field:
             if _key(choice) == _key(str(value)):
                 return choice
         raise ValueError(f"choose from {', '.join(self.choices)}")
+
+
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
 
 
 def _shown(value: Any) -> str:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from tokshard.base.columns import COLUMNS, DEFAULT_COLUMNS, INT32_MAX
+from tokshard.base.columns import COLUMNS, INT32_MAX
 from tokshard.errors import UsageError
 from tokshard.options import values
 from tokshard.options.common import FinishingOptions, OutputPath
@@ -152,21 +152,8 @@ class RowOptions(FinishingOptions, frozen=True, kw_only=True):
             raise UsageError("--separator needs some text to divide at, and --input-format text.")
 
     @property
-    def is_chat(self) -> bool:
-        return self.chat is not None or self.completion_column is not None
-
-    @property
     def joins_plainly(self) -> bool:
         return self.chat_template == "none"
-
-    @property
-    def has_labels(self) -> bool:
-        return self.is_chat or self.target_column is not None or self.word_labels is not None
-
-    @property
-    def default_columns(self) -> tuple[str, ...]:
-        """Offsets would point into a text that the user has not got, or into one of several."""
-        return DEFAULT_COLUMNS[:2] if self.pack or self.is_chat else DEFAULT_COLUMNS
 
     def grouping_column(self) -> str | None:
         """A column that is read only to count by."""

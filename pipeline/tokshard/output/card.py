@@ -3,13 +3,13 @@
 import json
 import os
 import re
+from collections.abc import Mapping
 
 import xxhash
 
 from tokshard.base.logs import warn
 from tokshard.base.part_formats import PART_FORMATS
-from tokshard.options.job import FIELDS
-from tokshard.options.mix import MIX_FIELDS
+from tokshard.options.declaring import Field
 from tokshard.output.manifest import Manifest, folder_of
 
 CARD = "README.md"
@@ -53,7 +53,8 @@ def check_edited(card: bytes, url: str, manifest: Manifest) -> None:
         )
 
 
-def render(manifest: Manifest) -> bytes:
+def render(manifest: Manifest, fields: Mapping[str, Field]) -> bytes:
+    """`fields` are the options of the stage that made the output."""
     settings, counts = manifest.settings, manifest.counts
     format = PART_FORMATS[settings.format]
     if format.ids_only:
@@ -86,8 +87,12 @@ def render(manifest: Manifest) -> bytes:
     shown = {
         "tokenizer": os.path.basename(name) if os.path.isabs(name) else name,
         "tokenizer_xxh3_128": settings.tokenizer_digest,
-        **{key: value for key, value in settings.options.items() if not _is_default(key, value)},
-        **settings.chat_summary(),
+        **{
+            key: value
+            for key, value in settings.options.items()
+            if not _is_default(fields.get(key), value)
+        },
+        **(settings.chat.summary() if settings.chat else {}),
     }
     lines = [
         header,
@@ -142,6 +147,5 @@ def _seal(body: bytes) -> bytes:
     return f"<!-- tokshard rewrites this card unless it is edited: {digest} -->\n".encode()
 
 
-def _is_default(name: str, value: object) -> bool:
-    field = FIELDS.get(name) or MIX_FIELDS.get(name)
+def _is_default(field: Field | None, value: object) -> bool:
     return value in (None, []) or (field is not None and value == field.default)

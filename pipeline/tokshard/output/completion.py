@@ -8,17 +8,17 @@ import xxhash
 
 from tokshard.base.logs import warn
 from tokshard.errors import UsageError
-from tokshard.output import card, skipped
+from tokshard.options.declaring import declared
+from tokshard.output import card
 from tokshard.output.card import CARD
 from tokshard.output.formats import sink_for
-from tokshard.output.manifest import MANIFEST, Manifest
+from tokshard.output.manifest import MANIFEST, SKIPPED_ROWS, Manifest
 from tokshard.output.plan import Plan
-from tokshard.output.run_plan import RunPlan
 from tokshard.storage.folder import Folder
 
 # Users may keep files beside ours, so a file is ours only if it also begins as ours do.
 _OUR_LISTS = {
-    skipped.SKIPPED: skipped.LIST_START,
+    SKIPPED_ROWS: re.compile(rb'\{"file":".*","row":\d+,"reason":"'),
     r"prefixes(-[\w.]+)?\.txt": re.compile(rb"(?s).*/part-\d{6,}-\d{6,}\n|\Z"),
 }
 _START_BYTES = 1 << 14
@@ -28,7 +28,8 @@ def complete(folder: Folder, plan: Plan, manifest: Manifest) -> None:
     """Describes an output whose every shard is finished. A file that is right is left alone."""
     present = folder.listing("")
 
-    def write(name: str, content: Callable[[], Iterable[bytes]]) -> None:
+    def write(name: str, source: bytes | Callable[[], Iterable[bytes]]) -> None:
+        content = source if callable(source) else lambda: [source]
         if name in present and folder.checksum(name) == _checksum(content()):
             return
         if name in present and name not in (CARD, MANIFEST) and not _is_our_list(folder, name):
@@ -45,12 +46,12 @@ def complete(folder: Folder, plan: Plan, manifest: Manifest) -> None:
             folder.publish(draft, name)
 
     for name, listing in _sinks_listings(folder, manifest).items():
-        write(name, [listing].copy)
-    if manifest.counts.rows_skipped and isinstance(plan, RunPlan):
-        write(skipped.SKIPPED, lambda: skipped.list_content(folder, plan))
+        write(name, listing)
+    for name, content in plan.lists(folder).items():
+        write(name, content)
     if _may_replace_card(folder):
-        write(CARD, [card.render(manifest)].copy)
-    write(MANIFEST, [manifest.encode()].copy)
+        write(CARD, card.render(manifest, declared(plan.job_type)))
+    write(MANIFEST, manifest.encode())
     folder.sync("")
 
 

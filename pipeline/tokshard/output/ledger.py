@@ -12,11 +12,8 @@ import xxhash
 from tokshard.engine.files import TokenizerFile
 from tokshard.errors import DataError, TokshardError, UsageError
 from tokshard.output.manifest import DATA, PART_NAME, Manifest
-from tokshard.output.mix_plan import MixPlan
-from tokshard.output.plan import RESTART_REMEDY, Plan, Task
+from tokshard.output.plan import Plan, Task
 from tokshard.output.receipts import SIDECARS, Receipt, WrittenFile
-from tokshard.output.run_plan import RunPlan
-from tokshard.output.versions import decode
 from tokshard.storage.folder import STATE, Folder, Stat
 
 log = logging.getLogger(__name__)
@@ -64,7 +61,7 @@ class Ledger:
         self.plan: Plan | None = None
         try:
             if content is not None:
-                self.plan = _decode_plan(content, folder.url(PLAN))
+                self.plan = Plan.decode(content, folder.url(PLAN))
         except DataError:
             if not forgive_damage:
                 raise
@@ -101,16 +98,18 @@ class Ledger:
         if self.plan is None or isinstance(self.plan, kind):
             return self.plan
         raise UsageError(
-            f"{self.folder.location} was begun by the other of `tokshard run` and `tokshard mix`. "
+            f"{self.folder.location} was begun by `tokshard {self.plan.stage}`. "
             "Choose another output, or pass --restart to start over."
         )
 
     def _merge(self, loose: Iterable[bytes | None]) -> dict[str, Receipt]:
-        receipts = dict(self.plan.receipts) if self.plan else {}
+        if self.plan is None:
+            return {}
+        receipts = dict(self.plan.receipts)
         keys = {task.part: task.key for task in self.tasks} if self._loose_names else {}
         for name, content in zip(self._loose_names, loose, strict=True):
             try:
-                receipt = msgspec.json.decode(content or b"", type=Receipt)
+                receipt = msgspec.json.decode(content or b"", type=self.plan.receipt_type)
             except (msgspec.DecodeError, UnicodeError):
                 continue
             if receipt.key == keys.get(part_of(name)):
@@ -143,15 +142,15 @@ class Ledger:
                     del finished[part]
         return finished
 
-    def standing(self, tasks: Iterable[Task]) -> set[str]:
+    def unchanged_parts(self, tasks: Iterable[Task]) -> set[str]:
         """The parts of the present plan that these tasks leave as they are."""
         keys = {task.part: task.key for task in tasks}
         return {task.part for task in self.tasks if keys.get(task.part) == task.key}
 
-    def stale_files(self, plan: Plan, standing: set[str]) -> list[str]:
+    def stale_files(self, plan: Plan, unchanged: set[str]) -> list[str]:
         """The files that are damaged, or that the new `plan` has no place for."""
         # A part that has no receipt yet may be another rank's, a moment before its receipt.
-        keep = plan.receipts.keys() | (standing - self.receipts.keys())
+        keep = plan.receipts.keys() | (unchanged - self.receipts.keys())
         return [path for path in self.files if part_of(path) not in keep]
 
     def unplanned_sidecars(self, tasks: Iterable[Task]) -> list[str]:
@@ -199,19 +198,6 @@ class Ledger:
         """Forgets an output that has no parts yet."""
         self.folder.delete([*self.files, *self._loose_names])
         self.folder.delete([PLAN, TOKENIZER])
-
-
-class _Stage(msgspec.Struct):
-    stage: str = "run"
-
-
-class _StageOfPlan(msgspec.Struct):
-    settings: _Stage
-
-
-def _decode_plan(content: bytes, url: str) -> Plan:
-    stage = decode(content, _StageOfPlan, url, RESTART_REMEDY).settings.stage
-    return (MixPlan if stage == "mix" else RunPlan).decode(content, url)
 
 
 def _our_manifest(folder: Folder) -> Manifest | None:

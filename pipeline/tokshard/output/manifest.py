@@ -12,6 +12,7 @@ from tokshard.output.versions import FORMAT_VERSION, decode
 from tokshard.storage.folder import Folder
 
 MANIFEST = "manifest.json"
+SKIPPED_ROWS = "skipped-rows.jsonl"
 DATA = "data"
 PART_NAME = re.compile(r"part-\d{6,}-\d{6,}")
 

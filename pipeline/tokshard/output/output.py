@@ -10,18 +10,18 @@ from typing import BinaryIO, TypeVar
 import pyarrow as pa
 
 from tokshard.base.arrays import IdType, Integers
+from tokshard.base.contents import Contents
 from tokshard.base.wording import describe
 from tokshard.engine.files import TokenizerFile
 from tokshard.engine.loading import load_tokenizer
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.errors import DataError, TokshardError, UsageError
-from tokshard.options.job import Job
+from tokshard.output.earlier import earlier_contents
 from tokshard.output.formats import Sink, Vocabulary, sink_for
 from tokshard.output.formats.base import RowEnds
 from tokshard.output.ledger import TOKENIZER, Ledger, read_tokenizer_copy
 from tokshard.output.manifest import Manifest, Part
 from tokshard.output.receipts import WrittenFile
-from tokshard.shaping import Shaper
 from tokshard.storage.folder import Folder
 
 T = TypeVar("T")
@@ -46,26 +46,20 @@ class Output:
         return cls(folder, ledger.plan.manifest(finished), complete=False)
 
     @cached_property
-    def job(self) -> Job:
-        """The options that the output was made with."""
-        return self.manifest.settings.job(self.folder.location)
+    def contents(self) -> Contents:
+        return self.manifest.settings.contents or self.earlier_contents(self.find_tokenizer())
+
+    def earlier_contents(self, file: TokenizerFile | None) -> Contents:
+        first = next((next(self.read(part)) for part in self.parts()), pa.record_batch({}))
+        return earlier_contents(self.manifest, first, Tokenizer(file) if file else None)
 
     @property
     def is_mix(self) -> bool:
         return self.manifest.settings.stage == "mix"
 
-    @property
-    def has_targets(self) -> bool:
-        """Whether `labels` are a target's own ids, and not one for each token."""
-        return self.job.target_column is not None or self.manifest.settings.has_targets
-
     @cached_property
     def tokenizer(self) -> Tokenizer:
         return Tokenizer(self.tokenizer_file())
-
-    @cached_property
-    def shaper(self) -> Shaper:
-        return Shaper(self.tokenizer, self.job, self.manifest.settings.token_ids)
 
     def parts(self) -> list[Part]:
         """The parts that have rows, in order."""
@@ -122,10 +116,15 @@ class Output:
         """The tokenizer where it was when the output was begun, with the model's other files."""
         settings = self.manifest.settings
         with contextlib.suppress(TokshardError):
-            file = load_tokenizer(settings.tokenizer, add_prefix_space=self.job.add_prefix_space)
+            prefixed = bool((settings.resolved or settings.options).get("add_prefix_space"))
+            file = load_tokenizer(settings.tokenizer, add_prefix_space=prefixed)
             if file.digest == settings.tokenizer_digest:
                 return file
         return None
+
+    def find_tokenizer(self) -> TokenizerFile | None:
+        copy = read_tokenizer_copy(self.folder, self.manifest.settings.tokenizer_digest)
+        return copy or self.original_tokenizer()
 
     def tokenizer_file(self) -> TokenizerFile:
         file = read_tokenizer_copy(self.folder, self.manifest.settings.tokenizer_digest)

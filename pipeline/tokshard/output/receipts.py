@@ -5,7 +5,6 @@ from collections.abc import Iterable
 import msgspec
 
 from tokshard.base.counts import Counts, add_up
-from tokshard.base.rows import BadRow
 from tokshard.storage.folder import STATE
 
 SIDECARS = f"{STATE}/sidecars"
@@ -20,18 +19,13 @@ class WrittenFile(msgspec.Struct, frozen=True, gc=False):
 
 
 class Receipt(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """A stage's subclass may add fields, which `Written.details` fills."""
+
     key: str
     files: list[WrittenFile]
     stamps: list[str]
     """The files' stamps when they last matched their checksums. An equal stamp spares a read."""
     counts: Counts
-    skipped: list[BadRow] = []
-    """The first skipped rows. If there are more, a sidecar lists them all."""
-    examples: dict[str, str] = {}
-    rows_by_file: list[int] = []
-    """For a shard of several files, the output rows of each."""
-    by_source: list[tuple[int, int]] = []
-    """For a part of a mix, its documents and tokens from each source."""
 
     @property
     def part_files(self) -> list[WrittenFile]:

@@ -1,20 +1,19 @@
 """What every part of an output was made with. A run with other settings is refused."""
 
-from collections.abc import Iterator
-from typing import Any, Literal
+from collections.abc import Mapping
+from typing import Any
 
 import msgspec
 import xxhash
 
-from tokshard.base.columns import DEFAULT_COLUMNS
+from tokshard.base.chat_settings import ChatSettings
+from tokshard.base.contents import Contents
 from tokshard.base.part_formats import PART_FORMATS
 from tokshard.engine.files import TokenizerFile
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.errors import TokenizerError, UsageError
-from tokshard.examples.chat.settings import ChatSettings
-from tokshard.options.declaring import convert, declared
-from tokshard.options.job import FIELDS, Job
-from tokshard.options.mix import Mix
+from tokshard.options.common import RunnerOptions
+from tokshard.options.declaring import declared, flag_of
 from tokshard.output.formats import Vocabulary
 
 
@@ -23,25 +22,32 @@ class Settings(msgspec.Struct, frozen=True, omit_defaults=True):
     """Where it was when the output was begun. Only its content matters."""
     tokenizer_digest: str
     options: dict[str, Any]
-    """The job's options that shape the bytes."""
+    """The options that shape the bytes, as the job gave them."""
     token_ids: dict[str, int]
     """The EOS and pad ids in use, which may have come from a tokenizer_config.json."""
-    stage: Literal["run", "mix"] = "run"
+    stage: str = "run"
     chat: ChatSettings | None = None
+    resolved: dict[str, Any] = {}
+    """The same options, with the values that defaults gave them. Since format 3."""
+    contents: Contents | None = None
+    """Since format 3. `Output.contents` works it out for an earlier format."""
     has_targets: bool = False
-    """For a mix: whether its sources were made with `--target-column`."""
+    """In a mix of format 2: whether its sources were made with `--target-column`."""
 
     @classmethod
     def of(
         cls,
-        job: Job | Mix,
+        stage: str,
+        job: RunnerOptions,
         file: TokenizerFile,
-        token_ids: dict[str, int],
-        chat: ChatSettings | None = None,
+        contents: Contents,
+        settled: dict[str, Any],
     ) -> "Settings":
-        name = file.lasting_name.encode(errors="replace").decode()
-        stage: Literal["run", "mix"] = "mix" if isinstance(job, Mix) else "run"
-        return cls(name, file.digest, _options(job), token_ids, stage, chat)
+        """`settled` has what became of the options that the job left open."""
+        name, options = file.lasting_name.encode(errors="replace").decode(), shaping_options(job)
+        resolved = options | settled
+        ids = {key: resolved[key] for key in ("eos_id", "pad_id") if resolved.get(key) is not None}
+        return cls(name, file.digest, options, ids, stage, resolved=resolved, contents=contents)
 
     @property
     def format(self) -> str:
@@ -53,69 +59,45 @@ class Settings(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def __post_init__(self) -> None:
         """A ValueError here makes a damaged file fail as it is decoded."""
-        known = {name: value for name, value in self.options.items() if name in FIELDS}
-        try:
-            if convert(known, FIELDS).get("format", "") != known.get("format"):
-                raise UsageError("the format is missing or misspelled")
-        except UsageError as error:
-            raise ValueError(str(error).rstrip(".")) from None
-
-    def chat_summary(self) -> dict[str, str]:
-        if self.chat is None:
-            return {}
-        digest = xxhash.xxh3_64_hexdigest(msgspec.json.encode(self.chat.templates))
-        summary = {"chat_template": digest if self.chat.templates else "none"}
-        return summary | ({"chat_date": self.chat.date} if self.chat.date else {})
-
-    def changed_chat(self, wanted: ChatSettings | None, date: str | None) -> Iterator[str]:
-        """Describes what differs. Unless a `date` is asked for, that of the first run stays."""
-        if self.chat is None or wanted is None:
-            return
-        if self.chat.templates != wanted.templates:
-            other = msgspec.structs.replace(self, chat=wanted)
-            digests = (each.chat_summary()["chat_template"] for each in (self, other))
-            yield changed("the chat template's content", *digests)
-        elif self.chat.tokens != wanted.tokens:
-            yield changed("the chat template's tokens", self.chat.tokens, wanted.tokens)
-        if self.chat.date and date and date != self.chat.date:
-            yield changed("--chat-date", self.chat.date, date)
+        if self.options.get("format") not in tuple(PART_FORMATS):
+            raise ValueError("the format is missing or misspelled")
 
     def vocabulary(self, tokenizer: Tokenizer) -> Vocabulary:
         return Vocabulary(tokenizer.id_limit, self.tokenizer, self.token_ids.get("eos_id"))
 
     def digest(self) -> str:
-        content = [self.tokenizer_digest, self.options, self.token_ids, *filter(None, [self.chat])]
+        options = self.resolved or self.options
+        content = [self.tokenizer_digest, options, self.token_ids, *filter(None, [self.chat])]
         return xxhash.xxh3_128_hexdigest(msgspec.json.encode(content, order="sorted"))
 
-    def job(self, output: str) -> Job:
-        """A job with these settings, for reading what was made with them."""
-        known = {name: value for name, value in self.options.items() if name in FIELDS}
-        if self.chat and not self.chat.templates:
-            known["chat_template"] = "none"
-        return Job(inputs=(output,), tokenizer=self.tokenizer, output=output, **known)
+    def changed_tokenizer(self, file: TokenizerFile, copy: TokenizerFile | None) -> list[str]:
+        """`copy` is the output's own copy of its tokenizer."""
+        if self.tokenizer_digest == file.digest or (copy and same_tokenizer(copy, file)):
+            return []
+        old = f"{self.tokenizer} (content {self.tokenizer_digest[:12]})"
+        return [changed("the tokenizer", old, f"{file.name} (content {file.digest[:12]})")]
 
-    def check(
-        self, job: Job | Mix, file: TokenizerFile, copy: TokenizerFile | None, output: str
-    ) -> None:
-        """Refuses a job that differs. `copy` is the output's own copy of its tokenizer."""
-        changes = list(self._changed_options(job))
-        if self.tokenizer_digest != file.digest and not (copy and same_tokenizer(copy, file)):
-            old = f"{self.tokenizer} (content {self.tokenizer_digest[:12]})"
-            new = f"{file.name} (content {file.digest[:12]})"
-            changes.append(changed("the tokenizer", old, new))
-        refuse_changes(changes, output)
+    def changed_options(self, wanted: "Settings", job: type[RunnerOptions]) -> list[str]:
+        """Describes what differs. Options that are given otherwise may still resolve alike."""
+        defaults = _as_in_json({name: field.default for name, field in declared(job).items()})
+        given = _differences(defaults | self.options, wanted.options)
+        if not self.resolved:
+            return given or _differences(self.token_ids, wanted.token_ids)
+        later = [n for n, v in self.options.items() if v is not None and n not in wanted.options]
+        unknown = [
+            f"the output sets {n!r}, an option of a later release of tokshard" for n in later
+        ]
+        resolved = _differences(defaults | self.resolved, wanted.resolved)
+        by_default = [f"{change}, by default or from the model's config" for change in resolved]
+        return unknown + (resolved and (given or by_default))
 
-    def _changed_options(self, job: Job | Mix) -> Iterator[str]:
-        """Describes each option that `job` sets otherwise."""
-        wanted, fields = _options(job), declared(type(job))
-        for name in self.options.keys() - wanted.keys():
-            if self.options[name] is not None:
-                yield f"the output sets {name!r}, an option of a later release of tokshard"
-        for name, value in wanted.items():
-            # An option that is younger than the output had its default then.
-            recorded = self.options.get(name, _plain(fields[name].default))
-            if recorded != value:
-                yield changed(fields[name].flag, _shown(recorded), _shown(value))
+
+def _differences(recorded: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
+    return [
+        changed(flag_of(name), _shown(recorded[name]), _shown(value))
+        for name, value in wanted.items()
+        if recorded.get(name, value) != value
+    ]
 
 
 def changed(what: str, recorded: object, wanted: object) -> str:
@@ -147,17 +129,13 @@ def same_tokenizer(one: TokenizerFile, other: TokenizerFile) -> bool:
         return False
 
 
-def _options(job: Job | Mix) -> dict[str, Any]:
+def shaping_options(job: RunnerOptions) -> dict[str, Any]:
     shaping = (name for name, field in declared(type(job)).items() if field.option.shapes)
-    options = {name: _plain(getattr(job, name)) for name in shaping}
-    if isinstance(job, Job) and job.columns == job.default_columns == DEFAULT_COLUMNS:
-        options["columns"] = None
-    return options
+    return _as_in_json({name: getattr(job, name) for name in shaping})
 
 
-def _plain(value: Any) -> Any:
-    """The value as it comes back from JSON."""
-    return list(value) if isinstance(value, tuple) else value
+def _as_in_json(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: [*value] if isinstance(value, tuple) else value for name, value in values.items()}
 
 
 def _shown(value: Any) -> str:

@@ -9,7 +9,7 @@ import msgspec
 
 from tokshard.errors import DataError, UsageError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 T = TypeVar("T")
 

@@ -19,8 +19,8 @@ def adopt(stage: Stage, plan: Plan, tasks: list[Task], ledger: Ledger, claim: Cl
     """The plan that a run begins with. Call it in a turn."""
     folder, file = ledger.folder, stage.tokenizer_file()
     check_new_folders(ledger, tasks)
-    standing = ledger.standing([] if stage.job.restart else tasks)
-    takes_parts_back = any(t.part not in standing for t in ledger.tasks if not t.prepares)
+    unchanged = ledger.unchanged_parts([] if stage.job.restart else tasks)
+    takes_parts_back = any(t.part not in unchanged for t in ledger.tasks if not t.prepares)
     if takes_parts_back and (others := claim.others()):
         raise TryAgainError(
             f"an input has changed or gone, while {others[0].replace('-', ' ')} is still at "
@@ -29,7 +29,7 @@ def adopt(stage: Stage, plan: Plan, tasks: list[Task], ledger: Ledger, claim: Cl
     claim.check()
     claim.clear_up()
     is_part_done = 0 < len(ledger.receipts) < len(ledger.tasks)
-    has_news = takes_parts_back or any(t.part not in standing for t in tasks if t.inputs)
+    has_news = takes_parts_back or any(t.part not in unchanged for t in tasks if t.inputs)
     if stage.job.rank is not None and is_part_done and has_news:
         warn(
             "the inputs have changed since other ranks began. If any of them has ended, the "
@@ -38,7 +38,7 @@ def adopt(stage: Stage, plan: Plan, tasks: list[Task], ledger: Ledger, claim: Cl
     is_unfinished = len(plan.receipts) < len(tasks) or stage.unreadable
     if ledger.holds_output and (takes_parts_back or not ledger.plan or is_unfinished):
         completion.withdraw(folder)
-    _remove(ledger.stale_files(plan, standing), ledger)
+    _remove(ledger.stale_files(plan, unchanged), ledger)
     if file.digest == plan.settings.tokenizer_digest and folder.read(TOKENIZER) != file.data:
         folder.write(TOKENIZER, file.data)
     ledger.save(plan)

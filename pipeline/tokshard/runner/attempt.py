@@ -28,7 +28,7 @@ from tokshard.runner.places import check_log_file, check_output
 from tokshard.runner.schedule import GRACE_SECONDS, Schedule, raise_together
 from tokshard.runner.stage import Stage
 from tokshard.runner.standing import Standing
-from tokshard.runner.summary import Status, Summary, closing_lines
+from tokshard.runner.summary import Status, Summary
 from tokshard.runner.work import Work
 from tokshard.storage.folder import STATE, Folder
 from tokshard.storage.retries import waiting_until
@@ -49,7 +49,7 @@ def run_from_python(stage: Stage) -> Summary:
 
 
 class Attempt:
-    """It can give its summary however it ended."""
+    """One process's try at finishing an output. `summary` works after a failure too."""
 
     _folder: Folder
     _claim: Claim
@@ -100,7 +100,7 @@ class Attempt:
                 with self._claim.turn():
                     check_permit(self._folder, permit)
                     plan, tasks = self._collect()
-                    # A rank that started later may have found new inputs, and we have a share.
+                    # A rank that started later may have found new inputs, some of them for us.
                     waiting = self.standing.next_round(plan, tasks, self._claim)
                     if waiting is None:
                         return self._conclude(plan)
@@ -121,7 +121,7 @@ class Attempt:
 
     def summary(self, status: Status, error: str | None = None) -> Summary:
         standing = self.standing
-        return Summary(
+        summary = Summary(
             **msgspec.structs.asdict(total(standing.receipts.values())),
             status=status,
             shards_total=standing.shards_total,
@@ -130,8 +130,8 @@ class Attempt:
             seconds=round(time.monotonic() - self._started, 3),
             warnings=list(self._warnings),
             error=error,
-            sources=self._stage.sources_summary(standing.receipts),
         )
+        return self._stage.summarize(summary, standing.receipts)
 
     def _scratch_path(self) -> str:
         # In the output, a cluster's workers can read it, and the next run clears what a kill left.
@@ -193,7 +193,7 @@ class Attempt:
         finished = ledger.finished(ledger.tasks)
         if (
             ledger.plan is None
-            or not self.standing.share & self.standing.receipts.keys() <= finished.keys()
+            or not self.standing.own_parts & self.standing.receipts.keys() <= finished.keys()
         ):
             raise DataError(
                 f"files in {self._folder.location} were changed or removed during the run. "
@@ -232,6 +232,6 @@ class Attempt:
 
     def _close(self, status: Status) -> Summary:
         summary = self.summary(status)
-        for line in closing_lines(summary):
+        for line in summary.closing_lines():
             log.info(line)
         return summary

@@ -10,7 +10,7 @@ from tokshard.errors import InputError
 from tokshard.options.common import RunnerOptions
 from tokshard.output.ledger import Ledger
 from tokshard.output.plan import Plan, Task
-from tokshard.output.receipts import Receipt
+from tokshard.runner.summary import Summary
 from tokshard.runner.work import Work
 from tokshard.storage.folder import Folder
 
@@ -42,18 +42,19 @@ class Stage(ABC):
         next_plan: Plan = plan
         return next_plan
 
-    def take_receipts(self, receipts: Mapping[str, Receipt]) -> None:  # noqa: B027
+    def take_receipts(self, receipts: Mapping[str, Any]) -> None:  # noqa: B027
         """Hears of finished tasks, maybe not for the first time. Raises if they break a limit."""
 
-    def sources_summary(self, receipts: dict[str, Receipt]) -> dict[str, dict[str, float]]:
-        return {}
+    def summarize(self, summary: Summary, receipts: dict[str, Any]) -> Summary:
+        """A stage with figures of its own gives a subclass."""
+        return summary
 
     @abstractmethod
     def judge(self, folder: Folder, plan: Any, counts: Counts, *, whole: bool) -> None:
         """Warns of what the `counts` show. If the output is `whole`, also applies the checks."""
 
 
-def share(tasks: list[Task], rank: int | None, world_size: int | None) -> list[Task]:
+def tasks_of_rank(tasks: list[Task], rank: int | None, world_size: int | None) -> list[Task]:
     """The tasks of one rank. New inputs go last, so they move no task to another rank.
 
     If there is a stream for each rank, streams are dealt whole, so that each is read only once.

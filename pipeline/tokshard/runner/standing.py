@@ -6,7 +6,7 @@ from tokshard.options.common import RunnerOptions
 from tokshard.output.claims import Claim
 from tokshard.output.plan import Plan, Task
 from tokshard.output.receipts import Receipt
-from tokshard.runner.stage import Stage, share
+from tokshard.runner.stage import Stage, tasks_of_rank
 
 _BORROWED_AT_ONCE = 64
 
@@ -20,13 +20,13 @@ class Standing:
         self.shards_total = 0
         self.reused: dict[str, Receipt] = {}
         self.ran: dict[str, Receipt] = {}
-        self.share: set[str] = set()
+        self.own_parts: set[str] = set()
         self.failures: list[TokshardError] = []
         self._inputs_of_finished: list[tuple[str, ...]] = []
 
     @property
     def receipts(self) -> dict[str, Receipt]:
-        """Those of this attempt's share."""
+        """The receipts of this rank's parts."""
         return self.reused | self.ran
 
     @property
@@ -35,15 +35,18 @@ class Standing:
         return self.shards_total - len(self._inputs_of_finished)
 
     def next_round(self, plan: Plan, tasks: list[Task], claim: Claim) -> list[Task] | None:
-        """The tasks to run now: none while we must wait for other ranks, and None at the end."""
+        """The tasks to run now, or None if this rank is done.
+
+        An empty list means that it must wait for other ranks to finish preparing.
+        """
         shards = [task for task in tasks if not task.prepares]
         self.shards_total = len(shards)
         self._inputs_of_finished = [task.inputs for task in shards if task.part in plan.receipts]
         self.failures = list(self._stage.unreadable)
         unreadable = {error.file for error in self._stage.unreadable}
-        mine = [t for t in self._share(shards, self._job.rank) if unreadable.isdisjoint(t.inputs)]
-        self.share = {task.part for task in mine}
-        reused = (self.share & plan.receipts.keys()) - self.ran.keys()
+        mine = [t for t in self._of_rank(shards, self._job.rank) if unreadable.isdisjoint(t.inputs)]
+        self.own_parts = {task.part for task in mine}
+        reused = (self.own_parts & plan.receipts.keys()) - self.ran.keys()
         self.reused = {part: plan.receipts[part] for part in reused}
         self._stage.take_receipts(plan.receipts)
 
@@ -52,7 +55,7 @@ class Standing:
             return [task for task in mine if task.part not in plan.receipts] or None
 
         def left_of(rank: int | None) -> list[Task]:
-            return [t for t in self._share(preparing, rank) if t.part not in plan.receipts]
+            return [t for t in self._of_rank(preparing, rank) if t.part not in plan.receipts]
 
         # Ranks may start in any order, so we also prepare for those that are not at work.
         return (
@@ -82,5 +85,5 @@ class Standing:
             )
         return note
 
-    def _share(self, tasks: list[Task], rank: int | None) -> list[Task]:
-        return share(tasks, rank, self._job.world_size)
+    def _of_rank(self, tasks: list[Task], rank: int | None) -> list[Task]:
+        return tasks_of_rank(tasks, rank, self._job.world_size)

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO, ClassVar, cast
 
 import pyarrow as pa
 
@@ -80,6 +80,8 @@ def _schema_of(serialized: bytes) -> pa.Schema:
 class OutputWork(Work):
     """Work that writes files into an output, and leaves a receipt for each task."""
 
+    receipt_type: ClassVar[type[Receipt]] = Receipt
+
     def __init__(self, folder: Folder, permit: str) -> None:
         self.folder = folder
         self.permit = permit
@@ -115,7 +117,7 @@ class OutputWork(Work):
                 WrittenFile(path, draft.size, draft.checksum) for path, draft in drafts.items()
             ]
             stamps = [self.folder.stat(path).stamp for path in drafts]
-            receipt = Receipt(task.key, files, stamps, counts, **written.details)
+            receipt = self.receipt_type(task.key, files, stamps, counts, **written.details)
             write_receipt(self.folder, task.part, receipt)
         log.debug("finished %s: %d rows, %d tokens", task, counts.rows_out, counts.tokens)
         return receipt

@@ -1,6 +1,6 @@
 """Turns rows of text into blocks: tokenized, cut into windows and set in the template."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -13,11 +13,12 @@ from tokshard.base import arrays
 from tokshard.base.arrays import Integers, slices_by_weight, starts_of, to_arrow, to_lists
 from tokshard.base.columns import INT32_MAX, NO_LOSS
 from tokshard.base.counts import Counts, Tally
-from tokshard.base.rows import OnBadRow, Rows
+from tokshard.base.rows import OnBadRow, Passage, Rows
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.shaping.block import BLOCK_TOKENS, SEQUENCE_OF_PADDING, Block
-from tokshard.shaping.recipe import Recipe
-from tokshard.shaping.texts import Texts, TextTokenizer
+from tokshard.shaping.kind import Kind
+from tokshard.shaping.resolving import resolve
+from tokshard.shaping.texts import Texts
 from tokshard.shaping.windows import Windows, window_texts
 
 MOST_WINDOWS = 5_000_000
@@ -44,7 +45,7 @@ class _Measured:
     """The output rows of each input row."""
     left_out: dict[str, Flags]
     """The rows that are dropped without being bad, by the count that they go into."""
-    targets: "_Measured | None"
+    further: "dict[str, _Measured]"
 
     @property
     def lost_tokens(self) -> Integers:
@@ -53,17 +54,20 @@ class _Measured:
 
 
 class Assembler:
-    def __init__(self, tokenizer: Tokenizer, recipe: Recipe) -> None:
-        self._recipe = recipe
-        self._texts = TextTokenizer(tokenizer, recipe)
-        self._targets = recipe.target and Assembler(tokenizer, recipe.target)
+    def __init__(
+        self, tokenizer: Tokenizer, kind: Kind, token_ids: Mapping[str, int] | None
+    ) -> None:
+        self.recipe = resolve(tokenizer, kind, token_ids)
+        self._texts = kind.text_tokenizer(tokenizer, self.recipe)
+        ids = self.recipe.token_ids
+        self._further = {name: Assembler(tokenizer, k, ids) for name, k in kind.further().items()}
         self._unknown_id = tokenizer.unk_id
         self._added_ids = set(tokenizer.added_tokens.values())
 
     def blocks(self, rows: Rows, tally: Tally | None, on_bad_row: OnBadRow) -> Iterator[Block]:
-        if not len(rows.text):
+        if not len(rows):
             return
-        measured = self._measure(rows)
+        measured = self._measure(rows.passage, rows.further)
         for row, reason in sorted(measured.failures.items()):
             on_bad_row(rows.bad_row(row, reason))
         if tally is not None:
@@ -72,27 +76,28 @@ class Assembler:
             if tally is not None:
                 block.count_tokens(tally.counts, self._unknown_id)
                 if self._unknown_id is not None:
-                    in_template = self._recipe.template.ids.count(self._unknown_id)
+                    in_template = self.recipe.template.ids.count(self._unknown_id)
                     tally.counts.unknown_tokens -= len(block) * in_template
             yield block
 
     def survivors(self, rows: Rows) -> Flags:
         """Which of the rows reach the output."""
-        return self._measure(rows).windows > 0
+        return self._measure(rows.passage, rows.further).windows > 0
 
-    def _measure(self, rows: Rows) -> _Measured:
-        recipe, truncation = self._recipe, self._recipe.truncation
-        texts = self._texts.tokenize(rows)
+    def _measure(self, passage: Passage, others: dict[str, Passage]) -> _Measured:
+        recipe, truncation = self.recipe, self.recipe.truncation
+        texts = self._texts.tokenize(passage)
         sizes, failures = texts.lengths, dict[int, str]()
         if truncation and texts.lengths.sum(axis=0).max(initial=0) > truncation.room:
             sizes, failures = truncation.keep(texts.lengths)
-        targets = None
-        if self._targets and rows.target is not None:
-            targets = self._targets._measure(Rows.in_memory(rows.target))
-            failures |= {row: f"in the target, {why}" for row, why in targets.failures.items()}
+        further = {name: each._measure(others[name], {}) for name, each in self._further.items()}
+        for name, other in further.items():
+            failures |= {
+                row: f"in the text for {name}, {why}" for row, why in other.failures.items()
+            }
         failures |= texts.failures
 
-        windows = np.ones(len(rows.text))
+        windows = np.ones(len(passage.texts[0]))
         if truncation and truncation.overflow:
             each = truncation.count_windows(texts.lengths, sizes)
             windows = each[list(recipe.template.texts)].prod(axis=0, dtype=float)
@@ -103,30 +108,30 @@ class Assembler:
         left_out = {}
         if recipe.min_tokens:
             left_out["rows_filtered"] = texts.lengths.sum(axis=0) < recipe.min_tokens
-        if recipe.conversation:
+        if recipe.labels == "loss":
             left_out["rows_without_loss"] = self._lack_loss(texts, sizes)
         for dropped in left_out.values():
             dropped &= windows > 0
             windows[dropped] = 0
-        return _Measured(texts, sizes, failures, windows.astype(np.int64), left_out, targets)
+        return _Measured(texts, sizes, failures, windows.astype(np.int64), left_out, further)
 
     def _lack_loss(self, texts: Texts, sizes: Integers) -> Flags:
-        is_left = self._recipe.truncation is not None and self._recipe.truncation.left
+        is_left = self.recipe.truncation is not None and self.recipe.truncation.left
         starts = texts.starts[0] + is_left * (texts.lengths[0] - sizes[0])
         with_loss = np.flatnonzero(texts.per_token["labels"] != NO_LOSS)
         lacks: Flags = with_loss.searchsorted(starts) == with_loss.searchsorted(starts + sizes[0])
         return lacks
 
     def _assemble(self, rows: Rows, measured: _Measured) -> Iterator[Block]:
-        texts, columns = measured.texts, self._recipe.columns
+        texts, columns = measured.texts, self.recipe.columns
         per_row = dict(rows.kept)
         if "source_row" in columns:
             per_row["source_row"] = to_arrow(rows.source_row)
         if "source_file" in columns:
             names = [rows.files[index] for index in rows.file_index.tolist()]
             per_row["source_file"] = arrays.array_of(names, pa.string())
-        if self._targets and measured.targets:
-            per_row["labels"] = self._targets._ids_of_each(measured.targets)
+        for name, other in measured.further.items():
+            per_row[name] = self._further[name]._ids_of_each(other)
         is_whole = measured.sizes is texts.lengths and measured.windows.all()
         if texts.whole_rows is None or not is_whole or "window_text" in columns:
             return self._spliced(rows, measured, per_row)
@@ -134,7 +139,7 @@ class Assembler:
 
     def _first_windows(self, measured: _Measured) -> Windows:
         row = np.arange(len(measured.windows))
-        return Windows.of(self._recipe, measured.texts, measured.sizes.clip(0), row, 0 * row)
+        return Windows.of(self.recipe, measured.texts, measured.sizes.clip(0), row, 0 * row)
 
     def _ids_of_each(self, measured: _Measured) -> pa.Array:
         laid = self._first_windows(measured)
@@ -146,7 +151,7 @@ class Assembler:
     ) -> Iterator[Block]:
         """Nothing is cut or left out, so the engine's buffers are the output."""
         per_token = measured.texts.per_token
-        if _TEMPLATE_COLUMNS.intersection(self._recipe.columns):
+        if _TEMPLATE_COLUMNS.intersection(self.recipe.columns):
             per_token = per_token | (laid := self._first_windows(measured)).template_columns()
             per_row = per_row | self._sequence_of_padding(laid)
         block = self._block(starts, per_token, per_row, np.zeros_like(measured.windows))
@@ -162,16 +167,16 @@ class Assembler:
         # Each window repeats the kept columns, so they count towards the size of a block.
         kept_weight = sum(map(arrays.row_bytes, per_row.values()), np.zeros_like(windows)) // 8
         one_to_one = bool((windows == 1).all())
-        text = rows.text if rows.pair is None else rows.pair
+        text = rows.passage.texts[-1]
         for begin in range(0, int(firsts[-1]), _PLANNED_ROWS):
             index = np.arange(begin, min(begin + _PLANNED_ROWS, firsts[-1]))
             row = index if one_to_one else firsts.searchsorted(index, "right") - 1
             window = index - firsts[row]
-            laid = Windows.of(self._recipe, texts, measured.sizes, row, window)
+            laid = Windows.of(self.recipe, texts, measured.sizes, row, window)
             lengths, bounds = laid.lengths.sum(axis=1), None
-            if "window_text" in self._recipe.columns:
+            if "window_text" in self.recipe.columns:
                 bounds = laid.text_bounds(texts)
-                if self._recipe.offset_unit == "char":
+                if self.recipe.offset_unit == "char":
                     bounds = arrays.byte_offsets(text, row[:, None], bounds)
             for some in slices_by_weight(lengths + kept_weight[row], BLOCK_TOKENS):
                 if one_to_one:
@@ -187,7 +192,7 @@ class Assembler:
                 yield self._block(starts_of(lengths[some]), per_token, repeated, window[some])
 
     def _sequence_of_padding(self, laid: Windows) -> dict[str, pa.Array]:
-        if "sequence_ids" not in self._recipe.columns:
+        if "sequence_ids" not in self.recipe.columns:
             return {}
         return {SEQUENCE_OF_PADDING: to_arrow(laid.sequence_ids()[:, -1])}
 
@@ -198,11 +203,11 @@ class Assembler:
         per_row: dict[str, pa.Array],
         window: Integers,
     ) -> Block:
-        if "length" in self._recipe.columns:
+        if "length" in self.recipe.columns:
             per_row = per_row | {"length": to_arrow(np.diff(starts).astype(np.int32))}
-        if "window" in self._recipe.columns:
+        if "window" in self.recipe.columns:
             per_row = per_row | {"window": to_arrow(window.astype(np.int32))}
-        return Block(starts, per_token, per_row, window == 0 if self._recipe.overflow else None)
+        return Block(starts, per_token, per_row, window == 0 if self.recipe.overflow else None)
 
     def _count_input(self, rows: Rows, measured: _Measured, tally: Tally) -> None:
         counts, good = tally.counts, measured.windows > 0
@@ -212,24 +217,24 @@ class Assembler:
         if len(rows.files) > 1:
             tally.rows_by_file.update(np.repeat(rows.file_index, measured.windows).tolist())
 
-        columns = [rows.text] if rows.pair is None else [rows.text, rows.pair]
+        columns = rows.passage.texts
         sizes = sum(map(arrays.row_bytes, columns), np.zeros(len(good), np.int64))
         present = np.all([arrays.valid_rows(column) for column in columns], axis=0)
         counts.text_bytes += int(sizes.sum(where=good))
         counts.dropped_characters += int(measured.texts.dropped_characters.sum(where=good))
         counts.rows_null += int(np.count_nonzero(good & ~present))
         counts.rows_empty += int(np.count_nonzero(good & present & (sizes == 0)))
-        if measured.sizes is not measured.texts.lengths and not self._recipe.overflow:
+        if measured.sizes is not measured.texts.lengths and not self.recipe.overflow:
             counts.rows_truncated += int(np.count_nonzero(measured.lost_tokens[good]))
             counts.truncated_tokens += int(measured.lost_tokens.sum(where=good))
-        if measured.targets:
-            counts.targets_truncated += int(np.count_nonzero(measured.targets.lost_tokens[good]))
+        for other in measured.further.values():
+            counts.targets_truncated += int(np.count_nonzero(other.lost_tokens[good]))
         self._count_doubled(measured.texts, good, counts)
 
     def _count_doubled(self, texts: Texts, good: Flags, counts: Counts) -> None:
         """Counts the rows whose text begins or ends with the token that the template puts there."""
         ids, doubled = texts.per_token["input_ids"], np.zeros_like(good)
-        for one, other in pairwise(self._recipe.template.slots if len(ids) else ()):
+        for one, other in pairwise(self.recipe.template.slots if len(ids) else ()):
             if one.text is None and other.text is not None and one.id in self._added_ids:
                 text, id, at = other.text, one.id, texts.starts[other.text]
             elif one.text is not None and other.text is None and other.id in self._added_ids:

@@ -19,7 +19,7 @@ from tokshard.base.arrays import (
     to_lists,
     to_numpy,
 )
-from tokshard.base.columns import COLUMNS, NO_LOSS
+from tokshard.base.columns import COLUMNS
 from tokshard.base.counts import Counts
 from tokshard.shaping.block import BLOCK_TOKENS, SEQUENCE_OF_PADDING, Block
 
@@ -44,8 +44,8 @@ class Padding:
     left: bool = False
     ceiling: int | None = None
     """The longest that a first window can be, if truncation says so."""
-    of_targets: bool = False
-    """Pads `labels` that are a target's own ids, and no other column."""
+    column: str | None = None
+    """Pads only this column, which holds the ids of a further passage, such as a target."""
 
     def apply(self, blocks: Iterable[Block], counts: Counts) -> Iterator[Block]:
         if self.length is None:
@@ -54,17 +54,15 @@ class Padding:
             with_length = ((block, self.length) for block in blocks)
         for block, length in with_length:
             padded = np.maximum(self._lengths(block), -(-length // self.multiple) * self.multiple)
-            if not self.of_targets:
+            if not self.column:
                 counts.padding_tokens += int(padded.sum() - block.starts[-1])
             for rows in slices_by_weight(padded, BLOCK_TOKENS):
                 yield self._pad(block[rows], padded[rows])
 
     def _lengths(self, block: Block) -> Integers:
-        return (
-            lengths_of(block.per_row["labels"]).astype(np.int64)
-            if self.of_targets
-            else block.lengths
-        )
+        if self.column:
+            return lengths_of(block.per_row[self.column]).astype(np.int64)
+        return block.lengths
 
     def _with_longest(self, blocks: Iterable[Block]) -> Iterator[tuple[Block, Integers | int]]:
         """Pairs rows with the longest length in their batch, holding them until that is known."""
@@ -95,10 +93,12 @@ class Padding:
         real = self._lengths(block)
         starts = np.column_stack([starts_of(real)[:-1], np.full(len(block), FILL)][order])
         lengths = np.column_stack([real, padded - real][order])
-        if self.of_targets:
-            labels = splice(flat_values(block.per_row["labels"]), starts, lengths, NO_LOSS)
-            column = to_lists(starts_of(padded), to_arrow(labels))
-            return replace(block, per_row=block.per_row | {"labels": column})
+        if name := self.column:
+            ids = splice(
+                flat_values(block.per_row[name]), starts, lengths, self.token.value_in(name)
+            )
+            column = to_lists(starts_of(padded), to_arrow(ids))
+            return replace(block, per_row=block.per_row | {name: column})
         fills: dict[str, Any] = {name: self.token.value_in(name) for name in block.per_token}
         if SEQUENCE_OF_PADDING in block.per_row:
             fills["sequence_ids"] = to_numpy(block.per_row[SEQUENCE_OF_PADDING])[:, None]

@@ -6,34 +6,70 @@ from typing import Any
 import pyarrow as pa
 
 from tokshard.base.columns import KEPT_MARK, TOKEN_COLUMNS
+from tokshard.base.contents import Contents
 from tokshard.base.counts import Counts, Tally
+from tokshard.base.part_formats import PART_FORMATS
 from tokshard.base.rows import OnBadRow, Rows
 from tokshard.engine.files import TokenizerFile
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.errors import DataError
-from tokshard.options.job import RowOptions
+from tokshard.inputs.columns import matches
 from tokshard.shaping.assembler import Assembler
 from tokshard.shaping.block import Block, arrow_type
-from tokshard.shaping.recipe import check_kept, resolve
+from tokshard.shaping.conflicts import refuse_conflicts
+from tokshard.shaping.kind import Kind
+from tokshard.shaping.recipe import settled_finish, side_of_padding
+from tokshard.shaping.resolving import check_kept
 
 
 class Shaper:
     """Raises UsageError, before any work, if the job's options cannot go together."""
 
     def __init__(
-        self, tokenizer: Tokenizer, options: RowOptions, token_ids: Mapping[str, int] | None = None
+        self, tokenizer: Tokenizer, kind: Kind, token_ids: Mapping[str, int] | None = None
     ) -> None:
         """A worker passes the planner's `token_ids`, and so needs no tokenizer_config.json."""
-        self.tokenizer = tokenizer
-        self.options = options
-        self.recipe = resolve(tokenizer, options, token_ids)
+        refuse_conflicts(kind)
+        self.tokenizer, self.kind = tokenizer, kind
+        self.assembler = Assembler(tokenizer, kind, token_ids)
+        self.recipe = self.assembler.recipe
         self.token_ids = self.recipe.token_ids
-        check_kept(self.recipe, list(options.keep))
-        self.assembler = Assembler(tokenizer, self.recipe)
+        check_kept(self.recipe, list(kind.options.keep))
         self._own_schema = pa.schema([(name, arrow_type(name)) for name in self.recipe.columns])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _load, (self.tokenizer.file, self.options, self.token_ids)
+        return _load, (self.tokenizer.file, self.kind, self.token_ids)
+
+    def contents(self) -> Contents:
+        kind, options, template = self.kind, self.kind.options, self.recipe.template
+        text = matches(kind.whole_text_column() or "", options.keep)
+        return Contents(
+            kind=kind.name,
+            labels=kind.labels() if "labels" in self.recipe.columns else None,
+            columns=["input_ids"]
+            if PART_FORMATS[options.format].ids_only
+            else [*self.recipe.columns],
+            kept=[*options.keep],
+            kept_text=text[0] if text else None,
+            further=[*kind.further()],
+            padding=side_of_padding(self.recipe.finish),
+            packed=bool(options.pack),
+            offset_unit=options.offset_unit,
+            template_ids=[*template.ids],
+            closing_ids=[*template.closing_ids],
+        )
+
+    def settled_options(self) -> dict[str, Any]:
+        """What became of the options that the tokenizer, or a default, has a say in."""
+        recipe, cut = self.recipe, self.recipe.truncation
+        settled = settled_finish(recipe.finish, recipe.token_ids) | {
+            "columns": [*recipe.columns],
+            "truncation": cut is not None,
+            "truncation_strategy": cut and cut.strategy,
+            "truncation_side": cut and ("left" if cut.left else "right"),
+            "stride": cut and cut.stride,
+        }
+        return settled | ({"max_length": cut.room + recipe.template.reserved} if cut else {})
 
     def schema(self, kept: pa.Schema) -> pa.Schema:
         check_kept(self.recipe, kept.names)
@@ -71,5 +107,5 @@ class Shaper:
             ) from None
 
 
-def _load(file: TokenizerFile, options: RowOptions, token_ids: Mapping[str, int]) -> Shaper:
-    return Shaper(Tokenizer(file), options, token_ids)
+def _load(file: TokenizerFile, kind: Kind, token_ids: Mapping[str, int]) -> Shaper:
+    return Shaper(Tokenizer(file), kind, token_ids)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from tokshard.base import arrays
 from tokshard.base.arrays import FILL, Integers, repeat, splice, starts_of
 from tokshard.base.columns import COLUMNS, NO_LOSS
+from tokshard.shaping.eos import value_of_eos
 from tokshard.shaping.recipe import Recipe
 from tokshard.shaping.texts import Texts
 from tokshard.shaping.truncation import pair_windows
@@ -64,8 +65,9 @@ class Windows:
         ids = [slot.id for slot in recipe.template.slots]
         fills: dict[str, Any] = {name: COLUMNS[name].pad for name in texts.per_token}
         fills["input_ids"] = ids
-        if recipe.eos_has_loss and recipe.text_eos is None:  # The template has the EOS.
-            fills["labels"] = [NO_LOSS] * (len(ids) - 1) + ids[-1:]
+        if "eos_id" in recipe.token_ids and recipe.text_eos is None:  # The template ends in EOS.
+            last = value_of_eos("labels", ids[-1], recipe.labels)
+            fills["labels"] = [NO_LOSS] * (len(ids) - 1) + [last]
         columns = {
             name: splice(values, self.starts, self.lengths, fills[name])
             for name, values in texts.per_token.items()
@@ -105,7 +107,7 @@ class Windows:
         """The offsets from each row's first token to its last. Of a pair, the second text's."""
         slots = self.recipe.template.slots
         bounds = np.zeros((len(self.starts), 2), np.int64)
-        columns = [index for index, slot in enumerate(slots) if slot.text == int(self.recipe.pair)]
+        columns = [index for index, slot in enumerate(slots) if slot.text == len(texts.starts) - 1]
         if columns:
             starts, lengths = self.starts[:, columns[0]], self.lengths[:, columns[0]]
             offsets, filled = texts.per_token["offset_mapping"], lengths > 0

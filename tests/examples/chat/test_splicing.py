@@ -8,10 +8,10 @@ import pytest
 
 from support.effort import seeds
 from support.shaped import both
+from tokshard.base.chat_settings import ChatSettings
 from tokshard.base.counts import Tally
 from tokshard.base.rows import InputRows
 from tokshard.examples.chat import composer
-from tokshard.examples.chat.settings import ChatSettings
 from tokshard.examples.chat.template import ChatTemplate
 from tokshard.inputs.wanted import json_key
 from tokshard.options.job import RowOptions
@@ -87,8 +87,8 @@ def test_the_same_as_jinja(expression, ending, monkeypatch):
         compose = composer.ChatComposer(
             RowOptions(chat="chat"), TOKENIZER, ChatSettings({"default": template})
         )
-        result = compose(rows, Tally(), pytest.fail)
-        return result.text.to_pylist(), result.loss.to_pylist()
+        result = compose.compose(rows, Tally(), pytest.fail).passage
+        return result.texts[0].to_pylist(), result.notes["loss"].to_pylist()
 
     fast, spliced = composed(), len(listed) - len(rendered)
     monkeypatch.setattr(composer, "SPLICES", False)

@@ -6,8 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from support.inputs import TEXTS, job_for, load
-from tokshard import inputs
+from support.inputs import TEXTS, job_for, load, reader_for, surveys_of
 from tokshard.errors import DataError, UsageError
 
 
@@ -79,9 +78,9 @@ def test_memory_does_not_follow_the_row_group(tmp_path):
     texts = ["short"] * 50_000 + [noise[at : at + 20_000] for at in range(0, len(noise), 20_000)]
     options = {"compression": None, "use_dictionary": False, "write_batch_size": 32}
     job = job_for(parquet(tmp_path / "a.parquet", {"text": texts}, **options))
-    shards = inputs.survey_input(next(iter(inputs.discover(job))), job).shards
+    shards = surveys_of(job)[0].shards
     before, count = pa.total_allocated_bytes(), 0
-    reader = inputs.Reader(job, pa.schema([]))
+    reader = reader_for(job)
     for rows in (rows for shard in shards for rows in reader.read([shard], print)):
         count += len(rows.columns["text"])
         assert rows.columns["text"].nbytes < 2_200_000
@@ -97,8 +96,8 @@ def test_long_rows_after_short_ones_are_read_a_few_at_a_time(tmp_path, stored):
     job = job_for(parquet(tmp_path / "a.parquet", {"text": column}, **options))
     del texts, column
     before, count = pa.total_allocated_bytes(), 0
-    reader = inputs.Reader(job, pa.schema([]))
-    for shard in inputs.survey_input(next(iter(inputs.discover(job))), job).shards:
+    reader = reader_for(job)
+    for shard in surveys_of(job)[0].shards:
         for rows in reader.read([shard], print):
             count += len(rows.columns["text"])
             assert pa.total_allocated_bytes() - before < 80_000_000
@@ -111,9 +110,12 @@ def test_reading_imports_nothing_heavy(tmp_path):
 import sys
 from tokshard import inputs
 from tokshard import Job
+from tokshard.examples import kind_of
 job = Job(inputs={str(path)!r}, tokenizer="t", output="o", keep="id")
-survey = inputs.survey_input(next(iter(inputs.discover(job))), job)
-assert list(inputs.Reader(job, inputs.kept_schema([survey])).read([survey.shards[0]], print))
+wanted = kind_of(job).wanted()
+survey = inputs.survey_input(next(iter(inputs.discover(job, wanted))), job, wanted)
+reader = inputs.Reader(job, wanted, inputs.kept_schema([survey]))
+assert list(reader.read([survey.shards[0]], print))
 print(*{{"pandas", "fsspec", "datasets", "pyarrow.compute", "urllib.request"}} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []

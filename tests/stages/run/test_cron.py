@@ -72,7 +72,9 @@ def test_planning_that_the_time_limit_cuts_short_goes_on_from_there(space, monke
     opened, survey = [], surveys.survey_input
     with monkeypatch.context() as patch:
         patch.setattr("tokshard.runner.attempt.GRACE_SECONDS", 0)
-        patch.setattr(surveys, "survey_input", lambda f, j: opened.append(f.name) or survey(f, j))
+        patch.setattr(
+            surveys, "survey_input", lambda f, *rest: opened.append(f.name) or survey(f, *rest)
+        )
         assert [space.run("--time-limit", "0.001ms").code for _ in range(3)] == [75] * 3
         assert space.run().shards == (0, 6, 0)
     assert len(opened) == 3

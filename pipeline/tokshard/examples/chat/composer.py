@@ -1,27 +1,27 @@
 """Turns a batch of conversations into texts, with the ranges that have loss."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from tokshard.base.arrays import array_of, to_arrow, to_strings
+from tokshard.base.chat_settings import ChatSettings
 from tokshard.base.counts import Tally
-from tokshard.base.rows import InputRows, OnBadRow, Rows
+from tokshard.base.rows import InputRows, OnBadRow, Passage, Rows
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.errors import DataError
 from tokshard.examples.chat.control import ControlTokens
 from tokshard.examples.chat.conversations import BadConversationError, Conversation, conversations
 from tokshard.examples.chat.dropped import dropped_content
 from tokshard.examples.chat.limits import OverLimitError
-from tokshard.examples.chat.settings import ChatSettings
 from tokshard.examples.chat.simple import SimpleRows
 from tokshard.examples.chat.splicing import Spliced, Splicer
 from tokshard.examples.chat.template import ChatTemplate
 from tokshard.inputs.wanted import json_key, tools_column
 from tokshard.options.job import RowOptions
+from tokshard.shaping.kind import Composer
 
 SPLICES = True
 """Tests switch the fast layer off. That changes no token and no label."""
@@ -36,7 +36,7 @@ class _Composed(NamedTuple):
     control_token: str | None = None
 
 
-class ChatComposer:
+class ChatComposer(Composer):
     def __init__(self, options: RowOptions, tokenizer: Tokenizer, settings: ChatSettings) -> None:
         self._options = options
         self._templates = {
@@ -60,7 +60,7 @@ class ChatComposer:
                 "with loss teaches a model to stop."
             )
 
-    def __call__(self, rows: InputRows, tally: Tally, on_bad_row: OnBadRow) -> Rows:
+    def compose(self, rows: InputRows, tally: Tally, on_bad_row: OnBadRow) -> Rows:
         spliced, others = self._splice(rows)
         composed, faults = self._compose_each(rows, others)
         dropped = {index: each.dropped for index, each in composed.items() if each.dropped}
@@ -87,11 +87,11 @@ class ChatComposer:
         if (np.diff(order) < 0).any():
             places = to_arrow(order.argsort())
             text, loss = text.take(places), loss.take(places)
-        prepared = replace(rows.with_text(text, None, None), loss=loss)
+        notes = {"loss": loss}
         if any(each.plain for each in listed):
             ranges = [composed[i].plain if i in composed else [] for i in range(len(rows))]
-            prepared = replace(prepared, plain=array_of(ranges, _RANGES))
-        return prepared.without_bad(faults, on_bad_row)
+            notes["plain"] = array_of(ranges, _RANGES)
+        return rows.as_rows(Passage([text], notes)).without_bad(faults, on_bad_row)
 
     def conversation_of(self, row: InputRows) -> Conversation:
         """Of one good row, as the template gets it."""

@@ -4,8 +4,7 @@ import datetime
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
+from tokshard.base.chat_settings import ChatSettings
 from tokshard.engine.files import read_text
 from tokshard.engine.model_config import TOKENIZER_CONFIG, ModelConfig
 from tokshard.engine.tokenizer import Tokenizer
@@ -18,21 +17,8 @@ _TEMPLATE_FILES = {
 }
 
 
-class ChatSettings(msgspec.Struct, frozen=True):
-    templates: dict[str, str]
-    """Their text, as "default" and maybe "tool_use". There are none for plain joining."""
-    tokens: dict[str, str] = {}
-    """`eos_token`, and the other named tokens that the templates mention."""
-    date: str | None = None
-    """None if no template asks for it."""
-
-
-def find_chat_settings(
-    options: RowOptions, tokenizer: Tokenizer, eos: int | None
-) -> ChatSettings | None:
+def find_chat_settings(options: RowOptions, tokenizer: Tokenizer, eos: int | None) -> ChatSettings:
     """`eos` stands in for an `eos_token` that the model's config lacks."""
-    if not options.is_chat:
-        return None
     if options.joins_plainly:
         return ChatSettings({})
     config = ModelConfig(tokenizer.file)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import jinja2
 
+from tokshard.base.chat_settings import ChatSettings
 from tokshard.base.wording import describe
 from tokshard.errors import UsageError
 from tokshard.examples.chat.conversations import (
@@ -18,7 +19,6 @@ from tokshard.examples.chat.conversations import (
 from tokshard.examples.chat.limits import OverLimitError
 from tokshard.examples.chat.probes import Probes, text_of
 from tokshard.examples.chat.sandbox import Message, Rendering, Sandbox
-from tokshard.examples.chat.settings import ChatSettings
 from tokshard.options.job import RowOptions
 
 MOST_CHARACTERS = 1 << 18

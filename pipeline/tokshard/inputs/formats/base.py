@@ -54,11 +54,12 @@ class OpenInput:
         file: BinaryIO,
         input: FileInfo,
         options: RowOptions,
+        wanted: list[Wanted],
         partition: Partition | None = None,
     ) -> None:
         self.file, self.input, self.options = file, input, options
         self.name, self.size = input.name, input.size
-        self.columns = Columns(options, input.name, partition)
+        self.columns = Columns(options, wanted, input.name, partition)
         self.head = file.read(HEAD_BYTES)
         self.is_small = len(self.head) < HEAD_BYTES
         """Whether `head` is the whole file."""

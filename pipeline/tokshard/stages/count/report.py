@@ -14,13 +14,11 @@ from tokshard.base.logs import collecting, warn
 from tokshard.base.text_table import align, join
 from tokshard.base.wording import one_line, percent, plural
 from tokshard.options.count import Count
-from tokshard.output.ledger import Ledger
 from tokshard.output.plan import Task
 from tokshard.runner.dispatch import dispatch
 from tokshard.runner.schedule import Schedule, raise_together
 from tokshard.stages.count.work import Counted, CountWork, Figures, check_groups
 from tokshard.stages.run.planner import Planner
-from tokshard.storage.folder import Folder
 
 
 class Group(Figures, kw_only=True):
@@ -73,12 +71,7 @@ class CountReport(msgspec.Struct):
 def count_report(options: dict[str, Any], tokenizers: Sequence[str]) -> CountReport:
     tokenizers = list(dict.fromkeys(tokenizers))
     with collecting() as warnings, tempfile.TemporaryDirectory(prefix="tokshard-") as scratch:
-        whole: dict[str, Any] = {
-            "truncation": False,
-            "padding": "none",
-            "columns": "input_ids",
-            "output": f"{scratch}/out",
-        }
+        whole: dict[str, Any] = {"truncation": False, "padding": "none", "columns": "input_ids"}
         counts = [Count(**options, **whole, tokenizer=name) for name in tokenizers]
         results = _count_all(counts, scratch)
         figures = {
@@ -90,7 +83,7 @@ def count_report(options: dict[str, Any], tokenizers: Sequence[str]) -> CountRep
 def _count_all(counts: list[Count], scratch: str) -> list[Counted]:
     planners = list(map(Planner, counts))
     pipelines = [planner.pipeline(planner.new_settings, pa.schema([])) for planner in planners]
-    _, tasks = planners[0].propose(Ledger(Folder(counts[0].output)), scratch)
+    _, tasks = planners[0].propose(None, scratch)
     raise_together(planners[0].unreadable)
     totals = [Counted() for _ in counts]
 

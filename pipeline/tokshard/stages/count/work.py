@@ -13,10 +13,10 @@ from tokshard.base.counts import Tally
 from tokshard.base.rows import BadRow, InputRows, OnBadRow
 from tokshard.errors import UsageError
 from tokshard.options.count import Count
-from tokshard.output.run_plan import ShardTask
 from tokshard.runner.work import Work, blaming
 from tokshard.shaping import Shaper
 from tokshard.shaping.block import Block
+from tokshard.stages.run.plan import ShardTask
 from tokshard.stages.run.shard import ShardPipeline
 from tokshard.stages.run.verdict import check_bad_rows
 
@@ -61,7 +61,7 @@ class CountWork(Work):
         choosing, first = Tally(), self._pipelines[0]
         with blaming(task):
             for read in first.read(task.shards, on_bad_row):
-                if len(rows := first.preparer.choose(read, choosing, on_bad_row)):
+                if len(rows := first.choose(read, choosing, on_bad_row)):
                     names, rows = self._with_groups(rows)
                     for pipeline, result in zip(self._pipelines, results, strict=True):
                         _count(pipeline, rows, names, result, partial(on_bad_row, among=[result]))
@@ -97,8 +97,8 @@ def _count(
     result: Counted,
     on_bad_row: OnBadRow,
 ) -> None:
-    shaper, rows = pipeline.shaper, pipeline.preparer.compose(read, result.tally, on_bad_row)
-    sizes = sum(row_bytes(texts) for texts in (rows.text, rows.pair) if texts is not None)
+    shaper, rows = pipeline.shaper, pipeline.composer.compose(read, result.tally, on_bad_row)
+    sizes = sum(map(row_bytes, rows.passage.texts))
     rows = replace(rows, kept=rows.kept | {"bytes": to_arrow(np.asarray(sizes))})
     for block in shaper.assembler.blocks(rows, result.tally, on_bad_row):
         groups = to_numpy(block.per_row["group"])

@@ -19,16 +19,18 @@ from tokshard.base.arrays import (
     to_arrow,
     to_lists,
 )
-from tokshard.base.columns import COLUMNS, NO_LOSS, is_token_column
+from tokshard.base.columns import NO_LOSS
+from tokshard.base.contents import Contents
 from tokshard.inputs.kept import conform
 from tokshard.output.manifest import Part
-from tokshard.output.mix_plan import SourcePart
 from tokshard.output.output import Output
 from tokshard.shaping.block import Block
+from tokshard.shaping.eos import end_in, value_of_eos
 from tokshard.stages.mix.layout import notes_of
 from tokshard.stages.mix.order import is_held_out
+from tokshard.stages.mix.plan import SourcePart
 from tokshard.stages.mix.recipe import MixRecipe
-from tokshard.stages.mix.sources import RENAMED_SOURCE_COLUMN, SOURCE_COLUMN
+from tokshard.stages.mix.sources import SOURCE_COLUMN
 
 _BOOKKEEPING_BYTES = 96
 """What a document takes in memory, besides its columns, while it is sorted and packed."""
@@ -54,11 +56,10 @@ class DocumentReader:
     output: Output
     recipe: MixRecipe
     splits: list[str]
+    contents: Contents
+    """What the source's rows hold. Their closing ids survive a cut."""
     unpads_by: str | None
     """The column that shows the padding, if there is any."""
-    pads_left: bool
-    closing_ids: tuple[int, ...]
-    """The tokens of the template that end each row. They survive a cut."""
 
     def read(self, read: SourcePart) -> Iterator[Documents]:
         self.output.check_files(read.part.files)
@@ -85,14 +86,16 @@ class DocumentReader:
                 yield notes_of(documents.block.lengths, documents.sizes(), documents.splits)
 
     @property
-    def _stored(self) -> list[str]:
-        """The source's names for the columns that travel with a document."""
-        names = [n for n in self.recipe.carried.names if n not in ("attention_mask", "length")]
-        return [SOURCE_COLUMN if name == RENAMED_SOURCE_COLUMN else name for name in names]
+    def _stored(self) -> dict[str, str]:
+        """The columns that travel with a document: their names in the source, and in the set."""
+        ours, kept = self.contents.columns, self.contents.kept
+        made_anew = {"attention_mask", "length"}.intersection(ours)
+        names = (name for name in self.recipe.carried.names if name not in made_anew)
+        return {name if name in (*ours, *kept) else SOURCE_COLUMN: name for name in names}
 
     @property
     def _reads_ids_alone(self) -> bool:
-        return self._stored == ["input_ids"] and not self.unpads_by
+        return [*self._stored] == ["input_ids"] and not self.unpads_by
 
     def _holds_out_from(self, part: Part) -> bool:
         return bool(self.recipe.holdout) and part.split == "train"
@@ -100,9 +103,9 @@ class DocumentReader:
     def _lengths(self, part: Part) -> Iterator[tuple[Integers, NDArray[np.bool_]]]:
         """The rows' lengths, and which rows end in the EOS. Often that is known without a look."""
         eos = self.recipe.eos
-        if eos is None or self.closing_ids:
+        if eos is None or self.contents.closing_ids:
             for lengths in self.output.read_lengths(part):
-                yield lengths, np.full(len(lengths), self.closing_ids[-1:] == (eos,))
+                yield lengths, np.full(len(lengths), self.contents.closing_ids[-1:] == [eos])
         else:
             self.output.check_files(part.files)
             for ends in self.output.read_row_ends(part):
@@ -116,23 +119,21 @@ class DocumentReader:
                 yield block, block.lengths
         else:
             for batch in self.output.read(part, [*self._stored, *filter(None, [self.unpads_by])]):
-                block = self._block(batch, self._stored)
+                block = self._block(batch)
                 ids = block.per_token["input_ids"]
                 block.per_token["input_ids"] = ids.astype(self.recipe.id_type)
                 yield block, self._real_lengths(batch)
 
-    def _block(self, batch: pa.RecordBatch, names: list[str]) -> Block:
+    def _block(self, batch: pa.RecordBatch) -> Block:
         per_token, per_row = {}, {}
-        for name in names:
-            if name == "labels" and self.recipe.has_targets:
+        for name, in_the_set in self._stored.items():
+            if name in self.contents.further:
                 per_row[name] = _without_padding(batch[name])
-            elif is_token_column(batch.schema.field(name)):
+            elif self.contents.is_per_token(name):
                 per_token[name] = Block.values_of(batch[name], name)
             else:
-                field = self.recipe.carried.field(
-                    RENAMED_SOURCE_COLUMN if name == SOURCE_COLUMN else name
-                )
-                per_row[field.name] = conform(batch[name], field, self.output.folder.location)
+                field = self.recipe.carried.field(in_the_set)
+                per_row[in_the_set] = conform(batch[name], field, self.output.folder.location)
         return Block(starts_of(lengths_of(batch["input_ids"])), per_token, per_row)
 
     def _real_lengths(self, batch: pa.RecordBatch) -> Integers:
@@ -146,28 +147,22 @@ class DocumentReader:
     def _as_documents(self, block: Block, lengths: Integers) -> tuple[Block, Integers]:
         """Each document is a head, the template's last tokens and an EOS. Also gives the cuts."""
         eos, ids = self.recipe.eos, block.per_token["input_ids"]
-        starts = block.starts[1:] - lengths if self.pads_left else block.starts[:-1]
+        starts = (
+            block.starts[1:] - lengths if self.contents.padding == "left" else block.starts[:-1]
+        )
         stops = starts + lengths
-        ends_in_eos = lengths > 0
-        if len(ids):
-            ends_in_eos &= widened(ids.take(stops - 1, mode="clip")) == eos
+        ends_in_eos = lengths < 0 if eos is None else end_in(ids, stops, lengths, eos)
         added, lost = self._added_and_lost(lengths, ends_in_eos)
         if not (added.any() or lost.any() or self.unpads_by):
             return block, lost
 
-        tail = np.minimum(np.maximum(len(self.closing_ids), ends_in_eos), lengths - lost)
+        tail = np.minimum(np.maximum(len(self.contents.closing_ids), ends_in_eos), lengths - lost)
         run_starts = np.column_stack([starts, stops - tail, np.full_like(starts, FILL)])
         run_lengths = np.column_stack([lengths - lost - tail, tail, added])
         per_token = {}
         for name, values in block.per_token.items():
-            fills: Any = (
-                np.int32(eos or 0).astype(ids.dtype) if name == "input_ids" else COLUMNS[name].pad
-            )
-            if name == "labels" and eos is not None and len(values):
-                # An EOS has loss if the token before it has.
-                has_loss = (values.take(stops - 1, mode="clip") != NO_LOSS) & (lengths > 0)
-                fills = np.where(has_loss, eos, NO_LOSS)[:, None]
-            per_token[name] = splice(values, run_starts, run_lengths, fills)
+            fill = np.int32(value_of_eos(name, eos or 0, self.contents.labels)).astype(values.dtype)
+            per_token[name] = splice(values, run_starts, run_lengths, fill)
         return Block(starts_of(run_lengths.sum(axis=1)), per_token, block.per_row), lost
 
     def _added_and_lost(

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from tokshard.base.arrays import Integers, slices_by_weight, starts_of
 from tokshard.base.part_formats import PART_FORMATS
 from tokshard.options.mix import Mix
-from tokshard.output.mix_plan import Layout, PartRange, Quota
 from tokshard.stages.mix.order import Keys, Order
+from tokshard.stages.mix.plan import Layout, PartRange, Quota
 from tokshard.stages.mix.quotas import token_quotas
 
 NOTE = np.dtype([("tokens", "<i4"), ("bytes", "<u4"), ("split", "<u2")])

@@ -16,7 +16,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from tokshard.base.arrays import Integers
-from tokshard.output.mix_plan import Quota
+from tokshard.stages.mix.plan import Quota
 
 Keys = NDArray[np.uint64]
 KEY_COUNT = 1 << 64

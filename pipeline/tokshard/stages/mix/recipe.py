@@ -2,16 +2,23 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 
 from tokshard.base.arrays import IdType
+from tokshard.base.contents import Contents
 from tokshard.base.part_formats import PART_FORMATS
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.options.mix import Mix
 from tokshard.shaping.block import arrow_type
-from tokshard.shaping.conflicts import refuse, refuse_padded_length, refuse_with
+from tokshard.shaping.conflicts import (
+    refuse,
+    refuse_finishing_conflicts,
+    refuse_padded_length,
+)
 from tokshard.shaping.packing import Packing
 from tokshard.shaping.padding import Padding, PadToken
+from tokshard.shaping.recipe import side_of_padding
 from tokshard.shaping.special import find_eos, find_pad
 from tokshard.stages.mix.sources import SOURCE_COLUMN, Source
 
@@ -28,21 +35,12 @@ class MixRecipe:
     cut_length: int | None
     """A longer document is cut."""
     holdout: float
-    has_targets: bool
-    """Whether `labels` are a target's own ids, and not one for each token."""
+    contents: Contents
     finish: list[Padding | Packing]
 
 
 def refuse_conflicts(mix: Mix) -> None:
-    if PART_FORMATS[mix.format].ids_only:
-        pads = mix.padding not in (None, "none")
-        why = "that format stores ids alone, with no mask, and trainers pack them as they read"
-        others = {"--pack": bool(mix.pack), f"--padding {mix.padding}": pads}
-        refuse_with(f"--format {mix.format}", why, others)
-    if mix.pack:
-        refuse(mix.max_length is None, "--pack needs --max-length, the length of a row. Give it.")
-        why = "a packed row pads itself"
-        refuse_with("--pack", why, {"--padding longest": mix.padding == "longest"})
+    refuse_finishing_conflicts(mix, {}, {})
     if mix.padding == "max-length":
         refuse(mix.max_length is None, "--padding max-length needs a length. Give --max-length.")
     if _pads(mix):
@@ -64,10 +62,17 @@ def find_tokens(mix: Mix, sources: list[Source], tokenizer: Tokenizer) -> dict[s
 
 
 def resolve(
-    mix: Mix, sources: list[Source], carried: pa.Schema, ids: dict[str, int], id_type: IdType
+    mix: Mix, sources: list[Source], carried: pa.Schema, ids: dict[str, int], tokenizer: Tokenizer
 ) -> MixRecipe:
-    has_labels = "labels" in carried.names
-    has_targets = has_labels and any(source.output.job.target_column for source in sources)
+    theirs = [source.contents for source in sources if source.planned.parts] or [
+        sources[0].contents
+    ]
+    first = theirs[0]
+    kept = [name for name in carried.names if name not in ("input_ids", *first.columns)]
+    has_labels = "labels" in carried.names and "labels" not in kept
+    further = [name for name in first.further if name in carried.names]
+    largest_id = max([tokenizer.id_limit - 1, *(id for each in theirs for id in each.template_ids)])
+    id_type = np.dtype(np.int16 if largest_id < 1 << 16 else np.int32)
     pad = PadToken(id=ids["pad_id"]) if "pad_id" in ids else None
     finish: list[Padding | Packing] = []
     fields = list(carried)
@@ -85,10 +90,21 @@ def resolve(
     if pad and not mix.pack:
         length = mix.max_length if mix.padding == "max-length" else None
         finish = [
-            Padding(token=pad, length=length, batch_size=mix.batch_size, of_targets=of_targets)
-            for of_targets in (False, True)[: 1 + has_targets]
+            Padding(token=pad, length=length, batch_size=mix.batch_size, column=column)
+            for column in (None, *further)
         ]
     keeps_whole = mix.pack == "concat" or (mix.pack == "best-fit" and not has_labels)
+    own = [field.name for field in fields if field.name not in kept]
+    contents = Contents(
+        kind=first.kind if all(each.kind == first.kind for each in theirs) else "several",
+        labels=first.labels if has_labels else None,
+        columns=["input_ids"] if PART_FORMATS[mix.format].ids_only else own,
+        kept=kept,
+        further=further,
+        padding=side_of_padding(finish),
+        packed=bool(mix.pack),
+        offset_unit=first.offset_unit,
+    )
     return MixRecipe(
         carried=carried,
         schema=pa.schema(fields, carried.metadata),
@@ -96,7 +112,7 @@ def resolve(
         eos=ids.get("eos_id"),
         cut_length=None if keeps_whole else mix.max_length,
         holdout=mix.holdout or 0,
-        has_targets=has_targets,
+        contents=contents,
         finish=finish,
     )
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -20,35 +20,47 @@ from tokshard.errors import UsageError
 from tokshard.options.mix import Mix
 from tokshard.output.formats import sink_for
 from tokshard.output.ledger import Ledger, read_tokenizer_copy
-from tokshard.output.mix_plan import MeasureTask, MixPlan, ScatterTask
 from tokshard.output.plan import Plan, Task
-from tokshard.output.receipts import Receipt
-from tokshard.output.settings import Settings, changed, refuse_changes
+from tokshard.output.settings import Settings, changed, refuse_changes, shaping_options
 from tokshard.runner.attempt import run_from_python
 from tokshard.runner.stage import Stage
 from tokshard.runner.summary import Summary
 from tokshard.runner.work import Work
-from tokshard.shaping.recipe import Recipe, resolve
+from tokshard.shaping.recipe import settled_finish
 from tokshard.shaping.special import doubts
 from tokshard.stages.mix import recipe
 from tokshard.stages.mix.documents import DocumentReader
 from tokshard.stages.mix.layout import NOTE, lay_out
 from tokshard.stages.mix.order import Order
+from tokshard.stages.mix.plan import MeasureTask, MixPlan, MixReceipt, ScatterTask
 from tokshard.stages.mix.quotas import token_quotas
-from tokshard.stages.mix.sources import Source, carried_columns, open_sources, shared_tokenizer
+from tokshard.stages.mix.sources import Source, carried_columns, open_sources
 from tokshard.stages.mix.work import Mixture, MixWork, temporary_path, written_bytes_a_token
 from tokshard.storage.folder import Folder
 
 _NOTES_AT_ONCE = 1 << 19
 
 
-def mix(mix: Mix) -> Summary:
+class MixSummary(Summary, kw_only=True):
+    sources: dict[str, dict[str, float]]
+    """What each source gives to the training split."""
+
+    def closing_lines(self) -> list[str]:
+        return super().closing_lines() + [
+            f"{name}: {plural(int(each['documents']), 'document')}, "
+            f"{plural(int(each['tokens']), 'token')} ({percent(each['share'])}), "
+            f"{each['epochs']:.3g} epochs"
+            for name, each in self.sources.items()
+        ]
+
+
+def mix(mix: Mix) -> MixSummary:
     """Makes a training set, or what is left of it. Raises a `TokshardError` unless it is finished.
 
     summary = tokshard.mix(tokshard.Mix(sources={"web": 60, "code": 40}, output="set"))
     summary.sources["web"]["tokens"]
     """
-    return run_from_python(Mixing(mix))
+    return cast(MixSummary, run_from_python(Mixing(mix)))
 
 
 class Mixing(Stage):
@@ -59,12 +71,16 @@ class Mixing(Stage):
         self._plan: MixPlan | None = None
 
     @cached_property
-    def sources(self) -> list[Source]:
+    def _opened(self) -> tuple[list[Source], TokenizerFile]:
         return open_sources(self.job)
+
+    @property
+    def sources(self) -> list[Source]:
+        return self._opened[0]
 
     @cached_property
     def _tokenizer(self) -> Tokenizer:
-        return Tokenizer(shared_tokenizer(self.sources))
+        return Tokenizer(self._opened[1])
 
     def tokenizer_file(self) -> TokenizerFile:
         return self._tokenizer.file
@@ -131,9 +147,9 @@ class Mixing(Stage):
                 if split not in filled:
                     warn(f"the split {split!r} has no rows")
 
-    def sources_summary(self, receipts: dict[str, Receipt]) -> dict[str, dict[str, float]]:
+    def summarize(self, summary: Summary, receipts: dict[str, MixReceipt]) -> Summary:
         shares = self._plan.manifest(receipts).sources if self._plan else {}
-        return {name: asdict(share) for name, share in shares.items()}
+        return MixSummary(**asdict(summary), sources={n: asdict(s) for n, s in shares.items()})
 
     def _new_plan(self) -> MixPlan:
         mix, sources, tokenizer = self.job, self.sources, self._tokenizer
@@ -149,10 +165,11 @@ class Mixing(Stage):
         sink_for(mix.format).check(steps.schema)
         splits = ["train", *(["validation"] if mix.holdout else [])]
         splits += [part.split for source in sources for part in source.planned.parts]
-        settings = Settings.of(mix, tokenizer.file, token_ids)
+        settled = settled_finish(steps.finish, token_ids)
+        settings = Settings.of(MixPlan.stage, mix, tokenizer.file, steps.contents, settled)
         name = sources[0].output.manifest.settings.tokenizer
         return MixPlan(
-            settings=replace(settings, tokenizer=name, has_targets=steps.has_targets),
+            settings=replace(settings, tokenizer=name),
             kept=bytes(carried.serialize()),
             receipts={},
             warnings=warnings[earlier:],
@@ -192,36 +209,23 @@ class Mixing(Stage):
                 "depends on every source. Pass --restart to make the set anew."
             )
         copy = read_tokenizer_copy(ledger.folder, old.settings.tokenizer_digest)
-        old.settings.check(self.job, self._tokenizer.file, copy, output)
+        changes = old.settings.changed_tokenizer(self._tokenizer.file, copy)
+        if not old.is_gathered or old.settings.options != shaping_options(self.job):
+            changes += old.settings.changed_options(self._new_plan().settings, Mix)
+        refuse_changes(changes, output)
         return replace(old, sources=now)
 
-    @cached_property
-    def _source_recipes(self) -> dict[str, Recipe]:
-        """What shaping did to each source's rows."""
-        outputs = {source.name: source.output for source in self.sources}
-        return {
-            name: resolve(self._tokenizer, output.job, output.manifest.settings.token_ids)
-            for name, output in outputs.items()
-        }
-
     def _recipe(self, carried: pa.Schema, token_ids: dict[str, int]) -> recipe.MixRecipe:
-        in_templates = (id for each in self._source_recipes.values() for id in each.template.ids)
-        largest_id = max([self._tokenizer.id_limit - 1, *in_templates])
-        id_type = np.dtype(np.int16 if largest_id < 1 << 16 else np.int32)
-        return recipe.resolve(self.job, self.sources, carried, token_ids, id_type)
+        return recipe.resolve(self.job, self.sources, carried, token_ids, self._tokenizer)
 
     def _reader(self, source: Source, steps: recipe.MixRecipe, plan: MixPlan) -> DocumentReader:
-        theirs, schema = self._source_recipes[source.name], source.schema()
-        unpads_by = None
-        if source.output.manifest.counts.padding_tokens and schema:
-            unpads_by = "length" if "length" in schema.names else "attention_mask"
+        is_padded = source.output.manifest.counts.padding_tokens
         return DocumentReader(
             output=source.for_workers(),
             recipe=steps,
             splits=plan.splits,
-            unpads_by=unpads_by,
-            pads_left=theirs.pads_left,
-            closing_ids=theirs.template.closing_ids,
+            contents=source.contents,
+            unpads_by=source.contents.length_column if is_padded else None,
         )
 
 

@@ -19,19 +19,26 @@ from tokshard.base.arrays import (
     to_numpy,
 )
 from tokshard.base.counts import Counts
-from tokshard.output import origins
 from tokshard.output.formats import Sink
-from tokshard.output.mix_plan import GatherTask, Layout, MeasureTask, PartRange, ScatterTask
 from tokshard.output.plan import Task
 from tokshard.output.receipts import SIDECARS
 from tokshard.runner.work import OutputWork, Written
 from tokshard.shaping.block import BLOCK_TOKENS, Block
 from tokshard.shaping.packing import Packing
+from tokshard.stages.mix import origins
 from tokshard.stages.mix.buckets import BucketFile, BucketWriter
 from tokshard.stages.mix.documents import DocumentReader, Documents, widened
 from tokshard.stages.mix.layout import cells_of
 from tokshard.stages.mix.order import Order
 from tokshard.stages.mix.pile import Pile
+from tokshard.stages.mix.plan import (
+    GatherTask,
+    Layout,
+    MeasureTask,
+    MixReceipt,
+    PartRange,
+    ScatterTask,
+)
 from tokshard.stages.mix.recipe import MixRecipe
 from tokshard.stages.mix.sources import SOURCE_COLUMN
 from tokshard.storage.folder import Folder
@@ -61,6 +68,8 @@ class Mixture:
 
 
 class MixWork(OutputWork):
+    receipt_type = MixReceipt
+
     def __init__(self, folder: Folder, permit: str, mixture: Mixture) -> None:
         super().__init__(folder, permit)
         self._mixture = mixture
@@ -174,7 +183,7 @@ class MixWork(OutputWork):
                 yield from self._within(whole, layout.bucket_starts[bucket], part)
 
     def _within(self, bucket: Pile, position: int, part: PartRange) -> Iterator[Block]:
-        """Sorts a bucket that starts at this token of the split, and takes the part's share."""
+        """Sorts a bucket that starts at this token of the split, and takes the part's documents."""
         order = to_numpy(bucket.per_row[_KEY]).view(np.uint64).argsort(kind="stable")
         lengths = bucket.lengths[order]
         stops = position + lengths.cumsum()
@@ -243,5 +252,6 @@ def _with_row_columns(block: Block, origin: Integers, recipe: MixRecipe, names: 
         # The index of a format of bare ids says where in which source a document was.
         columns.setdefault("source_file", columns[SOURCE_COLUMN])
         columns.setdefault("source_row", to_arrow(documents))
-    columns["length"] = to_arrow(block.lengths.astype(np.int32))
+    if "length" in recipe.contents.columns:
+        columns["length"] = to_arrow(block.lengths.astype(np.int32))
     return replace(block, per_row=columns)

@@ -7,7 +7,7 @@ file costs only its own tokenizing, and a changed one only that of its bundle.
 import msgspec
 
 from tokshard.options.job import RowOptions
-from tokshard.output.run_plan import PlannedInput
+from tokshard.stages.run.plan import PlannedInput
 
 FEW_FILES = 64
 """With no more small files than this, each gets a part of its own."""

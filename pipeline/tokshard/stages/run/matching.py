@@ -12,7 +12,7 @@ from tokshard.base.wording import some
 from tokshard.errors import UsageError
 from tokshard.inputs import Survey
 from tokshard.options.job import Job
-from tokshard.output.run_plan import PlannedInput
+from tokshard.stages.run.plan import PlannedInput
 from tokshard.stages.run.surveys import Surveyed
 from tokshard.storage.base import FileInfo
 from tokshard.storage.locations import is_local, public_name

@@ -16,20 +16,22 @@ from tokshard.engine.files import TokenizerFile
 from tokshard.engine.loading import load_tokenizer
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.errors import DataError, InputError
-from tokshard.examples.chat.settings import find_chat_settings
+from tokshard.examples import kind_of
 from tokshard.inputs import discover, kept_schema
 from tokshard.options.job import Job
 from tokshard.output.formats import sink_for
 from tokshard.output.ledger import Ledger, read_tokenizer_copy
 from tokshard.output.plan import Plan, Task
-from tokshard.output.run_plan import PlannedInput, RunPlan, ShardTask
-from tokshard.output.settings import Settings, changed, refuse_changes
+from tokshard.output.receipts import Receipt
+from tokshard.output.settings import Settings, changed, refuse_changes, shaping_options
 from tokshard.output.versions import FORMAT_VERSION
 from tokshard.runner.schedule import raise_together
 from tokshard.shaping import Shaper
+from tokshard.shaping.kind import Kind
 from tokshard.shaping.special import doubts, missing_tokens
 from tokshard.stages.run.bundles import bundle
 from tokshard.stages.run.matching import match, refuse_doubt
+from tokshard.stages.run.plan import PlannedInput, RunPlan, ShardTask
 from tokshard.stages.run.shard import ShardPipeline
 from tokshard.stages.run.surveys import SavedSurveys, survey_all
 
@@ -61,33 +63,51 @@ class Planner:
         return replace(self.job, inputs=inputs or (name,), tokenizer=name)
 
     @cached_property
+    def kind(self) -> Kind:
+        return kind_of(self.job_for_workers)
+
+    @cached_property
     def shaper(self) -> Shaper:
-        return Shaper(Tokenizer(self.tokenizer_file), self.job_for_workers)
+        return Shaper(Tokenizer(self.tokenizer_file), self.kind)
 
     @cached_property
     def new_settings(self) -> Settings:
         """Those of an output that this job begins."""
-        ids = self.shaper.token_ids
-        chat = find_chat_settings(self.job, self.shaper.tokenizer, ids.get("eos_id"))
-        return Settings.of(self.job, self.tokenizer_file, ids, chat)
+        shaper = self.shaper
+        settings = Settings.of(
+            RunPlan.stage,
+            self.job,
+            self.tokenizer_file,
+            shaper.contents(),
+            shaper.settled_options(),
+        )
+        return replace(
+            settings, chat=self.kind.chat_settings(shaper.tokenizer, shaper.token_ids.get("eos_id"))
+        )
 
     def pipeline(self, settings: Settings, kept: pa.Schema) -> ShardPipeline:
         if self._pipeline is None or not self._pipeline.kept.equals(kept, check_metadata=True):
-            shaper = Shaper(self.shaper.tokenizer, self.job_for_workers, settings.token_ids)
+            shaper = Shaper(self.shaper.tokenizer, self.kind, settings.token_ids)
             self._pipeline = ShardPipeline(shaper, kept, settings.chat)
         return self._pipeline
 
     def propose(
-        self, ledger: Ledger, scratch: str, deadline: float | None = None
+        self, ledger: Ledger | None, scratch: str, deadline: float | None = None
     ) -> tuple[RunPlan, list[Task]]:
-        """With a `deadline`, what has been surveyed is saved in the output as planning goes on."""
-        job, old = self.job, None if self.job.restart else ledger.plan_as(RunPlan)
-        settings, known = self._settings(ledger, old), old.inputs if old else []
+        """With a `deadline`, what has been surveyed is saved in the output as planning goes on.
+
+        A job that has no output has no `ledger`.
+        """
+        job, old = self.job, ledger.plan_as(RunPlan) if ledger and not self.job.restart else None
+        settings = self._settings(ledger, old) if ledger and old else self.new_settings
+        known = old.inputs if old else []
         warnings = self._warnings(old, settings)
-        found = discover(job, scratch, [each.input.name for each in known])
-        saved = SavedSurveys(ledger.folder, settings.digest(), may_write=deadline is not None)
+        found = discover(job, self.kind.wanted(), scratch, [each.input.name for each in known])
+        saved = None
+        if ledger:
+            saved = SavedSurveys(ledger.folder, settings.digest(), may_write=deadline is not None)
         surveys = {each.input: each.survey for each in known}
-        surveyed = survey_all([*found], job, surveys, saved, deadline or math.inf)
+        surveyed = survey_all([*found], self.kind, surveys, saved, deadline or math.inf)
         self.unreadable = list(surveyed.failures.values())
         if not surveyed.surveys:
             raise_together(self.unreadable)
@@ -97,7 +117,7 @@ class Planner:
         _warn_of_emptied(known, matching.present)
         for warning in chain(warnings, *(each.survey.warnings for each in matching.present)):
             warn(warning)
-        self.gone = [] if job.prune else _gone_to_keep(matching.gone, ledger)
+        self.gone = [] if job.prune or not ledger else _gone_to_keep(matching.gone, ledger)
         refuse_doubt(self.gone, matching.added, job)
 
         if job.separator and not any(_is_separated(each) for each in matching.present):
@@ -106,11 +126,14 @@ class Planner:
         present = [_in_split(each, splits[each.input.name]) for each in matching.present]
         inputs = sorted([*present, *self.gone], key=lambda each: each.number)
         inputs = bundle(inputs, {each.number for each in matching.added}, job)
-        kept = self._kept(inputs, old, bool(ledger.receipts))
+        kept = self._kept(inputs, old, bool(ledger and ledger.receipts))
         plan = RunPlan(settings=settings, kept=kept, inputs=inputs, receipts={}, warnings=warnings)
-        tasks = ledger.tasks if old and (old.kept, old.inputs) == (kept, inputs) else plan.tasks()
-        if old:
-            plan.receipts.update(ledger.finished(tasks))
+        is_same = old and (old.settings, old.kept, old.inputs) == (settings, kept, inputs)
+        tasks = ledger.tasks if ledger and is_same else plan.tasks()
+        if ledger and old:
+            plan = replace(plan, receipts=_still_good(ledger, old.settings, plan, tasks))
+            if len(plan.receipts) < len(tasks):  # New parts must be made as the old ones were.
+                refuse_changes(self._changes(old.settings), ledger.folder.location)
         else:
             self._try_out(plan, tasks)
         _refuse_stranded(self.gone, tasks, plan)
@@ -122,35 +145,45 @@ class Planner:
         tokenizer = self.shaper.tokenizer
         warnings = [*doubts(tokenizer, self.job), *missing_tokens(tokenizer)]
         if settings.chat:
-            warnings += self.pipeline(settings, pa.schema([])).preparer.warnings()
+            warnings += self.pipeline(settings, pa.schema([])).composer.warnings()
         return warnings
 
     def _try_out(self, plan: RunPlan, tasks: list[Task]) -> None:
         """Only some rows can show that `--where` or `--words-column` does not fit their types."""
-        if self.job.where is None and self.job.words_column is None:
+        if self.job.where is None and not self.kind.checks_types:
             return
         pipeline = self.pipeline(plan.settings, plan.kept_schema())
         for task in tasks[:1]:
             assert isinstance(task, ShardTask)
             with contextlib.suppress(InputError):  # The run will come to it.
                 for rows in islice(pipeline.read(task.shards, lambda bad: None), 1):
-                    pipeline.preparer.try_out(rows)
+                    pipeline.try_out(rows)
 
-    def _settings(self, ledger: Ledger, old: Plan | None) -> Settings:
-        if old is None:
-            return self.new_settings
-        settings, output = old.settings, ledger.folder.location
+    def _settings(self, ledger: Ledger, old: Plan) -> Settings:
+        settings = old.settings
         copy = read_tokenizer_copy(ledger.folder, settings.tokenizer_digest)
-        settings.check(self.job, self.tokenizer_file, copy, output)
-        changes = [
-            changed(f"{name}, from the model's config", id, self.shaper.token_ids.get(name))
-            for name, id in settings.token_ids.items()
-            if id != self.shaper.token_ids.get(name, id)
-        ]
-        if settings.chat:
-            changes += settings.changed_chat(self.new_settings.chat, self.job.chat_date)
-        refuse_changes(changes, output)
-        return settings
+        changes = settings.changed_tokenizer(self.tokenizer_file, copy)
+        uses_config = settings.token_ids or settings.chat
+        if uses_config or not settings.resolved or settings.options != shaping_options(self.job):
+            changes += self._changes(settings)
+        refuse_changes(changes, ledger.folder.location)
+        if settings.resolved:
+            return settings
+        new = self.new_settings
+        return replace(settings, options=new.options, resolved=new.resolved, contents=new.contents)
+
+    def _changes(self, settings: Settings) -> list[str]:
+        """Unless a date is asked for, a chat template goes on seeing that of the first run."""
+        changes = settings.changed_options(self.new_settings, type(self.job))
+        if (old := settings.chat) and (new := self.new_settings.chat):
+            if old.templates != new.templates:
+                digests = (each.summary()["chat_template"] for each in (old, new))
+                changes.append(changed("the chat template's content", *digests))
+            elif old.tokens != new.tokens:
+                changes.append(changed("the chat template's tokens", old.tokens, new.tokens))
+            if old.date and self.job.chat_date not in (None, old.date):
+                changes.append(changed("--chat-date", old.date, self.job.chat_date))
+        return changes
 
     def _kept(self, inputs: list[PlannedInput], old: Plan | None, has_parts: bool) -> bytes:
         schema = kept_schema(each.survey for each in inputs)
@@ -164,6 +197,16 @@ class Planner:
                 "All parts must agree, so all are written again."
             )
         return bytes(schema.serialize())
+
+
+def _still_good(
+    ledger: Ledger, before: Settings, plan: RunPlan, tasks: list[Task]
+) -> dict[str, Receipt]:
+    """The receipts of finished tasks. If the settings were upgraded, the receipts get new keys."""
+    if before == plan.settings:
+        return ledger.finished(tasks)
+    finished = ledger.finished(replace(plan, settings=before).tasks())
+    return {t.part: replace(finished[t.part], key=t.key) for t in tasks if t.part in finished}
 
 
 def _is_separated(planned: PlannedInput) -> bool:

@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
+from tokshard.base.chat_settings import ChatSettings
 from tokshard.base.counts import Tally
-from tokshard.base.rows import InputRows, OnBadRow
-from tokshard.examples import Preparer
-from tokshard.examples.chat.settings import ChatSettings
+from tokshard.base.rows import BadRow, InputRows, OnBadRow
+from tokshard.errors import UsageError
 from tokshard.inputs import Reader, Shard
 from tokshard.shaping import Shaper
 
@@ -17,11 +18,15 @@ class ShardPipeline:
     """`run`, `count`, `plan` and `verify --sample` all read a shard through this."""
 
     def __init__(self, shaper: Shaper, kept: pa.Schema, chat: ChatSettings | None) -> None:
-        self.shaper = shaper
-        self.kept = kept
-        self.preparer = Preparer(shaper.options, shaper.tokenizer, chat)
-        self._chat = chat
-        self._reader = Reader(shaper.options, kept)
+        self.shaper, self.kept, self._chat = shaper, kept, chat
+        kind, options = shaper.kind, shaper.kind.options
+        self.composer = kind.composer(shaper.tokenizer, chat)
+        self._reader = Reader(options, kind.wanted(), kept)
+        self._filter = None
+        if options.where is not None:
+            from tokshard.inputs.filtering import Filter  # It is slow to import.
+
+            self._filter = Filter(options.where)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ShardPipeline, (self.shaper, self.kept, self._chat)
@@ -29,9 +34,31 @@ class ShardPipeline:
     def read(self, shards: Sequence[Shard], on_bad_row: OnBadRow) -> Iterator[InputRows]:
         return self._reader.read(shards, on_bad_row)
 
+    def choose(self, rows: InputRows, tally: Tally, on_bad_row: OnBadRow) -> InputRows:
+        if self._filter is None:
+            return rows
+        is_kept, faults = self._filter.evaluate(rows)
+        for index, reason in sorted(faults.items()):
+            on_bad_row(rows.bad_row(index, reason))
+            is_kept[index] = False
+        filtered = len(rows) - len(faults) - int(is_kept.sum())
+        tally.counts.rows_in += filtered
+        tally.counts.rows_filtered += filtered
+        return rows.take(np.flatnonzero(is_kept))
+
     def shape(
         self, read: Iterable[InputRows], tally: Tally, on_bad_row: OnBadRow
     ) -> Iterator[pa.RecordBatch]:
-        chosen = (self.preparer.choose(rows, tally, on_bad_row) for rows in read)
-        composed = (self.preparer.compose(rows, tally, on_bad_row) for rows in chosen if len(rows))
+        chosen = (self.choose(rows, tally, on_bad_row) for rows in read)
+        composed = (self.composer.compose(rows, tally, on_bad_row) for rows in chosen if len(rows))
         return self.shaper.shape(composed, self.kept, tally, on_bad_row)
+
+    def try_out(self, rows: InputRows) -> None:
+        """Raises UsageError if a first batch shows that the options do not fit the columns."""
+        if self._filter:
+            self._filter.evaluate(rows, is_trial=True)
+        bad: list[BadRow] = []
+        if self.shaper.kind.checks_types:
+            self.composer.compose(rows, Tally(), bad.append)
+        if bad and bad[0].remedy:
+            raise UsageError(f"{bad[0]}. {bad[0].remedy}")

@@ -12,16 +12,15 @@ from tokshard.inputs import check_unchanged
 from tokshard.options.job import Job
 from tokshard.output.formats import sink_for
 from tokshard.output.ledger import Ledger
+from tokshard.output.manifest import SKIPPED_ROWS
 from tokshard.output.plan import Plan, Task
-from tokshard.output.receipts import Receipt
-from tokshard.output.run_plan import PlannedInput, RunPlan
-from tokshard.output.skipped import SKIPPED, skipped_rows
 from tokshard.runner.attempt import run_from_python
 from tokshard.runner.schedule import raise_together
 from tokshard.runner.stage import Stage
 from tokshard.runner.summary import Summary
 from tokshard.runner.work import Work
 from tokshard.stages.run import verdict
+from tokshard.stages.run.plan import PlannedInput, RunPlan, ShardReceipt
 from tokshard.stages.run.planner import Planner
 from tokshard.stages.run.surveys import SavedSurveys
 from tokshard.stages.run.work import ShardWork
@@ -68,7 +67,7 @@ class Tokenizing(Stage):
         sink = sink_for(self.job.format, plan.settings.vocabulary(pipeline.shaper.tokenizer))
         return ShardWork(folder, permit, self._planner.job_for_workers, pipeline, sink)
 
-    def take_receipts(self, receipts: Mapping[str, Receipt]) -> None:
+    def take_receipts(self, receipts: Mapping[str, ShardReceipt]) -> None:
         """Rows that an earlier run skipped are missing from this one's output too."""
         for part, receipt in receipts.items():
             if count := receipt.counts.rows_skipped:
@@ -82,12 +81,12 @@ class Tokenizing(Stage):
         examples: dict[str, str] = {}
         for _, receipt in sorted(plan.receipts.items(), reverse=True):
             examples |= receipt.examples
-        for warning in verdict.warnings(self.job, counts, examples):
+        for warning in verdict.warnings(self._planner.kind, counts, examples):
             warn(warning)
         if self._bad_rows:
             warn(
-                f"skipped {plural(self._bad_rows, 'bad row')}, which {SKIPPED} in the complete "
-                f"output lists. The first: {next(skipped_rows(folder, plan))}"
+                f"skipped {plural(self._bad_rows, 'bad row')}, which {SKIPPED_ROWS} in the "
+                f"complete output lists. The first: {next(plan.skipped_rows(folder))}"
             )
         if whole:
             parts = sum(bool(receipt.counts.tokens) for receipt in plan.receipts.values())

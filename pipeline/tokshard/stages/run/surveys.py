@@ -13,7 +13,7 @@ import msgspec
 
 from tokshard.errors import DataError, InputError, TryAgainError, UsageError
 from tokshard.inputs import Survey, survey_input
-from tokshard.options.job import RowOptions
+from tokshard.shaping.kind import Kind
 from tokshard.storage.base import FileInfo
 from tokshard.storage.folder import STATE, Folder
 from tokshard.storage.locations import is_local
@@ -68,7 +68,7 @@ class Surveyed:
 
 def survey_all(
     files: list[FileInfo],
-    options: RowOptions,
+    kind: Kind,
     known: dict[FileInfo, Survey],
     saved: SavedSurveys | None = None,
     deadline: float = math.inf,
@@ -76,7 +76,7 @@ def survey_all(
     """Opens only the files that are new or have changed. Raises TryAgainError at the deadline."""
     known = {_by_content(file): survey for file, survey in known.items()}
     known |= saved.load() if saved else {}
-    result, unseen = Surveyed(), []
+    result, unseen, options, wanted = Surveyed(), [], kind.options, kind.wanted()
     for file in files:
         if survey := known.get(_by_content(file)):
             result.surveys[file.name] = survey.of(file)
@@ -88,7 +88,7 @@ def survey_all(
     threads = ThreadPoolExecutor(_AT_ONCE)
     # Threads pay where the time goes into waiting or hashing; on small files they only contend.
     started: dict[FileInfo, Future[Survey]] = {
-        file: threads.submit(copy_context().run, survey_input, file, options)
+        file: threads.submit(copy_context().run, survey_input, file, options, wanted)
         for file in unseen
         if file.size > 1 << 20 or not is_local(file.name)
     }
@@ -101,7 +101,7 @@ def survey_all(
                 )
             try:
                 future = started.pop(file, None)
-                survey = future.result() if future else survey_input(file, options)
+                survey = future.result() if future else survey_input(file, options, wanted)
             except InputError as error:
                 result.failures[file.name] = error
                 continue

@@ -8,6 +8,7 @@ from tokshard.base.rows import BadRow
 from tokshard.base.wording import percent, plural
 from tokshard.errors import InputError, LimitError
 from tokshard.options.job import Job
+from tokshard.shaping.kind import Kind
 
 _MUCH_PADDING = 0.05
 
@@ -45,14 +46,14 @@ def check_limits(job: Job, counts: Counts) -> None:
         )
 
 
-def warnings(job: Job, counts: Counts, examples: Mapping[str, str]) -> Iterator[str]:
+def warnings(kind: Kind, counts: Counts, examples: Mapping[str, str]) -> Iterator[str]:
     """A warning for each way in which text was lost, or is likely not what the user meant."""
     if counts.rows_truncated:
         yield (
             f"truncation cut {plural(counts.rows_truncated, 'row')} "
             f"({percent(_truncated_rate(counts))}) and lost "
             f"{plural(counts.truncated_tokens, 'token')}. "
-            f"{'Raise --max-length' if job.is_chat else 'Pass --no-truncation or --overflow'} "
+            f"{'Raise --max-length' if kind.is_rendered else 'Pass --no-truncation or --overflow'} "
             "to keep them."
         )
     if counts.unknown_tokens:
@@ -72,7 +73,7 @@ def warnings(job: Job, counts: Counts, examples: Mapping[str, str]) -> Iterator[
             "with the special token that is added there, such as BOS or EOS, so that token is "
             "doubled. If the text has its own, pass --no-special-tokens and no --eos."
         )
-    yield from _of_labels(job, counts, examples)
+    yield from _of_labels(kind, counts, examples)
     blank = counts.rows_empty + counts.rows_null
     if 2 * blank > counts.rows_tokenized:
         yield (
@@ -81,7 +82,9 @@ def warnings(job: Job, counts: Counts, examples: Mapping[str, str]) -> Iterator[
         )
 
 
-def _of_labels(job: Job, counts: Counts, examples: Mapping[str, str]) -> Iterator[str]:
+def _of_labels(kind: Kind, counts: Counts, examples: Mapping[str, str]) -> Iterator[str]:
+    job = kind.options
+
     def some_rows(name: str) -> tuple[str, str]:
         return plural(getattr(counts, name), "row"), f"The first: {examples.get(name)}."
 
@@ -102,7 +105,7 @@ def _of_labels(job: Job, counts: Counts, examples: Mapping[str, str]) -> Iterato
         )
     if counts.targets_truncated:
         yield f"--target-max-length cut the target of {plural(counts.targets_truncated, 'row')}."
-    if job.has_labels and PART_FORMATS[job.format].ids_only and job.loss_on != "all":
+    if kind.labels() and PART_FORMATS[job.format].ids_only and job.loss_on != "all":
         yield f"--format {job.format} has no labels, so every token will have loss."
 
 

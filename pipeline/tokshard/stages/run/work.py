@@ -4,16 +4,18 @@ import msgspec
 
 from tokshard.base.rows import BadRow
 from tokshard.options.job import Job
-from tokshard.output import skipped
 from tokshard.output.formats import Sink
-from tokshard.output.run_plan import ShardTask
 from tokshard.runner.work import OutputWork, Written
+from tokshard.stages.run import skipped
+from tokshard.stages.run.plan import ShardReceipt, ShardTask
 from tokshard.stages.run.shard import ShardPipeline
 from tokshard.stages.run.verdict import check_bad_rows
 from tokshard.storage.folder import Folder
 
 
 class ShardWork(OutputWork):
+    receipt_type = ShardReceipt
+
     def __init__(
         self, folder: Folder, permit: str, job: Job, pipeline: ShardPipeline, sink: Sink
     ) -> None:

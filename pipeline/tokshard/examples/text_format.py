@@ -7,27 +7,24 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokshard.base.arrays import row_bytes, to_strings
-from tokshard.base.counts import Tally
-from tokshard.base.rows import InputRows, OnBadRow, Rows
+from tokshard.base.rows import InputRows, OnBadRow
 from tokshard.inputs.formats import base
 from tokshard.inputs.kept import from_values
-from tokshard.options.job import RowOptions
 from tokshard.options.text_format import parse_text_format
 
 
-def as_formatted(options: RowOptions, rows: InputRows, tally: Tally, on_bad_row: OnBadRow) -> Rows:
-    """A null counts as no text, and a number, a list or the like is spelled as in JSON."""
-    items = parse_text_format(options.text_format or "")
+def formatted(format: str, rows: InputRows, on_bad_row: OnBadRow) -> tuple[InputRows, pa.Array]:
+    """The good rows and their texts. A null counts as no text, and a list is spelled as in JSON."""
+    items = parse_text_format(format)
     texts = {name: _as_text(rows.columns[name], name) for _, name in items if name}
     sizes = sum(row_bytes(texts[name]) for _, name in items if name)
     too_large = dict.fromkeys(np.flatnonzero(sizes > base.MAX_ROW_BYTES).tolist(), base.oversized())
     if too_large:
-        return as_formatted(options, rows.without_bad(too_large, on_bad_row), tally, on_bad_row)
+        return formatted(format, rows.without_bad(too_large, on_bad_row), on_bad_row)
     parts = []
     for fixed, name in items:
         parts += [_fixed_text(fixed), *([texts[name]] if name else [])]
-    text = pc.binary_join_element_wise(*parts, _fixed_text(""), null_handling="replace")
-    return rows.with_text(text, options.pair_column, options.target_column)
+    return rows, pc.binary_join_element_wise(*parts, _fixed_text(""), null_handling="replace")
 
 
 @lru_cache

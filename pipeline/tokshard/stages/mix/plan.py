@@ -1,4 +1,4 @@
-"""The plan of `tokshard mix`. Its tasks come in three rounds, which `mixing/` explains."""
+"""The plan of `tokshard mix`. Its tasks come in three rounds, which `__init__.py` explains."""
 
 from collections.abc import Iterator, Mapping
 
@@ -6,6 +6,7 @@ import msgspec
 import xxhash
 
 from tokshard.base.counts import add_up
+from tokshard.options.mix import Mix
 from tokshard.output.manifest import InputFile, Manifest, Part, SourceShare
 from tokshard.output.plan import Plan, Task
 from tokshard.output.receipts import Receipt
@@ -78,7 +79,15 @@ class GatherTask(Task, frozen=True, gc=False, kw_only=True):
     range: PartRange
 
 
+class MixReceipt(Receipt, frozen=True, omit_defaults=True, gc=False):
+    by_source: list[tuple[int, int]] = []
+    """For a part, its documents and tokens from each source."""
+
+
 class MixPlan(Plan, frozen=True, kw_only=True):
+    stage, job_type, receipt_type = "mix", Mix, MixReceipt
+
+    receipts: Mapping[str, MixReceipt]
     sources: list[PlannedSource]
     splits: list[str]
     """The first is "train"."""
@@ -123,13 +132,14 @@ class MixPlan(Plan, frozen=True, kw_only=True):
         if reads:
             yield reads
 
-    def manifest(self, finished: Mapping[str, Receipt]) -> Manifest:
+    def manifest(self, finished: Mapping[str, MixReceipt]) -> Manifest:
         parts = [
             Part(t.part, 0, 0, r.part_files, r.counts, split=t.split, by_source=r.by_source)
             for t in self.tasks()
             if not t.prepares and (r := finished.get(t.part))
         ]
         return Manifest(
+            format_version=self.format_version,
             settings=self.settings,
             counts=add_up(part.counts for part in parts),
             sources=self.shares([part.by_source for part in parts if part.split == "train"]),

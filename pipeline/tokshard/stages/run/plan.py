@@ -1,19 +1,23 @@
 """The plan of `tokshard run`: its inputs, and the shards that they are divided or gathered into."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import msgspec
 import xxhash
 
 from tokshard.base.counts import add_up
 from tokshard.base.part_formats import PART_FORMATS
+from tokshard.base.rows import BadRow
 from tokshard.base.wording import plural
 from tokshard.inputs import Shard, Survey
-from tokshard.output.manifest import InputFile, Manifest, Part
+from tokshard.options.job import FIELDS, Job
+from tokshard.output.manifest import SKIPPED_ROWS, InputFile, Manifest, Part
 from tokshard.output.plan import Plan, Task
 from tokshard.output.receipts import Receipt
+from tokshard.stages.run import skipped
 from tokshard.storage.base import FileInfo
+from tokshard.storage.folder import Folder
 
 
 class PlannedInput(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -42,7 +46,18 @@ class ShardTask(Task, frozen=True, gc=False, kw_only=True):
         return f"{first.input.name} {where} ({self.part})"
 
 
+class ShardReceipt(Receipt, frozen=True, omit_defaults=True, gc=False):
+    skipped: list[BadRow] = []
+    """The first skipped rows. If there are more, a sidecar lists them all."""
+    examples: dict[str, str] = {}
+    rows_by_file: list[int] = []
+    """For a shard of several files, the output rows of each."""
+
+
 class RunPlan(Plan, frozen=True, kw_only=True):
+    stage, job_type, receipt_type = "run", Job, ShardReceipt
+
+    receipts: Mapping[str, ShardReceipt]
     inputs: list[PlannedInput] = msgspec.field(name="entries")
     """In the order of their numbers."""
 
@@ -59,6 +74,25 @@ class RunPlan(Plan, frozen=True, kw_only=True):
             elif (members := bundles[each.bundle])[0] == index:
                 shards = [self.inputs[member].survey.shards[0] for member in members]
                 yield f"part-{each.number:06}-000000", members, shards
+
+    def job(self, output: str) -> Job:
+        """The job that began the output, as far as it shapes the rows."""
+        known = {name: value for name, value in self.settings.options.items() if name in FIELDS}
+        if self.settings.chat and not self.settings.chat.templates:
+            known["chat_template"] = "none"
+        return Job(inputs=(output,), tokenizer=self.settings.tokenizer, output=output, **known)
+
+    def skipped_rows(self, folder: Folder) -> Iterator[BadRow]:
+        """The rows that finished shards left out, under their inputs' present names."""
+        for part, _, shards in self.parts():
+            if (receipt := self.receipts.get(part)) and receipt.skipped:
+                names = [shard.input.name for shard in shards]
+                yield from skipped.of_part(folder, part, receipt.files, receipt.skipped, names)
+
+    def lists(self, folder: Folder) -> dict[str, Callable[[], Iterable[bytes]]]:
+        if not any(receipt.skipped for receipt in self.receipts.values()):
+            return {}
+        return {SKIPPED_ROWS: lambda: skipped.list_content(self.skipped_rows(folder))}
 
     def count_inputs(self) -> int:
         return len(self.inputs)
@@ -87,7 +121,7 @@ class RunPlan(Plan, frozen=True, kw_only=True):
             tasks.append(task)
         return tasks
 
-    def manifest(self, finished: Mapping[str, Receipt]) -> Manifest:
+    def manifest(self, finished: Mapping[str, ShardReceipt]) -> Manifest:
         parts = []
         rows_so_far: Counter[int] = Counter()
         for name, indexes, shards in self.parts():

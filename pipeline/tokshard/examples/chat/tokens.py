@@ -1,0 +1,111 @@
+"""Tokenizes rendered conversations, and works out which tokens have loss, before any is cut."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tokshard.base import arrays
+from tokshard.base.arrays import FILL, Integers, splice, starts_of
+from tokshard.base.columns import NO_LOSS
+from tokshard.base.rows import Passage
+from tokshard.engine.tokens import Tokens
+from tokshard.shaping.eos import end_in, value_of_eos
+from tokshard.shaping.texts import Texts, TextTokenizer
+
+
+class RenderedTokenizer(TextTokenizer):
+    """A passage has the note "loss": the start and end, in characters, of each range with loss.
+
+    It may have "plain": the same for the ranges in which a special token's spelling is only text.
+    """
+
+    engine_may_wrap = False
+
+    def needs_offsets(self) -> bool:
+        return True
+
+    @cached_property
+    def _added_ids(self) -> NDArray[np.int32]:
+        return np.array(list(self.tokenizer.added_tokens.values()), np.int32)
+
+    def tokenize(self, passage: Passage) -> Texts:
+        (text,), request = passage.texts, replace(self.requests[0], plain_special=False)
+        ranges = {name: _triples(each) for name, each in passage.notes.items()}
+        tokens = self.tokenizer.tokenize(text, request, plain_ranges=ranges.get("plain"))
+        loss = ranges["loss"]
+        if self.recipe.offset_unit == "byte":
+            loss[:, 1:] = arrays.byte_offsets(text, loss[:, :1], loss[:, 1:])
+        texts = self.joined([tokens])
+        texts.per_token["labels"] = labels_of_ranges(tokens, loss, self._added_ids)
+        eos = self.recipe.text_eos
+        return texts if eos is None else _ending_in(eos, texts)
+
+
+def _ending_in(eos: int, texts: Texts) -> Texts:
+    (starts,), (lengths,), opening = texts.starts, texts.lengths, texts.opening_offsets
+    lacks_eos = ~end_in(texts.per_token["input_ids"], starts + lengths, lengths, eos)
+    runs = (
+        np.column_stack([starts, np.full_like(starts, FILL)]),
+        np.column_stack([lengths, lacks_eos]),
+    )
+    return replace(
+        texts,
+        starts=starts_of(lengths + lacks_eos)[None, :-1],
+        lengths=texts.lengths + lacks_eos,
+        per_token={
+            name: splice(values, *runs, value_of_eos(name, eos, "loss"))
+            for name, values in texts.per_token.items()
+        },
+        opening_offsets=None if opening is None else splice(opening, *runs, 0),
+    )
+
+
+def _triples(ranges: pa.Array) -> Integers:
+    """A row, a start and an end for each range, from each row's list of starts and ends."""
+    rows = np.repeat(np.arange(len(ranges)), arrays.lengths_of(ranges) // 2)
+    return np.column_stack([rows, arrays.flat_values(ranges).reshape(-1, 2)])
+
+
+def labels_of_ranges(tokens: Tokens, ranges: Integers, added_ids: NDArray[Any]) -> NDArray[Any]:
+    """A token has loss if its offsets overlap one of the `ranges`: rows, starts and ends, in order.
+
+    An added token that begins before its range has none. It is a header that has swallowed the
+    whitespace with which the answer begins.
+    """
+    assert tokens.offsets is not None
+    ids, ranges = tokens.ids, ranges[ranges[:, 1] < ranges[:, 2]]
+    if not len(ids):
+        return ids
+    rows, starts, ends = ranges.T
+    offsets, bounds = tokens.offsets, (tokens.starts[rows], tokens.starts[rows + 1])
+
+    def start_of(places: Integers) -> NDArray[Any]:
+        start, end = offsets.take(places, axis=0, mode="clip").T
+        first: NDArray[Any] = start - (start == end)  # Trimming has left a space's token empty.
+        return first
+
+    firsts = _bisect(*bounds, lambda at: offsets.take(2 * at + 1, mode="clip") > starts)
+    firsts += (start_of(firsts) < starts) & np.isin(ids.take(firsts, mode="clip"), added_ids)
+    firsts = np.minimum(firsts, bounds[1])
+    stops = _bisect(*bounds, lambda at: start_of(at) >= ends)
+
+    # The batch is now stretches without loss and with loss, in turn.
+    borders = np.r_[0, np.column_stack([firsts, stops]).ravel(), len(ids)]
+    borders = np.minimum(np.maximum.accumulate(borders), len(ids))
+    run_starts = borders[:-1].copy()
+    run_starts[::2] = FILL
+    return splice(ids, run_starts, np.diff(borders), NO_LOSS)
+
+
+def _bisect(low: Integers, high: Integers, is_past: Callable[[Integers], NDArray[Any]]) -> Integers:
+    """Many searches at once, each for the first place from `low` up to `high` that `is_past`."""
+    while (is_open := low < high).any():
+        middle = (low + high) // 2
+        goes_down = is_past(middle) | ~is_open
+        low, high = np.where(goes_down, low, middle + 1), np.where(goes_down, middle, high)
+    return low

@@ -1,0 +1,63 @@
+"""A conversation, or a prompt and its completion, with loss on what the assistant says."""
+
+from tokshard.base.chat_settings import ChatSettings
+from tokshard.base.columns import Labels
+from tokshard.engine.tokenizer import Tokenizer
+from tokshard.examples.chat.settings import find_chat_settings
+from tokshard.examples.chat.tokens import RenderedTokenizer
+from tokshard.inputs.wanted import Wanted, tools_column
+from tokshard.options.job import RowOptions
+from tokshard.shaping.conflicts import refuse, refuse_with
+from tokshard.shaping.kind import Composer, Kind
+
+
+class Conversation(Kind):
+    name = "conversation"
+    chosen_by = ("chat", "completion_column")
+    takes = (
+        *("prompt_columns", "tools_column", "loss_on", "empty_content"),
+        *("chat_template", "chat_variables", "chat_date"),
+    )
+    text_tokenizer = RenderedTokenizer
+    is_rendered = True
+
+    def __init__(self, options: RowOptions) -> None:
+        super().__init__(options)
+        if options.chat is not None:
+            others = {"--completion-column": options.completion_column}
+            refuse_with("--chat", "each says what a row's text is", others)
+            why = "only a prompt and a completion can be joined without a template"
+            refuse_with("--chat", why, {"--chat-template none": options.joins_plainly})
+        refuse(
+            bool(options.prompt_columns) != bool(options.completion_column),
+            "--prompt-columns and --completion-column go together. Give both or neither.",
+        )
+
+    def reads(self) -> list[Wanted]:
+        options = self.options
+        flag = "--completion-column" if options.chat is None else "--chat"
+        tools = Wanted(tools_column(options), "--tools-column", "json")
+        return [
+            Wanted(options.chat or options.completion_column or "", flag, "json", "every file"),
+            *(Wanted(name, "--prompt-columns", "json") for name in options.prompt_columns),
+            tools if options.tools_column else tools._replace(needed_in="no file"),
+        ]
+
+    def composer(self, tokenizer: Tokenizer, chat: ChatSettings | None) -> Composer:
+        from tokshard.examples.chat.composer import ChatComposer  # Jinja2 is slow to import.
+
+        assert chat
+        return ChatComposer(self.options, tokenizer, chat)
+
+    def labels(self) -> Labels | None:
+        return "loss"
+
+    def adds_special_tokens(self) -> bool:
+        """A chat template writes the special tokens itself."""
+        return self.options.special_tokens and self.options.joins_plainly
+
+    def needs_eos(self) -> str | None:
+        return "--chat-template none" if self.options.joins_plainly else None
+
+    def chat_settings(self, tokenizer: Tokenizer, eos: int | None) -> ChatSettings:
+        return find_chat_settings(self.options, tokenizer, eos)

@@ -1,0 +1,81 @@
+"""What every kind of example tells the steps that read, compose and shape its rows."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import ClassVar
+
+from tokshard.base.chat_settings import ChatSettings
+from tokshard.base.columns import DEFAULT_COLUMNS, Labels
+from tokshard.base.counts import Tally
+from tokshard.base.rows import InputRows, OnBadRow, Rows
+from tokshard.engine.tokenizer import Tokenizer
+from tokshard.inputs.wanted import Wanted, wanted_columns
+from tokshard.options.job import RowOptions
+from tokshard.shaping.texts import TextTokenizer
+
+
+class Composer(ABC):
+    """Makes passages of the columns that were read."""
+
+    @abstractmethod
+    def compose(self, rows: InputRows, tally: Tally, on_bad_row: OnBadRow) -> Rows: ...
+
+    def warnings(self) -> Iterable[str]:
+        return ()
+
+
+class Kind(ABC):
+    """A kind of example, with a job's options. The kinds are in `tokshard.examples`."""
+
+    name: ClassVar[str]
+    """As the manifest records it."""
+    chosen_by: ClassVar[tuple[str, ...]]
+    """The options that ask for this kind."""
+    takes: ClassVar[tuple[str, ...]] = ()
+    """Further options. A kind refuses those that only other kinds list."""
+    text_tokenizer: ClassVar[type[TextTokenizer]] = TextTokenizer
+    is_pair: ClassVar[bool] = False
+    is_rendered: ClassVar[bool] = False
+    """Its text is written by a template. So EOS is a part of the text, and the tokenizer file's
+    truncation and padding do not apply."""
+    checks_types: ClassVar[bool] = False
+    """Only composing some rows can show that a column has the wrong type, so the planner does."""
+
+    def __init__(self, options: RowOptions) -> None:
+        self.options = options
+
+    @abstractmethod
+    def reads(self) -> list[Wanted]:
+        """The input columns of an example. The first is the one that a file is surest to have."""
+
+    @abstractmethod
+    def composer(self, tokenizer: Tokenizer, chat: ChatSettings | None) -> Composer: ...
+
+    def labels(self) -> Labels | None:
+        return None
+
+    def further(self) -> "dict[str, Kind]":
+        """The kind of each passage in `Rows.further`. Each has options of its own."""
+        return {}
+
+    def default_columns(self) -> tuple[str, ...]:
+        """Offsets would point into one of several texts, or into one that the user has not got."""
+        return DEFAULT_COLUMNS[:2] if self.options.pack or self.is_rendered else DEFAULT_COLUMNS
+
+    def adds_special_tokens(self) -> bool:
+        return self.options.special_tokens
+
+    def needs_eos(self) -> str | None:
+        """The flag because of which rows end in the model's EOS even without `--eos`."""
+        return None
+
+    def chat_settings(self, tokenizer: Tokenizer, eos: int | None) -> ChatSettings | None:
+        return None
+
+    def whole_text_column(self) -> str | None:
+        """The input column that holds all that is tokenized, if there is one."""
+        return None
+
+    def wanted(self) -> list[Wanted]:
+        """Every input column that the job reads."""
+        return wanted_columns(self.reads(), self.options)

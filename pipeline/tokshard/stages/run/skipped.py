@@ -1,0 +1,49 @@
+"""The rows that were skipped: in each shard's receipt or sidecar, and in one list at the end."""
+
+import io
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any, cast
+
+import msgspec
+
+from tokshard.base.rows import BadRow
+from tokshard.output.receipts import SIDECARS, WrittenFile
+from tokshard.storage.folder import Folder
+
+IN_A_RECEIPT = 3
+AT_ONCE = 1 << 14
+
+
+def sidecar_path(part: str) -> str:
+    return f"{SIDECARS}/{part}.skipped"
+
+
+def encode(rows: list[BadRow]) -> bytes:
+    return msgspec.json.Encoder().encode_lines(rows)
+
+
+def as_saved(row: BadRow, file_index: int) -> BadRow:
+    """An input may be renamed, so a sidecar names a row's file by its index in the shard."""
+    return msgspec.structs.replace(row, file=str(file_index))
+
+
+def of_part(
+    folder: Folder,
+    part: str,
+    written: list[WrittenFile],
+    first_rows: list[BadRow],
+    inputs: Sequence[str],
+) -> Iterator[BadRow]:
+    """`written` and `first_rows` are from the part's receipt."""
+    if not any(file.path == sidecar_path(part) for file in written):
+        yield from (msgspec.structs.replace(row, file=inputs[0]) for row in first_rows)
+        return
+    with folder.open(sidecar_path(part)) as file:
+        for row in map(msgspec.json.Decoder(BadRow).decode, io.BufferedReader(cast(Any, file))):
+            yield msgspec.structs.replace(row, file=inputs[int(row.file)])
+
+
+def list_content(rows: Iterator[BadRow]) -> Iterator[bytes]:
+    while some := list(islice(rows, AT_ONCE)):
+        yield encode(some)
