@@ -8,7 +8,7 @@ import json
 import os
 import re
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
@@ -46,6 +46,8 @@ class TokenizerFile:
     first_line: int = 1
     """The line of the original file on which `data` starts."""
     home: Home = field(default=None, repr=False)
+    config_tokens: tuple[str, ...] = field(default=(), repr=False)
+    """The added tokens that `data` has from the model's config, and not from the saved file."""
 
     @classmethod
     def from_bytes(cls, name: str, content: bytes, home: Home = None) -> "TokenizerFile":
@@ -56,7 +58,8 @@ class TokenizerFile:
     def with_members(self, **members: object) -> "TokenizerFile":
         """With these top-level members replaced. The others keep their very bytes."""
         parts = msgspec.json.decode(self.data, type=dict[str, msgspec.Raw])
-        return TokenizerFile.from_bytes(self.name, msgspec.json.encode(parts | members), self.home)
+        data = msgspec.json.encode(parts | members)
+        return replace(self, data=data, digest=xxhash.xxh3_128_hexdigest(data), first_line=1)
 
     @property
     def lasting_name(self) -> str:

@@ -7,6 +7,7 @@ from typing import Any, cast
 import msgspec
 
 from tokshard.base.logs import warn
+from tokshard.engine.config_tokens import with_config_tokens
 from tokshard.engine.files import TokenizerFile, read_tokenizer
 from tokshard.errors import TokenizerError
 
@@ -14,9 +15,12 @@ LIBRARIES = ("transformers", "tiktoken")
 """Those that may stand before a colon. Each is an extra, and is imported only when it is named."""
 
 
-def load_tokenizer(source: Any, *, add_prefix_space: bool = False) -> TokenizerFile:
+def load_tokenizer(
+    source: Any, *, add_prefix_space: bool = False, config_tokens: bool = True
+) -> TokenizerFile:
     """`source` is a path, a Hub name, LIBRARY:NAME, or a tokenizer that a library has loaded."""
     file = _load(os.fspath(source) if isinstance(source, os.PathLike) else source)
+    file = with_config_tokens(file) if config_tokens else file
     return with_prefix_space(file) if add_prefix_space else file
 
 
