@@ -10,6 +10,7 @@ source "$(dirname "$0")/environment.sh"
 source scripts/other_build.sh
 
 prepare test
+prepare_tokenizers_1
 compiler=${TOKSHARD_CLANG:-clang++}
 command -v "$compiler" >/dev/null ||
   fail "$compiler is missing. On Debian, install clang; or name another in TOKSHARD_CLANG."

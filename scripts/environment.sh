@@ -52,3 +52,10 @@ prepare() {
     echo "$wanted" >.venv/built
   fi
 }
+
+# tokenizers 1.0.1 cannot stand beside 0.23.3, so the tests run it in processes of its own.
+prepare_tokenizers_1() {
+  [[ -d build/tokenizers-1/tokenizers-1.0.1.dist-info ]] ||
+    python -m pip install --quiet --disable-pip-version-check --no-deps --upgrade \
+      --target build/tokenizers-1 tokenizers==1.0.1 >&2
+}

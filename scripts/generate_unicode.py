@@ -3,6 +3,9 @@
 
 python scripts/generate_unicode.py           # rewrite the tables
 python scripts/generate_unicode.py --check   # exit 1 if the committed ones differ
+
+With PYTHONPATH=build/tokenizers-1 it asks tokenizers 1.0.1 instead, for what files of version 2.0
+have otherwise.
 """
 
 import argparse
@@ -10,21 +13,54 @@ import json
 import struct
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from functools import cmp_to_key
+from functools import cache, cmp_to_key
 from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 import regex
 import tokenizers
-from tokenizers import Regex, decoders, normalizers, pre_tokenizers
+from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers
 
-REFERENCE = "0.23.3"
+from tokshard.engine.decoders import BYTE_OF_CHAR
+
+REFERENCE, REFERENCE_OF_VERSION_2 = "0.23.3", "1.0.1"
 TABLES = Path(__file__).resolve().parents[1] / "pipeline" / "tokshard" / "engine" / "unicode"
 EVERYTHING = "".join(map(chr, [*range(0xD800), *range(0xE000, 0x110000)]))
 HANGUL_SYLLABLES = range(0xAC00, 0xD7A4)
 
 Tables = dict[str, object]
+
+
+def revealing(**components: object) -> Callable[[str], list[str]]:
+    """The pieces that tokenizers 1.0 gives its model, which it shows in no other way. Ids below 256
+    are a piece's first byte, and those from 256 on its later bytes."""
+    vocab = dict(BYTE_OF_CHAR)
+    vocab |= {f"##{char}": 256 + byte for char, byte in BYTE_OF_CHAR.items()}
+    model = models.BPE(vocab, [], continuing_subword_prefix="##", byte_level=True)
+    tokenizer = tokenizers.Tokenizer(model)
+    for name, component in components.items():
+        setattr(tokenizer, name, component)
+    encode = tokenizer.compile().encode
+    spelled = [bytes([0xFF, id]) for id in range(256)] + [bytes([id]) for id in range(256)]
+    return lambda text: [
+        piece.decode()
+        for piece in b"".join([spelled[id] for id in encode(text).ids]).split(b"\xff")[1:]
+    ]
+
+
+def normalizing(normalizer: normalizers.Normalizer) -> Callable[[str], str]:
+    if tokenizers.__version__ == REFERENCE:
+        return normalizer.normalize_str
+    reveal = revealing(normalizer=normalizer)
+    return lambda text: "".join(reveal(text))
+
+
+@cache
+def splitting(pre_tokenizer: pre_tokenizers.PreTokenizer) -> Callable[[str], list[str]]:
+    if tokenizers.__version__ == REFERENCE:
+        return lambda text: [piece for piece, _ in pre_tokenizer.pre_tokenize_str(text)]
+    return revealing(pre_tokenizer=pre_tokenizer)
 
 
 def steps(chars: Iterable[str]) -> list[int]:
@@ -47,12 +83,13 @@ def slices(chars: str) -> Iterator[str]:
 
 def changes(normalizer: normalizers.Normalizer) -> dict[str, str]:
     """What the normalizer makes of each character that it changes."""
+    normalize = normalizing(normalizer)
     return {
         char: result
         for some in slices(EVERYTHING)
-        if normalizer.normalize_str(some) != some
+        if normalize(some) != some
         for char in some
-        if (result := normalizer.normalize_str(char)) != char
+        if (result := normalize(char)) != char
     }
 
 
@@ -61,7 +98,7 @@ def turned_into(result: str, changed: dict[str, str]) -> list[str]:
 
 
 def pieces(pre_tokenizer: pre_tokenizers.PreTokenizer, text: str) -> list[str]:
-    return [piece for piece, _ in pre_tokenizer.pre_tokenize_str(text)]
+    return splitting(pre_tokenizer)(text)
 
 
 def runs(pre_tokenizer: pre_tokenizers.PreTokenizer) -> list[str]:
@@ -102,7 +139,7 @@ def character_sets() -> Tables:
 
 
 def normal_forms() -> Tables:
-    nfd, nfc = normalizers.NFD().normalize_str, normalizers.NFC().normalize_str
+    nfd, nfc = normalizing(normalizers.NFD()), normalizing(normalizers.NFC())
     decomposed = changes(normalizers.NFD())
     canonical = {
         c: decomposition
@@ -155,7 +192,7 @@ def shrinking(key: str, template: str, chars: Iterable[str]) -> set[str]:
     Precompiled replaces all of a cluster under six bytes if its start has a rule, so such a text
     gets shorter. That is the only trace that grapheme clusters leave.
     """
-    normalize = normalizers.Precompiled(charsmap(key)).normalize_str
+    normalize = normalizing(normalizers.Precompiled(charsmap(key)))
     found: set[str] = set()
     for some in slices("".join(sorted(chars))):
         text = "\n".join(map(template.format, some))
@@ -282,13 +319,36 @@ def component_tables() -> Tables:
     }
 
 
+def version_2_tables() -> Tables:
+    """The component tables that differ. Of a table of rows, only the new rows: none is lost."""
+    old, tables = json.loads((TABLES / "components.json").read_text()), {}
+    for name, table in component_tables().items():
+        if name in ("lowercase", "canonical", "compatibility", "compositions"):
+            known = set(map(tuple, old[name]))
+            assert known <= set(map(tuple, table))
+            tables[name] = [row for row in table if tuple(row) not in known]
+        elif table != old[name]:
+            tables[name] = table
+
+    # Two sets that 0.23.3 shares with other components.
+    merging = pre_tokenizers.Punctuation("merged_with_next")
+    punctuation = (piece[0] for piece in pieces(merging, EVERYTHING)[1:])
+    tokenizer = tokenizers.Tokenizer(models.WordLevel({"?": 0}, "?"))
+    tokenizer.add_tokens([tokenizers.AddedToken("<>", single_word=True)])
+    encode = tokenizer.compile().encode
+    words = (char for char in EVERYTHING if 1 not in encode(f"<>{char}").ids)
+    return tables | {"merging_punctuation": steps(punctuation), "single_word": steps(words)}
+
+
 def oniguruma_tables() -> Tables:
     return case_folds() | regex_properties()
 
 
 def render(tables: Tables) -> str:
     """JSON with one table on each line."""
-    header = {"generated by": f"scripts/generate_unicode.py, from tokenizers {REFERENCE}"}
+    header = {
+        "generated by": f"scripts/generate_unicode.py, from tokenizers {tokenizers.__version__}"
+    }
     lines = (json.dumps(dict([item]), separators=(",", ":")) for item in (header | tables).items())
     return "{\n" + ",\n".join(line[1:-1] for line in lines) + "\n}\n"
 
@@ -297,9 +357,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--check", action="store_true", help="compare, and write nothing")
     check = parser.parse_args().check
-    if tokenizers.__version__ != REFERENCE:
+    probes = {
+        REFERENCE: {"components": component_tables, "oniguruma": oniguruma_tables},
+        REFERENCE_OF_VERSION_2: {"version_2": version_2_tables},
+    }
+    if tokenizers.__version__ not in probes:
         sys.exit(f"error: this needs tokenizers=={REFERENCE}, not {tokenizers.__version__}")
-    for name, probe in (("components", component_tables), ("oniguruma", oniguruma_tables)):
+    for name, probe in probes[tokenizers.__version__].items():
         path, content = TABLES / f"{name}.json", render(probe())
         if not check:
             path.write_text(content)

@@ -16,6 +16,7 @@ if [[ ${1:-} == --quick ]]; then
 fi
 
 prepare test
+prepare_tokenizers_1
 export CXX=${CXX:-g++}
 runtime=$("$CXX" -print-file-name=libasan.so)
 [[ -f $runtime ]] || fail "$CXX has no libasan.so. Name a GCC that has it in CXX."

@@ -4,4 +4,5 @@ set -euo pipefail
 source "$(dirname "$0")/environment.sh"
 
 prepare test
+prepare_tokenizers_1
 exec python -m pytest --numprocesses auto --dist worksteal "$@"

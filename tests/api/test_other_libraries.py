@@ -185,10 +185,8 @@ def test_random_rank_tables(seed):
 
 def test_a_pattern_that_may_mean_something_else_is_refused():
     ranks = {bytes([byte]): byte for byte in range(256)}
-    theirs = tiktoken.Encoding(
-        "odd", pat_str="[[:alpha:]]+|.", mergeable_ranks=ranks, special_tokens={}
-    )
-    with pytest.raises(tokshard.TokenizerError, match="cannot be sure what the pattern's"):
+    theirs = tiktoken.Encoding("odd", pat_str=r"a\Kb|.", mergeable_ranks=ranks, special_tokens={})
+    with pytest.raises(tokshard.TokenizerError, match=r"cannot be sure what .*Kb"):
         tokshard.Engine.load(theirs)
     with pytest.raises(tokshard.TokenizerError, match=r"no encoding 'cl100k'.*cl100k_base"):
         tokshard.Engine.load("tiktoken:cl100k")

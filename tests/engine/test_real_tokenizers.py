@@ -3,39 +3,22 @@
 import gzip
 import json
 import random
-from functools import cache
 
-import pyarrow.parquet as pq
-import pytest
 import tokenizers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support.hard_text import HARD_STRINGS, hard_text, random_text
-from support.paths import SHARED, STARTERS, needs_shared
+from support.paths import STARTERS, needs_shared
+from support.published import PUBLISHED, corpus_sample, each
 from support.shaped import FIELDS, reference_row, shape
 from tokshard.engine.files import read_tokenizer
 from tokshard.engine.tokenizer import Tokenizer
 
-PUBLISHED = sorted(SHARED.glob("tokenizers/*/*.json.gz"))
 MAIN = [p for p in PUBLISHED if p.name.split(".")[0] in ("gpt2", "roberta-base", "llama3", "qwen3")]
 # Asking for word ids takes another way through the kernel.
 ALL_COLUMNS = list(FIELDS)
 USUAL_COLUMNS = [name for name in FIELDS if name != "word_ids"]
-
-
-def each(paths):
-    return pytest.mark.parametrize("path", paths, ids=lambda path: path.name.split(".json")[0])
-
-
-@cache
-def corpus_sample():
-    """From each corpus, a few whole documents and stretches of many more."""
-    rng, texts = random.Random(0), []
-    for corpus in sorted(SHARED.glob("corpus/*.parquet")):
-        rows = rng.sample(pq.ParquetFile(corpus).read_row_group(0)["text"].to_pylist(), 42)
-        texts += rows[:2] + [row[700:1000] for row in rows[2:]]
-    return texts
 
 
 def load_reference(path):

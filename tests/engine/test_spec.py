@@ -51,7 +51,7 @@ ACCEPTED = [
 ]
 REFUSED = [
     ({"extra": 1}, "top level: unknown key 'extra'"),
-    ({"version": "2.0"}, "at version"),
+    ({"version": "1.1"}, "at version"),
     ({"added_tokens": None}, "at added_tokens"),
     ({"added_tokens": [{"id": 0, "content": "a"}]}, r"added_tokens\[0\].*single_word"),
     ({"model": BPE | {"type": "Magic"}}, "unknown model 'Magic'"),

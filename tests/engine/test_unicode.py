@@ -31,9 +31,9 @@ def test_charsets_behave_as_sets(a, b):
 @pytest.mark.parametrize(
     ("normalizer", "table"),
     [
-        (normalizers.Lowercase(), unicode.lowercase()),
-        (normalizers.NFD(), unicode.decompositions(compatibility=False)),
-        (normalizers.NFKD(), unicode.decompositions(compatibility=True)),
+        (normalizers.Lowercase(), unicode.lowercase("1.0")),
+        (normalizers.NFD(), unicode.decompositions("1.0", compatibility=False)),
+        (normalizers.NFKD(), unicode.decompositions("1.0", compatibility=True)),
     ],
     ids=["lowercase", "nfd", "nfkd"],
 )
@@ -44,9 +44,9 @@ def test_mappings(normalizer, table):
 
 def test_compositions_and_ranks_agree_with_python():
     """Unicode never changes these for a character that it has once assigned."""
-    for pair, composite in unicode.compositions().items():
+    for pair, composite in unicode.compositions("1.0").items():
         assert unicodedata.decomposition(chr(composite)) == "{:04X} {:04X}".format(*pair)
-    orders = unicode.combining_order()
+    orders = unicode.combining_order("1.0")
     classes = sorted({unicodedata.combining(chr(point)) for point in orders})
     assert all(classes[order - 1] == unicodedata.combining(chr(p)) for p, order in orders.items())
 

@@ -335,3 +335,75 @@ def random_pipeline(rng):
         "decoder": maybe(0.8, random_decoder),
     }
     return config, favourites
+
+
+def random_pipeline_of_version_2(rng):
+    """A tokenizer.json with what only tokenizers 1.0 has, and the text that it knows best."""
+
+    def with_syntax(value):
+        if isinstance(value, list):
+            return list(map(with_syntax, value))
+        if not isinstance(value, dict):
+            return value
+        if "Regex" in value:
+            syntax = rng.choice(["oniguruma", "fancy_regex"])
+            return {"Regex": {"pattern": value["Regex"], "syntax": syntax}}
+        return {key: with_syntax(each) for key, each in value.items()}
+
+    def piece(name):
+        content = {"seq": name} if name in "AB" else {"ids": rng.choice([[0], [1, 0], []])}
+        return content | rng.choice([{}, {"type_id": 1}])
+
+    drawn = [random_pre_tokenizer(rng) for _ in range(rng.randrange(3))]
+    steps = [step for each in drawn for step in each.get("pretokenizers", [each])]
+    steps = [step for step in steps if step["type"] not in ("Metaspace", "ByteLevel")]
+    mark = rng.choice("▁▁▁_ ")
+    metaspace = {
+        "type": "Metaspace",
+        "replacement": mark,
+        "prepend": rng.choice(["always", "first", "never"]),
+        "whitespace_match": rng.choice(["only_space", "any_unicode"]),
+    }
+    piece_normalizer = rng.choice([None, metaspace, metaspace, {"type": "PrefixSpace"}])
+    if piece_normalizer is metaspace and rng.random() < 0.6:
+        steps.insert(
+            0, {"type": "Split", "pattern": {"String": mark}, "behavior": "MergedWithNext"}
+        )
+    added = [token | _flags(rng, "control") for token in random_added_tokens(rng)]
+    favourites = [*rng.sample(FRAGMENTS, 10), "a", "b", "the", *(t["content"] for t in added)]
+    normalizer = random_normalizer(rng) if rng.random() < 0.65 else None
+
+    # The model is trained by 0.23.3, on words that are like those that it will meet.
+    is_byte_level = rng.random() < 0.3
+    front = [{"type": "Metaspace", "replacement": mark}] * (piece_normalizer is metaspace)
+    front += [{"type": "ByteLevel", **_byte_level(rng)}] * is_byte_level
+    alike = {
+        "normalizer": normalizer,
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": front},
+    }
+    words = _words(alike, [random_text(rng, favourites) for _ in range(40)])
+    model = (_bpe if is_byte_level else rng.choice([_bpe, _unigram, _word_piece, _word_level]))(
+        rng, words
+    )
+    if model["type"] == "BPE":
+        model["byte_level"] = is_byte_level
+    if model["type"] == "WordPiece" and rng.random() < 0.3:
+        model["max_input_chars_per_word"] = None
+    template = {
+        "type": "TemplateProcessing",
+        "single": list(map(piece, rng.choice(["A", "sA", "Ass", "sAs"]))),
+        "pair": list(map(piece, rng.choice(["AB", "sAsBs"]))),
+    }
+    truncation = {"max_length": rng.randrange(6, 12), "strategy": "LongestFirst", "stride": 0}
+    config = {
+        "version": "2.0",
+        "added_tokens": added,
+        "normalizer": with_syntax(normalizer),
+        "piece_normalizer": piece_normalizer,
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": with_syntax(steps)},
+        "model": model,
+        "post_processor": rng.choice([None, template]),
+        "decoder": with_syntax(rng.choice([None, random_decoder(rng)])),
+        "truncation": truncation if rng.random() < 0.1 else None,
+    }
+    return config, favourites

@@ -25,18 +25,19 @@ bool Pipeline::Ignores(char ascii) const {
          !components_.normalized_tokens.MayStartWith(ascii);
 }
 
-// Emits the added tokens in `piece`, and passes on the text between them.
+// Emits the added tokens in `piece`, and passes on each text between them, with whether it is the
+// first segment.
 template <typename Continue>
 void Pipeline::TakeOut(AddedTokens& tokens, const Piece& piece, const Continue& with_rest) {
   Slicer slice(piece);
   if (tokens.empty()) {
-    if (!piece.text.empty()) with_rest(slice(piece.text));
+    if (!piece.text.empty()) with_rest(slice(piece.text), true);
     return;
   }
   for (const AddedTokens::Segment& segment : tokens.Split(piece, *plain_, limits_)) {
     const Piece found = slice(segment.text);
     if (segment.id == kNoId) {
-      with_rest(found);
+      with_rest(found, segment.text.data() == piece.text.data());
       continue;
     }
     const int32_t id = out_.Verbatim(segment.id, segment.text);
@@ -55,9 +56,12 @@ void Pipeline::Encode(Text row, const PlainText& plain, Bypass* bypass) {
   plain_ = &plain;
   bypass_ = bypass;
   word_ = 0;
-  TakeOut(components_.raw_tokens, Piece{row}, [&](const Piece& segment) {
+  TakeOut(components_.raw_tokens, Piece{row}, [&](const Piece& segment, bool opens_row) {
     TakeOut(components_.normalized_tokens, normalizer_.Apply(segment),
-            [&](const Piece& piece) { PreTokenize(piece); });
+            [&](Piece piece, bool opens_segment) {
+              piece.follows_token = !(opens_row && opens_segment);
+              PreTokenize(piece);
+            });
   });
 }
 

@@ -1,7 +1,6 @@
 """Gives a tokenizer.json the added tokens of its model's config, as `transformers` does."""
 
 import dataclasses
-from typing import Any
 
 import msgspec
 
@@ -11,17 +10,8 @@ from tokshard.engine.model_config import ModelConfig, Token
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 
-class _AddedTokens(msgspec.Struct):
-    version: str = "1.0"
-    added_tokens: list[dict[str, Any]] = []
-
-
 class _Model(msgspec.Struct):
     vocab: dict[str, int] | list[tuple[str, float]]
-
-
-class _ModelOnly(msgspec.Struct):
-    model: _Model
 
 
 def with_config_tokens(file: TokenizerFile) -> TokenizerFile:
@@ -29,18 +19,18 @@ def with_config_tokens(file: TokenizerFile) -> TokenizerFile:
     config = ModelConfig(file)
     if isinstance(file.home, dict) or not (config.numbered() or config.named() or config.unnamed()):
         return file  # A library that made the file has added them already.
-    try:
-        saved = msgspec.json.decode(file.data, type=_AddedTokens)
-        entries = {entry["content"]: entry for entry in saved.added_tokens}
-        if not (changes := _changes(config, saved.added_tokens)):
-            return file
-        vocab = msgspec.json.decode(file.data, type=_ModelOnly).model.vocab
-        ids = vocab if isinstance(vocab, dict) else {t: id for id, (t, _) in enumerate(vocab)}
-        next_id = len(vocab) + len(entries.keys() - ids.keys())
-    except (msgspec.DecodeError, UnicodeError, RecursionError, KeyError, TypeError):
-        return file  # Compiling the file will say what is wrong.
+    saved = file.member("added_tokens", list[Token]) or []
+    # Compiling a file that has no proper tokens or model will say what is wrong.
+    if not all(type(t.get("id")) is int and type(t.get("content")) is str for t in saved):
+        return file
+    if not (changes := _changes(config, saved)) or not (model := file.member("model", _Model)):
+        return file
 
-    blank = {"control": False} if saved.version == "2.0" else {}
+    vocab = model.vocab
+    ids = vocab if isinstance(vocab, dict) else {token: id for id, (token, _) in enumerate(vocab)}
+    entries = {entry["content"]: entry for entry in saved}
+    next_id = len(vocab) + len(entries.keys() - ids.keys())
+    blank = {"control": False} if file.version == "2.0" else {}
     for text, flags in changes.items():
         if text not in entries:
             entries[text] = {"id": ids.get(text, next_id), "content": text, **blank}

@@ -14,6 +14,7 @@ BYTE_OF_CHAR = {chr(byte): byte for byte in _PRINTABLE} | {
     chr(0x100 + index): byte for index, byte in enumerate(_UNPRINTABLE)
 }
 """The alphabet in which ByteLevel spells bytes."""
+_CHAR_OF_BYTE = {byte: char for char, byte in BYTE_OF_CHAR.items()}
 
 # The reference's number parser takes a sign, so <0x+A> is a byte too.
 _BYTE_TOKEN = re.compile("<0x([0-9A-Fa-f+][0-9A-Fa-f])>")
@@ -30,6 +31,10 @@ _CLEANUPS = (
 def decode(decoder: spec.Decoder | None, tokens: list[str]) -> str:
     """The text of `tokens`. With no decoder, they are joined by spaces."""
     return " ".join(tokens) if decoder is None else "".join(_apply(decoder, tokens))
+
+
+def spelled_in_bytes(data: bytes) -> str:
+    return data.decode("latin-1").translate(_CHAR_OF_BYTE)
 
 
 def _apply(decoder: spec.Decoder, tokens: list[str]) -> list[str]:

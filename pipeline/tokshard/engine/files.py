@@ -10,6 +10,7 @@ import re
 import zlib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any, Literal
 
 import msgspec
 import xxhash
@@ -31,6 +32,8 @@ _ESCAPE = re.compile(rb"\\.")
 
 CONVERSION_HINT = "pass -t transformers:MODEL, with its folder or Hub name"
 
+Version = Literal["1.0", "2.0"]
+"""Of the file's format. tokenizers 0.23.3 defines the first, and tokenizers 1.0.1 the second."""
 Home = Path | HubModel | dict[str, bytes] | None
 """Where a model's other files are: in a folder, on the Hub, or in memory by their names."""
 
@@ -60,6 +63,18 @@ class TokenizerFile:
         parts = msgspec.json.decode(self.data, type=dict[str, msgspec.Raw])
         data = msgspec.json.encode(parts | members)
         return replace(self, data=data, digest=xxhash.xxh3_128_hexdigest(data), first_line=1)
+
+    def member(self, name: str, kind: Any) -> Any:
+        """A top-level member as this type. None if it is absent, or wrong: compiling says why."""
+        try:
+            parts = msgspec.json.decode(self.data, type=dict[str, msgspec.Raw])
+            return msgspec.json.decode(parts.get(name, b"null"), type=kind | None)
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            return None
+
+    @property
+    def version(self) -> Version:
+        return "2.0" if self.member("version", str) == "2.0" else "1.0"
 
     @property
     def lasting_name(self) -> str:

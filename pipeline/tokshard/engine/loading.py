@@ -4,11 +4,9 @@ import importlib
 import os
 from typing import Any, cast
 
-import msgspec
-
-from tokshard.base.logs import warn
 from tokshard.engine.config_tokens import with_config_tokens
 from tokshard.engine.files import TokenizerFile, read_tokenizer
+from tokshard.engine.prefix_space import with_prefix_space as with_prefix_space
 from tokshard.errors import TokenizerError
 
 LIBRARIES = ("transformers", "tiktoken")
@@ -55,28 +53,3 @@ def _load(source: Any) -> TokenizerFile:
 
 def _converter(library: str) -> Any:
     return importlib.import_module(f"tokshard.engine.libraries.from_{library}")
-
-
-def with_prefix_space(file: TokenizerFile) -> TokenizerFile:
-    """The post-processor is told too, so that it does not trim a space that the text never had."""
-
-    def told(component: Any) -> Any:
-        if isinstance(component, dict) and component.get("type") == "Sequence":
-            return component | {"processors": list(map(told, component.get("processors") or []))}
-        has_flag = isinstance(component, dict) and "add_prefix_space" in component
-        return component | {"add_prefix_space": True} if has_flag else component
-
-    try:
-        parts = msgspec.json.decode(file.data, type=dict[str, msgspec.Raw])
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
-        return file  # Compiling it will say what is wrong.
-    before, after = (
-        msgspec.json.decode(parts.get(k, b"null")) for k in ("pre_tokenizer", "post_processor")
-    )
-    if not isinstance(before, dict) or before.get("type") != "ByteLevel":
-        warn(
-            f"--add-prefix-space has no effect on {file.name}, whose pre-tokenizer is not "
-            "ByteLevel."
-        )
-        return file
-    return file.with_members(pre_tokenizer=told(before), post_processor=told(after))

@@ -4,8 +4,6 @@ import json
 from functools import cached_property
 from typing import Any
 
-import msgspec
-
 from tokshard.engine.files import TokenizerFile
 from tokshard.errors import TokenizerError
 
@@ -131,14 +129,7 @@ class ModelConfig:
     @cached_property
     def _roles(self) -> dict[str, str]:
         """The `role_to_token` of a tokenizer.json of version 2.0."""
-        try:
-            return msgspec.json.decode(self._file.data, type=_Roles).role_to_token or {}
-        except (msgspec.DecodeError, UnicodeError, RecursionError):
-            return {}  # Compiling the file will say what is wrong.
-
-
-class _Roles(msgspec.Struct):
-    role_to_token: dict[str, str] | None = None
+        return self._file.member("role_to_token", dict[str, str]) or {}
 
 
 def _token(value: Any) -> Token | None:

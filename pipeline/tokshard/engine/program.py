@@ -6,7 +6,7 @@ built by the kernel, and only the kernel reads it.
 """
 
 from collections.abc import Callable, Iterator
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
@@ -84,13 +84,17 @@ class Precompiled(_Tagged, frozen=True):
 class Replace(_Tagged, frozen=True):
     pattern: Pattern
     content: str
+    disturbs: bool = True
+    """Whether a later rewrite repeats text that this one puts before a piece, as 0.23.3 does."""
 
 
 class Prepend(_Tagged, frozen=True):
     prefix: str
     unless: str = ""
     """A piece that starts with one of these characters is left alone."""
-    row_start_only: bool = False
+    where: Literal["anywhere", "row start", "before any token"] = "anywhere"
+    """A piece is at the row's start if it came from the first character. It is before any token if
+    no added token precedes it, even though a normalizer may have removed that character."""
 
 
 class Strip(_Tagged, frozen=True):
@@ -185,6 +189,8 @@ class AddedTokens(Struct, frozen=True):
     ids: memoryview  # int32
     flags: memoryview  # uint8
     word_chars: CharTable
+    searches_once: bool
+    """As 0.23.3 does, the search goes on from the end of each match, whatever becomes of it."""
 
 
 class Shortcut(Struct, frozen=True):
@@ -205,6 +211,8 @@ class AddedNames(Struct, frozen=True):
     ids: dict[str, int]
     tokens: dict[int, str]
     special: frozenset[str]
+    to_decode: dict[int, str]
+    """What the decoder is given for an id, where that is not its token."""
 
 
 class Program(Struct, frozen=True, kw_only=True):

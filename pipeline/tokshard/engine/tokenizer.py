@@ -58,6 +58,7 @@ class Tokenizer:
         """One more than the largest id of the vocabulary and the added tokens."""
         names = program.added_names
         self.added_tokens = names.ids
+        self._to_decode = names.to_decode
         self.special_tokens = {text: id for text, id in names.ids.items() if text in names.special}
         self._opening_matters = any(program.trims)
 
@@ -104,9 +105,11 @@ class Tokenizer:
                 f"{self.file.name}: model.vocab gives the id {min(shared)} to several tokens, so "
                 "it has no one text. Give each token its own id."
             )
-        tokens = [token for token in map(self.id_to_token, ids) if token is not None]
-        if skip_special_tokens:
-            tokens = [token for token in tokens if not self.vocabulary.is_special(token)]
+        tokens = [
+            self._to_decode.get(id, token)
+            for id, token in zip(ids, map(self.id_to_token, ids), strict=True)
+            if token is not None and not (skip_special_tokens and self.vocabulary.is_special(token))
+        ]
         return decode(self._decoder, tokens)
 
 

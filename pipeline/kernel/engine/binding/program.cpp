@@ -128,12 +128,15 @@ std::unique_ptr<Rewrite> LoadRewrite(const Node& node, bool vector) {
   }
   if (node.Is("Replace")) {
     return std::make_unique<Replace>(LoadPattern(node["pattern"], vector),
-                                     node.Get<std::string>("content"));
+                                     node.Get<std::string>("content"), node.Get<bool>("disturbs"));
   }
   if (node.Is("Prepend")) {
+    const auto where = node.Get<std::string>("where");
     return std::make_unique<Prepend>(node.Get<std::string>("prefix"),
                                      node.Get<std::string>("unless"),
-                                     node.Get<bool>("row_start_only"));
+                                     where == "anywhere"    ? Prepend::kAnywhere
+                                     : where == "row start" ? Prepend::kRowStart
+                                                            : Prepend::kBeforeAnyToken);
   }
   if (node.Is("Strip")) {
     return std::make_unique<Strip>(node.Get<bool>("left"), node.Get<bool>("right"));
@@ -199,7 +202,7 @@ std::unique_ptr<Model> LoadModel(const Node& node, bool trims, bool vector) {
 AddedTokens LoadAddedTokens(const Node& node, bool vector) {
   const auto ids = node.Array<int32_t>("ids");
   return AddedTokens(LoadTrie(node["contents"], ids.size()), ids, node.Array<uint8_t>("flags"),
-                     LoadTable(node["word_chars"]), vector);
+                     LoadTable(node["word_chars"]), node.Get<bool>("searches_once"), vector);
 }
 
 Trimming LoadTrimming(const Node& program) {

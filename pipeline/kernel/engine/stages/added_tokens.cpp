@@ -3,11 +3,12 @@
 namespace tokshard {
 
 AddedTokens::AddedTokens(Trie contents, std::vector<int32_t> ids, std::vector<uint8_t> flags,
-                         CharTable word_chars, bool vector)
+                         CharTable word_chars, bool searches_once, bool vector)
     : contents_(std::move(contents)),
       ids_(std::move(ids)),
       flags_(std::move(flags)),
       word_chars_(std::move(word_chars)),
+      searches_once_(searches_once),
       first_bytes_(
           [&](uint8_t byte) {
             const Trie::Node* const root = contents_.root();
@@ -39,10 +40,11 @@ std::span<const AddedTokens::Segment> AddedTokens::Split(const Piece& piece, con
     const uint32_t at = first > 0 ? piece.origin(first - 1).end() : piece.origin(0).start();
     return plain.Overlaps(at, at);
   };
+  // Returns where the search goes on, unless it searches once.
   auto add = [&](uint32_t key, const char* start, const char* stop) {
     const uint8_t flags = flags_[key];
-    if (plain.everywhere ? flags & kSpecial : is_plain(start, stop)) return;
-    if ((flags & kSingleWord) && TouchesWord(text, Between(start, stop))) return;
+    if (plain.everywhere ? flags & kSpecial : is_plain(start, stop)) return stop;
+    if ((flags & kSingleWord) && TouchesWord(text, Between(start, stop))) return start + 1;
     if (flags & kStripLeft) start = start > done ? SkipWhitespaceBack(done, start) : done;
     if (flags & kStripRight) stop = spaces_end = SkipWhitespace(std::max(stop, spaces_end), end);
     if (start > stop) {
@@ -51,7 +53,7 @@ std::span<const AddedTokens::Segment> AddedTokens::Split(const Piece& piece, con
     if (start > done) segments_.push_back({Between(done, start), kNoId});
     if (stop > start) segments_.push_back({Between(start, stop), ids_[key]});
     limits.Hold(&segments_, segments_.size() * std::bit_ceil(sizeof(Segment)));
-    done = stop;
+    return done = stop;
   };
 
   // A token whose content is normalized away matches wherever no other does, and at the end.
@@ -61,8 +63,8 @@ std::span<const AddedTokens::Segment> AddedTokens::Split(const Piece& piece, con
   for (const char* p = text.data(); (p = first_bytes_.Find(p, end)) < end;) {
     const Trie::Match match = contents_.Longest(root, p, end);
     if (match.value != Trie::kNoValue) {
-      add(match.value, p, match.end);
-      p = match.end;
+      const char* const next = add(match.value, p, match.end);
+      p = searches_once_ ? match.end : next;
       continue;
     }
     if (has_empty) {

@@ -35,9 +35,11 @@ class AddedTokens {
   };
 
   // A value in `contents` is an index into `ids` and `flags`. `word_chars` is not 0 for the
-  // characters that a single-word token may not touch.
+  // characters that a single-word token may not touch. With `searches_once`, the search goes on
+  // from the end of each match. Without, it goes on after the whitespace that a token absorbed, and
+  // inside a single-word token that touches a word.
   AddedTokens(Trie contents, std::vector<int32_t> ids, std::vector<uint8_t> flags,
-              CharTable word_chars, bool vector);
+              CharTable word_chars, bool searches_once, bool vector);
 
   bool empty() const { return ids_.empty(); }
   bool MayStartWith(char byte) const { return first_bytes_.Has(byte); }
@@ -52,6 +54,7 @@ class AddedTokens {
   std::vector<int32_t> ids_;
   std::vector<uint8_t> flags_;
   CharTable word_chars_;
+  bool searches_once_;
   ByteSet first_bytes_;
   std::vector<Segment> segments_;
 };

@@ -115,7 +115,9 @@ const Piece& Rewriter::Prefixed(const Piece& old, Text prefix, uint32_t chars) {
              old.first - static_cast<int32_t>(chars),
              std::max(old.first, old.least),
              old.source_start,
-             false};
+             false,
+             old.follows_token,
+             old.may_be_disturbed};
   return result_;
 }
 

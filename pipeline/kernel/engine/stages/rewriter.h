@@ -20,7 +20,7 @@ class Rewriter {
 
   // Whether a rewrite that changes no character still changes this piece.
   static bool Disturbs(const Piece& piece, Kind kind) {
-    return kind == kTransform && piece.starts_inserted();
+    return kind == kTransform && piece.starts_inserted() && piece.may_be_disturbed;
   }
 
   RowLimits& limits() { return limits_; }

@@ -22,7 +22,9 @@ const Piece& Replace::Apply(const Piece& piece, Rewriter& out) {
   matches_.clear();
   pattern_->FindAll(piece.text, matches_, out.limits());
   if (matches_.empty()) return piece;
-  out.Begin(piece, Rewriter::kSplice);
+  Piece old = piece;
+  old.may_be_disturbed &= disturbs_;
+  out.Begin(old, Rewriter::kSplice);
   const char* done = piece.text.data();
   for (Text match : matches_) {
     out.Take(Between(done, match.data()));
@@ -36,7 +38,8 @@ const Piece& Replace::Apply(const Piece& piece, Rewriter& out) {
 
 const Piece& Prepend::Apply(const Piece& piece, Rewriter& out) {
   if (unless_.find(CharAt(piece.text.data())) != unless_.npos) return piece;
-  if (row_start_only_ && piece.source_start != 0) return piece;
+  if (where_ == kRowStart && piece.source_start != 0) return piece;
+  if (where_ == kBeforeAnyToken && piece.follows_token) return piece;
   if (!piece.origins && !prefix_.empty()) return out.Prefixed(piece, prefix_, prefix_chars_);
   const size_t first = CharSize(piece.text[0]);
   out.Begin(piece, Rewriter::kSplice);

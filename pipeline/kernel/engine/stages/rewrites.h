@@ -18,24 +18,26 @@ class ByteMap final : public Rewrite {
 
 class Replace final : public Rewrite {
  public:
-  Replace(std::unique_ptr<Pattern> pattern, std::string content)
-      : pattern_(std::move(pattern)), content_(std::move(content)) {}
+  // Without `disturbs`, text that it puts before a piece never makes that piece disturbed.
+  Replace(std::unique_ptr<Pattern> pattern, std::string content, bool disturbs)
+      : pattern_(std::move(pattern)), content_(std::move(content)), disturbs_(disturbs) {}
 
   const Piece& Apply(const Piece& piece, Rewriter& out) override;
 
  private:
   std::unique_ptr<Pattern> pattern_;
   std::string content_;
+  bool disturbs_;
   std::vector<Text> matches_;
 };
 
 class Prepend final : public Rewrite {
  public:
+  enum Where { kAnywhere, kRowStart, kBeforeAnyToken };
+
   // A piece that starts with one of the characters of `unless` is left alone.
-  Prepend(std::string prefix, Text unless, bool row_start_only)
-      : prefix_(std::move(prefix)),
-        prefix_chars_(CountChars(prefix_)),
-        row_start_only_(row_start_only) {
+  Prepend(std::string prefix, Text unless, Where where)
+      : prefix_(std::move(prefix)), prefix_chars_(CountChars(prefix_)), where_(where) {
     for (const char* p = unless.data(); p < End(unless);) unless_.push_back(Decode(p));
   }
 
@@ -45,7 +47,7 @@ class Prepend final : public Rewrite {
   std::string prefix_;
   uint32_t prefix_chars_;
   std::u32string unless_;
-  bool row_start_only_;
+  Where where_;
 };
 
 class Strip final : public Rewrite {

@@ -46,8 +46,10 @@ struct Piece {
   const Origin* origins = nullptr;
   int32_t first = 0;
   int32_t least = 0;
-  uint32_t source_start = 0;  // Where in the row it started when it was last cut out.
-  bool all_inserted = false;  // Whether every origin was empty then.
+  uint32_t source_start = 0;     // Where in the row it started when it was last cut out.
+  bool all_inserted = false;     // Whether every origin was empty then.
+  bool follows_token = false;    // Whether an added token comes before it. Lost in a slice.
+  bool may_be_disturbed = true;  // Not with a file of version 2.0. See Rewriter.
 
   Origin origin(uint32_t index) const {
     return origins ? origins[index]
@@ -91,6 +93,7 @@ class Slicer {
                 whole_.first + static_cast<int32_t>(index), whole_.least};
     piece.source_start = piece.origin(0).start();
     piece.all_inserted = piece.starts_inserted() && piece.origins[CountChars(text) - 1].empty();
+    piece.may_be_disturbed = whole_.may_be_disturbed;
     return piece;
   }
 

@@ -21,6 +21,7 @@ from tokshard.engine.compiler.models import (
 from tokshard.engine.compiler.normalizers import lower_normalizer
 from tokshard.engine.compiler.pre_tokenizers import lower_pre_tokenizer
 from tokshard.engine.compiler.swaps import is_swap, without_idle_splits
+from tokshard.engine.decoders import BYTE_OF_CHAR
 from tokshard.engine.files import TokenizerFile
 from tokshard.engine.patterns import PatternError
 from tokshard.engine.spec.values import Invalid, quote
@@ -44,11 +45,13 @@ def compile_tokenizer(file: TokenizerFile) -> program.Program:
 
 
 def _compile(source: spec.Spec) -> program.Program:
-    normalizer = _stages("normalizer", lower_normalizer, source.normalizer)
-    pre_tokenizer = _stages("pre_tokenizer", lower_pre_tokenizer, source.pre_tokenizer)
+    normalizer = _stages("normalizer", lower_normalizer, source.normalizer, source.version)
+    pre_tokenizer = _stages(
+        "pre_tokenizer", lower_pre_tokenizer, source.pre_tokenizer, source.version
+    )
     ids = ids_by_token(source.model)
     vocabulary = lower_vocabulary(source.model, ids)
-    added = lower_added_tokens(source.added_tokens, ids, len(source.model.vocab), normalizer)
+    added = lower_added_tokens(source, ids, normalizer)
     trims = list(_trims(source.post_processor))
     if trims:
         _check_trimming(ids)
@@ -64,6 +67,8 @@ def _compile(source: spec.Spec) -> program.Program:
         if reserved := {token.content for token in source.added_tokens if token.as_in_tiktoken}:
             words = {word: id for word, id in draft.whole_words.items() if word not in reserved}
             draft = dataclasses.replace(draft, whole_words=words)
+        if source.has_byte_level_model:
+            _check_spelling(source.model, added.names)
         model, shortcut = _bpe_and_shortcut(draft, pre_tokenizer)
     else:
         model = lower_other_model(source.model, ids, vocabulary.tokens)
@@ -71,7 +76,7 @@ def _compile(source: spec.Spec) -> program.Program:
     return program.Program(
         raw_tokens=added.raw,
         normalizer=normalizer,
-        fused=fuse(normalizer),
+        fused=fuse(normalizer, source.version),
         normalized_tokens=added.normalized,
         pre_tokenizer=pre_tokenizer,
         vocabulary=vocabulary,
@@ -99,10 +104,15 @@ def _bpe_and_shortcut(
 
 
 def _stages(
-    path: str, lower: Callable[[_Component], Iterator[_Stage]], component: _Component | None
+    path: str,
+    lower: Callable[[_Component, spec.Version], Iterator[_Stage]],
+    component: _Component | None,
+    version: spec.Version,
 ) -> list[_Stage]:
+    if component is None:
+        return []
     try:
-        stages = [] if component is None else list(islice(lower(component), MOST_STAGES + 1))
+        stages = list(islice(lower(component, version), MOST_STAGES + 1))
     except PatternError as error:
         raise Invalid(path, str(error)) from None
     if len(stages) > MOST_STAGES:
@@ -116,6 +126,16 @@ def _trims(processor: spec.PostProcessor | None) -> Iterator[bool]:
             yield from _trims(member)
     elif isinstance(processor, spec.ByteLevel | spec.RobertaProcessing) and processor.trim_offsets:
         yield processor.add_prefix_space
+
+
+def _check_spelling(model: spec.BPE, added: program.AddedNames) -> None:
+    """tokenizers 1.0 reads a character outside the byte alphabet as its own bytes. That shows only
+    where the model looks up whole words, or a byte with its affixes."""
+    if model.ignore_merges or model.continuing_subword_prefix or model.end_of_word_suffix:
+        for token in model.vocab:
+            if not BYTE_OF_CHAR.keys() >= set(token) and token not in added.ids:
+                problem = f"the model is byte-level, but {quote(token)} is not spelled in bytes"
+                raise Invalid("model.vocab", problem, "Spell it so, or make it an added token")
 
 
 def _check_trimming(ids: Mapping[str, int]) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from tokshard import _engine
 from tokshard.engine import program, spec
 from tokshard.engine.compiler.tables import char_table, packed, trie
+from tokshard.engine.decoders import spelled_in_bytes
 from tokshard.engine.spec.values import Invalid, quote
 from tokshard.engine.unicode import charset
 
@@ -19,17 +20,14 @@ class Added(NamedTuple):
 
 
 def lower_added_tokens(
-    tokens: list[spec.AddedToken],
-    model_ids: Mapping[str, int],
-    model_size: int,
-    normalizer: list[program.Rewrite],
+    source: spec.Spec, model_ids: Mapping[str, int], normalizer: list[program.Rewrite]
 ) -> Added:
-    tokens = [token for token in tokens if token.content]
+    tokens = [token for token in source.added_tokens if token.content]
     normal_forms = _normalize([token.content for token in tokens if token.normalized], normalizer)
     ids: dict[str, int] = {}
     by_id: dict[int, spec.AddedToken] = {}  # Gaps in the vocabulary make ids collide: last wins.
     rewritten: dict[int, str] = {}
-    next_id = model_size
+    next_id = len(source.model.vocab)
     for token in tokens:
         id = ids.get(token.content, model_ids.get(token.content))
         if id is None:
@@ -38,13 +36,45 @@ def lower_added_tokens(
         if token.normalized and normal_forms[token.content] != token.content:
             rewritten[id] = normal_forms[token.content]
 
-    names = program.AddedNames(
-        ids,
-        tokens={id: rewritten.get(id, token.content) for id, token in by_id.items()},
-        special=frozenset(token.content for token in tokens if token.special),
-    )
+    texts = {id: rewritten.get(id, token.content) for id, token in by_id.items()}
+    special = frozenset(token.content for token in tokens if token.special)
+    to_decode = {}
+    if source.version == "2.0":  # It decodes a special token as such even if it is normalized.
+        special |= {texts[id] for id, token in by_id.items() if token.special}
+    if source.has_byte_level_model:  # The decoder would take the é of an added token for a byte.
+        to_decode = {
+            id: token.content
+            if token.content in model_ids
+            else spelled_in_bytes(texts[id].encode())
+            for id, token in by_id.items()
+        }
+    names = program.AddedNames(ids, texts, special, to_decode)
     raw = {token.content: id for id, token in by_id.items() if not token.normalized}
     raw |= {token.content: ids[token.content] for token in tokens if token.as_in_tiktoken}
+    ids_of_forms = _normalized_ids if source.version == "1.0" else _normalized_ids_of_version_2
+    return Added(
+        _matcher(raw, by_id, names, source.version),
+        _matcher(ids_of_forms(by_id, names), by_id, names, source.version),
+        names,
+    )
+
+
+def _normalized_ids_of_version_2(
+    by_id: dict[int, spec.AddedToken], names: program.AddedNames
+) -> dict[str, int]:
+    """The id for each normalized form. Of tokens with the same form, the lowest id wins."""
+    ids = {names.tokens[id]: id for id in sorted(by_id, reverse=True) if by_id[id].normalized}
+    if "" in ids:
+        raise Invalid(
+            "added_tokens",
+            f"{quote(by_id[ids['']].content)} is normalized to nothing",
+            'Remove it, or set its "normalized" to false',
+        )
+    return ids
+
+
+def _normalized_ids(by_id: dict[int, spec.AddedToken], names: program.AddedNames) -> dict[str, int]:
+    """The id for each normalized form."""
     normalized: dict[str, int] = {}
     for id, token in by_id.items():
         if token.normalized and (rival := normalized.setdefault(names.tokens[id], id)) != id:
@@ -61,7 +91,7 @@ def lower_added_tokens(
             "normalized tokens that makes tokenizers loop for ever",
             'Remove it, or set its "normalized" to false',
         )
-    return Added(_matcher(raw, by_id, names), _matcher(normalized, by_id, names), names)
+    return normalized
 
 
 def _normalize(texts: list[str], normalizer: list[program.Rewrite]) -> dict[str, str]:
@@ -72,17 +102,23 @@ def _normalize(texts: list[str], normalizer: list[program.Rewrite]) -> dict[str,
 
 
 def _matcher(
-    ids: dict[str, int], by_id: dict[int, spec.AddedToken], names: program.AddedNames
+    ids: dict[str, int],
+    by_id: dict[int, spec.AddedToken],
+    names: program.AddedNames,
+    version: spec.Version,
 ) -> program.AddedTokens:
     tokens = [by_id[id] for id in ids.values()]
     flags = [
         t.single_word | t.lstrip << 1 | t.rstrip << 2 | (t.content in names.special) << 3
         for t in tokens
     ]
-    words = [(charset("rust_word"), 1)] if any(token.single_word for token in tokens) else []
+    words = (
+        [(charset("single_word", version), 1)] if any(token.single_word for token in tokens) else []
+    )
     return program.AddedTokens(
         trie({content: index for index, content in enumerate(ids)}),
         packed(list(ids.values()), np.int32),
         packed(flags, np.uint8),
         char_table(words),
+        searches_once=version == "1.0",
     )

@@ -40,7 +40,7 @@ def special_to(stage: program.Stage) -> CharSet:
     match stage:
         case program.CharMap(table):
             return _where(table, np.frombuffer(table.values, np.uint32) != 0)
-        case program.Prepend(_, unless, row_start_only=False):
+        case program.Prepend(_, unless, where="anywhere"):
             return CharSet.of(unless)
         case program.Split(program.Automaton() as automaton, _, invert=False):
             starts = np.frombuffer(automaton.starts, np.uint16)

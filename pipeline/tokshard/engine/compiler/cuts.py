@@ -57,7 +57,7 @@ def plan_shortcut(
 ) -> program.Shortcut:
     """Puts the cache before the first stage from which text can be cut between words."""
     # What a stage does at the row's start does not follow from a chunk's text.
-    first = _level_after([isinstance(s, program.Prepend) and s.row_start_only for s in stages])
+    first = _level_after([isinstance(s, program.Prepend) and s.where != "anywhere" for s in stages])
     splits_end = _level_after([isinstance(stage, program.Splitter) for stage in stages])
     word_level = max(first, splits_end)
     # Words are cached as they are, rather than spelled in bytes first.

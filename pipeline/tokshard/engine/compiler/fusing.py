@@ -10,7 +10,7 @@ from itertools import compress
 import numpy as np
 
 from tokshard import _engine
-from tokshard.engine import program, unicode
+from tokshard.engine import program, spec, unicode
 from tokshard.engine.compiler.tables import boundaries, strings, table_of_runs, values_at
 
 Step = program.CharMap | program.NormalForm
@@ -20,10 +20,10 @@ _PLANE = 0x10000
 _MOST_STEPS, _LONGEST_REPLACEMENT, _MOST_CHARACTERS = 16, 16, 1 << 20
 
 
-def fuse(normalizer: Sequence[program.Rewrite]) -> program.Fused | None:
+def fuse(normalizer: Sequence[program.Rewrite], version: spec.Version) -> program.Fused | None:
     steps = list(_by_character(normalizer[:_MOST_STEPS]))
     try:
-        return program.Fused(_as_one(steps), len(steps)) if len(steps) > 1 else None
+        return program.Fused(_as_one(steps, version), len(steps)) if len(steps) > 1 else None
     except _engine.RowFailure:
         return None
 
@@ -39,14 +39,14 @@ def _by_character(steps: Sequence[program.Rewrite]) -> Iterator[Step]:
         yield step
 
 
-def _as_one(steps: list[Step]) -> program.CharMap:
+def _as_one(steps: list[Step], version: spec.Version) -> program.CharMap:
     # Beyond U+FFFF the steps change many characters, all rare. Text with one of those is not fused.
     starts = boundaries(np.frombuffer(step.table.starts, np.uint32) for step in steps)
     codes = np.union1d(np.r_[0:0xD800, 0xE000 : _PLANE + 1], starts[starts > _PLANE])
     touched = np.any([values_at(step.table, codes) for step in steps], axis=0)
     chars = list(map(chr, codes[touched & (codes < _PLANE)].tolist()))
 
-    marks = list(map(chr, unicode.combining_order()))
+    marks = list(map(chr, unicode.combining_order(version)))
     texts, unfit = chars, set[str]()
     for index, step in enumerate(steps):
         texts = _normalized(texts, [step])

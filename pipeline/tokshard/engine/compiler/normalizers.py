@@ -22,55 +22,57 @@ _HANGUL_VOWELS_AND_TRAILS = CharSet((0x1161, 0x1176, 0x11A8, 0x11C3))
 _UNSTABLE, _DECOMPOSITION_SHIFT = 0x100, 9
 
 
-def lower_normalizer(normalizer: spec.Normalizer) -> Iterator[program.Rewrite]:
+def lower_normalizer(
+    normalizer: spec.Normalizer, version: spec.Version
+) -> Iterator[program.Rewrite]:
     """One rewrite for each pass that the reference makes, since each pass moves offsets its way."""
     match normalizer:
         case spec.NormalizerSequence(members):
             for member in members:
-                yield from lower_normalizer(member)
+                yield from lower_normalizer(member, version)
         case spec.BertNormalizer():
-            yield from _bert(normalizer)
+            yield from _bert(normalizer, version)
         case spec.NFC() | spec.NFD() | spec.NFKC() | spec.NFKD():
             name = type(normalizer).__name__
-            yield _normal_form(compatibility="K" in name, composed=name.endswith("C"))
+            yield _normal_form(version, compatibility="K" in name, composed=name.endswith("C"))
         case spec.Lowercase():
-            yield _lowercase()
+            yield _lowercase(version)
         case spec.StripAccents():
-            yield _set_to(charset("marks"), "")
+            yield _set_to(charset("marks", version), "")
         case spec.Nmt():
-            yield _set_to(charset("nmt_removed"), "")
-            yield _set_to(charset("nmt_spaced"), " ")
+            yield _set_to(charset("nmt_removed", version), "")
+            yield _set_to(charset("nmt_spaced", version), " ")
         case spec.Strip(left, right):
             yield program.Strip(left, right)
         case spec.Prepend(prefix):
             yield program.Prepend(prefix)
         case spec.Replace(pattern, content):
-            yield replace(pattern, content)
+            yield replace(pattern, content, disturbs=version == "1.0")
         case spec.Precompiled(charsmap):
-            yield _precompiled(charsmap)
+            yield _precompiled(charsmap, version)
         case spec.ByteLevelNormalizer():
             yield program.ByteMap()
         case _:
             assert_never(normalizer)
 
 
-def replace(pattern: spec.Pattern, content: str) -> program.Rewrite:
+def replace(pattern: spec.Pattern, content: str, *, disturbs: bool = True) -> program.Rewrite:
     if pattern.string is not None and len(pattern.string) == 1:
         return _char_map({ord(pattern.string): content}, transform=False)
-    return program.Replace(compile_pattern(pattern), content)
+    return program.Replace(compile_pattern(pattern), content, disturbs)
 
 
-def _bert(bert: spec.BertNormalizer) -> Iterator[program.Rewrite]:
+def _bert(bert: spec.BertNormalizer, version: spec.Version) -> Iterator[program.Rewrite]:
     if bert.clean_text:
-        yield _set_to(charset("bert_removed"), "")
-        yield _set_to(charset("bert_spaced") - CharSet.of(" "), " ")
+        yield _set_to(charset("bert_removed", version), "")
+        yield _set_to(charset("bert_spaced", version) - CharSet.of(" "), " ")
     if bert.handle_chinese_chars:
-        yield _spaced_cjk()
+        yield _spaced_cjk(version)
     if bert.lowercase if bert.strip_accents is None else bert.strip_accents:
-        yield _normal_form(compatibility=False, composed=False)
-        yield _set_to(charset("bert_accents"), "")
+        yield _normal_form(version, compatibility=False, composed=False)
+        yield _set_to(charset("bert_accents", version), "")
     if bert.lowercase:
-        yield _lowercase()
+        yield _lowercase(version)
 
 
 def _char_map(replacements: Mapping[int, str], *, transform: bool = True) -> program.CharMap:
@@ -83,29 +85,33 @@ def _set_to(chars: CharSet, replacement: str) -> program.CharMap:
 
 
 @cache
-def _spaced_cjk() -> program.CharMap:
-    return _char_map({code: f" {chr(code)} " for code in charset("bert_cjk")})
+def _spaced_cjk(version: spec.Version) -> program.CharMap:
+    return _char_map({code: f" {chr(code)} " for code in charset("bert_cjk", version)})
 
 
 @cache
-def _lowercase() -> program.CharMap:
-    return _char_map({code: _text(lower) for code, lower in unicode.lowercase().items()})
+def _lowercase(version: spec.Version) -> program.CharMap:
+    return _char_map({code: _text(lower) for code, lower in unicode.lowercase(version).items()})
 
 
 @cache
-def _normal_form(*, compatibility: bool, composed: bool) -> program.NormalForm:
-    decompositions = unicode.decompositions(compatibility=compatibility)
-    compositions = unicode.compositions() if composed else {}
+def _normal_form(
+    version: spec.Version, *, compatibility: bool, composed: bool
+) -> program.NormalForm:
+    decompositions = unicode.decompositions(version, compatibility=compatibility)
+    compositions = unicode.compositions(version) if composed else {}
     if composed:
         # The quick check fails for what may join the character before it, and for what comes
         # apart and is not put together again.
-        canonical = unicode.decompositions(compatibility=False)
+        canonical = unicode.decompositions(version, compatibility=False)
         restored = {c for c in compositions.values() if canonical[c] == decompositions[c]}
-        unstable = CharSet.of({second for _, second in compositions}) | _HANGUL_VOWELS_AND_TRAILS
+        seconds = {second for _, second in compositions}
+        joining = seconds | {code for code in restored if canonical[code][0] in seconds}
+        unstable = CharSet.of(joining) | _HANGUL_VOWELS_AND_TRAILS
         unstable |= CharSet.of(decompositions.keys() - restored)
     else:
         unstable = CharSet.of(decompositions) | _HANGUL_SYLLABLES
-    values = dict(unicode.combining_order())
+    values = dict(unicode.combining_order(version))
     for number, code in enumerate(decompositions, start=1):
         values[code] = values.get(code, 0) | number << _DECOMPOSITION_SHIFT
     return program.NormalForm(
@@ -115,9 +121,9 @@ def _normal_form(*, compatibility: bool, composed: bool) -> program.NormalForm:
     )
 
 
-def _precompiled(charsmap: bytes) -> program.Precompiled:
+def _precompiled(charsmap: bytes, version: spec.Version) -> program.Precompiled:
     trie_end = 4 + int.from_bytes(charsmap[:4], "little") // 4 * 4
-    classes = unicode.grapheme_classes()
+    classes = unicode.grapheme_classes(version)
     return program.Precompiled(
         units=memoryview(charsmap[4:trie_end]),
         replacements=memoryview(charsmap[trie_end:]),

@@ -6,27 +6,21 @@ therefore the only merge that ever makes the token, and these merges in rank ord
 """
 
 import json
-import re
 from typing import Any
 
 import msgspec
 import xxhash
 
 from tokshard.base.wording import describe
-from tokshard.engine.decoders import BYTE_OF_CHAR
+from tokshard.engine.decoders import spelled_in_bytes
 from tokshard.engine.files import TokenizerFile
 from tokshard.engine.model_config import TOKENIZER_CONFIG
+from tokshard.engine.patterns import PatternError
+from tokshard.engine.patterns.fancy import from_fancy_regex
 from tokshard.engine.program_cache import cached
 from tokshard.errors import TokenizerError
 
 _EOS = "<|endoftext|>"
-_SPELLING = {byte: character for character, byte in BYTE_OF_CHAR.items()}
-_ESCAPE = r"\\(?:[pP]\{[\w^]+\}|x\{\w+\}|x[0-7]\w|u\w{4}|[sSdDrntfAz]|[^\w<>])"
-_REGEX_ITEM = re.compile(
-    rf"(?P<atom>{_ESCAPE}|\[\^?(?:{_ESCAPE}|(?!--|~~)[^\\\[\]])+\]|[^\\\[(){{}}^$*+?|])"
-    r"|(?P<open>\((?:\?(?:i?:|[=!>]|<[=!])|(?!\?)))|(?P<close>\))"
-    r"|(?P<counted>\{\d+(?:,\d*)?\})(?P<manner>[+?]?)|(?P<anchor>[$^])|[*+?|]"
-)
 
 
 def load(name: str) -> TokenizerFile:
@@ -59,7 +53,7 @@ def _tokenizer_json(
     ranks: dict[bytes, int], special: dict[str, int], pattern: str, name: str
 ) -> bytes:
     tokens = sorted(ranks, key=ranks.__getitem__)
-    vocabulary = {_spelled(token): ranks[token] for token in tokens}
+    vocabulary = {spelled_in_bytes(token): ranks[token] for token in tokens}
     pairs = [_last_pair(token, ranks) for token in tokens if len(token) > 1]
     if clash := special.keys() & vocabulary.keys():
         raise TokenizerError(
@@ -88,14 +82,10 @@ def _tokenizer_json(
                 "ignore_merges": None
                 in pairs,  # A whole word is its token, even if no merge makes it.
                 "vocab": vocabulary,
-                "merges": [list(map(_spelled, pair)) for pair in pairs if pair],
+                "merges": [list(map(spelled_in_bytes, pair)) for pair in pairs if pair],
             },
         }
     )
-
-
-def _spelled(token: bytes) -> str:
-    return token.decode("latin-1").translate(_SPELLING)
 
 
 def _last_pair(token: bytes, ranks: dict[bytes, int]) -> list[bytes] | None:
@@ -111,30 +101,10 @@ def _last_pair(token: bytes, ranks: dict[bytes, int]) -> list[bytes] | None:
 
 
 def _for_oniguruma(pattern: str, name: str) -> str:
-    r"""In tiktoken's dialect `x{1,3}+` is possessive, and `$` is `\z`. What is not known to mean
-    the same in both is refused."""
-    items: list[str] = []
-    opened: list[int] = []
-    atom = position = 0
-    while position < len(pattern):
-        found = _REGEX_ITEM.match(pattern, position)
-        if found is None:
-            raise TokenizerError(
-                f"{name}: tokshard cannot be sure what the pattern's {pattern[position:][:12]!r} "
-                "means to tiktoken. Spell it with plain classes and groups."
-            )
-        item, position = found[0], found.end()
-        if found["atom"]:
-            atom = len(items)
-        elif found["open"]:
-            opened.append(len(items))
-        elif found["close"]:
-            atom = opened.pop()
-        elif found["anchor"]:
-            item = r"\A" if item == "^" else r"\z"
-        elif found["manner"] == "+":
-            items[atom], item = f"(?>{items[atom]}", f"{found['counted']})"
-        elif found["manner"] and "," not in item:  # Oniguruma takes `x{2}?` as optional.
-            item = found["counted"]
-        items.append(item)
-    return "".join(items)
+    try:
+        return from_fancy_regex(pattern)
+    except PatternError as error:
+        raise TokenizerError(
+            f"{name}: cannot use the encoding's pattern: {error}. "
+            "Spell it with plain classes and groups."
+        ) from None

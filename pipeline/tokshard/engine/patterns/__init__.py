@@ -2,6 +2,8 @@
 
 parser -> tree -> nfa -> dfa -> minimize -> automaton, which the kernel runs
                -> backtracking, for what no automaton can express
+
+`fancy` first translates the patterns of tiktoken and of tokenizers 1.0.
 """
 
 from contextlib import suppress

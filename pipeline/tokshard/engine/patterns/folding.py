@@ -33,14 +33,19 @@ def fold_text(text: str, *, behind: bool) -> Node:
 @lru_cache(maxsize=256)
 def fold_class(members: CharSet, *, negated: bool) -> Node:
     """A bracketed class in any case. The cases are added before the class is negated."""
-    classes = unicode.case_classes()
-    cased = np.fromiter(classes, np.uint32)
-    present = cased[members.contains_each(cased)].tolist()
-    members |= CharSet.of(other for point in present for other in classes[point])
+    members = in_any_case(members)
     if negated:
         return Chars(~members)
     long_forms = [form for form, short in _short_forms().items() if short.bounds[0] in members]
     return choice(Chars(members), *map(_each_in_any_case, sorted(long_forms, key=len)))
+
+
+def in_any_case(members: CharSet) -> CharSet:
+    """With every single character that is another case of a member."""
+    classes = unicode.case_classes()
+    cased = np.fromiter(classes, np.uint32)
+    present = cased[members.contains_each(cased)].tolist()
+    return members | CharSet.of(other for point in present for other in classes[point])
 
 
 @lru_cache(maxsize=4096)

@@ -3,8 +3,10 @@
 from typing import Annotated, Literal, TypeAlias
 
 import numpy as np
-from msgspec import Meta, Struct, field
+from msgspec import UNSET, Meta, Struct, UnsetType, field
 from numpy.typing import NDArray
+
+from tokshard.engine.files import Version as Version
 
 Id = Annotated[int, Meta(ge=0, lt=1 << 32)]
 Size = Annotated[int, Meta(ge=0)]
@@ -142,6 +144,9 @@ class Metaspace(Component, frozen=True):
     replacement: Char
     prepend_scheme: Literal["always", "first", "never"] = "always"
     split: bool = True
+    any_whitespace: bool | UnsetType = UNSET
+    """Our own field, for version 2.0. A run of any whitespace becomes one mark, or none at an end
+    of the text or before a mark."""
 
 
 class Whitespace(Component, frozen=True): ...
@@ -367,6 +372,7 @@ class Padding(Struct, frozen=True):
 class Spec(Struct, frozen=True, kw_only=True):
     """A whole tokenizer.json, checked and in one canonical spelling."""
 
+    version: Version
     added_tokens: list[AddedToken]
     normalizer: Normalizer | None
     pre_tokenizer: PreTokenizer | None
@@ -375,3 +381,9 @@ class Spec(Struct, frozen=True, kw_only=True):
     decoder: Decoder | None
     truncation: Truncation | None
     padding: Padding | None
+
+    @property
+    def has_byte_level_model(self) -> bool:
+        """Whether a file of version 2.0 says so. Only then does it get a ByteLevel step."""
+        steps = getattr(self.pre_tokenizer, "pretokenizers", [])
+        return self.version == "2.0" and any(isinstance(step, ByteLevel) for step in steps)

@@ -1,13 +1,13 @@
-"""Reads a whole tokenizer.json, accepting and refusing what tokenizers 0.23.3 does."""
+"""Reads a whole tokenizer.json, accepting and refusing what the reference for its version does."""
 
 import re
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
 from tokshard.engine.files import CONVERSION_HINT, TokenizerFile
-from tokshard.engine.spec import stages
-from tokshard.engine.spec.components import AddedToken, Padding, Spec, Truncation
+from tokshard.engine.spec import stages, version_2
+from tokshard.engine.spec.components import AddedToken, Padding, Spec, Truncation, Version
 from tokshard.engine.spec.models import read_model
 from tokshard.engine.spec.values import (
     MAX_NESTING,
@@ -46,6 +46,16 @@ def parse(file: TokenizerFile) -> Spec:
         ) from None
 
 
+def as_version_1(file: TokenizerFile) -> TokenizerFile:
+    """The nearest pipeline that tokenizers 0.23.3 can load, for a sound file of version 2.0."""
+    sections = version_2.lower(msgspec.json.decode(file.data, type=_Sections))
+    pre_tokenizer = msgspec.json.decode(sections["pre_tokenizer"])
+    for step in pre_tokenizer["pretokenizers"]:
+        step.pop("any_whitespace", None)
+    content = msgspec.json.encode(sections | {"pre_tokenizer": pre_tokenizer})
+    return TokenizerFile.from_bytes(file.name, content)
+
+
 def _read(sections: _Sections, file_name: str) -> Spec:
     def section(name: str, default: object = None) -> Any:
         return decode_untyped(sections[name], name, depth=1) if name in sections else default
@@ -60,14 +70,18 @@ def _read(sections: _Sections, file_name: str) -> Spec:
             refuse_repeats(sections[name], item.__struct_fields__, name)
         return value
 
-    known = ("version", *Spec.__struct_fields__)
+    if (version := section("version", "1.0")) not in get_args(Version):
+        problem = f"unknown version {quote(version)}; tokshard reads '1.0' and '2.0'"
+        raise Invalid("version", problem, "Correct the file, or upgrade tokshard")
+    known = (*Spec.__struct_fields__, *(version_2.KEYS if version == "2.0" else ()))
     for name in sections:
         if name not in known:
             remedy = f"Remove it; the known keys are {', '.join(known)}"
             raise Invalid("the top level", f"unknown key {quote(name)}", remedy)
-    if (version := section("version", "1.0")) != "1.0":
-        raise Invalid("version", f"unknown version {quote(version)}; only '1.0' is defined")
+    if version == "2.0":
+        sections = version_2.lower(sections)
     return Spec(
+        version=version,
         added_tokens=settings("added_tokens", list[AddedToken], AddedToken, default=[]),
         truncation=settings("truncation", Truncation | None, Truncation),
         padding=settings("padding", Padding | None, Padding),

@@ -1,7 +1,8 @@
 """Unicode as tokenizers 0.23.3 sees it, which is a different version in almost every component.
 
-scripts/generate_unicode.py writes the two JSON files here by probing the reference. A set is
-stored as the differences between its successive bounds. Each table is decoded on first use.
+scripts/generate_unicode.py writes the JSON files here by probing the reference. version_2.json has
+what tokenizers 1.0.1 sees otherwise. A set is stored as the differences between its successive
+bounds. Each table is decoded on first use.
 """
 
 from functools import cache
@@ -11,15 +12,18 @@ from typing import Any, Literal
 import msgspec
 import numpy as np
 
+from tokshard.engine.files import Version
 from tokshard.engine.unicode.charset import CODE_POINTS as CODE_POINTS
 from tokshard.engine.unicode.charset import CharSet as CharSet
 
 SetName = Literal[
     "whitespace",  # Strip, WhitespaceSplit, BertPreTokenizer, offset trimming
-    "rust_word",  # \w in the Whitespace pre-tokenizer and in `single_word`
+    "rust_word",  # \w in the Whitespace pre-tokenizer
+    "single_word",  # what an added token with that flag may not touch
     "rust_space",  # \s in the Whitespace pre-tokenizer and in `lstrip` and `rstrip`
     "numeric",  # Digits
     "punctuation",  # Punctuation, BertPreTokenizer
+    "merging_punctuation",  # Punctuation with a behavior other than Removed and Isolated
     "bert_removed",
     "bert_spaced",  # what cleaning turns into a space; none of it is removed
     "bert_cjk",
@@ -36,53 +40,58 @@ GraphemeClass = Literal[
 ]  # fmt: skip
 
 
-@cache
-def charset(name: SetName) -> CharSet:
-    return _set(_table("components", name))
+_SAME_IN_VERSION_1 = {"single_word": "rust_word", "merging_punctuation": "punctuation"}
 
 
 @cache
-def lowercase() -> dict[int, tuple[int, ...]]:
+def charset(name: SetName, version: Version) -> CharSet:
+    return _set(
+        _component(_SAME_IN_VERSION_1.get(name, name) if version == "1.0" else name, version)
+    )
+
+
+@cache
+def lowercase(version: Version) -> dict[int, tuple[int, ...]]:
     """What Lowercase turns each code point into, if it changes it."""
-    return _mapping(_table("components", "lowercase"))
+    return _mapping(_rows("lowercase", version))
 
 
 @cache
-def decompositions(*, compatibility: bool) -> dict[int, tuple[int, ...]]:
+def decompositions(version: Version, *, compatibility: bool) -> dict[int, tuple[int, ...]]:
     """The full NFD, or NFKD, of each code point that has one. Hangul syllables are left out."""
-    canonical = _mapping(_table("components", "canonical"))
+    canonical = _mapping(_rows("canonical", version))
     if not compatibility:
         return canonical
-    return dict(sorted((canonical | _mapping(_table("components", "compatibility"))).items()))
+    return dict(sorted((canonical | _mapping(_rows("compatibility", version))).items()))
 
 
 @cache
-def combining_order() -> dict[int, int]:
+def combining_order(version: Version) -> dict[int, int]:
     """For the non-starters of decomposed text, a number from 1 that sorts as their class does."""
-    classes = enumerate(_table("components", "combining_classes"), start=1)
+    classes = enumerate(_component("combining_classes", version), start=1)
     return dict(sorted((point, order) for order, steps in classes for point in _set(steps)))
 
 
 @cache
-def compositions() -> dict[tuple[int, int], int]:
+def compositions(version: Version) -> dict[tuple[int, int], int]:
     """The primary composite of each pair that has one. Hangul syllables are left out."""
-    return {(a, b): composite for composite, a, b in _table("components", "compositions")}
+    return {(a, b): composite for composite, a, b in _rows("compositions", version)}
 
 
 @cache
-def grapheme_classes() -> dict[GraphemeClass, CharSet]:
+def grapheme_classes(version: Version) -> dict[GraphemeClass, CharSet]:
     """The classes of UAX 29 for Precompiled. The last four overlap the others.
 
     Regional indicators are left out: only clusters under six bytes are looked up whole, and
     pairing these four-byte characters cannot make or break one.
     """
-    return {name: _set(steps) for name, steps in _table("components", "graphemes").items()}
+    return {name: _set(steps) for name, steps in _component("graphemes", version).items()}
 
 
 @cache
-def scripts() -> list[CharSet]:
+def scripts(version: Version) -> list[CharSet]:
     """The scripts that UnicodeScripts tells apart. What is in none goes with any script."""
-    return [_set(steps) for steps in _table("components", "scripts")]
+    return [_set(steps) for steps in _component("scripts", version)]
 
 
 @cache
@@ -117,6 +126,17 @@ def _file(name: str) -> dict[str, msgspec.Raw]:
 
 def _table(file: str, name: str) -> Any:
     return msgspec.json.decode(_file(file)[name])
+
+
+def _component(name: str, version: Version) -> Any:
+    differs = version == "2.0" and name in _file("version_2")
+    return _table("version_2" if differs else "components", name)
+
+
+def _rows(name: str, version: Version) -> list[list[int]]:
+    return sorted(
+        _table("components", name) + (_table("version_2", name) if version == "2.0" else [])
+    )
 
 
 def _set(steps: list[int]) -> CharSet:
