@@ -92,6 +92,18 @@ def test_a_config_that_agrees_with_the_file_leaves_its_digest(tmp_path):
         assert load_tokenizer(tmp_path).digest == read_tokenizer(tmp_path).digest
 
 
+def test_an_output_that_was_begun_without_the_configs_tokens_does_not_go_on_with_them(space):
+    space.add("a", texts=["red<|turn|>fox"])
+    assert space.run().code == 0
+    config = space.root / "tokenizer_config.json"
+    config.write_text('{"additional_special_tokens": ["<|turn|>"]}')
+    space.add("b")
+    stopped = space.run()
+    assert stopped.code == 2
+    assert "'<|turn|>' from the model's config" in stopped.stderr and "--restart" in stopped.stderr
+    assert space.run("-t", space.out / ".state" / "tokenizer.json").json["shards_reused"] == 1
+
+
 def test_a_damaged_config_is_an_error(tmp_path):
     (save_model(tmp_path) / "tokenizer_config.json").write_text('{"eos_token": ')
     with pytest.raises(TokenizerError, match=r"tokenizer_config\.json beside .* not valid JSON"):

@@ -117,9 +117,12 @@ class Output:
         settings = self.manifest.settings
         with contextlib.suppress(TokshardError):
             prefixed = bool((settings.resolved or settings.options).get("add_prefix_space"))
-            file = load_tokenizer(settings.tokenizer, add_prefix_space=prefixed)
-            if file.digest == settings.tokenizer_digest:
-                return file
+            for config_tokens in (True, False):  # Outputs of formats 1 and 2 lack those tokens.
+                file = load_tokenizer(
+                    settings.tokenizer, add_prefix_space=prefixed, config_tokens=config_tokens
+                )
+                if file.digest == settings.tokenizer_digest:
+                    return file
         return None
 
     def find_tokenizer(self) -> TokenizerFile | None:

@@ -9,6 +9,7 @@ import xxhash
 from tokshard.base.chat_settings import ChatSettings
 from tokshard.base.contents import Contents
 from tokshard.base.part_formats import PART_FORMATS
+from tokshard.base.wording import some
 from tokshard.engine.files import TokenizerFile
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.errors import TokenizerError, UsageError
@@ -75,7 +76,14 @@ class Settings(msgspec.Struct, frozen=True, omit_defaults=True):
         if self.tokenizer_digest == file.digest or (copy and same_tokenizer(copy, file)):
             return []
         old = f"{self.tokenizer} (content {self.tokenizer_digest[:12]})"
-        return [changed("the tokenizer", old, f"{file.name} (content {file.digest[:12]})")]
+        new = f"{file.name} (content {file.digest[:12]})"
+        if file.config_tokens:
+            tokens = some([*map(repr, file.config_tokens)])
+            new += (
+                f", with {tokens} from the model's config. To go on as before, give -t the "
+                "output's own .state/tokenizer.json"
+            )
+        return [changed("the tokenizer", old, new)]
 
     def changed_options(self, wanted: "Settings", job: type[RunnerOptions]) -> list[str]:
         """Describes what differs. Options that are given otherwise may still resolve alike."""

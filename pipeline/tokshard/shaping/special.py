@@ -1,13 +1,12 @@
 """Finds the end-of-sequence and pad tokens, and says when they look like a mistake."""
 
-import contextlib
 import re
 from collections.abc import Iterator
 
 from tokshard.base.wording import some
 from tokshard.engine.model_config import ModelConfig
 from tokshard.engine.tokenizer import Tokenizer
-from tokshard.errors import TokenizerError, UsageError
+from tokshard.errors import UsageError
 from tokshard.options.common import FinishingOptions
 
 _USUAL_PAD_TOKENS = ("[PAD]", "<pad>", "<PAD>", "<|pad|>", "<|padding|>")
@@ -64,18 +63,6 @@ def doubts(tokenizer: Tokenizer, options: FinishingOptions) -> Iterator[str]:
             remedy = f"For the token whose id is {token}, pass {id_flag} {token}."
             raise UsageError(f"{meaning}. {remedy}")
         yield f"{meaning}, which a model cannot tell from text. A special token is usual."
-
-
-def missing_tokens(tokenizer: Tokenizer) -> Iterator[str]:
-    """A warning if the model's config adds tokens that the tokenizer file lacks."""
-    added = []
-    with contextlib.suppress(TokenizerError):  # The job does not depend on these files.
-        added = ModelConfig(tokenizer.file).added_tokens()
-    if missing := [repr(token) for token in added if tokenizer.token_to_id(token) is None]:
-        yield (
-            f"the model's config adds {some(missing, 8)}, which {tokenizer.file.name} lacks, so "
-            "such text is split into ordinary tokens. To have them, pass -t transformers:MODEL."
-        )
 
 
 def _chosen(

@@ -100,11 +100,11 @@ def test_eos_auto_reads_the_models_other_files(with_bos, name, content):
         ("added_tokens.json", {"<|turn|>": 20}),
     ],
 )
-def test_tokens_that_only_the_config_has_are_named_on_every_run(space, name, content):
-    space.add("a")
+def test_tokens_that_only_the_config_has_are_not_split(space, name, content):
+    space.add("a", texts=["red<|turn|>fox"])
     (space.root / name).write_text(json.dumps(content))
-    for _ in range(2):
-        assert "adds '<|turn|>', which" in only_warning(space.run())
+    assert space.run("--special-text", "match").code == 0
+    assert space.ids() == [[2, 13, 3]]
 
 
 def test_text_that_has_its_own_bos_or_eos_keeps_its_ids(with_bos):

@@ -28,7 +28,7 @@ from tokshard.output.versions import FORMAT_VERSION
 from tokshard.runner.schedule import raise_together
 from tokshard.shaping import Shaper
 from tokshard.shaping.kind import Kind
-from tokshard.shaping.special import doubts, missing_tokens
+from tokshard.shaping.special import doubts
 from tokshard.stages.run.bundles import bundle
 from tokshard.stages.run.matching import match, refuse_doubt
 from tokshard.stages.run.plan import PlannedInput, RunPlan, ShardTask
@@ -143,7 +143,7 @@ class Planner:
         if old and old.format_version == FORMAT_VERSION:
             return old.warnings
         tokenizer = self.shaper.tokenizer
-        warnings = [*doubts(tokenizer, self.job), *missing_tokens(tokenizer)]
+        warnings = [*doubts(tokenizer, self.job)]
         if settings.chat:
             warnings += self.pipeline(settings, pa.schema([])).composer.warnings()
         return warnings
