@@ -41,3 +41,33 @@ class Dictionary:
     def encode_ids(self, ids: Sequence[NDArray[np.int32]], /) -> bytes: ...
     def encode_runs(self, values: Sequence[NDArray[np.int8]], /) -> bytes: ...
     def values(self) -> bytes: ...
+
+class WordFinder:
+    def __init__(
+        self,
+        bytes: NDArray[np.uint8],
+        starts: NDArray[np.int64],
+        characters: NDArray[np.uint32],
+        long_folds: NDArray[np.uint32],
+        /,
+    ) -> None: ...
+    def find(
+        self, ids: NDArray[Any], starts: NDArray[np.int64], word_starts: NDArray[np.int64]
+    ) -> bytes:
+        """A uint32 for each word."""
+
+def band_keys(
+    words: NDArray[np.uint32], starts: NDArray[np.int64], band_bins: int, keys: NDArray[np.uint64]
+) -> None: ...
+def count_runs(one: NDArray[np.uint32], other: NDArray[np.uint32], /) -> tuple[int, int]:
+    """The runs of five words that the two texts share, and those that they have together."""
+
+class PassageIndex:
+    def __init__(self, words: NDArray[np.uint32], starts: NDArray[np.int64], /) -> None: ...
+    def find(
+        self,
+        words: NDArray[np.uint32],
+        starts: NDArray[np.int64],
+        passages: NDArray[np.int64],
+        shares: NDArray[np.float64],
+    ) -> None: ...

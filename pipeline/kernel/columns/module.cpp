@@ -1,6 +1,8 @@
-// tokshard._columns: the per-token loops behind shaping and the Parquet sink.
+// tokshard._columns: the per-token loops behind shaping, the Parquet sink and the search for
+// copies.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
 #include "best_fit.h"
@@ -9,8 +11,11 @@
 #include "dictionary.h"
 #include "levels.h"
 #include "page_reader.h"
+#include "passages.h"
+#include "similarity.h"
 #include "splice.h"
 #include "texts.h"
+#include "words.h"
 
 namespace nb = nanobind;
 
@@ -69,7 +74,52 @@ void DefineDecodeIds(nb::module_& module) {
       nb::arg("values"), nb::arg("dictionary").noconvert(), nb::arg("ids").noconvert());
 }
 
+template <typename Id>
+void DefineFindWords(nb::class_<WordFinder>& finder) {
+  finder.def(
+      "find",
+      [](WordFinder& self, Array<const Id> ids, Array<const int64_t> starts,
+         Array<int64_t> word_starts) {
+        return ToBytes(self.Find(View(ids), View(starts), View(word_starts)));
+      },
+      nb::arg("ids").noconvert(), nb::arg("starts"), nb::arg("word_starts").noconvert());
+}
+
+void DefineWords(nb::module_& module) {
+  nb::class_<WordFinder> finder(module, "WordFinder");
+  finder.def("__init__",
+             [](WordFinder* self, Array<const uint8_t> bytes, Array<const int64_t> starts,
+                Array<const uint32_t> characters, Array<const uint32_t> long_folds) {
+               new (self) WordFinder(View(bytes), View(starts), View(characters), View(long_folds));
+             });
+  DefineFindWords<int8_t>(finder);
+  DefineFindWords<int16_t>(finder);
+  DefineFindWords<int32_t>(finder);
+  module.def(
+      "band_keys",
+      [](Array<const Word> words, Array<const int64_t> starts, size_t band_bins,
+         Array<uint64_t> keys) { BandKeys(View(words), View(starts), band_bins, View(keys)); },
+      nb::arg("words"), nb::arg("starts"), nb::arg("band_bins"), nb::arg("keys").noconvert());
+  module.def("count_runs", [](Array<const Word> one, Array<const Word> other) {
+    return CountRuns(View(one), View(other));
+  });
+  nb::class_<PassageIndex>(module, "PassageIndex")
+      .def("__init__",
+           [](PassageIndex* self, Array<const Word> words, Array<const int64_t> starts) {
+             new (self) PassageIndex(View(words), View(starts));
+           })
+      .def(
+          "find",
+          [](PassageIndex& self, Array<const Word> words, Array<const int64_t> starts,
+             Array<int64_t> passages, Array<double> shares) {
+            self.Find(View(words), View(starts), View(passages), View(shares));
+          },
+          nb::arg("words"), nb::arg("starts"), nb::arg("passages").noconvert(),
+          nb::arg("shares").noconvert());
+}
+
 void Define(nb::module_& module) {
+  DefineWords(module);
   DefineSplice<int8_t>(module);
   DefineSplice<int16_t>(module);
   DefineSplice<int32_t>(module);
