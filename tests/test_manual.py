@@ -172,7 +172,9 @@ def test_relative_links_resolve(page):
 
 
 def test_the_manual_names_every_option_command_key_and_status():
-    manual = "".join((ROOT / "docs" / name).read_text() for name in ("jobs.md", "mixing.md"))
+    manual = "".join(
+        (ROOT / "docs" / name).read_text() for name in ("jobs.md", "mixing.md", "cleaning.md")
+    )
     flags = [field.flag.removeprefix("--") for field in (FIELDS | MIX_FIELDS).values()]
     flags = [flag for flag in flags if flag not in ("inputs", "sources")]
     missing = [f for f in flags if f"`--{f}" not in manual and f"`--no-{f}" not in manual]

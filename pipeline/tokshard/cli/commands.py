@@ -19,6 +19,7 @@ from tokshard.cli.flags import (
 )
 from tokshard.cli.printing import echo, print_json, print_report
 from tokshard.cli.session import Session, execute
+from tokshard.errors import UsageError
 from tokshard.options.count import COUNT_FIELDS
 from tokshard.options.job import FIELDS, Job
 from tokshard.options.mix import MIX_FIELDS, Mix
@@ -169,12 +170,30 @@ def stats(output: str, by: str | None, as_json: bool) -> None:
 @click.option("--color/--no-color", default=None, help="Default: colour on a terminal.")
 @click.option("--all", "whole", is_flag=True, help="Show a long row whole, not its head and tail.")
 @click.option("--split", metavar="NAME", help="Count only the rows of this split.")
+@click.option(
+    "--removed",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="Show instead a document that a mix has removed, from 0, beside its match.",
+)
 def show(
-    output: str, row: int, split: str | None, whole: bool, color: bool | None, as_json: bool
+    output: str,
+    row: int,
+    split: str | None,
+    removed: int | None,
+    whole: bool,
+    color: bool | None,
+    as_json: bool,
 ) -> None:
     """Show a row's tokens, ids, offsets and decoded text."""
+    from tokshard.inspect.removals import removal_report
     from tokshard.inspect.show import show_report
 
+    if removed is not None:
+        if row or split:
+            raise UsageError("--removed cannot go with --row or --split. Drop them.")
+        print_report(removal_report(output, removed, whole=whole), as_json)
+        return
     report = show_report(output, row, whole=whole, split=split)
     if as_json:
         print_json(report)

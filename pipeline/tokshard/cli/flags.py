@@ -66,7 +66,7 @@ def _one_value(field: Field, typed: Any) -> Any:
     if field.type is bool:
         return typed
     if field.many:
-        return ",".join(typed)
+        return typed if field.option.parse else ",".join(typed)
     # A wrapper script may well override how a job runs, but hardly what it writes, or where.
     is_usual = field.option.section in (CHECKS, RUNNING) or field.name == "shard_size"
     if len(set(typed)) > 1 and not is_usual:

@@ -32,6 +32,8 @@ def read_job_file(path: str, fields: Mapping[str, Field] = FIELDS) -> dict[str, 
         values["inputs"] = tuple(_input(folder, written) for written in values["inputs"])
     if "sources" in values:
         values["sources"] = tuple((_beside(folder, p), weight) for p, weight in values["sources"])
+    if "sources" in fields and "exclude" in values:
+        values["exclude"] = tuple(_beside(folder, path) for path in values["exclude"])
     if "tokenizer" in values:
         values["tokenizer"] = _tokenizer(folder, values["tokenizer"])
     for name in values.keys() & {"output", "log_file", "chat_template"}:

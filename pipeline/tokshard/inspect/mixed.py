@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from tokshard.base.arrays import flat_values, lengths_of, starts_of
 from tokshard.base.logs import warn
@@ -57,7 +58,8 @@ def check_totals(output: Output) -> Iterator[str]:
     everything = sum(part.counts.tokens for part in training)
     for index, (name, share) in enumerate(manifest.sources.items()):
         documents, tokens = (sum(part.by_source[index][at] for part in training) for at in (0, 1))
-        if share != SourceShare.of(documents, tokens, everything, share.available_tokens):
+        given = replace(share, removed=0, removed_tokens=0, removed_by_reason={})
+        if given != SourceShare.of(documents, tokens, everything, share.available_tokens):
             yield f"{output.folder.url(MANIFEST)}: the figures of {name} are not those of its parts"
 
 
@@ -95,14 +97,14 @@ def compare_with_sources(output: Output, count: int) -> tuple[int, list[str]]:
     total = output.manifest.counts.rows_out
     chosen = set(random.Random(0).sample(range(total), min(count, total)))
     sequences: list[tuple[int, Document, list[int]]] = []
-    for part, first, rows in _rows(output, chosen):
+    for part, first, rows in ids_of_rows(output, chosen):
         for row, documents in documents_of(output, part, set(rows)).items():
             ids = iter(rows[row])
             sequences += [(first + row, d, list(islice(ids, d.tokens))) for d in documents]
     problems = []
     for name, source in sources.items():
         wanted = [each for each in sequences if each[1].source == name]
-        found = _rows(source, {document.row for _, document, _ in wanted})
+        found = ids_of_rows(source, {document.row for _, document, _ in wanted})
         originals = {first + row: ids for _, first, rows in found for row, ids in rows.items()}
         problems += [
             f"row {row:,} of {output.folder.location} does not hold row {document.row:,} of {name}"
@@ -119,7 +121,9 @@ def _unchanged_sources(output: Output) -> Iterator[tuple[str, Output]]:
                 yield name, source
 
 
-def _rows(output: Output, wanted: set[int]) -> Iterator[tuple[Part, int, dict[int, list[int]]]]:
+def ids_of_rows(
+    output: Output, wanted: set[int]
+) -> Iterator[tuple[Part, int, dict[int, list[int]]]]:
     """Each part with wanted rows, its first row, and their ids by their rows in the part."""
     first = 0
     for part in output.parts():

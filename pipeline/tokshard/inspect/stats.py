@@ -4,6 +4,7 @@ The totals are the manifest's. The parts are read only for the rows' lengths and
 """
 
 from collections import defaultdict
+from typing import Any
 
 import msgspec
 
@@ -11,8 +12,8 @@ from tokshard.base.text_table import align, join
 from tokshard.base.wording import one_line, percent
 from tokshard.inspect.lengths import Bin, bars, histogram, percentiles
 from tokshard.inspect.tally import PartReader, Totals, check_groups
-from tokshard.output.manifest import SourceShare
 from tokshard.output.output import Output
+from tokshard.output.removed import REASONS
 
 
 class Stats(msgspec.Struct, kw_only=True):
@@ -50,8 +51,8 @@ class StatsReport(Stats, kw_only=True):
     """True if rows are padded, and no column says how much."""
     by: str | None
     groups: dict[str, Stats]
-    sources: dict[str, SourceShare]
-    """For a mix: what each source gives to the training split."""
+    sources: dict[str, dict[str, Any]]
+    """For a mix: what each source gives to the training split, and what it has lost."""
 
     def __str__(self) -> str:
         totals = self.cells() | {"dropped characters": f"{self.dropped_characters:,}"}
@@ -65,9 +66,16 @@ class StatsReport(Stats, kw_only=True):
         if self.sources:
             rows = [["source", "documents", "tokens", "share", "epochs"]]
             for name, each in self.sources.items():
-                figures = [f"{each.documents:,}", f"{each.tokens:,}", percent(each.share)]
-                rows.append([one_line(name), *figures, f"{each.epochs:.3g}"])
+                figures = [f"{each['documents']:,}", f"{each['tokens']:,}", percent(each["share"])]
+                rows.append([one_line(name), *figures, f"{each['epochs']:.3g}"])
             lines += ["", "the training split:", *join(align(rows, [False, *[True] * 4]))]
+        if any(each["removed"] for each in self.sources.values()):
+            rows = [["source", "documents", "tokens", *REASONS]]
+            for name, each in self.sources.items():
+                by_reason = (each["removed_by_reason"].get(reason, 0) for reason in REASONS)
+                counts = (each["removed"], each["removed_tokens"], *by_reason)
+                rows.append([one_line(name), *(f"{count:,}" for count in counts)])
+            lines += ["", "removed:", *join(align(rows, [False, *[True] * 6]))]
         if self.by is not None and self.groups:
             ranks_shown = ("p50", "p99")
             rows = [[one_line(self.by), *self.cells(), *ranks_shown]]
@@ -98,7 +106,7 @@ def stats_report(location: str, by: str | None = None) -> StatsReport:
         dropped_characters=whole.counts.dropped_characters,
         lengths_include_padding=padding_is_hidden,
         by=by,
-        sources=output.manifest.sources,
+        sources={name: msgspec.structs.asdict(s) for name, s in output.manifest.sources.items()},
         groups={}
         if by is None
         else {value: _stats(tally, output) for value, tally in largest_first},

@@ -13,12 +13,13 @@ from tokshard.base.logs import collecting, warn
 from tokshard.base.wording import one_line, plural
 from tokshard.errors import DataError
 from tokshard.inspect import mixed
+from tokshard.inspect.removals import check_removed
 from tokshard.inspect.sample import compare_sample
 from tokshard.output.claims import running
 from tokshard.output.ledger import Ledger, part_of
 from tokshard.output.manifest import MANIFEST, Manifest, Part
 from tokshard.output.output import Output, not_an_output
-from tokshard.output.receipts import SIDECARS
+from tokshard.output.receipts import SIDECARS, WrittenFile
 from tokshard.runner.cpus import usable_cpus
 from tokshard.storage.folder import Folder
 
@@ -77,9 +78,13 @@ def _verified(location: str, sample: int) -> VerifyReport:
         damaged = {part.name: why for part, why in zip(output.parts(), found, strict=True) if why}
     finally:
         threads.shutdown(wait=False, cancel_futures=True)
+    for file in manifest.removed:
+        damaged |= {part_of(file.path): why for why in _check_file(ledger, file)}
     problems += damaged.values()
     if damaged:
         _note_damage(ledger, damaged)
+    else:
+        problems += check_removed(output)
     compared = 0
     if sample and not problems:
         compare = mixed.compare_with_sources if output.is_mix else partial(compare_sample, ledger)
@@ -116,6 +121,7 @@ def _check_lists(output: Output, ledger: Ledger, planned: Manifest | None) -> It
     else:
         yield from mixed.check_totals(output)
     listed = {file.path for part in manifest.parts for file in part.files}
+    listed |= {file.path for file in manifest.removed}
     # A run that was killed may have published a part without its receipt.
     pending = set() if output.complete else {task.part for task in ledger.tasks}
     for path in sorted(ledger.files.keys() - listed):
@@ -127,13 +133,8 @@ def _check_part(output: Output, ledger: Ledger, part: Part) -> str | None:
     folder = output.folder
     try:
         for file in part.files:
-            stat, url = ledger.files.get(file.path), folder.url(file.path)
-            if stat is None:
-                return f"{url} is missing"
-            if stat.size != file.bytes:
-                return f"{url} has {stat.size:,} bytes, and should have {file.bytes:,}"
-            if folder.checksum(file.path) != file.xxh3_128:
-                return f"{url} does not match its checksum"
+            for why in _check_file(ledger, file):
+                return why
         rows, ids = _count(output, part)
         if output.is_mix and (
             problem := _check_origins(ledger, part) or mixed.check_sources(output, part)
@@ -147,6 +148,16 @@ def _check_part(output: Output, ledger: Ledger, part: Part) -> str | None:
     if ids is not None and ids != (expected := counts.tokens + counts.padding_tokens):
         return f"{url} has {plural(ids, 'id')}, and should have {expected:,}"
     return None
+
+
+def _check_file(ledger: Ledger, file: WrittenFile) -> Iterator[str]:
+    stat, url = ledger.files.get(file.path), ledger.folder.url(file.path)
+    if stat is None:
+        yield f"{url} is missing"
+    elif stat.size != file.bytes:
+        yield f"{url} has {stat.size:,} bytes, and should have {file.bytes:,}"
+    elif ledger.folder.checksum(file.path) != file.xxh3_128:
+        yield f"{url} does not match its checksum"
 
 
 def _check_origins(ledger: Ledger, part: Part) -> str | None:

@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from tokshard.options.common import FinishingOptions, OutputPath
-from tokshard.options.declaring import INPUT, OUTPUT, Option, declared
+from tokshard.options.declaring import CHOOSING, INPUT, OUTPUT, Option, declared
 from tokshard.options.values import location, share, token_count
 
 Source = tuple[str, float | None]
@@ -22,6 +22,11 @@ def sources(value: Any) -> tuple[Source, ...]:
     if len({weight is None for _, weight in parsed}) > 1:
         raise ValueError("give a weight to every source, or to none")
     return parsed
+
+
+def locations(value: Any) -> tuple[str, ...]:
+    several = value if isinstance(value, list | tuple) else [value]
+    return tuple(dict.fromkeys(map(location, several)))
 
 
 def _source(item: Any) -> Source:
@@ -66,6 +71,19 @@ class Mix(FinishingOptions, frozen=True, kw_only=True):
         "Decides the order, and which documents a part of an epoch takes.",
         shapes=True, least=0, most=2**64 - 1)] = 0
 
+    dedup: Annotated[Literal["exact", "near"] | None, Option(CHOOSING,
+        "Remove the later copies of a document: those with equal ids, or also similar ones.",
+        shapes=True)] = None
+    similarity: Annotated[float, Option(CHOOSING,
+        "For --dedup near: the share of their runs of five words that two copies both have.",
+        shapes=True, metavar="S", parse=share, least=0.1, most=1)] = 0.8
+    dedup_scope: Annotated[Literal["all", "source"], Option(CHOOSING,
+        "Look for copies in all the sources, or within each.", shapes=True)] = "all"
+    exclude: Annotated[tuple[str, ...], Option(CHOOSING,
+        "Remove the training documents that hold a row of this output of run, such as a "
+        "benchmark's questions. May be given several times.",
+        metavar="OUTPUT", parse=locations)] = ()
+
     output: OutputPath
     part_tokens: Annotated[int | None, Option(OUTPUT,
         "The size of a part. Default: a sixteenth of the split, from 4M to 256M; "
@@ -74,7 +92,7 @@ class Mix(FinishingOptions, frozen=True, kw_only=True):
     # fmt: on
 
     def places_read(self) -> list[str]:
-        return [path for path, _ in self.sources]
+        return [*(path for path, _ in self.sources), *self.exclude]
 
 
 MIX_FIELDS = declared(Mix)

@@ -11,6 +11,7 @@ from tokshard.base.logs import warn
 from tokshard.base.part_formats import PART_FORMATS
 from tokshard.options.declaring import Field
 from tokshard.output.manifest import Manifest, folder_of
+from tokshard.output.removed import REASONS
 
 CARD = "README.md"
 
@@ -92,6 +93,7 @@ def render(manifest: Manifest, fields: Mapping[str, Field]) -> bytes:
             for key, value in settings.options.items()
             if not _is_default(fields.get(key), value)
         },
+        **({"exclude": list(manifest.benchmarks)} if manifest.benchmarks else {}),
         **(settings.chat.summary() if settings.chat else {}),
     }
     lines = [
@@ -99,6 +101,7 @@ def render(manifest: Manifest, fields: Mapping[str, Field]) -> bytes:
         "| figure | count |\n|---|--:|",
         *(f"| {label} | {count:,} |" for label, count in figures.items()),
         *_sources_table(manifest),
+        *_removals_table(manifest),
         "\n## Settings\n\nOptions that are not listed have their defaults.\n",
         # As one line of ASCII in an indented block, no value can act as Markdown or HTML.
         *(f"    {key} = {json.dumps(value)}" for key, value in shown.items()),
@@ -124,6 +127,20 @@ def _sources_table(manifest: Manifest) -> list[str]:
             for name, each in manifest.sources.items()
         ),
     ]
+
+
+def _removals_table(manifest: Manifest) -> list[str]:
+    if not manifest.removed:
+        return []
+    lines = [
+        "\n## Removed documents\n\n`removed/` lists each of them, with its reason and its match.\n",
+        f"| source | documents | tokens | {' | '.join(REASONS)} |\n|---|--:|--:|--:|--:|--:|--:|",
+    ]
+    for name, each in manifest.sources.items():
+        by_reason = (each.removed_by_reason.get(reason, 0) for reason in REASONS)
+        counts = (f"{count:,}" for count in (each.removed, each.removed_tokens, *by_reason))
+        lines.append(f"| {_as_text(name)} | {' | '.join(counts)} |")
+    return lines
 
 
 def _as_text(name: str) -> str:

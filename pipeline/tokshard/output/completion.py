@@ -12,7 +12,7 @@ from tokshard.options.declaring import declared
 from tokshard.output import card
 from tokshard.output.card import CARD
 from tokshard.output.formats import sink_for
-from tokshard.output.manifest import MANIFEST, SKIPPED_ROWS, Manifest
+from tokshard.output.manifest import MANIFEST, REMOVED, SKIPPED_ROWS, Manifest
 from tokshard.output.plan import Plan
 from tokshard.storage.folder import Folder
 
@@ -38,7 +38,7 @@ def complete(folder: Folder, plan: Plan, manifest: Manifest) -> None:
                 "Move the file away, and run again."
             )
         if name == MANIFEST:
-            for each in (*manifest.folders, ""):
+            for each in (*manifest.folders, *[REMOVED] * bool(manifest.removed), ""):
                 folder.sync(each)
         with contextlib.closing(folder.draft(name)) as draft:
             for block in content():

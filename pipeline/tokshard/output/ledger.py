@@ -11,7 +11,7 @@ import xxhash
 
 from tokshard.engine.files import TokenizerFile
 from tokshard.errors import DataError, TokshardError, UsageError
-from tokshard.output.manifest import DATA, PART_NAME, Manifest
+from tokshard.output.manifest import DATA, PART_NAME, REMOVED, REMOVED_PATH, Manifest
 from tokshard.output.plan import Plan, Task
 from tokshard.output.receipts import SIDECARS, Receipt, WrittenFile
 from tokshard.storage.folder import STATE, Folder, Stat
@@ -72,7 +72,7 @@ class Ledger:
         listed = self.manifest.folders if self.manifest else [task.folder for task in self.tasks]
         self.folders = list(dict.fromkeys([DATA, *listed]))
         self.files: dict[str, Stat] = {}
-        """What the folders of parts hold, and the sidecars."""
+        """What the folders of parts hold, the sidecars, and our files in `removed/`."""
         self.trainers_caches: list[str] = []
         """Megatron keeps its indices in a folder that has the part's name."""
         for each in self.folders:
@@ -83,6 +83,8 @@ class Ledger:
                     self.files[f"{each}/{name}"] = stat
         sidecars = folder.listing(SIDECARS).items()
         self.files |= {f"{SIDECARS}/{n}": s for n, s in sidecars if _TASK.fullmatch(part_of(n))}
+        removed = {f"{REMOVED}/{name}": stat for name, stat in folder.listing(REMOVED).items()}
+        self.files |= {path: s for path, s in removed.items() if REMOVED_PATH.fullmatch(path)}
 
     @property
     def holds_output(self) -> bool:
@@ -177,7 +179,7 @@ class Ledger:
 
         Without either, those whose names tokshard would not have chosen.
         """
-        found = {path for path in self.files if not path.startswith(SIDECARS)}
+        found = {path for path in self.files if not path.startswith((SIDECARS, REMOVED))}
         if self.plan:
             suffixes = self.plan.settings.suffixes
             ours = {f"{t.folder}/{t.part}{suffix}" for t in self.tasks for suffix in suffixes}

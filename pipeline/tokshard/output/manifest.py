@@ -1,6 +1,7 @@
 """The manifest: what a complete output holds. Its presence says that the output is complete."""
 
 import re
+from collections import Counter
 
 import msgspec
 
@@ -14,6 +15,8 @@ from tokshard.storage.folder import Folder
 MANIFEST = "manifest.json"
 SKIPPED_ROWS = "skipped-rows.jsonl"
 DATA = "data"
+REMOVED = "removed"
+REMOVED_PATH = re.compile(rf"{REMOVED}/removed-\d{{6,}}-\d{{6,}}\.parquet")
 PART_NAME = re.compile(r"part-\d{6,}-\d{6,}")
 
 
@@ -54,7 +57,7 @@ class Part(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
         return list(pairs) or [(self.input, self.counts.rows_out)]
 
 
-class SourceShare(msgspec.Struct, frozen=True):
+class SourceShare(msgspec.Struct, frozen=True, omit_defaults=True):
     """What one source gives to the training split of a mix."""
 
     documents: int
@@ -62,12 +65,25 @@ class SourceShare(msgspec.Struct, frozen=True):
     share: float
     epochs: float
     available_tokens: int
-    """Those of one epoch: all the source's tokens that are not held out."""
+    """Those of one epoch: all the source's tokens that are neither held out nor removed."""
+    removed: int = 0
+    """Its rows in `removed/`."""
+    removed_tokens: int = 0
+    removed_by_reason: dict[str, int] = {}
 
     @classmethod
     def of(cls, documents: int, tokens: int, everything: int, available: int) -> "SourceShare":
         return cls(
             documents, tokens, tokens / max(everything, 1), tokens / max(available, 1), available
+        )
+
+    def with_loss(self, reason: str, documents: int, tokens: int) -> "SourceShare":
+        by_reason = Counter(self.removed_by_reason) + Counter({reason: documents})
+        return msgspec.structs.replace(
+            self,
+            removed=self.removed + documents,
+            removed_tokens=self.removed_tokens + tokens,
+            removed_by_reason=dict(sorted(by_reason.items())),
         )
 
 
@@ -80,9 +96,15 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     sources: dict[str, SourceShare] = {}
     inputs: list[InputFile]
     parts: list[Part]
+    benchmarks: dict[str, InputFile] = {}
+    """For a mix: the outputs that `--exclude` has named."""
+    removed: list[WrittenFile] = []
+    """For a mix: the files of `removed/`."""
 
     def __post_init__(self) -> None:
         """A ValueError here makes a damaged file fail as it is decoded."""
+        if not all(REMOVED_PATH.fullmatch(file.path) for file in self.removed):
+            raise ValueError("a file of removed documents has the wrong name")
         for part in self.parts:
             paths = [f"{part.folder}/{part.name}{suffix}" for suffix in self.settings.suffixes]
             is_named = PART_NAME.fullmatch(part.name) and re.fullmatch(SPLIT_NAME, part.split)
@@ -111,7 +133,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         """JSON with a line for each input and part, so that it can be searched and compared."""
         lines = []
         for name, value in msgspec.structs.asdict(self).items():
-            if value == {}:
+            if value == {} or (name, value) == ("removed", []):
                 continue
             if isinstance(value, list):
                 text = b"[\n%s\n]" % b",\n".join(map(msgspec.json.encode, value))

@@ -3,8 +3,9 @@
 The set is defined without any randomness: each copy of a document has a key (`order.py`), and the
 set is the copies in the order of their keys. That order is reached as a sort on disk is:
 
-1. *Measure*: note each document's length, and whether it is held out. From those notes alone,
-   `layout.py` fills the quotas, and divides the range of keys into buckets and parts.
+1. *Measure*: note each document's length, and whether it is held out. `cleaning/` may then remove
+   documents, in rounds of its own. From the notes of those that are left, `layout.py` fills the
+   quotas, and divides the range of keys into buckets and parts.
 2. *Scatter*: write the documents to temporary files, grouped by bucket.
 3. *Gather*: for each part, read its buckets one at a time, sort each, pack the rows and write them.
 

@@ -1,7 +1,7 @@
 """Reads a source's rows as documents: without padding, ending in EOS, and cut to length."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from tokshard.base.arrays import (
     starts_of,
     to_arrow,
     to_lists,
+    to_numpy,
 )
 from tokshard.base.columns import NO_LOSS
 from tokshard.base.contents import Contents
@@ -42,6 +43,17 @@ class Documents(NamedTuple):
     """Each one's row in its source."""
     splits: NDArray[np.uint16]
     lost_tokens: Integers
+    opens_document: NDArray[np.bool_]
+    """False for a window after the first of its text, if the reader joins windows."""
+
+    def take(self, rows: Integers) -> "Documents":
+        if len(rows) == len(self.numbers):
+            return self
+        block, numbers, splits, lost, opens = self
+        return Documents(block.take(rows), numbers[rows], splits[rows], lost[rows], opens[rows])
+
+    def notes(self) -> NDArray[Any]:
+        return notes_of(self.block.lengths, self.sizes(), self.splits)
 
     def sizes(self) -> Integers:
         per_token = sum(values.itemsize for values in self.block.per_token.values())
@@ -60,18 +72,27 @@ class DocumentReader:
     """What the source's rows hold. Their closing ids survive a cut."""
     unpads_by: str | None
     """The column that shows the padding, if there is any."""
+    joins_windows: bool = False
+    """Whether the source has windows, and those of one text must stay together."""
+
+    def of_ids_alone(self) -> "DocumentReader":
+        """Reads the same documents more quickly, with only the columns that hold ids."""
+        fields = map(self.recipe.carried.field, ("input_ids", *self.recipe.contents.further))
+        return replace(self, recipe=replace(self.recipe, carried=pa.schema(fields)))
 
     def read(self, read: SourcePart) -> Iterator[Documents]:
         self.output.check_files(read.part.files)
         number = read.first_document
-        for rows, lengths in self._rows(read.part):
+        for rows, lengths, opens in self._rows(read.part):
             block, lost = self._as_documents(rows, lengths)
             splits = np.full(len(block), self.splits.index(read.part.split), np.uint16)
             if self._holds_out_from(read.part):
                 ids = widened(block.per_token["input_ids"])
                 held = is_held_out(ids, block.starts, self.recipe.holdout)
-                splits[held] = self.splits.index("validation")
-            yield Documents(block, np.arange(number, number := number + len(block)), splits, lost)
+                # A window goes where the first window of its text goes.
+                splits[held[opens][opens.cumsum() - 1]] = self.splits.index("validation")
+            numbers = np.arange(number, number := number + len(block))
+            yield Documents(block, numbers, splits, lost, opens)
 
     def measure(self, read: SourcePart) -> Iterator[NDArray[Any]]:
         """A note for each document that `read` gives. It decodes no more ids than it must."""
@@ -82,8 +103,7 @@ class DocumentReader:
                 sizes = tokens * self.recipe.id_type.itemsize + _BOOKKEEPING_BYTES
                 yield notes_of(tokens, sizes, self.splits.index(read.part.split))
         else:
-            for documents in self.read(read):
-                yield notes_of(documents.block.lengths, documents.sizes(), documents.splits)
+            yield from map(Documents.notes, self.read(read))
 
     @property
     def _stored(self) -> dict[str, str]:
@@ -95,7 +115,7 @@ class DocumentReader:
 
     @property
     def _reads_ids_alone(self) -> bool:
-        return [*self._stored] == ["input_ids"] and not self.unpads_by
+        return [*self._stored] == ["input_ids"] and not self.unpads_by and not self.joins_windows
 
     def _holds_out_from(self, part: Part) -> bool:
         return bool(self.recipe.holdout) and part.split == "train"
@@ -111,18 +131,21 @@ class DocumentReader:
             for ends in self.output.read_row_ends(part):
                 yield ends.lengths, ends.has_last_id(eos)
 
-    def _rows(self, part: Part) -> Iterator[tuple[Block, Integers]]:
-        """The rows as they are stored, and their lengths without padding."""
+    def _rows(self, part: Part) -> Iterator[tuple[Block, Integers, NDArray[np.bool_]]]:
+        """The rows as they are stored, their lengths without padding, and which open a text."""
         if self._reads_ids_alone:
             for ids in self.output.read_ids(part, self.recipe.id_type):
                 block = Block(starts_of(lengths_of(ids)), {"input_ids": flat_values(ids)}, {})
-                yield block, block.lengths
+                yield block, block.lengths, np.ones(len(block), np.bool_)
         else:
-            for batch in self.output.read(part, [*self._stored, *filter(None, [self.unpads_by])]):
+            names = [*self._stored, self.unpads_by, "window" * self.joins_windows]
+            batches = self.output.read(part, list(filter(None, dict.fromkeys(names))))
+            for batch in _with_whole_texts(batches) if self.joins_windows else batches:
                 block = self._block(batch)
                 ids = block.per_token["input_ids"]
                 block.per_token["input_ids"] = ids.astype(self.recipe.id_type)
-                yield block, self._real_lengths(batch)
+                windows = to_numpy(batch["window"]) if self.joins_windows else np.zeros(len(block))
+                yield block, self._real_lengths(batch), windows == 0
 
     def _block(self, batch: pa.RecordBatch) -> Block:
         per_token, per_row = {}, {}
@@ -172,6 +195,19 @@ class DocumentReader:
         added = (~ends_in_eos & (self.recipe.eos is not None)).astype(np.int64)
         room = (self.recipe.cut_length or 1 << 62) - added
         return added, np.maximum(lengths - room, 0)
+
+
+def _with_whole_texts(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Moves the borders of the batches, so that none runs between two windows of a text."""
+    waiting: list[pa.RecordBatch] = []
+    for batch in batches:
+        openings = np.flatnonzero(to_numpy(batch["window"]) == 0)
+        if len(openings) and (waiting or openings[-1]):
+            yield pa.concat_batches([*waiting, batch[: openings[-1]]])
+            waiting, batch = [], batch[openings[-1] :]
+        waiting.append(batch)
+    if waiting:
+        yield pa.concat_batches(waiting)
 
 
 def widened(ids: NDArray[Any]) -> NDArray[np.int32]:

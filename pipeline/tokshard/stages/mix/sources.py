@@ -63,6 +63,22 @@ def open_sources(mix: Mix) -> tuple[list[Source], TokenizerFile]:
     ], file
 
 
+def open_benchmarks(mix: Mix, source: Source) -> list[Source]:
+    """The outputs of `--exclude`. They must have the tokenizer that `source` has."""
+    benchmarks: dict[str, Source] = {}
+    for location in mix.exclude:
+        _refuse_nesting(location, mix.output)
+        planned, output = _open(location, None)
+        if (other := benchmarks.get(planned.name)) and other.planned.location != planned.location:
+            raise UsageError(
+                f"--exclude {other.planned.location} and {planned.location} both have the name "
+                f"{planned.name!r}, by which removed/ tells them apart. Rename one folder."
+            )
+        _shared_tokenizer({source.name: source.output, f"--exclude {planned.name}": output})
+        benchmarks[planned.name] = Source(planned, output, output.contents)
+    return list(benchmarks.values())
+
+
 def _open(location: str, weight: float | None) -> tuple[PlannedSource, Output]:
     output = Output.open(location)
     place = output.folder.location

@@ -29,12 +29,14 @@ from tokshard.runner.work import Work
 from tokshard.shaping.recipe import settled_finish
 from tokshard.shaping.special import doubts
 from tokshard.stages.mix import recipe
+from tokshard.stages.mix.cleaning import rounds, rules
+from tokshard.stages.mix.cleaning.preparing import cleaner_for
 from tokshard.stages.mix.documents import DocumentReader
 from tokshard.stages.mix.layout import NOTE, lay_out
 from tokshard.stages.mix.order import Order
 from tokshard.stages.mix.plan import MeasureTask, MixPlan, MixReceipt, ScatterTask
 from tokshard.stages.mix.quotas import token_quotas
-from tokshard.stages.mix.sources import Source, carried_columns, open_sources
+from tokshard.stages.mix.sources import Source, carried_columns, open_benchmarks, open_sources
 from tokshard.stages.mix.work import Mixture, MixWork, temporary_path, written_bytes_a_token
 from tokshard.storage.folder import Folder
 
@@ -42,16 +44,22 @@ _NOTES_AT_ONCE = 1 << 19
 
 
 class MixSummary(Summary, kw_only=True):
-    sources: dict[str, dict[str, float]]
-    """What each source gives to the training split."""
+    documents_removed: int
+    sources: dict[str, dict[str, Any]]
+    """What each source gives to the training split, and what it has lost to the cleaning."""
 
     def closing_lines(self) -> list[str]:
         return super().closing_lines() + [
             f"{name}: {plural(int(each['documents']), 'document')}, "
             f"{plural(int(each['tokens']), 'token')} ({percent(each['share'])}), "
-            f"{each['epochs']:.3g} epochs"
+            f"{each['epochs']:.3g} epochs{_losses(each['removed_by_reason'])}"
             for name, each in self.sources.items()
         ]
+
+
+def _losses(by_reason: dict[str, int]) -> str:
+    listed = ", ".join(f"{count:,} {reason}" for reason, count in by_reason.items())
+    return listed and f"; removed: {listed}"
 
 
 def mix(mix: Mix) -> MixSummary:
@@ -79,6 +87,10 @@ class Mixing(Stage):
         return self._opened[0]
 
     @cached_property
+    def _benchmarks(self) -> list[Source]:
+        return open_benchmarks(self.job, self.sources[0])
+
+    @cached_property
     def _tokenizer(self) -> Tokenizer:
         return Tokenizer(self._opened[1])
 
@@ -100,7 +112,8 @@ class Mixing(Stage):
         return replace(plan, receipts=ledger.finished(plan.tasks()) if old else {})
 
     def advance(self, ledger: Ledger, plan: MixPlan) -> MixPlan:
-        """Lays the set out once it is measured. Once it is written, drops the temporary files."""
+        """Lays the set out once it is cleaned. Once it is written, drops the temporary files."""
+        plan = rounds.advance(plan)
         if plan.layout is None and all(task.part in plan.receipts for task in plan.tasks()):
             try:
                 layout = lay_out(
@@ -112,25 +125,28 @@ class Mixing(Stage):
             except UsageError:
                 ledger.discard()  # so that other options need no --restart
                 raise
-            plan = replace(plan, layout=layout, receipts={})
+            plan = replace(plan, layout=layout, receipts=plan.receipts if plan.cleaning else {})
         parts = [task.part for task in plan.tasks() if not task.prepares]
         if plan.layout and all(part in plan.receipts for part in parts):
-            receipts = {part: plan.receipts[part] for part in parts}
-            plan = replace(plan, is_gathered=True, receipts=receipts)
+            plan = rounds.without_temporary_files(replace(plan, is_gathered=True))
+            plan = replace(plan, receipts={t.part: plan.receipts[t.part] for t in plan.tasks()})
         self._plan = plan
         return plan
 
     def work(self, folder: Folder, plan: MixPlan, permit: str) -> Work:
         settings, tokenizer = plan.settings, self._tokenizer
         steps = self._recipe(plan.kept_schema(), settings.token_ids)
+        readers = [self._reader(source, steps, plan) for source in self.sources]
         mixture = Mixture(
             recipe=steps,
-            readers=[self._reader(source, steps, plan) for source in self.sources],
+            readers=readers,
             order=_order(self.job, plan),
             sink=sink_for(self.job.format, settings.vocabulary(tokenizer)),
             unknown_id=tokenizer.unk_id,
             layout=plan.layout,
             scattered=[task.part for task in plan.tasks() if isinstance(task, ScatterTask)],
+            cleaner=cleaner_for(plan, folder, readers, self._benchmarks, tokenizer),
+            removals=rounds.removals_of(plan, folder),
         )
         return MixWork(folder, permit, mixture)
 
@@ -149,7 +165,11 @@ class Mixing(Stage):
 
     def summarize(self, summary: Summary, receipts: dict[str, MixReceipt]) -> Summary:
         shares = self._plan.manifest(receipts).sources if self._plan else {}
-        return MixSummary(**asdict(summary), sources={n: asdict(s) for n, s in shares.items()})
+        return MixSummary(
+            **asdict(summary),
+            documents_removed=sum(share.removed for share in shares.values()),
+            sources={name: asdict(share) for name, share in shares.items()},
+        )
 
     def _new_plan(self) -> MixPlan:
         mix, sources, tokenizer = self.job, self.sources, self._tokenizer
@@ -175,6 +195,7 @@ class Mixing(Stage):
             warnings=warnings[earlier:],
             sources=[source.planned for source in sources],
             splits=list(dict.fromkeys(splits)),
+            cleaning=rules.cleaning_for(mix, sources, self._benchmarks),
         )
 
     def most_tokens(self) -> list[int]:
@@ -212,8 +233,10 @@ class Mixing(Stage):
         changes = old.settings.changed_tokenizer(self._tokenizer.file, copy)
         if not old.is_gathered or old.settings.options != shaping_options(self.job):
             changes += old.settings.changed_options(self._new_plan().settings, Mix)
-        refuse_changes(changes, output)
-        return replace(old, sources=now)
+        refuse_changes(changes + rules.changed_benchmarks(old.cleaning, self._benchmarks), output)
+        benchmarks = rules.planned_benchmarks(self._benchmarks)
+        cleaning = old.cleaning and replace(old.cleaning, benchmarks=benchmarks)
+        return replace(old, sources=now, cleaning=cleaning)
 
     def _recipe(self, carried: pa.Schema, token_ids: dict[str, int]) -> recipe.MixRecipe:
         return recipe.resolve(self.job, self.sources, carried, token_ids, self._tokenizer)
@@ -226,6 +249,7 @@ class Mixing(Stage):
             splits=plan.splits,
             contents=source.contents,
             unpads_by=source.contents.length_column if is_padded else None,
+            joins_windows=plan.cleaning is not None and "window" in source.contents.columns,
         )
 
 
@@ -235,12 +259,14 @@ def _order(mix: Mix, plan: MixPlan) -> Order:
 
 
 def _notes(folder: Folder, plan: MixPlan) -> Iterator[tuple[int, Integers, NDArray[Any]]]:
-    for task in plan.tasks():
-        assert isinstance(task, MeasureTask)
+    """Those of the documents that are not removed."""
+    removals = rounds.removals_of(plan, folder)
+    for task in (each for each in plan.tasks() if isinstance(each, MeasureTask)):
         with folder.open(temporary_path(task.part)) as file:
             for read in task.reads:
                 stop = read.first_document + read.part.counts.rows_out
                 for first in range(read.first_document, stop, _NOTES_AT_ONCE):
                     documents = np.arange(first, min(first + _NOTES_AT_ONCE, stop))
                     notes = np.frombuffer(file.read(len(documents) * NOTE.itemsize), NOTE)
-                    yield read.source, documents, notes
+                    kept = removals.kept_among(read.source, documents) if removals else slice(None)
+                    yield read.source, documents[kept], notes[kept]

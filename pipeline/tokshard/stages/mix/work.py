@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,11 +28,14 @@ from tokshard.shaping.block import BLOCK_TOKENS, Block
 from tokshard.shaping.packing import Packing
 from tokshard.stages.mix import origins
 from tokshard.stages.mix.buckets import BucketFile, BucketWriter
+from tokshard.stages.mix.cleaning.listing import Removals
+from tokshard.stages.mix.cleaning.work import Cleaner
 from tokshard.stages.mix.documents import DocumentReader, Documents, widened
 from tokshard.stages.mix.layout import cells_of
 from tokshard.stages.mix.order import Order
 from tokshard.stages.mix.pile import Pile
 from tokshard.stages.mix.plan import (
+    CleaningTask,
     GatherTask,
     Layout,
     MeasureTask,
@@ -65,6 +69,10 @@ class Mixture:
     layout: Layout | None
     scattered: list[str]
     """The names of the tasks that scatter."""
+    cleaner: Cleaner | None
+    """Until the set is laid out."""
+    removals: Removals | None
+    """From then on."""
 
 
 class MixWork(OutputWork):
@@ -75,9 +83,11 @@ class MixWork(OutputWork):
         self._mixture = mixture
 
     def fill(self, task: Task, written: Written) -> None:
-        layout = self._mixture.layout
+        layout, cleaner = self._mixture.layout, self._mixture.cleaner
         if isinstance(task, MeasureTask):
             self._measure(task, written)
+        elif isinstance(task, CleaningTask) and cleaner:
+            written.details = cleaner.run(task, partial(self.draft, written))
         elif isinstance(task, ScatterTask) and layout:
             self._scatter(task, layout, written)
         else:
@@ -87,13 +97,16 @@ class MixWork(OutputWork):
     def _documents(self, task: ScatterTask) -> Iterator[tuple[int, Documents]]:
         for read in task.reads:
             for documents in self._mixture.readers[read.source].read(read):
+                if removals := self._mixture.removals:
+                    documents = documents.take(removals.kept_among(read.source, documents.numbers))
                 yield read.source, documents
 
     def _measure(self, task: MeasureTask, written: Written) -> None:
         file = self.draft(written, temporary_path(task.part))
-        for read in task.reads:
-            for notes in self._mixture.readers[read.source].measure(read):
-                file.write(notes.tobytes())
+        readers, cleaner = self._mixture.readers, self._mixture.cleaner
+        measured = (notes for read in task.reads for notes in readers[read.source].measure(read))
+        for notes in cleaner.measure(task, partial(self.draft, written)) if cleaner else measured:
+            file.write(notes.tobytes())
 
     def _scatter(self, task: ScatterTask, layout: Layout, written: Written) -> None:
         first_cells = np.array(layout.bucket_cells)
