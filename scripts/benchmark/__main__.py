@@ -9,6 +9,7 @@ from pathlib import Path
 
 import chats
 import choosing
+import cleaning
 import engines
 import jobs
 import layouts
@@ -28,6 +29,7 @@ SECTIONS = {
     "choosing": choosing.measure,
     "chat": chats.measure,
     "mix": mixing.measure,
+    "cleaning": cleaning.measure,
     "formats": jobs.formats,
     "scaling": jobs.scaling,
     "memory": jobs.memory,

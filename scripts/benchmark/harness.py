@@ -25,6 +25,7 @@ PACKAGES = {
     "tiktoken": "tiktoken==0.14.0",
     "tokenizers": "tokenizers==1.0.0",
     "datatrove": "datatrove[processing]==0.10.1",
+    "minhash": "datatrove[processing,io]==0.10.1 spacy xxhash<4",
     "chart": "matplotlib",
 }
 
@@ -51,13 +52,14 @@ class TrialError(Exception):
 
 @cache
 def python_with(name: str) -> Path:
-    """The interpreter of an environment that holds this one of `PACKAGES`, made on first use."""
-    home = HERE.parents[1] / "build" / "benchmark" / re.sub(r"(\[.*)?==", "-", PACKAGES[name])
+    """The interpreter of an environment that holds this entry of `PACKAGES`, made on first use."""
+    folder = re.sub(r"\[.*\]==|==|[ <]", "-", PACKAGES[name])
+    home = HERE.parents[1] / "build" / "benchmark" / folder
     python, done = home / "bin" / "python", home / "installed"
     if not done.exists():
         print(f"Installing {PACKAGES[name]} in {home}", file=sys.stderr)
         venv.create(home, clear=True, with_pip=True)
-        run(python, "-m", "pip", "install", PACKAGES[name], "numpy", "pyarrow")
+        run(python, "-m", "pip", "install", *PACKAGES[name].split(), "numpy", "pyarrow")
         done.touch()
     return python
 
