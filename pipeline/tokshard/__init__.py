@@ -7,6 +7,7 @@ from tokshard.errors import DataError, TokenizerError, TokshardError, TryAgainEr
 
 if TYPE_CHECKING:
     from tokshard.api.batches import collate
+    from tokshard.api.collators import collator
     from tokshard.api.dataset import load
     from tokshard.api.engine import Engine
     from tokshard.options.job import Job
@@ -29,6 +30,7 @@ __all__ = [
     "UsageError",
     "__version__",
     "collate",
+    "collator",
     "load",
     "mix",
     "run",
@@ -41,6 +43,7 @@ _HOMES = {
     "Summary": "runner.summary",
     "Mix": "options.mix",
     "collate": "api.batches",
+    "collator": "api.collators",
     "load": "api.dataset",
     "mix": "stages.mix.stage",
     "run": "stages.run.stage",
