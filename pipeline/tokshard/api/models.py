@@ -38,10 +38,13 @@ def head_of(model: Any) -> Head:
         for ending, head in _HEADS.items():
             if name.endswith(ending):
                 return head
-    if model.can_generate():
-        return "encoder-decoder" if model.config.is_encoder_decoder else "causal"
-    if set(names) & set(modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES.values()):
+    if model.can_generate() and model.config.is_encoder_decoder:
+        return "encoder-decoder"
+    can_mask = set(names) & set(modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES.values())
+    if can_mask and not getattr(model.config, "causal", False):
         return "masked"
+    if model.can_generate():
+        return "causal"
     raise UsageError(
         f"collator does not know what {names[0]} trains on. Load the model with a head, as "
         "AutoModelForCausalLM or AutoModelForSequenceClassification does."
