@@ -11,7 +11,7 @@ import pytest
 
 import tokshard
 from support.command import files_in
-from support.sets import FORMATS, PAD, documents_in, make_source, read_rows
+from support.sets import EOS, FORMATS, PAD, documents_in, make_source, read_rows
 
 DOCUMENTS = [[3, 4, 5], [6], [7, 8, 9, 10, 11], [12, 13]] * 3
 both_formats = pytest.mark.parametrize("format", ["parquet", "arrow"])
@@ -177,3 +177,15 @@ def test_padded_rows_with_a_class_are_left_as_they_are(tmp_path):
     }
     out = make_source(tmp_path, "out", [[3, 4], [5]], **options)
     assert tokshard.load(out).to_list() == read_rows(out)
+
+
+@pytest.mark.parametrize("pad_id", [PAD, EOS])
+@pytest.mark.parametrize("columns", ["input_ids", "input_ids,length"])
+def test_padding_that_was_written_without_a_mask_gets_one(tmp_path, columns, pad_id):
+    make_source(tmp_path, "rows", [[3, 4], [6]])
+    places = {"inputs": tmp_path / "rows.parquet", "tokenizer": tmp_path / "tokenizer.json"}
+    shape = {"padding": "max-length", "max_length": 4, "eos_id": EOS, "pad_id": pad_id}
+    tokshard.run(tokshard.Job(**places, **shape, output=tmp_path / "out", columns=columns))
+    dataset = tokshard.load(tmp_path / "out")
+    assert dataset["attention_mask"] == [[1, 1, 1, 0], [1, 1, 0, 0]]
+    assert dataset["labels"] == [[-100, 4, EOS, -100], [-100, EOS, -100, -100]]

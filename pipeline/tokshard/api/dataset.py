@@ -6,12 +6,10 @@ from functools import partial
 from pathlib import Path
 
 import datasets
-import numpy as np
 import pyarrow as pa
 
 from tokshard.api.cache import Copy, cache_folder
-from tokshard.base.arrays import flat_values, lengths_of, starts_of, to_arrow, to_lists
-from tokshard.base.columns import NO_LOSS, is_token_column
+from tokshard.api.padded_rows import has_padding_to_mend, with_padding_mended
 from tokshard.errors import DataError, UsageError
 from tokshard.output.manifest import Part
 from tokshard.output.output import Output
@@ -35,21 +33,22 @@ def load(output: str | os.PathLike[str], split: str = "train") -> datasets.Datas
         raise UsageError(
             f"{opened.folder.location} has no rows in a split {split!r}. Its splits: {splits}."
         )
-    hides_padding = _has_padded_text(opened)
+    mends = has_padding_to_mend(opened)
     with failing_as("write to", cache_folder()):
-        copy = Copy(opened, variant="padding hidden" if hides_padding else "")
-        files = [copy.file(part, partial(_write, opened, part, hides_padding)) for part in parts]
+        copy = Copy(opened, variant=f"{opened.contents.padding} padding" if mends else "")
+        files = [copy.file(part, partial(_write, opened, part)) for part in parts]
     return datasets.concatenate_datasets(
         [datasets.Dataset.from_file(str(file)) for file in files], split=datasets.NamedSplit(split)
     )
 
 
-def _write(output: Output, part: Part, hides_padding: bool, path: Path) -> None:
+def _write(output: Output, part: Part, path: Path) -> None:
     """Writes a part as an Arrow file that `datasets` can map."""
     written = output.read_schema(part)
     schema = pa.schema(map(_loadable, written), written.metadata)
+    mends = has_padding_to_mend(output)
     is_local_arrow = output.folder.is_local and output.manifest.settings.format == "arrow"
-    if is_local_arrow and schema == written and not hides_padding:
+    if is_local_arrow and schema == written and not mends:
         # A rerun replaces a part and never writes into it, so a hard link keeps the old rows.
         source = output.folder.url(part.files[0].path)
         try:
@@ -57,7 +56,7 @@ def _write(output: Output, part: Part, hides_padding: bool, path: Path) -> None:
         except OSError:
             shutil.copyfile(source, path)
     else:
-        prepare = _with_padding_hidden if hides_padding else lambda batch: batch
+        prepare = partial(with_padding_mended, output) if mends else lambda batch: batch
         empty = prepare(pa.RecordBatch.from_pylist([], schema))
         with pa.ipc.new_stream(str(path), empty.schema) as writer:
             for batch in output.read(part):
@@ -80,43 +79,3 @@ def _loadable(field: pa.Field) -> pa.Field:
     if pa.types.is_decimal(kind) and kind.bit_width < 128:
         return field.with_type(pa.decimal128(kind.precision, kind.scale))
     return field
-
-
-def _has_padded_text(output: Output) -> bool:
-    """Whether the rows are padded, and of a kind that a causal model could train on."""
-    job = output.job
-    is_text = not (output.has_targets or job.pair_column or job.words_column)
-    has_classes = {"label", "labels"} & set(job.keep)
-    return bool(output.manifest.counts.padding_tokens and is_text and not has_classes)
-
-
-def _with_padding_hidden(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """Makes padded rows right for a trainer that does not read `attention_mask`, as TRL's.
-
-    Padding on the right is harmless once it has no loss, so it stays, and rows keep their fixed
-    length. Padding on the left would be attended to, and `seq_lengths` do not cover that of a
-    packed row, so those two are taken off.
-    """
-    lengths = lengths_of(batch["input_ids"])
-    row_of_token = np.repeat(np.arange(len(batch)), lengths)
-    starts = starts_of(lengths)[:-1]
-    if "seq_lengths" in batch.schema.names:
-        ends = starts_of(flat_values(batch["seq_lengths"]))
-        used = np.diff(ends[starts_of(lengths_of(batch["seq_lengths"]))])
-        stays = np.arange(len(row_of_token)) < (starts + used)[row_of_token]
-    else:
-        is_real = flat_values(batch["attention_mask"]) != 0
-        real_before = starts_of(is_real)
-        stays = real_before[1:] > real_before[starts][row_of_token]
-        if "labels" not in batch.schema.names:
-            is_predicted = is_real & (real_before[:-1] > real_before[starts][row_of_token])
-            labels = np.where(is_predicted, flat_values(batch["input_ids"]), NO_LOSS)
-            batch = batch.append_column("labels", to_lists(starts_of(lengths), to_arrow(labels)))
-    new_starts = starts_of(np.bincount(row_of_token[stays], minlength=len(batch)))
-    columns = [
-        to_lists(new_starts, column.flatten().filter(stays), field.type)
-        if is_token_column(field)
-        else column
-        for field, column in zip(batch.schema, batch.columns, strict=True)
-    ]
-    return pa.RecordBatch.from_arrays(columns, schema=batch.schema)
