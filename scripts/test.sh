@@ -3,6 +3,6 @@
 set -euo pipefail
 source "$(dirname "$0")/environment.sh"
 
-prepare test
+prepare "test${CI:+,trainers}"
 prepare_tokenizers_1
 exec python -m pytest --numprocesses auto --dist worksteal "$@"

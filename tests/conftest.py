@@ -1,6 +1,7 @@
 """Keeps the tests off the network and out of the user's folders."""
 
 import contextlib
+import importlib
 import os
 import tempfile
 
@@ -16,6 +17,11 @@ os.environ["RUST_BACKTRACE"] = "0"  # Tests make the reference panic, and a back
 _scratch = tempfile.TemporaryDirectory(prefix="tokshard-tests-")
 os.environ["TOKSHARD_CACHE"] = os.path.join(_scratch.name, "tokshard")
 os.environ["HF_HOME"] = os.path.join(_scratch.name, "huggingface")
+
+if os.environ.get(
+    "CI"
+):  # There, a library that is missing fails its tests instead of skipping them.
+    pytest.importorskip = lambda name, *_, **__: importlib.import_module(name)
 
 settings.register_profile(
     "seeded",
