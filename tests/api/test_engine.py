@@ -29,7 +29,9 @@ def test_a_batch_equals_the_references(path, paired, special_tokens):
     encodings = tokenizers.Tokenizer.from_file(str(path)).encode_batch(
         list(zip(texts, pairs, strict=True)) if paired else texts, add_special_tokens=special_tokens
     )
-    assert batch.to_pylist() == [reference_row(encoding, COLUMNS) for encoding in encodings]
+    sets_types = paired and path.stem == "wordlevel-chars"
+    columns = [*COLUMNS, *["token_type_ids"] * sets_types]
+    assert batch.to_pylist() == [reference_row(encoding, columns) for encoding in encodings]
 
 
 def test_an_engine_is_freed_without_waiting_for_the_collector():

@@ -30,6 +30,7 @@ def pack_random_texts(seed, method):
     texts = ["".join(rng.choices("abc yn", k=rng.choice([0, 2, 7, 40]))) for _ in range(30)]
     length, eos = rng.choice([1, 4, 16, 500]), rng.choice(["[EOS]", None])
     options = {"pack": method, "max_length": length, "eos": eos, "columns": COLUMNS}
+    options["padding"] = "max-length"
     shaped = shape(TOKENIZER, texts, cuts=random_cuts(rng, len(texts)), **options)
     assert shaped.rows == shape(TOKENIZER, texts, **options).rows
 
@@ -92,6 +93,14 @@ def test_best_fit_takes_the_tightest_row():
     assert sorted(sorted(row["seq_lengths"]) for row in rows) == [[1, 3, 6], [2, 8], [4, 6]]
 
 
+def test_best_fit_rows_are_padded_only_if_asked():
+    for padding, lengths in ((None, [7, 8]), ("max-length", [10, 10])):
+        rows = shape(
+            TOKENIZER, ["x" * 7, "x" * 8], pack="best-fit", max_length=10, padding=padding
+        ).rows
+        assert sorted(len(row["input_ids"]) for row in rows) == lengths
+
+
 @pytest.mark.parametrize("method", ["concat", "best-fit"])
 def test_no_tokens_make_no_rows(method):
     assert shape(TOKENIZER, ["", None], pack=method, max_length=4).rows == []
@@ -103,5 +112,5 @@ def test_best_fit_pads_under_a_percent_of_a_shard_of_prose():
     texts = pq.ParquetFile(SHARED / "corpus/prose.parquet").read(["text"])["text"][:1200]
     gpt2 = Tokenizer(read_tokenizer(SHARED / "tokenizers/models/gpt2.json.gz"))
     options = {"pack": "best-fit", "max_length": 2048, "eos": "<|endoftext|>"}
-    counts = shape(gpt2, texts.to_pylist(), **options).counts
+    counts = shape(gpt2, texts.to_pylist(), padding="max-length", **options).counts
     assert counts.padding_tokens < 0.01 * counts.tokens

@@ -73,7 +73,7 @@ class FinishingOptions(RunnerOptions, frozen=True, kw_only=True):
     max_length: Annotated[int | None, Option(TOKENS,
         "The most tokens in a row.", shapes=True, least=1, most=INT32_MAX)] = None
     padding: Annotated[Literal["none", "longest", "max-length"] | None, Option(TOKENS,
-        "How rows are padded. Default: as --pack needs, or in run as the tokenizer file says.",
+        "How rows are padded. Default: packed rows only by concat, others as the tokenizer says.",
         shapes=True)] = None
     pad_token: Annotated[str | None, Option(TOKENS,
         "The token to pad with. Default: the tokenizer's pad token, else EOS.",
@@ -91,3 +91,10 @@ class FinishingOptions(RunnerOptions, frozen=True, kw_only=True):
         "Pack documents into rows of --max-length.", shapes=True)] = None
     format: Annotated[str, Option(OUTPUT,
         "The format of the parts.", shapes=True, choices=tuple(PART_FORMATS))] = "parquet"
+
+    @property
+    def pads_packed_rows(self) -> bool:
+        """`concat` pads only its last row, to give all one length. `best-fit` would pad most."""
+        if self.padding is None:
+            return self.pack == "concat"
+        return bool(self.pack) and self.padding != "none"

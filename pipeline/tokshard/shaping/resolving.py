@@ -50,7 +50,7 @@ def resolve(tokenizer: Tokenizer, kind: Kind, token_ids: Mapping[str, int] | Non
             length = padding.length and (further.options.max_length or padding.length)
             finish.append(replace(padding, length=length, ceiling=None, column=column))
     recipe = Recipe(
-        columns=_columns(kind),
+        columns=_columns(kind, template),
         labels=kind.labels(),
         offset_unit=options.offset_unit,
         plain_special=options.special_text == "plain",
@@ -65,7 +65,7 @@ def resolve(tokenizer: Tokenizer, kind: Kind, token_ids: Mapping[str, int] | Non
     return recipe
 
 
-def _columns(kind: Kind) -> tuple[str, ...]:
+def _columns(kind: Kind, template: Template) -> tuple[str, ...]:
     options = kind.options
     format = PART_FORMATS[options.format]
     if format.ids_only:
@@ -74,6 +74,8 @@ def _columns(kind: Kind) -> tuple[str, ...]:
         options.columns == (), "--columns names no column. Give at least one, such as input_ids."
     )
     columns = [*(options.columns or kind.default_columns()), *kind.further()]
+    if kind.is_pair and template.sets_types and not options.columns:
+        columns.append("token_type_ids")
     if kind.labels():
         columns.append("labels")
     if options.pack:
@@ -106,7 +108,7 @@ def _find_tokens(tokenizer: Tokenizer, kind: Kind, pads: bool) -> dict[str, int]
     if eos is None and (flag := kind.needs_eos()):
         eos = configured_eos(tokenizer, flag)
     ids = {} if eos is None else {"eos_id": eos}
-    if pads or (options.pack and options.padding != "none"):
+    if pads or options.pads_packed_rows:
         ids["pad_id"] = find_pad(tokenizer, options, eos)
     return ids
 

@@ -58,6 +58,8 @@ class Template:
     """The tokens that truncation leaves room for."""
     wrapped_after: tuple[int, ...]
     """For each text, how many processors trim its offsets before one puts a token in front."""
+    sets_types: bool = False
+    """Whether a processor gives a pair's texts different type ids, as BERT's does."""
 
     @cached_property
     def slots(self) -> tuple[Slot, ...]:
@@ -127,7 +129,12 @@ def build_template(
         elif isinstance(step, spec.RobertaProcessing):
             segments = _apply_roberta(step, segments, special_tokens)
             reserved += 4 if pair else 2
-    return Template(tuple(segments), reserved if special_tokens else 0, tuple(wrapped_after))
+    # With no processor that sets them, the second text has type 1 though no model expects that.
+    setters = spec.TemplateProcessing | spec.BertProcessing
+    types = {slot.type_id for segment in segments for slot in segment.slots}
+    sets_types = len(types) > 1 and any(isinstance(step, setters) for step in _steps(processor))
+    reserved = reserved if special_tokens else 0
+    return Template(tuple(segments), reserved, tuple(wrapped_after), sets_types)
 
 
 def _steps(processor: spec.PostProcessor | None) -> list[spec.PostProcessor]:

@@ -202,7 +202,7 @@ def test_only_a_completion_of_messages_has_loss(job):
     assert job.reference.decode([id for id in rows[0]["labels"] if id >= 0], False) == " dan[EOS]"
 
 
-@pytest.mark.parametrize("padding", [None, "none"])
+@pytest.mark.parametrize("padding", [None, "max-length"])
 def test_best_fit_cuts_a_long_conversation_and_never_splits_one(job, tmp_path, padding):
     rows = [
         [user("apa " * n), assistant("yang " * m)] for n, m in [(1, 1), (2, 3), (1, 40), (40, 1)]
@@ -216,7 +216,7 @@ def test_best_fit_cuts_a_long_conversation_and_never_splits_one(job, tmp_path, p
     ]
     found = []
     for row in packed.values():
-        assert len(row["input_ids"]) == (32 if padding is None else sum(row["seq_lengths"]))
+        assert len(row["input_ids"]) == (32 if padding else sum(row["seq_lengths"]))
         for length in row["seq_lengths"]:
             found.append((row["input_ids"][:length], row["labels"][:length]))
             del row["input_ids"][:length], row["labels"][:length]

@@ -80,7 +80,7 @@ def random_mix(rng, format):
         mix["eos"] = "</s>"
     if format in ("parquet", "arrow") and rng.random() < 0.7:
         mix |= {"pack": rng.choice(["concat", "best-fit"]), "max_length": rng.choice([8, 64])}
-        mix["padding"] = rng.choice([None, "none"])
+        mix["padding"] = rng.choice(["max-length", "none"])
     return mix
 
 

@@ -164,7 +164,17 @@ def test_labels_travel_along_and_a_labelled_document_is_never_split(root):
     options = {"prompt_columns": "text", "completion_column": "answer", "chat_template": "none"}
     make_source(root, "chat", documents(4), columns=texts, eos="</s>", **options)
     result = tokshard(
-        "mix", "chat", "-o", "set", "--pack", "best-fit", "--max-length", 20, "--json"
+        "mix",
+        "chat",
+        "-o",
+        "set",
+        "--pack",
+        "best-fit",
+        "--max-length",
+        20,
+        "--padding",
+        "max-length",
+        "--json",
     )
     rows = read_rows(root / "set")
     labels = documents_in(row | {"input_ids": row["labels"]} for row in rows)

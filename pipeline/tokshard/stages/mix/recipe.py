@@ -118,7 +118,7 @@ def resolve(
 
 
 def _pads(mix: Mix) -> bool:
-    return mix.padding != "none" and bool(mix.padding or mix.pack)
+    return mix.pads_packed_rows if mix.pack else mix.padding not in (None, "none")
 
 
 def _fields(*names: str) -> list[pa.Field]:
