@@ -3,9 +3,10 @@
 from tokshard.base.chat_settings import ChatSettings
 from tokshard.base.columns import Labels
 from tokshard.engine.tokenizer import Tokenizer
+from tokshard.examples.chat.context import CHAT_OPTIONS, wanted_context
 from tokshard.examples.chat.settings import find_chat_settings
 from tokshard.examples.chat.tokens import RenderedTokenizer
-from tokshard.inputs.wanted import Wanted, tools_column
+from tokshard.inputs.wanted import Wanted
 from tokshard.options.job import RowOptions
 from tokshard.shaping.conflicts import refuse, refuse_with
 from tokshard.shaping.kind import Composer, Kind
@@ -14,10 +15,7 @@ from tokshard.shaping.kind import Composer, Kind
 class Conversation(Kind):
     name = "conversation"
     chosen_by = ("chat", "completion_column")
-    takes = (
-        *("prompt_columns", "tools_column", "loss_on", "empty_content"),
-        *("chat_template", "chat_variables", "chat_date"),
-    )
+    takes = ("prompt_columns", "loss_on", *CHAT_OPTIONS)
     text_tokenizer = RenderedTokenizer
     is_rendered = True
 
@@ -36,11 +34,10 @@ class Conversation(Kind):
     def reads(self) -> list[Wanted]:
         options = self.options
         flag = "--completion-column" if options.chat is None else "--chat"
-        tools = Wanted(tools_column(options), "--tools-column", "json")
         return [
             Wanted(options.chat or options.completion_column or "", flag, "json", "every file"),
             *(Wanted(name, "--prompt-columns", "json") for name in options.prompt_columns),
-            tools if options.tools_column else tools._replace(needed_in="no file"),
+            *wanted_context(options),
         ]
 
     def composer(self, tokenizer: Tokenizer, chat: ChatSettings | None) -> Composer:

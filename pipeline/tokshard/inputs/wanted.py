@@ -32,10 +32,6 @@ def json_key(name: str) -> str:
     return f"{name} as JSON"
 
 
-def tools_column(options: RowOptions) -> str:
-    return options.tools_column or "tools"
-
-
 def wanted_columns(of_examples: list[Wanted], options: RowOptions) -> list[Wanted]:
     """Adds the columns that are kept, counted by or filtered by. Gives each key once."""
     others = [Wanted(name, "--keep", "kept") for name in options.keep]

@@ -99,11 +99,11 @@ def _rendered(chat: ChatReference, pipeline: ShardPipeline, row: _Row) -> Exampl
         read.file_index == composed.file_index[index]
     )
     assert isinstance(pipeline.composer, ChatComposer)
-    conversation = pipeline.composer.conversation_of(read.take(np.flatnonzero(is_same)))
+    source = pipeline.composer.source_of(read.take(np.flatnonzero(is_same)))
     plain = composed.passage.notes.get("plain")
     has_plain = plain is not None and len(plain[index]) > 0
     return Example(
-        chat.text_of(conversation),
+        chat.text_of(source),
         is_comparable=not has_plain or pipeline.shaper.kind.options.joins_plainly,
     )
 
@@ -122,8 +122,9 @@ def _rows_of(pipeline: ShardPipeline, task: ShardTask) -> Iterator[_Row]:
     tally = Tally()
     for read in pipeline.read(task.shards, _ignore):
         if len(chosen := pipeline.choose(read, tally, _ignore)):
-            composed = pipeline.composer.compose(chosen, tally, _ignore)
-            if len(composed):
+            for composed in filter(
+                len, pipeline.composer.compose_in_batches(chosen, tally, _ignore)
+            ):
                 survivors = np.flatnonzero(pipeline.shaper.assembler.survivors(composed))
                 yield from (_Row(chosen, composed, index) for index in survivors.tolist())
 

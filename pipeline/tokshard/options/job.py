@@ -80,6 +80,12 @@ class RowOptions(FinishingOptions, frozen=True, kw_only=True):
     tools_column: Annotated[str | None, Option(LABELS,
         "The column that holds a conversation's tools. Default: tools, where there is one.",
         shapes=True, metavar="NAME")] = None
+    system_column: Annotated[str | None, Option(LABELS,
+        "The column that holds the system prompt. Default: system, where there is one.",
+        shapes=True, metavar="NAME")] = None
+    history_column: Annotated[str | None, Option(LABELS,
+        "The column that holds earlier exchanges. Default: history, where there is one.",
+        shapes=True, metavar="NAME")] = None
     prompt_columns: Annotated[tuple[str, ...], Option(LABELS,
         "The columns that make up a prompt.", shapes=True, metavar="A,B")] = ()
     completion_column: Annotated[str | None, Option(LABELS,
@@ -93,9 +99,9 @@ class RowOptions(FinishingOptions, frozen=True, kw_only=True):
     chat_date: Annotated[Any, Option(LABELS,
         "The date that the template sees. Default: that of the output's first run.",
         metavar="YYYY-MM-DD", parse=values.date)] = None
-    empty_content: Annotated[bool, Option(LABELS,
-        "Give a message with no content an empty one, as some templates need beside tool calls.",
-        shapes=True)] = False
+    dropped_content: Annotated[Literal["refuse", "allow"], Option(LABELS,
+        "Whether a conversation is a bad row if the template leaves some of it out.",
+        shapes=True)] = "refuse"
     loss_on: Annotated[Literal["assistant", "last", "all"], Option(LABELS,
         "Which turns of a conversation have loss.", shapes=True)] = "assistant"
     target_column: Annotated[str | None, Option(LABELS,

@@ -1,8 +1,10 @@
 """What every kind of example tells the steps that read, compose and shape its rows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import ClassVar
+
+import numpy as np
 
 from tokshard.base.chat_settings import ChatSettings
 from tokshard.base.columns import DEFAULT_COLUMNS, Labels
@@ -14,11 +16,37 @@ from tokshard.options.job import RowOptions
 from tokshard.shaping.texts import TextTokenizer
 
 
+class TooMuchTextError(Exception):
+    """Several rows become more text than should be held at once, as with a long template.
+
+    A composer raises this before it has counted or reported anything.
+    """
+
+    def __init__(self, share: float) -> None:
+        self.share = share
+        """About the share of the rows that would fit."""
+
+
 class Composer(ABC):
     """Makes passages of the columns that were read."""
 
     @abstractmethod
     def compose(self, rows: InputRows, tally: Tally, on_bad_row: OnBadRow) -> Rows: ...
+
+    def compose_in_batches(
+        self, rows: InputRows, tally: Tally, on_bad_row: OnBadRow
+    ) -> Iterator[Rows]:
+        """In one batch, unless that takes too much memory."""
+        try:
+            composed = self.compose(rows, tally, on_bad_row)
+        except TooMuchTextError as error:
+            step = max(int(len(rows) * error.share / 2), 1)
+        else:
+            yield composed
+            return
+        for start in range(0, len(rows), step):
+            some = rows.take(np.arange(start, min(start + step, len(rows))))
+            yield from self.compose_in_batches(some, tally, on_bad_row)
 
     def warnings(self) -> Iterable[str]:
         return ()

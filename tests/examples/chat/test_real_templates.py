@@ -1,5 +1,6 @@
 """Thirteen published templates: ids against transformers, and labels against an oracle."""
 
+import contextlib
 import copy
 import json
 import random
@@ -19,13 +20,15 @@ from support.chats import (
 )
 from support.effort import seeds
 from support.paths import SHARED, needs_shared
-from tokshard.examples.chat import composer
+from tokshard.examples.chat import writer
 
 pytestmark = [needs_shared, pytest.mark.parametrize("family", FAMILIES)]
 
 EVERY_NTH_ROW = 9 if len(seeds(1)) == 1 else 1
 NEED_OBJECTS = ("llama3.2", "mistral-v0.3")
 """These would quote a call's arguments again, were they given as text."""
+AS_TRANSFORMERS = {"special_text": "match", "dropped_content": "allow", "on_bad_row": "skip"}
+AS_TRANSFORMERS["max_bad_rows"] = 10**6
 ROLES = {"human": "user", "gpt": "assistant", "system": "system", "observation": "tool"}
 
 
@@ -137,9 +140,14 @@ def expected_rows(family, reference, tokens, conversations):
     expected = {}
     for index, row in enumerate(conversations):
         messages = as_needed(family, row["messages"])
-        try:
-            text = render(messages, row.get("tools"))
-        except Exception:
+        speakers = {m["role"] for m in messages if m.get("tool_calls") or m["content"].strip()}
+        for tried in (messages, [m | {"content": m.get("content") or ""} for m in messages]):
+            with contextlib.suppress(Exception):
+                text, messages = render(tried, row.get("tools")), tried
+                break
+        else:
+            continue
+        if not speakers >= {"user", "assistant"}:
             continue
         searched = render(list(map(masked, messages)), row.get("tools"))
         labels = labels_by_strings(reference, text, headers, end, searched=searched)
@@ -166,7 +174,7 @@ def test_all_the_data_that_it_accepts(tmp_path, family):
     for files, options, as_openai in DATA.values():
         rows = [row for name in files for row in rows_of(name)]
         input = write_lines(tmp_path / "rows.jsonl", rows)
-        _, found = run_chat(model, input, tmp_path / "out", on_bad_row="skip", **options)
+        _, found = run_chat(model, input, tmp_path / "out", **AS_TRANSFORMERS, **options)
         expected = expected_rows(family, reference, tokens, list(map(as_openai, rows)))
         assert len(expected) > len(rows) / 3
         assert_same(found, expected, reference)
@@ -203,10 +211,10 @@ def test_odd_conversations_with_the_fast_layer_and_without(tmp_path, family, mon
 
     rows = [conversation() for _ in seeds(300)]
     input = write_lines(tmp_path / "rows.jsonl", rows)
-    summary, found = run_chat(model, input, tmp_path / "out", on_bad_row="skip")
+    summary, found = run_chat(model, input, tmp_path / "out", **AS_TRANSFORMERS)
     assert_same(found, expected_rows(family, reference, tokens, rows), reference)
 
-    monkeypatch.setattr(composer, "SPLICES", False)
-    slow_summary, slow = run_chat(model, input, tmp_path / "out", on_bad_row="skip")
+    monkeypatch.setattr(writer, "SPLICES", False)
+    slow_summary, slow = run_chat(model, input, tmp_path / "out", **AS_TRANSFORMERS)
     assert slow == found
     assert slow_summary.rows_with_control_tokens == summary.rows_with_control_tokens > 0

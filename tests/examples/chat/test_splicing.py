@@ -11,16 +11,20 @@ from support.shaped import both
 from tokshard.base.chat_settings import ChatSettings
 from tokshard.base.counts import Tally
 from tokshard.base.rows import InputRows
-from tokshard.examples.chat import composer
-from tokshard.examples.chat.template import ChatTemplate
+from tokshard.examples.chat import composer, writer
+from tokshard.examples.chat.context import context_columns
 from tokshard.inputs.wanted import json_key
 from tokshard.options.job import RowOptions
 
 TOKENIZER, _ = both("bpe-chat-markers")
+OPTIONS = RowOptions(chat="chat", dropped_content="allow")
 PROVABLE = [
     "c",
     "c | trim",
-    "c.strip('ab').rstrip()",
+    "c.strip('\\n').rstrip()",
+    "c | tojson",
+    "[c, m.role] | join('-')",
+    "('x' ~ c ~ 'ab.').split('.')[0]",
     "('<' + c + ' ') | trim",
     "(' ' ~ c ~ m.role ~ c).lstrip()",
     "c if c else 'nothing'",
@@ -36,10 +40,11 @@ UNPROVABLE = [
     "c ~ c | length",
     "c ~ c[:1]",
     "c ~ c | upper",
+    "c.strip('ab')",
     "c ~ (c | int)",
     "c ~ (c < 'b')",
     "c ~ (c is lower)",
-    "c | tojson",
+    "c | trim | tojson",
     "c ~ (m | string | length)",
     "c ~ (m | first)",
     "c ~ (c in 'ab')",
@@ -54,7 +59,7 @@ UNPROVABLE = [
 
 
 def conversations(rng):
-    pieces = ["a", "b", "ab", " ", "\n", "\x1f", "\u2003", "ж", "7", "Zq", "[EOS]"]
+    pieces = ["a", "b", "ab", " ", "\n", "\x1f", "\u2003", "ж", "[EOS]", *["7", "Zq"] * 8]
     for _ in seeds(150):
         roles = ["user", "assistant"] * rng.randint(1, 2)
         yield [
@@ -75,22 +80,23 @@ def test_the_same_as_jinja(expression, ending, monkeypatch):
         "{% if add_generation_prompt %}assistant: a\n{% endif %}"
     )
     listed = list(conversations(random.Random(expression)))
-    columns = {json_key("chat"): pa.array(listed), json_key("tools"): pa.nulls(len(listed))}
+    columns = {json_key(name): pa.nulls(len(listed)) for name in context_columns(OPTIONS)}
+    columns[json_key("chat")] = pa.array(listed)
     numbers = np.arange(len(listed))
     rows = InputRows(
         columns=columns, kept={}, files=("f",), file_index=0 * numbers, source_row=numbers
     )
-    rendered, render = [], ChatTemplate.render
-    monkeypatch.setattr(ChatTemplate, "render", lambda *given: rendered.append(1) or render(*given))
+    rendered, write = [], writer.Writer.write_one
+    monkeypatch.setattr(
+        writer.Writer, "write_one", lambda *given: rendered.append(1) or write(*given)
+    )
 
     def composed():
-        compose = composer.ChatComposer(
-            RowOptions(chat="chat"), TOKENIZER, ChatSettings({"default": template})
-        )
-        result = compose.compose(rows, Tally(), pytest.fail).passage
-        return result.texts[0].to_pylist(), result.notes["loss"].to_pylist()
+        compose = composer.ChatComposer(OPTIONS, TOKENIZER, ChatSettings({"default": template}))
+        result = compose.compose(rows, tally := Tally(), (bad := []).append).passage
+        return result.texts[0].to_pylist(), result.notes["loss"].to_pylist(), bad, tally
 
     fast, spliced = composed(), len(listed) - len(rendered)
-    monkeypatch.setattr(composer, "SPLICES", False)
+    monkeypatch.setattr(writer, "SPLICES", False)
     assert fast == composed()
-    assert (spliced > 0) == (expression in PROVABLE)
+    assert (spliced > len(listed) / 25) == (expression in PROVABLE)

@@ -2,14 +2,24 @@
 
 import json
 
+import numpy as np
+import pyarrow as pa
 import pytest
 import tokenizers
 
 import tokshard
-from support.chats import assistant, run_chat, starter_model, user, write_lines
+from support.chats import assistant, reference_for, run_chat, starter_model, user, write_lines
 from support.command import tokshard as command
-from tokshard.examples.chat import composer, limits
+from support.shaped import both
+from tokshard.base.chat_settings import ChatSettings
+from tokshard.base.counts import Tally
+from tokshard.base.rows import InputRows
+from tokshard.examples.chat import limits, writer
+from tokshard.examples.chat.composer import ChatComposer
+from tokshard.examples.chat.context import context_columns
 from tokshard.examples.chat.sandbox import Sandbox
+from tokshard.inputs.wanted import json_key
+from tokshard.options.job import RowOptions
 
 TWO_ROUNDS = [user("apa"), assistant("yang"), user("dan"), assistant("mereka")]
 LOOP = "{% for m in messages %}{{ '### User:' if m.role == 'user' else '### AWA:' }}@{% endfor %}"
@@ -45,10 +55,19 @@ def trained(tmp_path, template, messages=TWO_ROUNDS, **options):
         "### User:{% for m in messages %}{{ m.content }}"
         "{{ '### AWA:' if m.role == 'user' else '[EOS]### User:' }}{% endfor %}",
         loop("{{ m.content[0].text }}[EOS]"),
+        "{% set all %}" + loop("{{ m.content }}[EOS]") + "{% endset %}{{ all }}",
+        "{% for pair in messages | batch(2) %}### User:{{ pair[0].content }}"
+        "{{ '### AWA:' ~ pair[1].content ~ '[EOS]' if pair[1] }}{% endfor %}" + PROMPT,
+        "{% set n = namespace(copies=[]) %}{% for m in messages %}"
+        "{% set n.copies = n.copies + [dict(m)] %}{% endfor %}"
+        + loop("{{ m.content }}[EOS]").replace("in messages", "in n.copies"),
+        LOOP.replace("%}{{", "%}{{ '[EOS]' if not loop.first }}{{").replace("@", "{{ m.content }}")
+        + "[EOS]"
+        + PROMPT,
     ],
 )
 def test_each_way_to_write_a_turn(tmp_path, monkeypatch, template, splices):
-    monkeypatch.setattr(composer, "SPLICES", splices)
+    monkeypatch.setattr(writer, "SPLICES", splices)
     assert trained(tmp_path, template) == ["yang[EOS]", "mereka[EOS]"]
 
 
@@ -63,14 +82,11 @@ def test_which_turns_have_loss(tmp_path):
 @pytest.mark.parametrize(
     ("template", "message"),
     [
-        ("{{ messages | map(attribute='content') | join }}", "outside the pass of its message"),
-        (
-            "{% set all %}" + LOOP.replace("@", "{{ m.content }}") + "{% endset %}{{ all }}",
-            "outside the pass",
-        ),
+        ("{{ messages | reverse | map(attribute='content') | join }}", "outside its own turn"),
+        (loop("{{ m.content }}{{ eos_token }}"), "eos_token is undefined"),
         (
             loop("{{ m.content }}{{ messages[0].content }}"),
-            "a user message inside the assistant's turn",
+            r"message 1 \(user\) inside a turn of the assistant",
         ),
         (loop("{{ m.content }}") * 2, "in several places"),
         ("no message at all", "does not write the assistant's answer"),
@@ -85,9 +101,64 @@ def test_which_turns_have_loss(tmp_path):
     ids=lambda value: value[:30],
 )
 def test_a_template_that_is_refused(tmp_path, template, message):
+    model = starter_model(tmp_path / "model", template, eos_token=None)
+    input = write_lines(tmp_path / "a.jsonl", [{"messages": TWO_ROUNDS}])
     with pytest.raises(tokshard.UsageError, match=message):
-        trained(tmp_path, template)
+        run_chat(model, input, tmp_path / "out")
     assert not list(tmp_path.glob("out/data/*"))
+
+
+def test_only_the_rows_that_cannot_be_masked_are_refused(tmp_path):
+    template = loop("{{ m.content }}{{ messages[0].content if messages[0].role == 'system' }}[EOS]")
+    assert trained(tmp_path, template) == ["yang[EOS]", "mereka[EOS]"]
+    with pytest.raises(tokshard.DataError, match=r"message 1 \(system\) inside a turn"):
+        trained(tmp_path, template, [{"role": "system", "content": "a"}, *TWO_ROUNDS])
+
+
+def test_a_broken_template_for_tools_stops_only_the_rows_with_tools(tmp_path):
+    templates = {"default": loop("{{ m.content }}[EOS]"), "tool_use": "{{ tools[0].a.b }}"}
+    model = starter_model(
+        tmp_path / "m", [{"name": n, "template": t} for n, t in templates.items()]
+    )
+    rows = [{"messages": TWO_ROUNDS}, {"messages": TWO_ROUNDS, "tools": [{"name": "f"}]}]
+    with pytest.raises(tokshard.DataError, match="row 1: the row has tools, and for those"):
+        run_chat(model, write_lines(tmp_path / "a.jsonl", rows), tmp_path / "out")
+
+
+def test_autoescape_gives_what_transformers_gives(tmp_path):
+    body = "<b>{{ m.content }}{{ '<' ~ m.content ~ ('<i>' | safe) }}{{ '&' | safe }}[EOS]"
+    model = starter_model(
+        tmp_path / "m", "{% autoescape true %}" + loop(body) + "{% endautoescape %}"
+    )
+    messages = [user("a < 'b'"), assistant("a & b")]
+    _, rows = run_chat(
+        model, write_lines(tmp_path / "a.jsonl", [{"messages": messages}]), tmp_path / "o"
+    )
+    reference, tokens = reference_for(model)
+    text = reference.apply_chat_template(messages, tokenize=False, **tokens)
+    assert "<b>a &amp; b&lt;a &amp; b<i>&" in text
+    assert rows[0]["input_ids"] == reference.backend_tokenizer.encode(text, None, False, False).ids
+
+
+@pytest.mark.parametrize("splices", [True, False])
+def test_a_long_template_times_many_rows_is_written_a_few_rows_at_a_time(
+    tmp_path, monkeypatch, splices
+):
+    monkeypatch.setattr(writer, "SPLICES", splices)
+    monkeypatch.setattr(writer, "MOST_BYTES", 20_000)
+    settings = ChatSettings({"default": "x" * 5000 + loop("{{ m.content }}[EOS]")})
+    options, numbers = RowOptions(chat="chat"), np.arange(30)
+    columns = {json_key(name): pa.nulls(30) for name in context_columns(options)}
+    columns[json_key("chat")] = pa.array([TWO_ROUNDS] * 29 + [TWO_ROUNDS[:1]])
+    rows = InputRows(
+        columns=columns, kept={}, files=("f",), file_index=0 * numbers, source_row=numbers
+    )
+    composer, bad = ChatComposer(options, both("bpe-chat-markers")[0], settings), []
+    batches = list(composer.compose_in_batches(rows, Tally(), bad.append))
+    assert max(each.passage.texts[0].nbytes for each in batches) < 40_000
+    assert [row for each in batches for row in each.source_row] + [row.row for row in bad] == [
+        *range(30)
+    ]
 
 
 def doubling(start, step):
@@ -125,21 +196,29 @@ def doubling(start, step):
                 "range(99999) | join('x' * 99999)",
                 "('x' * 99999).join(range(99999) | map('string'))",
                 "range(99999) | map('center', 9999) | list",
+                "('a' * 10**8) | list",
+                "[[[1]]] | tojson(indent='x' * 10**6)",
+                "range(9999) | list | tojson(separators=('x' * 10**6, ':'))",
+                "('a' * 10**6).strip('b' * 10**6 ~ 'a')",
+                "('a' * 10**6).rfind('ab' ~ 'a' * 10**5)",
+                "('a' * 10**6) | wordwrap(1)",
+                "('<>' * 10**5) | striptags",
+                "('я' * 10**6).encode('punycode')",
             )
         ),
     ],
     ids=lambda template: template[-40:],
 )
 def test_a_template_cannot_take_any_time_or_memory(template, monkeypatch):
-    monkeypatch.setattr(limits, "BUDGET", 1 << 20)
-    with pytest.raises(limits.OverLimitError, match="more text or loop passes"):
+    monkeypatch.setattr(limits, "BUDGET", 1 << 22)
+    with pytest.raises(limits.OverLimitError, match=r"more text .*than the limit allows"):
         Sandbox(template, {}, None).render([])
 
 
 def test_a_limit_that_only_a_real_row_meets_stops_the_run(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "SECONDS", 0.2)
-    slow = "{% for _ in range(99999 * (m.content == 'dan')) %}{{ 'z' in large }}{% endfor %}"
-    template = "{% set large = 'x' * 10**7 %}" + loop("{{ m.content }}[EOS]" + slow)
+    slow = "{% for _ in range(99999 * (m.content == 'dan')) %}{{ large.count('xx') }}{% endfor %}"
+    template = "{% set large = 'x' * 10**6 %}" + loop("{{ m.content }}[EOS]" + slow)
     with pytest.raises(tokshard.DataError, match=r"a.jsonl, row 0: the chat template took longer"):
         trained(tmp_path, template, on_bad_row="skip")
 
@@ -160,7 +239,7 @@ def test_where_a_model_keeps_its_template(tmp_path):
     engine = tokshard.Engine.load(model)
 
     def last_words(**options):
-        _, rows = run_chat(model, input, tmp_path / "out", **options)
+        _, rows = run_chat(model, input, tmp_path / "out", dropped_content="allow", **options)
         return [engine.decode(row["input_ids"]).split()[-1] for row in rows.values()]
 
     assert last_words() == ["a", "dan"]

@@ -1,55 +1,214 @@
-"""Reads conversations in the forms that people have, and gives them OpenAI's form."""
+"""Puts a row's conversation together from its columns."""
 
-import json
-from collections.abc import Callable, Iterator
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import msgspec
 import pyarrow as pa
 
 from tokshard.base.rows import InputRows
-from tokshard.examples.chat.sandbox import Message
-from tokshard.inputs.wanted import JSON_TEXT, json_key, tools_column
+from tokshard.examples.chat.calls import read_tools
+from tokshard.examples.chat.context import Context, context_columns
+from tokshard.examples.chat.messages import Message, has_role, is_usual_message, read_messages
+from tokshard.examples.chat.values import (
+    BadConversationError,
+    Object,
+    as_list,
+    is_blank,
+    parse_json,
+)
+from tokshard.inputs.wanted import JSON_TEXT, json_key
 from tokshard.options.job import RowOptions
-
-SHAREGPT_ROLES = {
-    **dict.fromkeys(("human", "user"), "user"),
-    **dict.fromkeys(("gpt", "assistant", "function_call"), "assistant"),
-    **dict.fromkeys(("observation", "tool"), "tool"),
-    "system": "system",
-}
-_USUAL_ROLES = frozenset(SHAREGPT_ROLES.values())
-
-
-class BadConversationError(Exception):
-    """Says why one row is bad."""
 
 
 class Conversation(NamedTuple):
     messages: list[Message]
-    tools: list[Any] | None = None
-    prompt_messages: int = 0
-    """So many of the first messages have no loss, whatever their roles."""
+    tools: list[Object] | None = None
+    variables: Object = {}
+    """For the template, besides those of the job."""
 
 
-def conversations(rows: InputRows, options: RowOptions) -> Iterator[Conversation | str]:
-    """Each row's conversation, or why it is a bad row."""
-    names = [options.chat] if options.chat else [*options.prompt_columns, options.completion_column]
-    arrays = [rows.columns[json_key(name or "")] for name in (tools_column(options), *names)]
-    readers = [_reader(array.type) for array in arrays]
-    build = _from_messages if options.chat else _from_exchange
-    for stored in zip(*map(_stored_values, arrays), strict=True):
+def read_each(
+    rows: InputRows, options: RowOptions, names: Sequence[str], build: Callable[..., Any]
+) -> Iterator[Any]:
+    """For each row, `build(context, *values)` of the columns with these names, or why it is bad."""
+    columns = [name and rows.columns[json_key(name)] for name in context_columns(options)]
+    columns = [None if each is None or each.null_count == len(rows) else each for each in columns]
+    columns += [rows.columns[json_key(name)] for name in names]
+    readers = [_as_it_is if each is None else _column_reader(each.type) for each in columns]
+    stored = [repeat(None, len(rows)) if e is None else _stored_values(e) for e in columns]
+    width = len(Context._fields)
+    for row in zip(*stored, strict=True):
         try:
-            yield build(*[read(value) for read, value in zip(readers, stored, strict=True)])
+            values = [read(value) for read, value in zip(readers, row, strict=True)]
+            yield build(Context(*values[:width]), *values[width:])
         except BadConversationError as error:
             yield str(error)
         except RecursionError:
             yield "the conversation is nested too deeply"
 
 
+def conversations(rows: InputRows, options: RowOptions) -> Iterator[Conversation | str]:
+    """Each row's conversation, or why it is a bad row."""
+    if options.chat:
+        return read_each(rows, options, [options.chat], from_messages)
+    names = [options.completion_column or "", *options.prompt_columns]
+    return read_each(rows, options, names, from_exchange)
+
+
+def from_messages(context: Context, value: Any) -> Conversation:
+    if isinstance(value, dict) and all(isinstance(each, list) for each in value.values()):
+        value = _transposed(value)
+    listed = as_list(value, "the conversation")
+    if not listed:
+        raise BadConversationError("the conversation is empty or missing")
+    return in_context(context, read_messages(listed), listed)
+
+
+def from_exchange(context: Context, completion: Any, *prompts: Any) -> Conversation:
+    if completion is None:
+        raise BadConversationError("the completion is null or missing")
+    prompt, answer = prompt_messages(prompts), spoken_by("assistant", completion, "the completion")
+    return in_context(context, answered(prompt, answer), prompt)
+
+
+def prompt_messages(prompts: Sequence[Any]) -> list[Any]:
+    """The messages among the values of `--prompt-columns`, and then one of all their texts."""
+    listed: list[Any] = []
+    texts = []
+    for prompt in prompts:
+        if isinstance(prompt, list | dict):
+            listed += spoken_by("user", prompt, "a prompt")
+        elif prompt is not None and prompt != "":
+            texts.append(_as_text(prompt, "a prompt"))
+    if texts or not listed:
+        listed.append({"role": "user", "content": "\n".join(texts)})
+    return listed
+
+
+def spoken_by(role: str, value: Any, what: str) -> list[Any]:
+    """The messages of a value that is a text, one message or a list of them."""
+    if not isinstance(value, list | dict):
+        return [{"role": role, "content": _as_text(value, what)}]
+    if not all(map(has_role, as_list(value, what))):
+        raise BadConversationError(f"{what} is neither text nor messages that have roles")
+    return as_list(value, what)
+
+
+def answered(prompt: list[Any], completion: list[Any]) -> list[Message]:
+    """The messages of both, with no loss on the prompt's. A completion may repeat the prompt."""
+    asked, messages = read_messages(prompt), read_messages(completion)
+    end = _end_of_repeat(asked, messages)
+    if end is None:
+        if messages and asked[-1].role == "user" and messages[0].role in ("system", "user"):
+            raise BadConversationError("the answer begins with a prompt that is not the row's own")
+        end = len(asked)
+        is_plain = all(each.role != "tool" and not each.calls for each in messages)
+        messages = asked + messages if is_plain else read_messages(prompt + completion)
+    for message in messages[:end]:
+        message.has_loss = False
+    return messages
+
+
+def _end_of_repeat(prompt: list[Message], messages: list[Message]) -> int | None:
+    """Where the prompt ends, if the messages hold all of it."""
+    if len(messages) <= len(prompt):
+        return None
+    wanted, said = (list(map(_gist, each)) for each in (prompt, messages))
+    starts = range(len(said) - len(wanted)) if messages[0].role != "assistant" else [0]
+    for start in starts:
+        if said[start] == wanted[0] and said[start : start + len(wanted)] == wanted:
+            return start + len(wanted)
+    return None
+
+
+def _gist(message: Message) -> tuple[str, Any]:
+    content = message.content
+    return message.role, content.strip() if isinstance(content, str) else content
+
+
+def in_context(context: Context, messages: list[Message], given: list[Any]) -> Conversation:
+    """Adds the system prompt, history and tools. `given` shows the form that the row is in."""
+    if not any(context):
+        return Conversation(messages)
+    history = read_messages(as_list(context.history, "the history"))
+    if history and _end_of_repeat(history, messages) is None:
+        start = int(messages[0].role == "system")
+        messages = messages[:start] + history + messages[start:]
+    if not is_blank(context.system):
+        system = read_messages(spoken_by("system", context.system, "the system prompt"))
+        if messages[0].role != "system" or messages[0].says_nothing:
+            messages = system + messages[messages[0].role == "system" :]
+        elif _end_of_repeat(system, messages) is None:
+            raise BadConversationError(
+                "the row has two system prompts: one in a column, and another in its messages. "
+                "To use only that of the messages, pass --system-column ''"
+            )
+    is_sharegpt = isinstance(given[0], dict) and given[0].get("role") is None
+    tools = read_tools(context.tools, are_functions=is_sharegpt)
+    tools += [e for e in read_tools(context.functions, are_functions=True) if e not in tools]
+    variables = as_list(context.variables, "chat_template_kwargs") or [{}]
+    if len(variables) > 1 or not isinstance(variables[0], dict):
+        raise BadConversationError("chat_template_kwargs is not an object")
+    return Conversation(messages, tools or None, variables[0])
+
+
+def check_prompt(messages: list[Message]) -> None:
+    """Raises BadConversationError unless a user says something, or else a system prompt."""
+    asking = [each for each in messages if each.role == "user"]
+    asking = asking or [each for each in messages if each.role != "assistant"]
+    if all(each.says_nothing for each in asking):
+        raise BadConversationError(f"the row has no prompt{_keys_of(asking)}")
+
+
+def check_answer(messages: list[Message]) -> None:
+    """Raises BadConversationError unless the assistant answers a prompt."""
+    check_prompt(messages)
+    first = next(index for index, each in enumerate(messages) if each.role != "assistant")
+    answers = [each for each in messages[first:] if each.role == "assistant"]
+    # An empty completion is no answer, whatever the assistant says inside the prompt.
+    answers = [each for each in answers if each.has_loss] or answers
+    if all(each.says_nothing for each in answers):
+        raise BadConversationError(f"the row has no answer of the assistant{_keys_of(answers)}")
+
+
+def _keys_of(silent: list[Message]) -> str:
+    keys = {str(key) for each in silent for key in each.given} - {"role", "content"}
+    return f": the text is empty, beside the keys {', '.join(sorted(keys)):.200}" if keys else ""
+
+
+def _as_text(value: Any, what: str) -> str:
+    if not isinstance(value, str | int | float):
+        raise BadConversationError(f"{what} is neither text nor messages")
+    return str(value)
+
+
+def _transposed(lists: Object) -> list[Object]:
+    """`datasets` stores a sequence of objects as an object of lists."""
+    if len(set(map(len, lists.values()))) > 1:
+        raise BadConversationError("the conversation is an object of lists of unequal lengths")
+    return [dict(zip(lists, each, strict=True)) for each in zip(*lists.values(), strict=True)]
+
+
 def _stored_values(array: pa.Array) -> list[Any]:
     values: list[Any] = (array.flatten()[0] if array.type == JSON_TEXT else array).to_pylist()
     return values
+
+
+def _column_reader(kind: pa.DataType) -> Callable[[Any], Any]:
+    return _messages_or_text if kind in (pa.string(), pa.large_string()) else _reader(kind)
+
+
+def _messages_or_text(text: str | None) -> Any:
+    """A column of text, as in a CSV file, may spell messages as JSON."""
+    if text and text.startswith(("[", "{")):
+        with contextlib.suppress(msgspec.DecodeError):
+            value = msgspec.json.decode(text)
+            if value and all(map(is_usual_message, value if isinstance(value, list) else [value])):
+                return value
+    return text
 
 
 def _reader(kind: pa.DataType) -> Callable[[Any], Any]:
@@ -69,151 +228,8 @@ def _reader(kind: pa.DataType) -> Callable[[Any], Any]:
         return lambda items: items and list(map(read_item, items))
     if pa.types.is_temporal(kind) or pa.types.is_decimal(kind):
         return lambda value: None if value is None else str(value)
-    return lambda value: value
+    return _as_it_is
 
 
-def parse_json(text: str, what: str) -> Any:
-    try:
-        return msgspec.json.decode(text)
-    except (msgspec.DecodeError, UnicodeError) as error:
-        why = "it has Python's single quotes" if text.lstrip("[{ ")[:1] == "'" else error
-        raise BadConversationError(f"{what} is not valid JSON ({why})") from None
-
-
-def _from_messages(tools: Any, value: Any) -> Conversation:
-    if isinstance(value, str):
-        value = parse_json(value, "the conversation") if value.strip() else None
-    if not value:
-        raise BadConversationError("the conversation is empty or missing")
-    return Conversation(_messages(value), _tools(tools, is_sharegpt=_is_sharegpt(value[0])))
-
-
-def _from_exchange(tools: Any, *values: Any) -> Conversation:
-    *prompts, completion = values
-    messages: list[Message] = []
-    texts: list[str] = []
-    for prompt in prompts:
-        if isinstance(prompt, list):
-            messages += _messages(prompt)
-        elif prompt is not None and prompt != "":
-            texts.append(_as_text(prompt, "a prompt"))
-    if texts or not messages:
-        messages.append({"role": "user", "content": "\n".join(texts)})
-    if completion is None:
-        raise BadConversationError("the completion is null or missing")
-    if not isinstance(completion, list):
-        completion = [{"role": "assistant", "content": _as_text(completion, "the completion")}]
-    return Conversation(messages + _messages(completion), _tools(tools), len(messages))
-
-
-def _as_text(value: Any, what: str) -> str:
-    if not isinstance(value, str | int | float):
-        raise BadConversationError(f"{what} is neither text nor a list of messages")
-    return str(value)
-
-
-def _is_sharegpt(message: Message) -> bool:
-    return message.get("role") is None and "from" in message
-
-
-def _messages(listed: Any) -> list[Message]:
-    if not isinstance(listed, list):
-        raise BadConversationError("the conversation is not a list of messages")
-    messages: list[Message] = []
-    for number, each in enumerate(listed, 1):
-        if not isinstance(each, dict):
-            raise BadConversationError(
-                f"message {number} is not an object with a role and a content"
-            )
-        if None in each.values():
-            each = {key: value for key, value in each.items() if value is not None}
-        if not isinstance(each.get("role"), str):
-            each = _from_sharegpt(each, number, messages)
-        elif each["role"] not in _USUAL_ROLES and _plain(each["role"]) in _USUAL_ROLES:
-            each = each | {"role": _plain(each["role"])}
-        messages.append(each)
-    return messages
-
-
-def _plain(role: object) -> str:
-    """A template would take "Assistant" for some other speaker, whose turns have no loss."""
-    return str(role).strip().lower()
-
-
-def _from_sharegpt(turn: Message, number: int, earlier: list[Message]) -> Message:
-    speaker, value = _plain(turn.get("from")), turn.get("value")
-    role = SHAREGPT_ROLES.get(speaker)
-    if role is None or not isinstance(value, str):
-        raise BadConversationError(
-            f"message {number} has neither a role, nor a value from one of "
-            f"{', '.join(SHAREGPT_ROLES)}"
-        )
-    message: Message = {"role": role, "content": value}
-    # ShareGPT has no ids for its calls. Some templates want them, and nine characters long.
-    if speaker == "function_call":
-        parsed = parse_json(value, f"the call in message {number}")
-        first = 1 + sum(len(each.get("tool_calls", ())) for each in earlier)
-        calls = [
-            {"id": f"call{count:05}", "type": "function", "function": function}
-            for count, function in enumerate(
-                parsed if isinstance(parsed, list) else [parsed], first
-            )
-        ]
-        message |= {"content": "", "tool_calls": calls}
-    elif role == "tool" and earlier and earlier[-1].get("tool_calls"):
-        message["tool_call_id"] = earlier[-1]["tool_calls"][0].get("id")
-    return message | ({"weight": 0} if turn.get("weight") == 0 else {})
-
-
-def _tools(value: Any, *, is_sharegpt: bool = False) -> list[Any] | None:
-    if isinstance(value, str):
-        value = parse_json(value, "the list of tools") if value.strip() else None
-    if not value:
-        return None
-    if isinstance(value, list):
-        value = [parse_json(tool, "a tool") if isinstance(tool, str) else tool for tool in value]
-    if not isinstance(value, list) or not all(isinstance(tool, dict) for tool in value):
-        raise BadConversationError("the tools are not a list of objects")
-    if is_sharegpt:
-        return [e if "function" in e else {"type": "function", "function": e} for e in value]
+def _as_it_is(value: Any) -> Any:
     return value
-
-
-def with_arguments_as(form: type, message: Message) -> Message:
-    """The message, with the arguments of its calls as a `str` of JSON or as a `dict`."""
-
-    def converted(holder: Any) -> Any:
-        if not isinstance(holder, dict):
-            return holder
-        if "function" in holder:
-            return holder | {"function": converted(holder["function"])}
-        arguments = holder.get("arguments")
-        if form is str and isinstance(arguments, dict | list):
-            return holder | {"arguments": json.dumps(arguments, ensure_ascii=False)}
-        if form is dict and isinstance(arguments, str):
-            return holder | {
-                "arguments": parse_json(arguments.strip() or "{}", "a call's arguments")
-            }
-        return holder
-
-    calls = message.get("tool_calls")
-    return (
-        message | {"tool_calls": list(map(converted, calls))}
-        if isinstance(calls, list)
-        else message
-    )
-
-
-def with_content_as(form: type, message: Message) -> Message:
-    """The message, with its content as a `str` or as a `list` of parts."""
-    content = message.get("content")
-    if form is list and isinstance(content, str):
-        return message | {"content": [{"type": "text", "text": content}]}
-    if form is not str or not isinstance(content, list):
-        return message
-    texts = [part.get("text") if isinstance(part, dict) else None for part in content]
-    if all(isinstance(text, str) for text in texts):
-        return message | {"content": "".join(map(str, texts))}
-    if message["role"] == "tool":  # A result may be any JSON.
-        return message
-    raise BadConversationError("a content part is not text, and the template takes only text")

@@ -1,62 +1,145 @@
 """Notices when a template leaves out some of a conversation, as many do without a word."""
 
+import html
 import json
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
 
 from tokshard.examples.chat.conversations import Conversation
-from tokshard.examples.chat.sandbox import Message, Rendering
+from tokshard.examples.chat.messages import Message, is_text_part
+from tokshard.examples.chat.outlines import Mark
+from tokshard.examples.chat.renderer import TAG, describe_other_part
+from tokshard.examples.chat.trace import Rendering
+from tokshard.examples.chat.values import texts_in
 
-_WORD = re.compile(r"\w+")
-_TAG = re.compile(r"<[^<>\s]+>")
+_THROUGH_REASONING = re.compile(r"(?is).*(?:</[\w:]*(?:think|thought|reason)\w*>|<channel\|>)")
+_ABOUT_A_MESSAGE = re.compile(
+    r"(?i)role|content|tool_calls|name|weight|loss\w*|train\w*|learn|masked|(?:\w*_)?(?:"
+    r"u?u?ids?|time|timestamp|date|at|created|lang|language|model|source|type|status|meta|metadata|"
+    r"finish_reason|annotations|signature)"
+)
+"""The keys that are checked in another way, or only describe a message, and are no text of it."""
+_FIELDS = {
+    "text": "the text",
+    "reasoning": "the reasoning",
+    "call": "a tool call",
+    "arguments": "a tool call's arguments",
+}
 
 
-def dropped_content(conversation: Conversation, rendering: Rendering) -> str | None:
-    """Describes the first thing that the text lacks, if there is any."""
-    text = rendering.text
-    for index, message in enumerate(conversation.messages):
-        own = text
-        if message["role"] == "assistant" and index in rendering.stretches:
-            own = "".join(text[start:stop] for start, stop in rendering.stretches[index])
-        for what, content in _contents(message):
-            if not _is_in(content, own):
-                return f"{what} of {described(index, message['role'])}"
-        names = [_function_of(call).get("name") for call in _listed(message.get("tool_calls"))]
-        if any(own.count(name) < names.count(name) for name in names if isinstance(name, str)):
-            return f"a tool call of {described(index, message['role'])}"
-    for function in map(_function_of, conversation.tools or ()):
-        if not all(_is_in(function.get(key), text) for key in ("name", "description")):
-            return "the tools"
-    return None
+class Dropped(NamedTuple):
+    what: str
+    is_convention: bool = False
+    """Models that reason are made to forget the reasoning of their earlier turns."""
+
+
+class DropFinder:
+    def __init__(self, separators: Collection[str]) -> None:
+        """`separators` are the texts that the template takes out of contents, such as /think."""
+        named = sorted(filter(str.strip, separators), key=len, reverse=True)
+        self._separator = re.compile("|".join([*map(re.escape, named), TAG]))
+
+    def find(
+        self, conversation: Conversation, rendering: Rendering, unwritten: Collection[Mark]
+    ) -> Dropped | None:
+        """The first real loss, else the first conventional one.
+
+        `unwritten` is what the template leaves out of any conversation with this outline.
+        """
+        first = None
+        for dropped in self._all(conversation, rendering, unwritten):
+            if not dropped.is_convention:
+                return dropped
+            first = first or dropped
+        return first
+
+    def _all(
+        self, conversation: Conversation, rendering: Rendering, unwritten: Collection[Mark]
+    ) -> Iterator[Dropped]:
+        messages, text = conversation.messages, rendering.text
+        speakers = [i for i, each in enumerate(messages) if each.role in ("user", "assistant")]
+
+        def dropped(what: str, index: int) -> Dropped:
+            is_earlier = what == _FIELDS["reasoning"] and index in speakers[:-1]
+            return Dropped(f"{what} of {described(index, messages[index].role)}", is_earlier)
+
+        for mark in unwritten:
+            yield dropped(_FIELDS[mark.field], mark.message)
+        for index, message in enumerate(messages):
+            stretches = rendering.stretches.get(index, ())
+            own = "".join([text[start:stop] for start, stop in stretches])
+            searched = own if own and message.role == "assistant" else text
+            if message.role != "tool" and _has_other_part(message):
+                yield dropped(describe_other_part(message.content), index)
+            for what, content in _texts(message):
+                if content in own or self._is_in(content, searched):
+                    continue
+                thought = _THROUGH_REASONING.match(content) if what == _FIELDS["text"] else None
+                if thought and self._is_in(content[thought.end() :], searched):
+                    what = _FIELDS["reasoning"] if message.role == "assistant" else what
+                yield dropped(what, index)
+        for tool in conversation.tools or ():
+            function = tool["function"] if isinstance(tool.get("function"), dict) else tool
+            about = texts_in([function.get("name"), function.get("description")])
+            if not all(self._is_in(each, text) for each in about):
+                yield Dropped("the tools")
+
+    def _is_in(self, content: str, text: str) -> bool:
+        """A template may trim, quote or indent a text, or take it apart at tags such as <think>."""
+        if content.strip() in text:
+            return True
+        squeezed = _squeezed(text)
+        return all(
+            any(_squeezed(spelling) in squeezed for spelling in _spellings(piece.strip()))
+            for piece in self._separator.split(content)
+        )
 
 
 def described(index: int, role: str) -> str:
     return f"message {index + 1} ({role[:20]})"
 
 
-def _contents(message: Message) -> Iterator[tuple[str, Any]]:
-    yield "the text", message.get("content")
-    for part in _listed(message.get("content")):
-        yield "the text", part.get("text")
-    for key in ("reasoning_content", "thinking", "reasoning"):
-        yield "the reasoning", message.get(key)
+def _has_other_part(message: Message) -> bool:
+    return isinstance(message.content, list) and not all(map(is_text_part, message.content))
 
 
-def _is_in(content: Any, text: str) -> bool:
-    """A template may trim a text, quote it as JSON, or take it apart at tags such as <think>."""
-    if not isinstance(content, str) or (content := content.strip()) in text:
-        return True
-    if any(json.dumps(content, ensure_ascii=each)[1:-1] in text for each in (False, True)):
-        return True
-    words = set(_WORD.findall(_TAG.sub(" ", content)))
-    return words <= set(_WORD.findall(text)) and (bool(words) or bool(_TAG.search(content)))
+def _texts(message: Message) -> Iterator[tuple[str, str]]:
+    """Each with what it is."""
+    if isinstance(message.content, str):
+        yield _FIELDS["text"], message.content
+    else:
+        parts = message.content if isinstance(message.content, list) else [message.content]
+        for text in texts_in([part["text"] if is_text_part(part) else part for part in parts]):
+            yield _FIELDS["text"], text
+    if message.reasoning:
+        yield _FIELDS["reasoning"], message.reasoning
+    for call in message.calls:
+        for text in texts_in([call["function"]["name"], call["function"]["arguments"]]):
+            yield _FIELDS["call"], text
+        yield from _under_other_keys(call | call["function"], ("function", "arguments"))
+    yield from _under_other_keys(message.given, ignored_value=message.reasoning)
 
 
-def _listed(value: Any) -> list[dict[str, Any]]:
-    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+def _under_other_keys(
+    fields: dict[str, Any], ignored_keys: Collection[str] = (), ignored_value: Any = None
+) -> Iterator[tuple[str, str]]:
+    for key, value in fields.items():
+        if not (
+            key in ignored_keys or value == ignored_value or _ABOUT_A_MESSAGE.fullmatch(str(key))
+        ):
+            for text in texts_in(value):
+                yield f"the key {key!r:.40}", text
 
 
-def _function_of(holder: dict[str, Any]) -> dict[str, Any]:
-    function = holder.get("function")
-    return function if isinstance(function, dict) else holder
+def _spellings(text: str) -> Iterator[str]:
+    yield text
+    yield json.dumps(text, ensure_ascii=False)[1:-1]
+    yield json.dumps(text)[1:-1]
+    yield repr(text)[1:-1]
+    yield repr(f"{text}\"'")[1:-4]
+    yield html.escape(text, quote=False).replace('"', "&#34;").replace("'", "&#39;")
+
+
+def _squeezed(text: str) -> str:
+    return "".join(text.split()).lower()

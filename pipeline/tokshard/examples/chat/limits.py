@@ -1,26 +1,34 @@
 """Limits on the time and memory of one rendering. Jinja2's sandbox has none of its own.
 
 A rendering has a budget, and pays from it for each loop pass, each call, and the size of each value
-that it makes. An operation whose result can be far larger than its operands is checked beforehand.
+that it makes. No single value may be large, which bounds every operation that is linear in its
+operands. One that can take far more memory or time than that is checked beforehand.
 """
 
 import re
 import time
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Mapping, Sized
 from typing import Any
 
 BUDGET, BUDGET_FOR_EACH_BYTE = 1 << 27, 64
+LARGEST_VALUE, LARGEST_VALUE_FOR_EACH_BYTE = 1 << 21, 16
 SECONDS, BYTES_FOR_EACH_FURTHER_SECOND = 5.0, 100_000
 STEP = 64
 """The cost of a loop pass, a call, or an item of a list."""
 _MOST_BITS = 1 << 14
+_MOST_WORK = 1 << 32
+"""The characters that one call may compare or copy."""
 _CONTAINERS: tuple[Any, ...] = (list, tuple, dict, set, type({}.items()), type({}.values()))
 
 _PADS = {"center", "ljust", "rjust", "zfill", "batch", "slice", "round", "to_bytes"}
-_INSERTS = {"indent", "wordwrap", "expandtabs", "translate", "tojson", "urlize"}
+_INSERTS = {"indent", "wordwrap", "expandtabs", "translate", "urlize"}
+_SEARCHES = {"trim", "strip", "lstrip", "rstrip", "rfind", "rindex", "rsplit", "rpartition"}
+"""These may compare each character of their subject with each of their argument."""
+_RESCANS = {"wordwrap", "urlize", "striptags", "encode", "pprint", "sum"}
+"""These may go over their subject again for each of its characters or items."""
 _FORMATS = {"format", "format_map", "%"}
-GROWING = {*_PADS, *_INSERTS, *_FORMATS, "replace", "join", "sum", "*", "**"}
-"""The filters, methods and operators that `Budget.check_growth` must see."""
+COSTLY = {*_PADS, *_INSERTS, *_SEARCHES, *_RESCANS, *_FORMATS, "replace", "join", "*", "**"}
+"""The filters, methods and operators that `Budget.check_ahead` must see."""
 
 
 class OverLimitError(Exception):
@@ -30,15 +38,18 @@ class OverLimitError(Exception):
 class Budget:
     def __init__(self, data: Any) -> None:
         """A large conversation, the `data`, is allowed more."""
-        self._left = 1 << 62
+        self._largest = 1 << 62
         size = self.size_of(data)
+        self._largest = LARGEST_VALUE + LARGEST_VALUE_FOR_EACH_BYTE * size
         self._left = BUDGET + BUDGET_FOR_EACH_BYTE * size
         self._seconds = SECONDS + size / BYTES_FOR_EACH_FURTHER_SECOND
         self._deadline = time.monotonic() + self._seconds
 
-    def pay_for(self, value: Any) -> Any:
-        self._left -= STEP + (len(value) if type(value) is str else self.size_of(value))
-        if self._left < 0:
+    def pay_for(self, value: Any, *, has_old_items: bool = False) -> Any:
+        """A list that only holds what is paid for already costs a pointer for each item."""
+        size = len(value) if type(value) is str else self.size_of(value)
+        self._left -= STEP + (8 * len(value) if has_old_items and type(value) is list else size)
+        if self._left < 0 or size > self._largest:
             raise _too_much()
         if time.monotonic() > self._deadline:
             raise OverLimitError(f"took longer than {self._seconds:.0f} seconds, the limit")
@@ -53,7 +64,7 @@ class Budget:
                 size += len(each)
             elif isinstance(each, _CONTAINERS):
                 size += STEP * len(each)
-                if size > self._left:
+                if size > self._largest:
                     raise _too_much()
                 waiting += (
                     [*dict.keys(each), *dict.values(each)] if isinstance(each, dict) else each
@@ -62,9 +73,19 @@ class Budget:
                 raise _too_much()
         return size
 
-    def check_growth(self, name: str, subject: Any, arguments: Iterable[Any]) -> None:
-        if self._most_added(name, subject, list(arguments)) > self._left:
+    def check_size(self, size: int) -> None:
+        if size > self._largest:
             raise _too_much()
+
+    def check_ahead(self, name: str, subject: Any, arguments: list[Any]) -> None:
+        if name in _SEARCHES:
+            work = self.size_of(subject) * self.size_of(arguments[0]) if arguments else 0
+        else:
+            work = STEP * self.size_of(subject) ** 2 if name in _RESCANS else 0
+            if self._most_added(name, subject, arguments) > self._left:
+                raise _too_much()
+        if work > _MOST_WORK:
+            raise OverLimitError(f"gave {name} more text than the limit allows")
 
     def _most_added(self, name: str, subject: Any, arguments: list[Any]) -> int:
         number = max((abs(each) for each in arguments if isinstance(each, int)), default=0)

@@ -10,8 +10,7 @@ import functools
 import json
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
-from itertools import accumulate, pairwise
-from typing import Any, ClassVar, NamedTuple, NoReturn, cast
+from typing import Any, ClassVar, NoReturn, cast
 
 import jinja2
 import jinja2.ext
@@ -20,63 +19,12 @@ from jinja2 import nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.visitor import NodeTransformer
 
-from tokshard.examples.chat.limits import GROWING, Budget
-
-Message = dict[str, Any]
-
-
-class Rendering(NamedTuple):
-    text: str
-    stretches: dict[int, list[tuple[int, int]]]
-    """By a message's index: where the text that was written for it starts and stops."""
-
-
-class _Trace:
-    """The state of the rendering that is under way."""
-
-    def __init__(self, messages: list[Message], tools: Any) -> None:
-        self.budget = Budget([messages, tools])
-        self.pieces: list[str] = []
-        self._indexes = {id(message): index for index, message in enumerate(messages)}
-        self._owners: list[tuple[int, int | None]] = []
-        """From which piece on each message, or none, is written for."""
-        self._owning_loop: int | None = None
-        self._pass: tuple[int, Any, int] | None = None
-        """The latest pass over something that is no message: its loop, item and first piece."""
-
-    def begin_pass(self, item: Any, loop: int) -> None:
-        self.end_pass(loop)
-        if self._owning_loop is None:
-            self._pass = loop, item, len(self.pieces)
-            self._own(item)
-
-    def end_pass(self, loop: int) -> None:
-        if self._owning_loop == loop:
-            self._owners.append((len(self.pieces), None))
-            self._owning_loop = None
-        self._pass = None
-
-    def note_item(self, value: Any, index: Any) -> None:
-        """A loop over numbers is on a message once it has fetched `messages[number]`."""
-        if self._pass and self._pass[1] is index and self._owning_loop is None:
-            self._own(value)
-
-    def _own(self, item: Any) -> None:
-        if self._pass and (index := self._indexes.get(id(item))) is not None:
-            self._owning_loop, _, first_piece = self._pass
-            self._owners.append((first_piece, index))
-
-    def rendering(self) -> Rendering:
-        starts = [0, *accumulate(map(len, self.pieces))]
-        stretches: dict[int, list[tuple[int, int]]] = {}
-        for (first, index), (last, _) in pairwise(self._owners):
-            if index is not None and starts[last] > starts[first]:
-                stretches.setdefault(index, []).append((starts[first], starts[last]))
-        return Rendering("".join(self.pieces), stretches)
-
+from tokshard.examples.chat.limits import COSTLY, Budget
+from tokshard.examples.chat.trace import Rendering, Trace
+from tokshard.examples.chat.values import Object
 
 # Unset while a template is compiled, which keeps Jinja2 from working out constants with no limit.
-_trace: ContextVar[_Trace] = ContextVar("trace")
+_trace: ContextVar[Trace] = ContextVar("trace")
 
 
 class _Generation(jinja2.ext.Extension):
@@ -105,6 +53,19 @@ class _Namespace(jinja2.utils.Namespace):
         return "<Namespace>"
 
 
+class _Dict:
+    """What a template may do with `dict`."""
+
+    def __call__(self, *values: Any, **named: Any) -> Object:
+        return dict(*values, **named)
+
+    def fromkeys(self, *values: Any) -> dict[Any, Any]:
+        return dict.fromkeys(*values)
+
+    def __repr__(self) -> str:
+        return "<dict>"
+
+
 class Sandbox(ImmutableSandboxedEnvironment):
     """The filters with a space in their names are ours, and no template can spell them."""
 
@@ -124,33 +85,44 @@ class Sandbox(ImmutableSandboxedEnvironment):
             "end pass": _end_pass,
             "get item": self._get_item,
             "pay for": _pay_for,
+            "pay for list": _pay_for_list,
             "as text": self.as_text,
-            "join texts": self._join_texts,
+            "as value": self.as_value,
         }
         self.globals |= {
-            "dict": lambda *values, **named: dict(*values, **named),
+            "dict": _Dict(),
             "namespace": _Namespace,
             "raise_exception": _raise,
             "strftime_now": functools.partial(_format_date, date),
         }
         self._variables = {"documents": None, "add_generation_prompt": False, **variables}
-        tree = _Instrument().visit(self.parse(source))
+        tree = self.parse(source)
+        self.escapes = tree.find(nodes.EvalContextModifier) is not None
+        self.separators = set(_separators(tree))
+        """The fixed texts at which the template divides others, or which it replaces in them."""
+        tree = _Instrument().visit(tree)
         self._template = self.from_string(tree.set_environment(self))
 
-    def render(self, messages: list[Message], tools: Any = None, **variables: Any) -> Rendering:
+    def render(self, messages: list[Object], tools: Any = None, /, **variables: Any) -> Rendering:
         """Raises OverLimitError, or anything at all if the template fails."""
-        token = _trace.set(trace := _Trace(messages, tools))
+        token = _trace.set(trace := Trace(messages, Budget([messages, tools, variables])))
         try:
             variables = self._variables | variables | {"messages": messages, "tools": tools}
             for piece in self._template.generate(variables):
                 trace.pieces.append(piece)
+            trace.budget.check_size(sum(map(len, trace.pieces)))
         finally:
             _trace.reset(token)
         return trace.rendering()
 
     def as_text(self, value: Any) -> str:
-        text: str = _pay_for(str(value))
+        """Text that is marked as safe from `autoescape` stays so."""
+        text: str = _pay_for(value if isinstance(value, str) else str(value))
         return text
+
+    def as_value(self, text: str) -> Any:
+        """The result of `~`."""
+        return _pay_for(text)
 
     def guarded(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         """The filter, paying for its result."""
@@ -159,9 +131,9 @@ class Sandbox(ImmutableSandboxedEnvironment):
         @functools.wraps(function)
         def filter(*values: Any, **named: Any) -> Any:
             budget = _trace.get().budget
-            if name in GROWING:
+            if name in COSTLY:
                 values = tuple(map(_unrolled, values))
-                budget.check_growth(name, values[first], [*values[first + 1 :], *named.values()])
+                budget.check_ahead(name, values[first], [*values[first + 1 :], *named.values()])
             return budget.pay_for(function(*values, **named))
 
         return filter
@@ -169,22 +141,19 @@ class Sandbox(ImmutableSandboxedEnvironment):
     def call(self, context: Any, function: Any, /, *values: Any, **named: Any) -> Any:
         budget, method = _trace.get().budget, getattr(function, "__wrapped__", function)
         is_built_in = isinstance(getattr(method, "__self__", None), str | bytes | int)
-        if is_built_in and (name := method.__name__) in GROWING:
+        if is_built_in and (name := method.__name__) in COSTLY:
             values = tuple(map(_unrolled, values))
             given = [value for key, value in named.items() if not key.startswith("_")]
             operands = [method.__self__, *values, *given]
             subject, *others = reversed(operands) if name == "join" else operands
-            budget.check_growth(name, subject, others)
+            budget.check_ahead(name, subject, others)
         return budget.pay_for(super().call(context, function, *values, **named))
 
     def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
         budget = _trace.get().budget
         if operator != "+" and not (operator == "%" and isinstance(left, int | float)):
-            budget.check_growth(operator, left, [right])
-        return budget.pay_for(self.binop_table[operator](left, right))
-
-    def _join_texts(self, values: list[Any]) -> Any:
-        return self.concat(map(self.as_text, values))
+            budget.check_ahead(operator, left, [right])
+        return budget.pay_for(self.binop_table[operator](left, right), has_old_items=True)
 
     def _get_item(self, container: Any, index: Any) -> Any:
         _trace.get().note_item(value := self.getitem(container, index), index)
@@ -204,6 +173,10 @@ def _end_pass(loop: int) -> None:
 
 def _pay_for(value: Any) -> Any:
     return _trace.get().budget.pay_for(value)
+
+
+def _pay_for_list(value: Any) -> Any:
+    return _trace.get().budget.pay_for(value, has_old_items=True)
 
 
 def _unrolled(value: Any) -> Any:
@@ -227,7 +200,22 @@ def _to_json(
 ) -> str:
     """Jinja2's own escapes HTML, and sorts the keys."""
     style = {"indent": indent, "separators": separators, "sort_keys": sort_keys}
-    return json.dumps(value, ensure_ascii=ensure_ascii, **style)
+    budget = _trace.get().budget
+    if indent is None and budget.size_of(separators) < 1000:
+        return json.dumps(value, ensure_ascii=ensure_ascii, **style)
+    budget.check_size(1000 * (indent if isinstance(indent, int) else budget.size_of(indent)))
+    pieces = json.JSONEncoder(ensure_ascii=ensure_ascii, **style).iterencode(value)
+    return "".join(map(budget.pay_for, pieces))
+
+
+def _separators(tree: nodes.Template) -> Iterator[str]:
+    for node in tree.find_all((nodes.Call, nodes.Filter)):
+        match node:
+            case (
+                nodes.Call(node=nodes.Getattr(attr="split" | "replace"), args=[first, *_])
+                | nodes.Filter(name="replace", args=[first, *_])
+            ) if isinstance(first, nodes.Const) and isinstance(first.value, str):
+                yield first.value
 
 
 def _filter(name: str, subject: nodes.Expr, *others: nodes.Expr) -> nodes.Filter:
@@ -249,16 +237,22 @@ class _Instrument(NodeTransformer):
                 node.test = node.test and _filter("pay for", cast(nodes.Expr, node.test))
                 return node if is_buffered else [node, nodes.ExprStmt(_filter("end pass", loop))]
             case nodes.Output():
-                node.nodes = [_filter("as text", each) for each in node.nodes]
+                fixed = [each for each in node.nodes if isinstance(each, nodes.TemplateData)]
+                node.nodes = [
+                    each if isinstance(each, nodes.TemplateData) else _filter("as text", each)
+                    for each in node.nodes
+                ]
+                return [*(nodes.ExprStmt(_filter("pay for", each)) for each in fixed), node]
             case nodes.Concat():
-                return _filter("join texts", nodes.List(node.nodes, lineno=node.lineno))
+                node.nodes = [_filter("as text", each) for each in node.nodes]
+                return _filter("as value", node)
             case nodes.Getitem(arg=nodes.Name()):
                 return _filter("get item", node.node, node.arg)
+            case nodes.List() | nodes.Getitem(arg=nodes.Slice()):
+                return _filter("pay for list", node)
             case (
-                nodes.List()
-                | nodes.Dict()
+                nodes.Dict()
                 | nodes.Tuple(ctx="load")
-                | nodes.Getitem(arg=nodes.Slice())
                 | nodes.Name(name="varargs" | "kwargs", ctx="load")
             ):
                 return _filter("pay for", node)

@@ -1,16 +1,13 @@
 """The fast layer: renders each shape of conversation once, and pastes a batch's contents in.
 
-It changes no result. A row that is not simple, that fails a guard, or whose shape cannot be proved
-is left to the template itself.
+It changes no result. A row that fails a guard, or whose shape cannot be proved, is left
+to the template itself.
 """
 
-import os
 import re
 import threading
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache, cached_property
-from itertools import pairwise
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -31,35 +28,24 @@ from tokshard.base.arrays import (
     to_strings,
 )
 from tokshard.examples.chat.conversations import Conversation
-from tokshard.examples.chat.dropped import described
-from tokshard.examples.chat.simple import ROLES, Shape, SimpleRows
+from tokshard.examples.chat.dropped import Dropped
+from tokshard.examples.chat.messages import Message
+from tokshard.examples.chat.patterns import Pattern, Prover
+from tokshard.examples.chat.renderer import TemplateInput
+from tokshard.examples.chat.shapes import may_be_spliced, taken_apart
+from tokshard.examples.chat.simple import SPEAKERS, SimpleRows
 from tokshard.examples.chat.symbols import (
-    SLOT,
     Proof,
-    ProvingSandbox,
     Slot,
     Strips,
-    Symbol,
-    SymbolicMessage,
     UnprovableError,
 )
-from tokshard.examples.chat.template import ChatTemplate, Turn
+from tokshard.examples.chat.template import ChatTemplate
+from tokshard.examples.chat.values import BadConversationError
+from tokshard.shaping.kind import TooMuchTextError
 
 _MOST_SHAPES, _MOST_MESSAGES = 4096, 200
-_TRIM: Strips = (("lstrip", None), ("rstrip", None))
 _WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))
-
-
-@dataclass(frozen=True)
-class _Pattern:
-    """How every conversation of one shape is written, if it passes the proof's guards."""
-
-    proof: Proof
-    pieces: list[str | Slot]
-    loss_borders: list[int]
-    """The pieces at which ranges with loss start and stop, in turn."""
-    unwritten: list[int]
-    """The messages that the template leaves out."""
 
 
 class Spliced(NamedTuple):
@@ -67,85 +53,103 @@ class Spliced(NamedTuple):
     """Their indexes in the batch, in any order."""
     text: pa.Array
     loss: pa.Array
-    dropped: dict[int, str]
+    dropped: dict[int, Dropped]
     """By a row's index in the batch, what the template has left out."""
 
 
 class Splicer:
-    def __init__(self, template: ChatTemplate, control_tokens: Sequence[re.Pattern[str]]) -> None:
+    """Its methods raise TooMuchTextError if the texts would take over `most_bytes`."""
+
+    def __init__(self, template: ChatTemplate, check: Callable[[list[Message]], None]) -> None:
+        """`check` raises for messages that make a bad row."""
         self._template = template
-        self._control_tokens = [re.compile(each.pattern.encode()) for each in control_tokens]
-        self._sandbox = ProvingSandbox(template.source, template.variables, template.date)
-        self._patterns: dict[Shape, _Pattern | None] = {}
+        self._control_tokens = [re.compile(e.pattern.encode()) for e in template.control.patterns]
+        self._prover, self._check = Prover(template), check
+        self._patterns: dict[Hashable, Pattern | None] = {}
         self._proving = threading.Lock()
 
-    def splice(self, simple: SimpleRows) -> Spliced | None:
-        by_shape: dict[Shape | None, list[int]] = {}
+    def splice_simple(self, simple: SimpleRows, most_bytes: int) -> Spliced | None:
+        by_shape: dict[bytes | None, list[int]] = {}
         for row, shape in enumerate(simple.shapes):
             by_shape.setdefault(shape, []).append(row)
-        contents = _Contents(simple.contents)
-        with_control_token = np.flatnonzero(contents.matching(self._control_tokens))
-        is_free = np.diff(with_control_token.searchsorted(simple.starts)) == 0
-        groups, dropped = [], dict[int, str]()
-        for shape, listed in by_shape.items():
-            if shape and (pattern := self._pattern(shape)):
-                rows = np.array(listed)
-                rows = rows[
-                    is_free[rows] & contents.pass_guards(pattern.proof, simple.starts[rows])
-                ]
-                groups.append((rows, pattern, simple.starts[rows]))
-                for message in reversed(pattern.unwritten):
-                    is_lost = contents.version(_TRIM).sizes[simple.starts[rows] + message] > 0
-                    what = f"the text of {described(message, ROLES[shape.roles[message]])}"
-                    dropped |= dict.fromkeys(rows[is_lost].tolist(), what)
-        if not groups:
-            return None
-        text, loss = contents.paste([(pattern, firsts) for _, pattern, firsts in groups])
-        return Spliced(np.concatenate([rows for rows, _, _ in groups]), text, loss, dropped)
+        groups = [
+            (pattern, rows)
+            for shape, rows in by_shape.items()
+            if shape
+            and (pattern := self._pattern(shape, len(shape), partial(_example_of, shape)))
+            and not pattern.proof.as_json
+        ]
+        return self._splice(groups, simple.starts, simple.contents, most_bytes)
 
-    def _pattern(self, shape: Shape) -> _Pattern | None:
+    def splice_others(
+        self, conversations: Sequence[Conversation | str], most_bytes: int
+    ) -> Spliced | None:
+        """For those with tools, calls or reasoning, at the cost of some Python for each."""
+        groups: dict[int, tuple[Pattern, list[int]]] = {}
+        contents, starts = list[str](), [0]
+        for row, conversation in enumerate(conversations):
+            if found := self._taken_apart(conversation):
+                groups.setdefault(id(found[0]), (found[0], []))[1].append(row)
+                contents += found[1]
+            starts.append(len(contents))
+        return self._splice([*groups.values()], np.array(starts), to_strings(contents), most_bytes)
+
+    def _taken_apart(self, conversation: Conversation | str) -> tuple[Pattern, list[str]] | None:
+        if isinstance(conversation, str) or not may_be_spliced(conversation):
+            return None
+        try:
+            given = TemplateInput.of(self._template.renderer.fitted(conversation))
+            shape, texts = taken_apart(given)
+            if any(map(str.isspace, texts)) or "" in texts:
+                return None
+            key = shape, tuple([each.has_loss for each in conversation.messages])
+            pattern = self._pattern(key, len(given.messages), lambda: conversation)
+            return (pattern, texts + pattern.json_texts(given)) if pattern else None
+        except (BadConversationError, TypeError, ValueError, RecursionError):
+            return None  # The template will say what is wrong.
+
+    def _pattern(
+        self, shape: Hashable, messages: int, example: Callable[[], Conversation]
+    ) -> Pattern | None:
+        if shape in self._patterns:
+            return self._patterns[shape]
         with self._proving:
-            is_wanted = len(self._patterns) < _MOST_SHAPES and len(shape.roles) <= _MOST_MESSAGES
-            if is_wanted and shape not in self._patterns:
+            if len(self._patterns) < _MOST_SHAPES and messages <= _MOST_MESSAGES:
                 try:
-                    self._patterns[shape] = self._prove(shape)
+                    self._check((conversation := example()).messages)
+                    self._patterns[shape] = self._prover.prove(conversation)
                 except (UnprovableError, Exception):  # The template will say what is wrong.
                     self._patterns[shape] = None
             return self._patterns.get(shape)
 
-    def _prove(self, shape: Shape) -> _Pattern:
-        proof = self._sandbox.proof = Proof()
-        messages: list[dict[str, object]] = [
-            SymbolicMessage(
-                role=ROLES[code], content=Symbol(proof, proof.character_for(Slot(index)))
-            )
-            for index, code in enumerate(shape.roles)
+    def _splice(
+        self,
+        groups: list[tuple[Pattern, list[int]]],
+        starts: Integers,
+        texts: pa.Array,
+        most_bytes: int,
+    ) -> Spliced | None:
+        """`starts` says where each row's texts start."""
+        if not groups:
+            return None
+        contents = _Contents(texts)
+        unusual = np.flatnonzero(contents.matching(self._control_tokens) | contents.are_blank())
+        is_usual = np.diff(unusual.searchsorted(starts)) == 0
+        passed, dropped = [], dict[int, Dropped]()
+        for pattern, listed in groups:
+            rows = np.array(listed)
+            passed.append(rows[is_usual[rows] & contents.pass_guards(pattern.proof, starts[rows])])
+            if pattern.dropped:
+                dropped |= dict.fromkeys(passed[-1].tolist(), pattern.dropped)
+        firsts = [
+            (pattern, starts[rows]) for (pattern, _), rows in zip(groups, passed, strict=True)
         ]
-        rendering = self._sandbox.render(messages)
-        text, conversation = rendering.text, Conversation(messages, None, shape.prompt_messages)
-        if any(len(stretches) > 1 for stretches in rendering.stretches.values()):
-            raise UnprovableError  # Which of them counts depends on whether a content is blank.
-        turns = list(self._template.turns(conversation, rendering))
-        for turn in turns:
-            self._guard_borders(proof, text, turn)
+        return Spliced(np.concatenate(passed), *contents.paste(firsts, most_bytes), dropped)
 
-        borders = [border for turn in turns for border in (turn.start, turn.stop)]
-        slots = (place for found in SLOT.finditer(text) for place in found.span())
-        cuts = sorted({0, len(text), *borders, *slots})
-        pieces = [proof.slot_of(text[a:b]) or text[a:b] for a, b in pairwise(cuts)]
-        written = {piece.message for piece in pieces if isinstance(piece, Slot)}
-        unwritten = [index for index in range(len(messages)) if index not in written]
-        return _Pattern(proof, pieces, list(map(cuts.index, borders)), unwritten)
 
-    def _guard_borders(self, proof: Proof, text: str, turn: Turn) -> None:
-        """A content must not continue the header, nor look like the end of its turn."""
-        own = text[turn.start : turn.stop]
-        same = len(os.path.commonprefix([own, turn.header_left]))
-        if same < len(turn.header_left) and (slot := proof.slot_of(own[same : same + 1])):
-            proof.filled.add((slot, turn.header_left[same]))
-        if slot := proof.slot_of(own.rstrip()[-1:]):
-            proof.filled.add((Slot(slot.message, slot.strips + _TRIM), ""))
-            proof.absent.update((slot.message, marker) for marker in self._template.markers)
+def _example_of(shape: bytes) -> Conversation:
+    speakers = (SPEAKERS[code] for code in shape)
+    return Conversation([Message(role, "Text.", has_loss=has_loss) for role, has_loss in speakers])
 
 
 class _Version:
@@ -177,6 +181,12 @@ class _Contents:
             )
         return self._versions[strips]
 
+    def are_blank(self) -> NDArray[np.bool_]:
+        whole = self._versions[()]
+        is_blank: NDArray[np.bool_] = whole.sizes == 0
+        is_blank[to_numpy(pc.indices_nonzero(pc.utf8_is_space(whole.texts)))] = True
+        return is_blank
+
     def matching(self, patterns: Sequence[re.Pattern[bytes]]) -> NDArray[np.bool_]:
         """Which contents have a match. One that runs across a border counts for both sides."""
         whole = self._versions[()]
@@ -191,18 +201,20 @@ class _Contents:
     def pass_guards(self, proof: Proof, firsts: Integers) -> NDArray[np.bool_]:
         """For the conversations whose messages start at `firsts`."""
         passes = np.ones(len(firsts), np.bool_)
-        for message, text in proof.absent:
-            passes &= ~self._holding(text)[firsts + message]
+        for number, text in proof.absent:
+            passes &= ~self._holding(text)[firsts + number]
         for slot, character in proof.filled:
-            version, at = self.version(slot.strips), firsts + slot.message
+            version, at = self.version(slot.strips), firsts + slot.text
             passes &= version.sizes[at] > 0
             if character and len(version.data):
                 first_bytes = version.data.view(np.uint8).take(version.starts[at], mode="clip")
                 passes &= first_bytes != character.encode()[0]
         return passes
 
-    def paste(self, groups: list[tuple[_Pattern, Integers]]) -> tuple[pa.Array, pa.Array]:
-        """The texts, and their ranges with loss, of the conversations that start at some messages.
+    def paste(
+        self, groups: list[tuple[Pattern, Integers]], most_bytes: int
+    ) -> tuple[pa.Array, pa.Array]:
+        """The texts, and their ranges with loss, of the conversations whose texts start there.
 
         Every fixed text and every version of every content is an item of one table.
         """
@@ -214,10 +226,13 @@ class _Contents:
             zip(versions, starts_of(np.array([len(p.sizes) for p in parts]))[1:], strict=False)
         )
         item_of: dict[str | Slot, int] = {text: index for index, text in enumerate(fixed)}
-        item_of |= {p: first_items[p.strips] + p.message for p in pieces if isinstance(p, Slot)}
+        item_of |= {p: first_items[p.strips] + p.text for p in pieces if isinstance(p, Slot)}
         sizes = np.concatenate([part.sizes for part in parts])
         characters = np.concatenate([part.characters for part in parts])
 
+        pasted = sum(len(pattern.pieces) * len(firsts) for pattern, firsts in groups)
+        if 8 * pasted > most_bytes:
+            raise TooMuchTextError(most_bytes / (8 * pasted))
         items, text_sizes, borders, border_counts = [], [], [], []
         for pattern, firsts in groups:
             is_slot = np.array([isinstance(piece, Slot) for piece in pattern.pieces], np.int64)
@@ -231,6 +246,8 @@ class _Contents:
             borders.append(places[:, pattern.loss_borders].ravel())
             border_counts.append(np.full(len(firsts), len(pattern.loss_borders)))
         each_item, text_starts = np.concatenate(items), starts_of(np.concatenate(text_sizes))
+        if text_starts[-1] > most_bytes:
+            raise TooMuchTextError(most_bytes / text_starts[-1])
         source = np.concatenate([part.data for part in parts])
         data = splice(source, starts_of(sizes)[each_item], sizes[each_item], 0)
         buffers = [None, pa.py_buffer(text_starts), pa.py_buffer(data)]

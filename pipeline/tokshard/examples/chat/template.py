@@ -1,137 +1,203 @@
-"""A chat template, with what is needed to find the assistant's turns in its text."""
+"""A chat template: gives a conversation's text, the ranges with loss, and what was left out."""
 
+import functools
 import json
-import re
-from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from bisect import bisect_right
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import jinja2
 
 from tokshard.base.chat_settings import ChatSettings
 from tokshard.base.wording import describe
+from tokshard.engine.tokenizer import Tokenizer
 from tokshard.errors import UsageError
-from tokshard.examples.chat.conversations import (
-    BadConversationError,
-    Conversation,
-    with_arguments_as,
-    with_content_as,
-)
+from tokshard.examples.chat.control import ControlTokens
+from tokshard.examples.chat.conversations import Conversation
+from tokshard.examples.chat.dropped import DropFinder, Dropped, described
 from tokshard.examples.chat.limits import OverLimitError
-from tokshard.examples.chat.probes import Probes, text_of
-from tokshard.examples.chat.sandbox import Message, Rendering, Sandbox
+from tokshard.examples.chat.messages import Message
+from tokshard.examples.chat.outlines import (
+    TOOLS,
+    Mark,
+    Outline,
+    made_up,
+    marks_in,
+    outline_of,
+    spelled_outline,
+)
+from tokshard.examples.chat.renderer import Renderer, TemplateInput
+from tokshard.examples.chat.trace import Rendering
+from tokshard.examples.chat.turns import Turn, TurnFinder
+from tokshard.examples.chat.values import BadConversationError
 from tokshard.options.job import RowOptions
 
 MOST_CHARACTERS = 1 << 18
-_REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 _OUR_VARIABLES = {"messages", "tools", "add_generation_prompt"}
+_REMEMBERED_OUTLINES = 4096
 
 
-class Turn(NamedTuple):
-    """A range that has loss."""
+class Written(NamedTuple):
+    """A conversation as text. A list of ranges has the start and the end of each, in characters."""
 
-    start: int
-    stop: int
-    header_left: str = ""
-    """The part of the generation prompt that the text does not have before `start`."""
+    text: str
+    loss: list[int]
+    plain: list[int]
+    """The ranges in which a token's spelling is ordinary text."""
+    dropped: Dropped | None = None
+    control_token: str | None = None
+    """The first that a message spells."""
+    source: TemplateInput = TemplateInput([], None, {})
+
+
+class _Findings(NamedTuple):
+    """What the template does with every conversation of one outline."""
+
+    unwritten: list[Mark]
+    fault: str | None = None
+    """Why the ranges with loss would be wrong."""
+
+
+class _MissingEos(jinja2.Undefined):
+    """A template may ask whether there is an `eos_token`, but not write nothing in its place."""
+
+    __slots__ = ()
+    __str__ = jinja2.Undefined._fail_with_undefined_error
 
 
 class ChatTemplate:
-    """Raises UsageError for a template that fails, or whose turns cannot be found for sure."""
+    """Raises UsageError for a template that fails on a plain question and answer."""
 
     def __init__(
-        self, name: str, settings: ChatSettings, options: RowOptions, added_tokens: Collection[str]
+        self,
+        name: str,
+        settings: ChatSettings,
+        options: RowOptions,
+        tokenizer: Tokenizer,
+        loss_on: str,
+        *,
+        prompts: bool = False,
     ) -> None:
+        """`loss_on` is a value of `--loss-on`, or "none". `prompts` adds the generation prompt."""
         self.source, self.date = settings.templates[name], settings.date
-        self.variables = settings.tokens | json.loads(options.chat_variables or "{}")
-        self._options = options
+        self.variables: dict[str, Any] = {
+            "eos_token": _MissingEos("eos_token is undefined: no config names one, nor does --eos"),
+            **settings.tokens,
+            **json.loads(options.chat_variables or "{}"),
+        }
+        self._loss_on = loss_on
+        self._hides = options.special_text != "match"
         self._label = f"the chat template {options.chat_template or 'of the model'}"
         if reserved := _OUR_VARIABLES & self.variables.keys():
             raise UsageError(f"--chat-variables cannot set {min(reserved)}. Leave it out.")
         try:
-            self._sandbox = self._compiled()
-            self._probes = self._probed(needs_tools=name == "tool_use")
-            if text_of(1) not in self._probes.exchange.text:
-                raise UsageError(
-                    f"{self._label} does not write the assistant's answer. Give a Jinja template "
-                    "that writes each of the messages."
-                )
-            self._learn(added_tokens, settings.tokens.get("eos_token"))
-            if options.loss_on != "all":
-                self._check_turns()
+            self.renderer = self._compiled()
+            self.finder = self._turn_finder(tokenizer, settings.tokens.get("eos_token"))
         except OverLimitError as error:
             raise UsageError(f"{self._label} {error}. Give another with --chat-template.") from None
+        self.control = ControlTokens(
+            {*tokenizer.special_tokens, *self.finder.turn_markers}, self.finder.thinking_markers
+        )
+        self.prompts = prompts
+        self._drops = DropFinder(self.renderer.sandbox.separators)
+        self._findings = functools.lru_cache(_REMEMBERED_OUTLINES)(self._try_outline)
 
-    @property
-    def takes_text(self) -> bool:
-        return self._probes.content_form is not list
+    def write(self, conversation: Conversation) -> Written:
+        """Of a conversation that is `fitted`. Raises BadConversationError and OverLimitError."""
+        if reserved := _OUR_VARIABLES & conversation.variables.keys():
+            raise BadConversationError(f"chat_template_kwargs cannot set {min(reserved)}")
+        if self.prompts:
+            variables = conversation.variables | {"add_generation_prompt": True}
+            conversation = conversation._replace(variables=variables)
+        messages, given = conversation.messages, TemplateInput.of(conversation)
+        token, plain = self.control.first_in(given), list[int]()
+        if token is not None and self._hides:
+            given, rendering, plain = self._render_with_plain_tokens(given)
+        else:
+            given, rendering = self.renderer.render(given)
+        findings = self._findings(
+            outline_of(messages), conversation.tools is not None, json.dumps(conversation.variables)
+        )
+        if findings.fault:
+            raise BadConversationError(
+                f"the template {findings.fault}, so it is not certain which tokens have loss"
+            )
+        loss = [place for turn in self.turns(messages, rendering) for place in turn[:2]]
+        dropped = self._drops.find(conversation, rendering, findings.unwritten)
+        return Written(rendering.text, loss, plain, dropped, token, given)
 
-    def fitted(self, conversation: Conversation) -> Conversation:
-        """With contents and arguments in the form that the template needs."""
-        messages = conversation.messages
-        if self._options.empty_content:
-            messages = [each if "content" in each else each | {"content": ""} for each in messages]
-        if form := self._probes.content_form:
-            messages = [with_content_as(form, message) for message in messages]
-        if form := self._probes.arguments_form:
-            messages = [with_arguments_as(form, message) for message in messages]
-        return conversation._replace(messages=messages)
-
-    def render(self, conversation: Conversation) -> Rendering:
-        """Raises BadConversationError if the template rejects it, and OverLimitError."""
-        messages = list(map(_with_reasoning_aliases, conversation.messages))
-        try:
-            return self._sandbox.render(messages, conversation.tools)
-        except OverLimitError:
-            raise
-        except Exception as error:
-            why = f"the template rejects the conversation: {describe(error)[:300]}"
-            if type(error) is not jinja2.TemplateError and any(
-                "content" not in m for m in messages
-            ):
-                why += " (if it needs a content beside tool calls, pass --empty-content)"
-            raise BadConversationError(why) from None
-
-    def turns(self, conversation: Conversation, rendering: Rendering) -> Iterator[Turn]:
+    def turns(self, messages: Sequence[Message], rendering: Rendering) -> list[Turn]:
         """The ranges that have loss."""
-        if self._options.loss_on == "all":
-            yield Turn(0, len(rendering.text))
-            return
-        messages = conversation.messages
-        answers = [
-            index
-            for index in range(conversation.prompt_messages, len(messages))
-            if messages[index]["role"] == "assistant"
-        ]
-        for index in answers[-1:] if self._options.loss_on == "last" else answers:
-            if messages[index].get("weight") != 0 and (
-                turn := self._turn(messages, index, rendering)
-            ):
-                yield turn
+        if self._loss_on == "all":
+            return [Turn(0, len(rendering.text))]
+        roles = [each.role for each in messages]
+        answers = self.answers_with_loss(messages)
+        return [turn for index in answers for turn in self.finder.turns(roles, index, rendering)]
 
-    def _turn(self, messages: list[Message], index: int, rendering: Rendering) -> Turn | None:
-        text, stretches = rendering.text, rendering.stretches.get(index, [])
-        written = [each for each in stretches if not text[slice(*each)].isspace()] or stretches
-        if not written:
+    def answers_with_loss(self, messages: Sequence[Message]) -> list[int]:
+        answers = [index for index, each in enumerate(messages) if each.role == "assistant"]
+        chosen = {"none": [], "last": answers[-1:]}.get(self._loss_on, answers)
+        return [index for index in chosen if messages[index].has_loss]
+
+    def _render_with_plain_tokens(
+        self, given: TemplateInput
+    ) -> tuple[TemplateInput, Rendering, list[int]]:
+        """Also gives the ranges in which the control tokens of the input have landed."""
+        hidden, rendering = self.renderer.render(self.control.hidden_in(given))
+        text, plain = self.control.restored(rendering.text)
+        given = self.control.shown_in(hidden)
+        try:
+            _, usual = self.renderer.render(given)
+        except BadConversationError:  # The template itself refuses a forged marker.
+            usual = None
+        if usual and usual.text != text:
+            if self.control.count_in(usual.text) == self.control.count_in(rendering.text):
+                return given, usual, []  # The template has escaped or removed the tokens itself.
+            if self.control.is_escaped_in(text):
+                raise BadConversationError(
+                    f"a message spells {self.control.first_in(given)!r} where the template quotes "
+                    "it, and there it cannot be kept as ordinary text"
+                )
+        return given, rendering._replace(text=text), plain
+
+    def _try_outline(self, outline: Outline, has_tools: bool, variables: str) -> _Findings:
+        messages = made_up(outline)
+        made = Conversation(messages, TOOLS if has_tools else None, json.loads(variables))
+        try:
+            _, rendering = self.renderer.render(TemplateInput.of(self.renderer.fitted(made)))
+        except BadConversationError:  # It needs something that only the real conversation has.
+            return _Findings([])
+        written = {mark for mark, _ in marks_in(rendering.text)}
+        marks = (mark for index, each in enumerate(outline) for mark in each.marks(index))
+        return _Findings([m for m in marks if m not in written], self._fault(messages, rendering))
+
+    def _fault(self, messages: list[Message], rendering: Rendering) -> str | None:
+        """For a made-up conversation: what is wrong with its ranges with loss."""
+        if self._loss_on in ("all", "none"):
             return None
-        if len(written) > 1:
-            raise BadConversationError(f"the template writes message {index + 1} in several places")
-        start, stop = written[0]
-        header = self._headers[index > 0 and messages[index - 1]["role"] == "tool"]
-        while header and text.startswith(header[0], start, stop):
-            start, header = start + len(header[0]), header[1:]
-        for ending, surplus in self._endings:
-            if text.endswith(ending, start, stop):
-                stop -= surplus
-                break
-        if (bare := text[start:stop].rstrip()).endswith(self.markers):
-            stop = start + len(bare)
-        return Turn(start, stop, "".join(header))
+        try:
+            borders = [place for turn in self.turns(messages, rendering) for place in turn[:2]]
+        except BadConversationError:
+            return "writes an assistant's message in several places"
+        if borders != sorted(borders):
+            return "writes the assistant's messages in another order"
+        answers = set(self.answers_with_loss(messages))
+        for mark, place in marks_in(rendering.text):
+            has_loss = bisect_right(borders, place) % 2 == 1
+            if has_loss == (mark.message in answers) or mark.message >= len(messages):
+                continue
+            whose = described(mark.message, messages[mark.message].role)
+            if has_loss:
+                return f"writes {whose} inside a turn of the assistant that has loss"
+            if mark.field != "call":  # A tool's result may repeat the name of the call.
+                return f"writes {whose} outside its own turn"
+        return None
 
-    def _compiled(self) -> Sandbox:
+    def _compiled(self) -> Renderer:
         if len(self.source) > MOST_CHARACTERS:
             raise OverLimitError(f"is longer than {MOST_CHARACTERS:,} characters, the limit")
         try:
-            return Sandbox(self.source, self.variables, self.date)
+            return Renderer(self.source, self.variables, self.date)
         except (jinja2.TemplateSyntaxError, SyntaxError, RecursionError, ValueError) as error:
             place = (
                 f", line {error.lineno}," if isinstance(error, jinja2.TemplateSyntaxError) else ""
@@ -139,77 +205,38 @@ class ChatTemplate:
             raise UsageError(
                 f"{self._label}{place} is not valid: {describe(error)}. Mend it."
             ) from None
-
-    def _probed(self, *, needs_tools: bool) -> Probes:
-        try:
-            return Probes(self._sandbox, needs_tools=needs_tools)
-        except OverLimitError:
-            raise
-        except Exception as error:
+        except BadConversationError as error:
             raise UsageError(
-                f"{self._label} fails on a plain question and answer: {describe(error)[:300]}. "
-                "Mend it, or give what it lacks with --chat-variables."
+                f"{self._label} fails on a plain question and answer: "
+                f"{describe(error.__cause__ or error)[:300]}. Mend it, or give what it lacks with "
+                "--chat-variables."
             ) from None
 
-    def _learn(self, added_tokens: Collection[str], eos: str | None) -> None:
-        probes, tokens = self._probes, [token for token in added_tokens if token.strip()]
-        renderings = [rendering for _, rendering in probes.renderings()]
-        written = "\n".join([self.source, *(rendering.text for rendering in renderings)])
-        self.markers = tuple(sorted((t for t in tokens if t in written), key=len, reverse=True))
-        """The added tokens that the template writes, the longest first."""
-        longer = probes.try_render("uaua") or probes.exchange
-        first_exchange = longer.text.partition(text_of(2))[0]
-        self.turn_markers = [token for token in self.markers if token in first_exchange]
-        """Those of them that begin or end a plain turn."""
+    def _turn_finder(self, tokenizer: Tokenizer, eos: str | None) -> TurnFinder:
+        """Goes by the template's loops if that is right for plain turns, and else by prefixes."""
+        exchange = self.renderer.probe("ua")
+        if not exchange or Mark(1) not in dict(marks_in(exchange.text)):
+            raise UsageError(
+                f"{self._label} does not write the assistant's answer. Give a Jinja template "
+                "that writes each of the messages."
+            )
+        self.finder = by_loops = TurnFinder(self.renderer, self.source, tokenizer.added_tokens, eos)
+        fault = self._probed_fault("ua")
+        if not fault and not self._probed_fault("uaua"):
+            return by_loops
+        self.renderer.compares_prefixes = True
+        if self.renderer.probe("uaua" if self.renderer.probe("ua") and not fault else "ua"):
+            self.finder = TurnFinder(self.renderer, self.source, tokenizer.added_tokens, eos)
+            if not self._probed_fault("ua") and (fault or not self._probed_fault("uaua")):
+                return self.finder
+        self.renderer.compares_prefixes = False
+        if not fault:
+            return by_loops
+        raise UsageError(
+            f"{self._label} {fault}, so it is not certain which tokens have loss. Give one "
+            "that writes each message once and in order, or pass --loss-on all."
+        )
 
-        # A header is skipped in whole markers and lines, so that a word is never cut in two.
-        borders = "|".join([*map(re.escape, self.markers), r"<[^<>\s]+>", r"\n", " +$"])
-        after_user = probes.header_after("u") or ""
-        after_tool = probes.header_after("uct")
-        self._headers = [
-            list(filter(None, re.split(f"({borders})", header)))
-            for header in (after_user, after_user if after_tool is None else after_tool)
-        ]
-
-        # A pass may go on after the end of its turn, and write the next user's header.
-        tails = [
-            longer.text[start:stop].partition(text_of(index))[2]
-            for index in (1, 3)
-            for start, stop in longer.stretches.get(index, ())
-        ]
-        self._endings = [
-            (tail, len(tail.partition(eos)[2])) for tail in tails if eos and eos in tail
-        ]
-        self.ends_turns = any(marker in tail for tail in tails for marker in self.markers)
-
-    def _check_turns(self) -> None:
-        for messages, rendering in self._probes.renderings():
-            if fault := self._fault(messages, rendering):
-                raise UsageError(
-                    f"{self._label} {fault}, so it is not certain which tokens have loss. Give "
-                    "one that writes each message in its own pass of a loop over the messages, "
-                    "outside any macro or {% set %} block, or pass --loss-on all."
-                )
-
-    def _fault(self, messages: list[Message], rendering: Rendering) -> str | None:
-        text = rendering.text
-        answers = [index for index, each in enumerate(messages) if each["role"] == "assistant"]
-        try:
-            turns = {i: turn for i in answers if (turn := self._turn(messages, i, rendering))}
-        except BadConversationError:
-            return "writes an assistant's message in several places"
-        for index, message in enumerate(messages):
-            inside = {i: text.count(text_of(index), t.start, t.stop) for i, t in turns.items()}
-            if index not in answers and any(inside.values()):
-                return f"writes the text of a {message['role']} message inside the assistant's turn"
-            if index in answers and inside.get(index, 0) != text.count(text_of(index)):
-                return "writes the assistant's text outside the pass of its message"
-        return None
-
-
-def _with_reasoning_aliases(message: Message) -> Message:
-    """Templates know a message's reasoning by different names."""
-    for key in _REASONING_KEYS:
-        if key in message:
-            return {"thinking": message[key]} | message | {"reasoning_content": message[key]}
-    return message
+    def _probed_fault(self, letters: str) -> str | None:
+        rendering = self.renderer.probe(letters)
+        return rendering and self._fault(made_up(spelled_outline(letters)), rendering)

@@ -49,6 +49,9 @@ class RenderedTokenizer(TextTokenizer):
 def _ending_in(eos: int, texts: Texts) -> Texts:
     (starts,), (lengths,), opening = texts.starts, texts.lengths, texts.opening_offsets
     lacks_eos = ~end_in(texts.per_token["input_ids"], starts + lengths, lengths, eos)
+    with_loss = np.flatnonzero(texts.per_token["labels"] != NO_LOSS)
+    # A row without loss is left out later, and must not be kept for the loss on its EOS.
+    lacks_eos &= with_loss.searchsorted(starts) < with_loss.searchsorted(starts + lengths)
     runs = (
         np.column_stack([starts, np.full_like(starts, FILL)]),
         np.column_stack([lengths, lacks_eos]),

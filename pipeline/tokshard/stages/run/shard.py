@@ -50,7 +50,10 @@ class ShardPipeline:
         self, read: Iterable[InputRows], tally: Tally, on_bad_row: OnBadRow
     ) -> Iterator[pa.RecordBatch]:
         chosen = (self.choose(rows, tally, on_bad_row) for rows in read)
-        composed = (self.composer.compose(rows, tally, on_bad_row) for rows in chosen if len(rows))
+        compose = self.composer.compose_in_batches
+        composed = (
+            each for rows in chosen if len(rows) for each in compose(rows, tally, on_bad_row)
+        )
         return self.shaper.shape(composed, self.kept, tally, on_bad_row)
 
     def try_out(self, rows: InputRows) -> None:
