@@ -54,7 +54,7 @@ def tokenizer(value: Any) -> Any:
     return value if is_loaded else location(value)
 
 
-_NUMBER = r"(\d+\.?\d*|\.\d+)"
+_NUMBER = r"(\d{1,20}+(?:\.\d{0,30}+)?|\.\d{1,30}+)"
 
 
 def size(value: Any) -> int:
@@ -79,7 +79,7 @@ def duration(value: Any) -> float:
     text = str(value).lower().replace(" ", "")
     if clock := re.fullmatch(r"(\d+):(\d\d):(\d\d)", text):
         text = "{}h{}m{}s".format(*clock.groups())
-    terms = re.findall(rf"{_NUMBER}([a-z]*)", text)
+    terms = re.findall(rf"(?<![\d.]){_NUMBER}([a-z]*)", text)
     if not text or "".join(map("".join, terms)) != text or any(u not in _UNITS for _, u in terms):
         raise ValueError("give a time such as 90s, 50m or 1h30m")
     return float(sum(float(number) * _UNITS[unit] for number, unit in terms))
@@ -97,11 +97,12 @@ def token_count(value: Any) -> int:
 
 def share(value: Any) -> float:
     """From a number up to 1, or text such as 0.5%."""
-    text = str(value).strip()
-    try:
-        return float(Fraction(text.removesuffix("%").strip()) / (100 if "%" in text else 1))
-    except (ValueError, ZeroDivisionError):
-        raise ValueError("give a share such as 0.005 or 0.5%") from None
+    # Fraction would work out every digit of 1e999999999.
+    number = rf"[-+]?{_NUMBER}(?:e[-+]?\d\d?)?|\d{{1,20}}/[1-9]\d{{0,20}}"
+    match = re.fullmatch(rf"(?P<number>{number})\s*(?P<percent>%?)", str(value).strip().lower())
+    if not match:
+        raise ValueError("give a share such as 0.005 or 0.5%")
+    return float(Fraction(match["number"]) / (100 if match["percent"] else 1))
 
 
 def date(value: Any) -> str:
