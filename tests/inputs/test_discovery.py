@@ -64,10 +64,35 @@ def test_companions_are_passed_over_in_silence(found, caplog):
     assert caplog.text == ""
 
 
-@pytest.mark.parametrize("name", ["b.xlsx", "notes.txt", "manifest.json", "_b.csv", "_tmp/b.csv"])
-def test_what_might_be_data_gets_a_warning(found, caplog, name):
+@pytest.mark.parametrize("name", ["manifest.json", "cover.PNG", "_temporary/b.csv"])
+def test_what_holds_no_rows_is_only_mentioned(found, caplog, name):
     assert found(["a.parquet", name], ".") == ["a.parquet"]
     assert name.split("/")[0] in caplog.text
+
+
+@pytest.mark.parametrize("name", ["b.xlsx", "notes.txt", "main.py", "_b.csv", "_posts/b.csv"])
+def test_to_leave_out_over_a_hundredth_of_a_folder_is_an_error(found, tmp_path, caplog, name):
+    written(tmp_path, "a.parquet", "x" * 1250)
+    with pytest.raises(UsageError, match=rf"(?s)1.03% of \. may hold text.*{name}.*--input-format"):
+        found([name], ".")
+    assert found([], "*.parquet") == ["a.parquet"]
+    written(tmp_path, "a.parquet", "x" * 1300)
+    assert found([], ".") == ["a.parquet"]
+    assert name in caplog.text
+
+
+def test_a_pattern_does_not_lose_a_private_folder(found):
+    with pytest.raises(UsageError, match=r"_old/b\.csv"):
+        found(["_d/a.csv", "_d/_old/b.csv"], "_d/**/*.csv")
+    assert found([], "_d/**/*.csv", input_format="csv") == ["_d/a.csv"]
+    assert found([], "_d/_old") == found([], "_d/_old/*.csv") == ["_d/_old/b.csv"]
+
+
+def test_a_folder_of_source_code(found):
+    code = ["__init__.py", "_internal/a.c", "_internal/a.h", "requirements.txt"]
+    others = ["logo.png", "__pycache__/a.pyc", ".git/HEAD"]
+    assert found(code + others, ".", input_format="text") == code
+    assert found([], "**/*.c", input_format="text") == ["_internal/a.c"]
 
 
 def test_a_named_format_takes_files_of_unknown_kinds(found):
@@ -117,20 +142,32 @@ def test_a_named_format_overrules_the_names_if_none_agrees(found):
 
 
 @pytest.mark.parametrize("other", ["a.jsonl.gz", "a.parquet"])
-def test_one_file_in_two_forms_gets_a_warning(found, caplog, other):
-    found(["a.jsonl", "a.1.jsonl", "b/a.jsonl"], ".")
-    assert caplog.text == ""
-    assert other in found([other], ".")
-    assert "differ only in their extension" in caplog.text
+def test_one_file_in_two_forms_is_an_error(found, other):
+    assert len(found(["a.jsonl", "a.1.jsonl", "b/a.jsonl"], ".")) == 3
+    with pytest.raises(UsageError, match="differ only in their extension"):
+        found([other], ".")
+    assert found([], "a.jsonl", other) == ["a.jsonl", other]
 
 
 @pytest.mark.parametrize("option", ["split", "config", "revision"])
-def test_an_option_that_chooses_nothing_gets_a_warning(found, caplog, option):
-    assert len(found(["train.jsonl", "test.jsonl"], ".", **{option: "train"})) == 2
-    assert f"--{option} has no effect" in caplog.text
+def test_an_option_that_chooses_nothing_is_an_error(found, option):
+    with pytest.raises(UsageError, match=f"--{option} would choose nothing"):
+        found(["a.jsonl"], ".", **{option: "train"})
 
 
 def test_a_table_with_a_log_is_read_only_by_a_pattern(found):
     with pytest.raises(UsageError, match=r"Delta Lake table.*t/\*\*/\*\.parquet"):
         found(["t/part-0.parquet", "t/_delta_log/0.checkpoint.parquet"], ".")
     assert found([], "t/**/*.parquet") == ["t/part-0.parquet"]
+
+
+@pytest.mark.parametrize("log", ["_delta_log/0.json", ".hoodie/a", "metadata/v1.metadata.json"])
+@pytest.mark.parametrize("place", ["t", "t/data", "t/data/lang=en/", "t/*/lang=*", "link"])
+def test_no_folder_of_such_a_table_is_read(found, log, place):
+    os.symlink("t/data", "link")
+    with pytest.raises(UsageError, match="deleted rows"):
+        found(["t/data/lang=en/0.parquet", f"t/{log}"], place)
+
+
+def test_a_folder_named_metadata_makes_no_table(found):
+    assert found(["t/data/0.parquet", "t/metadata/a.json"], "t/data") == ["t/data/0.parquet"]

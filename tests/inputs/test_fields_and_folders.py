@@ -120,5 +120,5 @@ def test_a_kept_class_label_stays_one(space, format):
     assert label_of(labelled(["no", "yes"]))[0] == datasets.ClassLabel(names=["no", "yes"])
     tokshard.mix(tokshard.Mix(sources=space.out, output=space.root / "set"))
     assert tokshard.load(space.root / "set").features["label"].names == ["no", "yes"]
-    feature, warnings = label_of(space.corpus, labelled(["good", "bad"]))
-    assert feature == datasets.Value("int64") and "different class names" in warnings[0]
+    with pytest.raises(tokshard.UsageError, match="different class names"):
+        label_of(space.corpus, labelled(["good", "bad"]))

@@ -65,10 +65,18 @@ def test_a_dataset_with_no_card(hub):
     assert load(NAME).texts == ["le"]
 
 
-def test_text_files_are_not_silently_read_unlike_datasets(hub, caplog):
+def test_text_files_are_not_silently_read_unlike_datasets(hub):
     hub.commit({"train.txt": b"a\nb\n"})
-    assert load(NAME).texts == ["a\nb\n"]
-    assert "--input-format lines" in caplog.text
+    with pytest.raises(UsageError, match="--input-format lines"):
+        load(NAME)
+    assert load(NAME, input_format="lines").texts == ["a", "b"]
+
+
+def test_rows_that_the_card_leaves_out_are_not_read(hub):
+    card = "---\nconfigs:\n- config_name: default\n  data_files: a.csv\n  nrows: 1\n---\n"
+    hub.commit({"README.md": card.encode(), "a.csv": b"text\na\nb\n"})
+    with pytest.raises(UsageError, match="chooses rows with 'nrows'"):
+        load(NAME)
 
 
 def test_a_path_or_glob_in_the_dataset(hub):

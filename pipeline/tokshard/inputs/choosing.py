@@ -1,11 +1,11 @@
-"""Which of the files in a folder are data. What might be data and is left out gets a warning."""
+"""Which of the files in a folder are data. To leave out much that may be text is an error."""
 
 import os
 import re
 from collections.abc import Container
 
 from tokshard.base.logs import warn
-from tokshard.base.wording import some
+from tokshard.base.wording import percent, some
 from tokshard.errors import UsageError
 from tokshard.inputs import formats
 from tokshard.options.job import RowOptions
@@ -17,7 +17,22 @@ _COMPANION = re.compile(
     r"|thumbs\.db|desktop\.ini|.*\.(crc|md5|sha\d+|toml|lock)"
 )
 """Files that travel with data and are surely none."""
-_METADATA = re.compile(r"(?i)_.*|(manifest|meta|metadata|stats|config|schema|tokenizer.*)\.json")
+_METADATA = re.compile(r"(?i)_?(manifest|meta|metadata|stats|config|schema|tokenizer.*)\.json")
+_BINARY = re.compile(
+    r"(?i).*\.(png|jpe?g|gif|webp|bmp|tiff?|ico|wav|mp[34]|flac|ogg|opus|m4a|avi|mov|mkv|webm"
+    r"|ttf|otf|woff2?|py[cod]|so|o|a|dll|dylib|exe|class|jar|whl|wasm"
+    r"|np[yz]|pt|pth|ckpt|safetensors|onnx|gguf|bin|idx)"
+)
+"""Pictures, sound, fonts, compiled code and arrays of numbers."""
+_SCRATCH = re.compile(
+    r"_(temporary|te?mp|staging|logs|delta_log|change_data|spark_metadata)|__pycache__"
+)
+_ALSO_NAMED_AS = {"lines": "text", "conll": "text", "squad": "json"}
+_MOST_LEFT_OUT = 0.01
+_HOW_TO_CHOOSE = (
+    "Choose with --input-format: 'text' reads each file, such as source code, as a document. "
+    "Or give a pattern, such as 'corpus/**/*.jsonl'."
+)
 _MAP_RESULT = re.compile(r"/cache-[0-9a-f]{16}[^/]*\.arrow$")
 
 
@@ -29,42 +44,81 @@ def is_hidden(name: str) -> bool:
     return name.startswith((".", "~$")) or name == "__MACOSX"
 
 
+def is_scratch(name: str) -> bool:
+    """Whether a folder holds a program's logs or unfinished work."""
+    return _SCRATCH.fullmatch(name) is not None
+
+
 def is_private(name: str) -> bool:
-    """Spark and Hive keep unfinished work and logs under such names."""
+    """Spark and Hive read nothing under such a name. In source code it is an ordinary one."""
     return name.startswith("_") and "=" not in name
 
 
 def choose(
-    found: list[Listed], named: Container[str], options: RowOptions, where: str
+    found: list[Listed],
+    named: Container[str],
+    private: Container[str],
+    options: RowOptions,
+    where: str,
 ) -> list[Listed]:
-    """The data among the files found at `where`. Those in `named` were asked for by name."""
+    """The data among the files found at `where`.
+
+    Those in `named` were asked for by name, and those in `private` lie in a private folder.
+    """
     found, kinds = _without_map_results(found), dict[str, str | None]()
+    reads_code = options.input_format == "text"
     for listed in found:
         name = listed.path.rpartition("/")[2]
-        if listed.path not in named and not _COMPANION.fullmatch(name):
-            kind = formats.by_name(name)
-            kinds[listed.path] = "metadata" if _METADATA.fullmatch(name) else kind
+        is_named = listed.path in named
+        if not is_named and _COMPANION.fullmatch(name):
+            continue
+        if not is_named and (_METADATA.fullmatch(name) or _BINARY.fullmatch(name)):
+            kinds[listed.path] = "no text"
+        elif not reads_code and (listed.path in private or (is_private(name) and not is_named)):
+            kinds[listed.path] = "private"
+        elif not is_named:
+            kinds[listed.path] = formats.by_name(name)
 
-    wanted: set[str | None]
-    has_text = options.separator and {None, "text"} & set(kinds.values())
-    if asked := options.input_format or (has_text and "text"):
-        wanted = {None, "text" if asked == "lines" else asked}
-        if not wanted & set(kinds.values()):  # The option may be there to overrule the names.
-            wanted = {"json", "csv", "text"}
-    else:
-        # Beside tables, a text file is more likely a note than a document.
-        wanted = set(kinds.values()) - {None, "metadata", "text"} or {"text"}
-    unread = [path for path, kind in kinds.items() if kind not in wanted]
-    chosen = [e for e in found if e.path in named or kinds.get(e.path, "companion") in wanted]
+    wanted = _kinds_to_read(set(kinds.values()), options)
+    unread = [each for each in found if each.path in kinds and kinds[each.path] not in wanted]
+    chosen = [e for e in found if (kinds[e.path] in wanted if e.path in kinds else e.path in named)]
     if not chosen:
-        holds = f"only {some(unread)}" if unread else "no data"
+        holds = f"only {some([each.path for each in unread])}" if unread else "no data"
         raise NothingThereError(
-            f"{where} holds {holds}. tokshard looks for Parquet, Arrow, JSON, CSV and .txt files. "
-            "For other names, give a pattern such as 'corpus/*.md', and --input-format."
+            f"{where} holds {holds}. tokshard looks for Parquet, Arrow, JSON, CSV, CoNLL and .txt "
+            f"files. {_HOW_TO_CHOOSE}"
         )
-    mention_unread(unread, "not data, going by the name; to read a file, name it as an input")
-    _mention_forms([listed.path for listed in chosen])
+    if not options.input_format:
+        _check_little_is_lost([e for e in unread if kinds[e.path] != "no text"], chosen, where)
+    _refuse_copies([listed.path for listed in chosen])
+    why = "not data, going by the name; to read a file, name it as an input"
+    mention_unread([each.path for each in unread], why)
     return chosen
+
+
+def _kinds_to_read(present: set[str | None], options: RowOptions) -> set[str | None]:
+    """Formats, as the files' names tell them. None stands for a name that tells none."""
+    has_text = options.separator and {None, "text"} & present
+    if asked := options.input_format or (has_text and "text"):
+        wanted = {None, asked, _ALSO_NAMED_AS.get(asked)}
+        # The option may be there to overrule the names.
+        return wanted if wanted & present else {"json", "csv", "text", "conll"}
+    # Beside tables, a text file is more likely a note than a document.
+    return present - {None, "no text", "private", "text"} or {"text"}
+
+
+def _check_little_is_lost(unread: list[Listed], chosen: list[Listed], where: str) -> None:
+    def size(listed: Listed) -> int:
+        return listed.file.size if listed.file else 0
+
+    lost = sum(map(size, unread))
+    if lost > _MOST_LEFT_OUT * (total := lost + sum(map(size, chosen))):
+        largest = [each.path for each in sorted(unread, key=size, reverse=True)]
+        raise UsageError(
+            f"{percent(lost / total)} of {where} may hold text, and would be left out because of "
+            f"its files' names: {some(largest)}.",
+            _HOW_TO_CHOOSE,
+        )
 
 
 def _without_map_results(found: list[Listed]) -> list[Listed]:
@@ -74,20 +128,20 @@ def _without_map_results(found: list[Listed]) -> list[Listed]:
     return [e for e in found if not (arrow.get(e.path) and os.path.dirname(e.path) in with_rows)]
 
 
-def _mention_forms(paths: list[str]) -> None:
-    """Warns of a file beside its own compressed or converted copy, which doubles its rows."""
+def _refuse_copies(paths: list[str]) -> None:
+    """A file beside its own compressed or converted copy would double its rows."""
     first: dict[str, str] = {}
-    pairs = []
     for path in paths:
-        if extension := formats.extension(path):
-            stem = path[: path.lower().rindex(extension)]
-            if extension in formats.BY_EXTENSION and first.setdefault(stem, path) != path:
-                pairs.append(f"{first[stem]} and {path}")
-    if pairs:
-        warn(
-            f"some inputs differ only in their extension, and each is tokenized: {some(pairs, 1)}. "
-            "If they hold the same rows, give a pattern that matches one kind."
-        )
+        stem = formats.without_compression(path)
+        if formats.by_name(stem):
+            stem = os.path.splitext(stem)[0] + ".*"
+        if first.setdefault(stem, path) != path:
+            raise UsageError(
+                f"{first[stem]} and {path} differ only in their extension, so they may hold the "
+                "same rows.",
+                "Give a pattern that matches one kind, such as 'corpus/*.jsonl'. "
+                "To read both, give a pattern for each.",
+            )
 
 
 def mention_unread(paths: list[str], why: str) -> None:

@@ -15,8 +15,10 @@ from tokshard.inputs.choosing import (
     choose,
     is_hidden,
     is_private,
+    is_scratch,
     mention_unread,
 )
+from tokshard.inputs.lakehouses import refuse_part_of_table, refuse_table
 from tokshard.inputs.splits import Input, by_their_names, choose_splits
 from tokshard.inputs.wanted import Wanted
 from tokshard.options.job import Job
@@ -28,7 +30,6 @@ _CHOOSING_OPTIONS = {
     "config": "a whole Hub dataset",
     "revision": "on the Hub",
 }
-_TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
 
 
 def discover(
@@ -64,7 +65,10 @@ def discover(
 
     for option, kind in _CHOOSING_OPTIONS.items():
         if getattr(options, option) and option not in heeded:
-            warn(f"--{option} has no effect, since no input is {kind}. All are read.")
+            raise UsageError(
+                f"--{option} would choose nothing, since no input is {kind}. "
+                "Drop it, and name the files that you want."
+            )
     inputs = _distinct(listing)
     if not options.keep_splits:
         inputs = dict.fromkeys(inputs, "train")
@@ -137,6 +141,8 @@ class _Search:
         self._saved: dict[str, str] = {}
         """The files of saved datasets, with their splits."""
         self._passed_over: list[str] = []
+        self._given_folders: set[str] = set()
+        """The names that the user has spelled out, which are never private."""
 
     def expand(self, path: str) -> list[Input]:
         listed = self._store.find(path)
@@ -148,16 +154,24 @@ class _Search:
             return by_their_names([listed], self._options, path)
 
         found: list[Listed] = []
+        checked: set[str] = set()
+        self._given_folders.update((listed.path if listed else path).split("/"))
         for match in [listed] if listed else self._glob(path):
-            found += [match] if match.file else self._walk(match)
             if match.file:
                 self._named.add(match.path)
+            else:
+                refuse_part_of_table(self._store, match, checked)
+            found += [match] if match.file else self._walk(match)
         found = [each for each in found if each.real not in self._own_files]
-        mention_unread(self._passed_over, "another output, or a folder whose name begins with '_'")
-        chosen = choose(found, self._named, self._options, path)
+        mention_unread(self._passed_over, "another output, or a program's logs or unfinished work")
+        private = {each.path for each in found if self._in_private_folder(each.path)}
+        chosen = choose(found, self._named, private, self._options, path)
         plain = [each for each in chosen if each.path not in self._saved]
         splits = dict(by_their_names(plain, self._options, path))
         return [Input(each, splits.get(each) or self._saved[each.path]) for each in chosen]
+
+    def _in_private_folder(self, path: str) -> bool:
+        return "/_" in path and any(map(is_private, {*path.split("/")[:-1]} - self._given_folders))
 
     def _in_output(self, listed: Listed) -> bool:
         place = f"{listed.target or listed.real}/"
@@ -179,17 +193,12 @@ class _Search:
         if (saved := self._saved_dataset(folder.path, listing)) is not None:
             yield from saved
             return
-        for name in _TABLE_LOGS.keys() & listing.keys():
-            raise UsageError(
-                f"{folder.path} is a {_TABLE_LOGS[name]} table, whose files may hold deleted "
-                "rows. Export it to plain Parquet. To read every file anyway, "
-                f"give the pattern '{folder.path}/**/*.parquet'."
-            )
+        refuse_table(self._store, folder, listing)
         for name in _matching("*", listing):
             listed = listing[name]
             if listed.file:
                 yield listed
-            elif is_private(name):
+            elif is_scratch(name):
                 self._passed_over.append(listed.path)
             else:
                 yield from self._walk(listed)
@@ -223,6 +232,7 @@ class _Search:
         if fixed is None or is_web(pattern):
             raise NothingThereError(f"{pattern} does not exist. Check the path.")
         start = self._store.find("/".join(steps[:fixed]) or ("/" if fixed else "."))
+        self._given_folders.update(start.path.split("/") if start else ())
         matches = list(self._matches(start, steps[fixed:], ())) if start and not start.file else []
         if not matches:
             raise NothingThereError(
@@ -245,7 +255,7 @@ class _Search:
         for name in _matching(step, listing):
             if rest and listing[name].file:
                 continue
-            if is_private(name) and not listing[name].file and name != step:
+            if is_scratch(name) and not listing[name].file and name != step:
                 self._passed_over.append(listing[name].path)
             else:
                 yield from self._matches(listing[name], rest, trail)

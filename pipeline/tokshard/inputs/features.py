@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tokshard.base.logs import warn
+from tokshard.errors import UsageError
 
 _KEY = b"huggingface"
 
@@ -40,7 +40,7 @@ def class_labels(schema: pa.Schema, paths: Mapping[str, tuple[str, ...]]) -> Fea
 
 
 def agreed(schemas: Iterable[pa.Schema]) -> Features:
-    """The features on which no two schemas differ."""
+    """The schemas' features. Raises UsageError if two differ on a column."""
     variants: dict[str, list[Any]] = {}
     for schema in schemas:
         for name, feature in features_of(schema).items():
@@ -49,8 +49,8 @@ def agreed(schemas: Iterable[pa.Schema]) -> Features:
         name: all_[0] for name, all_ in variants.items() if all_.count(all_[0]) == len(all_)
     }
     for name in sorted(variants.keys() - features):
-        warn(
-            f"the inputs have different class names for the column {name!r}, so one number may "
-            "mean different classes. It is kept as plain numbers."
+        raise UsageError(
+            f"the inputs have different class names for the column {name!r}, so one number would "
+            "mean different classes. Leave it out of --keep, or give each input its own output."
         )
     return features

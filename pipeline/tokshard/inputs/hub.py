@@ -2,7 +2,6 @@
 
 import datasets
 
-from tokshard.base.logs import warn
 from tokshard.base.secrets import redact
 from tokshard.base.wording import describe
 from tokshard.errors import UsageError
@@ -11,6 +10,8 @@ from tokshard.inputs.splits import Input, choose_splits
 from tokshard.options.job import RowOptions
 from tokshard.storage.hub import HUB_URL, HubStore
 from tokshard.storage.retries import http_status
+
+_ROW_CHOOSING_OPTIONS = ("filters", "skiprows", "skipfooter", "nrows", "comment")
 
 
 def data_files(hub: HubStore, options: RowOptions) -> list[Input]:
@@ -26,12 +27,12 @@ def data_files(hub: HubStore, options: RowOptions) -> list[Input]:
                     "Load it with datasets and pass that as the input."
                 )
             found.append(Input(listed, split))
-    if not options.input_format and any(
+    if not (options.input_format or options.separator) and any(
         formats.by_name(each.listed.path) == "text" for each in found
     ):
-        warn(
-            f"each text file of {hub.root} is read as one document. For a document a line, "
-            "as datasets reads them, pass --input-format lines."
+        raise UsageError(
+            f"{hub.root} has text files. For a document a line, as datasets reads them, pass "
+            "--input-format lines. For a document a file, pass --input-format text."
         )
     return found
 
@@ -56,6 +57,12 @@ def _ask_datasets(hub: HubStore, config: str | None) -> dict[str, list[str]] | s
             raise ConnectionError(describe(error)) from error
         why = redact(str(error)).partition("Example of usage")[0]
         return " ".join(why.split()).rstrip(".")
+    for option in _ROW_CHOOSING_OPTIONS:
+        if getattr(builder.config, option, None):
+            raise UsageError(
+                f"{hub.root}: its card chooses rows with {option!r}, which tokshard does not heed. "
+                "Load it with datasets and pass that, or name its files and give --where."
+            )
     if not builder.config.data_files:  # After a failed request, datasets tries its cache.
         raise ConnectionError("the Hub did not list the dataset's files")
     return {str(split): list(urls) for split, urls in builder.config.data_files.items()}

@@ -16,6 +16,7 @@ BY_EXTENSION = {
     **dict.fromkeys((".jsonl", ".ndjson", ".json", ".jsonlines", ".jl"), "json"),
     **dict.fromkeys((".csv", ".tsv", ".tab"), "csv"),
     **dict.fromkeys((".txt", ".text"), "text"),
+    **dict.fromkeys((".conll", ".iob"), "conll"),
 }
 _COMPRESSED = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz", ".lz4")
 _UNSUPPORTED_COMPRESSION = (".snappy", ".sz", ".deflate", ".br", ".lzo", ".lzma")
@@ -54,8 +55,12 @@ def load(name: str) -> Format:
 
 def extension(name: str) -> str:
     """The part of a name that tells the format: ".jsonl" for "A.JSONL.gz"."""
-    stem, suffix = os.path.splitext(name.lower())
-    return os.path.splitext(stem)[1] if suffix in _COMPRESSED + _UNSUPPORTED_COMPRESSION else suffix
+    return os.path.splitext(without_compression(name))[1].lower()
+
+
+def without_compression(name: str) -> str:
+    stem, suffix = os.path.splitext(name)
+    return stem if suffix.lower() in _COMPRESSED + _UNSUPPORTED_COMPRESSION else name
 
 
 def by_name(name: str) -> str | None:
@@ -92,7 +97,7 @@ def detect(opened: OpenInput) -> str:
         return "json"
     raise UsageError(
         f"{name}: neither its name nor its first bytes tell its format. "
-        "Pass --input-format with parquet, arrow, json, csv, text or lines."
+        "Pass --input-format with parquet, arrow, json, csv, text, lines, conll or squad."
     )
 
 
