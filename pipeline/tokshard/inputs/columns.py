@@ -1,7 +1,9 @@
 """Finds the columns that a job names: in a file, inside one of its columns, or in its path."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -16,7 +18,10 @@ Partition = Mapping[str, str | None]
 """Values that a file has from its folders, such as "en" for `lang` under lang=en/."""
 
 _MOST_LISTED = 30
+_MOST_DOTS = 32
+"""In the name of a column that holds fields."""
 _CHAT_COLUMNS = ("messages", "conversations")
+_WORDS_COLUMNS = ("words", "tokens")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -52,6 +57,12 @@ class Columns:
     def main_name(self) -> str:
         """The name by which a header is known."""
         return next((w for w in self.wanted if w.name not in self.partition), self.wanted[0]).name
+
+    @property
+    def list_name(self) -> str | None:
+        """The column that a row stands for, if the row is a bare list."""
+        first = self.wanted[0]
+        return first.name if first.flag in ("--chat", "--words-column") else None
 
     def find(self, schema: pa.Schema) -> dict[Wanted, Found]:
         """The wanted columns that the file has. Raises UsageError if it lacks one that it needs."""
@@ -92,6 +103,8 @@ class Columns:
             remedy = f"Name one of them in --where, at character {place}, or put text in quotes."
         elif wanted.flag == "--text-column" and (chat := {*present} & {*_CHAT_COLUMNS}):
             remedy += f" For conversations, pass --chat {min(chat)}."
+        elif wanted.flag == "--text-column" and (words := {*present} & {*_WORDS_COLUMNS}):
+            remedy += f" For lists of words, pass --words-column {min(words)}."
         inputs = (item for item in self._options.inputs if isinstance(item, str))
         if os.path.isabs(self.file) and self.file not in map(os.path.abspath, inputs):
             remedy += (
@@ -131,7 +144,7 @@ def _fold(name: str) -> str:
 
 def divisions(name: str) -> Iterator[tuple[str, str]]:
     """The ways to read a name as a column and something inside it, the longest column first."""
-    dots = [index for index, character in enumerate(name) if character == "."]
+    dots = [dot.start() for dot in islice(re.finditer(r"\.", name), _MOST_DOTS)]
     return ((name[:dot], name[dot + 1 :]) for dot in reversed(dots))
 
 

@@ -112,9 +112,27 @@ def test_a_broken_array_cannot_be_skipped(tmp_path, tail, why):
         load(written(tmp_path, "a.json", '[\n{"text": "a"}' + tail))
 
 
-def test_a_key_that_some_rows_lack_is_null(tmp_path):
-    path = written(tmp_path, "a.jsonl", '{"id": 1}\n{"text": null}\n{"text": "a"}')
-    assert load(path).texts == [None, None, "a"]
+@pytest.mark.parametrize(
+    ("flags", "good"),
+    [
+        ([], [{"text": None}, {"text": "a"}]),
+        (
+            ["--text-column", "meta.en"],
+            [{"meta": None}, {"meta": {"en": None}}, {"meta": {"en": "a"}}],
+        ),
+        (["--text-format", "{title} {body}"], [{"title": "a"}, {"body": "a"}]),
+        (["--words-column", "words"], [{"words": ["a"]}, {"words": None}]),
+    ],
+)
+def test_a_row_with_its_text_under_another_key_is_bad_unless_left_out(space, flags, good):
+    rows = [*good, {"content": "red", "meta": {"de": "a"}, "hidden": True}]
+    written(space.corpus, "a.jsonl", "\n".join(map(json.dumps, rows)))
+    result = space.run(*flags)
+    assert result.code == 1
+    assert f"line {len(rows)}: the row has no key" in result.stderr
+    assert "its keys: 'content', 'meta.de'" in result.stderr
+    result = space.run(*flags, "--where", "not hidden", "--restart")
+    assert (result.code, result.json["rows_filtered"], result.json["rows_skipped"]) == (0, 1, 0)
 
 
 def test_a_key_that_every_row_lacks_is_a_wrong_column(tmp_path):
@@ -159,11 +177,65 @@ def test_a_key_that_needs_an_escape(tmp_path):
     assert load(path, text_column='the "text"').texts == ["a"]
 
 
+@pytest.mark.parametrize("orient", ["columns", "index", "split", "table"])
+@pytest.mark.parametrize("indent", [None, 2])
+def test_every_form_that_pandas_writes(tmp_path, orient, indent):
+    pd.DataFrame(ROWS).to_json(tmp_path / "a.json", orient=orient, indent=indent)
+    loaded = load(tmp_path / "a.json", keep="id")
+    assert (loaded.texts, loaded.column("id")) == (TEXTS, list(range(len(TEXTS))))
+
+
 @pytest.mark.parametrize(
-    ("orient", "remedy"),
-    [("columns", "orient"), ("index", "orient"), ("split", "orient"), ("table", r'\["data"\]')],
+    "wrapper",
+    [
+        {"version": 2.0, "authors": [{"name": "a"}], "data": ROWS},
+        {"reply": {"hits": [row | {"score": float("nan")} for row in ROWS]}},
+        {f"id-{row['id']}": row for row in ROWS},
+    ],
+    ids=range(3),
 )
-def test_rows_inside_one_object_are_not_one_bad_row(tmp_path, orient, remedy):
-    pd.DataFrame(ROWS).to_json(tmp_path / "a.json", orient=orient)
-    with pytest.raises(UsageError, match=f"one JSON object, with its rows inside.*{remedy}"):
-        load(tmp_path / "a.json")
+def test_rows_that_one_object_wraps(tmp_path, wrapper):
+    assert load(written(tmp_path, "a.json", json.dumps(wrapper))).texts == TEXTS
+
+
+def test_wrapped_rows_are_divided_and_may_be_bad(tmp_path):
+    rows = [{"text": "\ud800" if n == 700 else str(n)} for n in range(2000)]
+    loaded = load(written(tmp_path, "a.json", json.dumps({"data": rows})), shard_size=1)
+    assert len(loaded.shards) > 1
+    assert loaded.rows == list(map(int, loaded.texts)) == [n for n in range(2000) if n != 700]
+    assert [bad.row for bad in loaded.bad] == [700]
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "message"),
+    [
+        ({"train": ROWS, "test": ROWS}, r"rows under several keys: \.train, \.test"),
+        ({"data": [{"body": "a"}]}, "no column 'text'. Its columns: 'body'"),
+        ({"text": TEXTS}, "one row, and its 'text' is a list"),
+    ],
+    ids=range(3),
+)
+def test_an_object_whose_rows_are_in_doubt(tmp_path, wrapper, message):
+    with pytest.raises(UsageError, match=message):
+        load(written(tmp_path, "a.json", json.dumps(wrapper)))
+
+
+def test_an_only_row_is_not_taken_for_a_wrapper(tmp_path):
+    assert load(written(tmp_path, "a.json", json.dumps({"text": "a", "data": ROWS}))).texts == ["a"]
+
+
+CHAT = [{"role": "user", "content": "Name a bird."}, {"role": "assistant", "content": "A wren."}]
+
+
+@pytest.mark.parametrize(("option", "row"), [("chat", CHAT), ("words_column", ["a", "wren"])])
+@pytest.mark.parametrize("indent", [None, 1])
+@pytest.mark.parametrize("count", [1, 3])
+def test_rows_may_be_bare_lists(tmp_path, option, row, indent, count):
+    def values(content):
+        read = load(written(tmp_path, "a.json", content), **{option: "x"}).texts
+        return [json.loads(*each.values()) for each in read] if option == "chat" else read
+
+    expected = [row] * count
+    assert values(json.dumps([{"x": row}] * count, indent=indent)) == expected
+    assert values("\n".join([json.dumps(row, indent=indent)] * count)) == expected
+    assert values(json.dumps([row] * count, indent=indent)) == expected

@@ -27,6 +27,8 @@ CAUTIOUS_ROWS = 256
 """The most rows to unpack at once when their size is not known beforehand."""
 _LEAST_PORTION_BYTES = 1 << 12
 MAX_ROW_BYTES = 256 << 20
+FAULTS = "why the row is bad"
+"""The key of a column of `RawRows`, for what makes a row bad only if the job chooses that row."""
 
 
 def oversized() -> str:
@@ -97,6 +99,8 @@ class Division:
     """A kept column that is not among these is text."""
     absent: dict[str, str] = field(default_factory=dict)
     features: Features = field(default_factory=dict)
+    format: str | None = None
+    """The format that reads the file, if the survey has found it to be another."""
 
     @classmethod
     def of_typed(

@@ -39,8 +39,8 @@ def problem(error: json.JSONDecodeError) -> str:
     return error.msg[0].lower() + error.msg[1:].removesuffix(" at").removesuffix(" starting")
 
 
-def all_records(blocks: Iterator[bytes], file: str) -> Iterator[Records]:
-    return _Scanner(blocks, file).all_records()
+def all_records(blocks: Iterator[bytes], file: str, *, lists_are_rows: bool) -> Iterator[Records]:
+    return _Scanner(blocks, file).all_records(lists_are_rows=lists_are_rows)
 
 
 def _lines_of(rows: list[Any], text: bytes, line: int) -> Iterator[int]:
@@ -65,11 +65,11 @@ class _Scanner:
         self._guessed = False
         """Whether `_run` has had its try at the text in hand."""
 
-    def all_records(self) -> Iterator[Records]:
+    def all_records(self, *, lists_are_rows: bool) -> Iterator[Records]:
         rows: list[bytes] = []
         lines: list[int] = []
         size = 0
-        for in_array in self._starts():
+        for in_array in self._starts(lists_are_rows=lists_are_rows):
             run = self._run() if in_array and not self._guessed else None
             if rows and (run or size >= base.BATCH_BYTES):
                 yield self._numbered(rows, iter(lines))
@@ -87,10 +87,10 @@ class _Scanner:
         self._row += len(rows)
         return Records(self._row - len(rows), rows, lines)
 
-    def _starts(self) -> Iterator[bool]:
+    def _starts(self, *, lists_are_rows: bool) -> Iterator[bool]:
         """Stops before each row, for the caller to take it, and says if it is in an array."""
         while self._peek():
-            if not self._take("["):
+            if lists_are_rows or not self._take("["):
                 yield False
                 continue
             while not self._take("]"):

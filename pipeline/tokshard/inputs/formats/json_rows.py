@@ -7,16 +7,17 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import NODEFAULT, UNSET
 
 from tokshard.base.rows import BadRow, OnBadRow
+from tokshard.base.wording import some
 from tokshard.inputs.columns import divisions, matches
 from tokshard.inputs.formats import json_document, records
 from tokshard.inputs.formats.base import OpenInput, oversized, why_not_utf8
-from tokshard.inputs.formats.records import Records
+from tokshard.inputs.formats.records import Records, Unreadable
 from tokshard.inputs.formats.streams import Line, LongLine, TextStream
 
 WRONG_KIND_REMEDY = (
@@ -32,7 +33,16 @@ _KINDS = {
 }
 _REFUSALS = (msgspec.MsgspecError, ValueError, TypeError, RecursionError)
 
-Values = dict[str, list[Any]]
+
+class Parsed(NamedTuple):
+    places: Sequence[int]
+    """Of the rows that could be read, in their batch."""
+    values: dict[str, list[Any]]
+    """By the column's name."""
+    faults: Sequence[str | None] = ()
+    """For each of those rows, the key that it lacks and needs. Empty if no row lacks one."""
+    lines: Sequence[int | None] = ()
+    """Where those rows start, if there are faults."""
 
 
 class BadRecordError(Exception):
@@ -56,6 +66,12 @@ class RowParser:
         self._defaults: dict[str, Any] = {w.name: None for w in wanted if w.needed_in == "no file"}
         self._defaults |= opened.columns.partition
         parsed = {each.name for each in wanted if each.form != "json"}
+        own = [w for w in wanted if w.form != "json" and w.name not in self._defaults]
+        self._needed = [[each.name] for each in own if each.needed_in == "every file"]
+        """A row must have a key of each of these lists."""
+        if not self._needed and (composed := [each.name for each in own if each.is_tokenized]):
+            self._needed.append(composed)
+        self._list_name = opened.columns.list_name
         fields: dict[str, tuple[Any, ...]] = {}
         for name in self._names:
             kind = str | None if name in self._texts else Any if name in parsed else msgspec.Raw
@@ -68,35 +84,36 @@ class RowParser:
         self._bare = re.match(rb'\s*(\[\s*)?"', text.head) is not None
         """Whether the file begins with a string. Its rows are then texts, with no object around."""
 
-    def columns(self, batch: Records, on_bad_row: OnBadRow) -> tuple[Sequence[int], Values]:
-        """The places of the good rows in the batch, and their values by name."""
+    def columns(self, batch: Records, on_bad_row: OnBadRow) -> Parsed:
         with contextlib.suppress(*_REFUSALS, BadRecordError):
             if self._decode:
                 rows = list(map(self._decode, batch.rows))
-                return range(len(rows)), {name: self._column(rows, name) for name in self._names}
-        good = self._one_by_one(batch, on_bad_row)
-        values = {name: [row[name] for row in good.values()] for name in self._names}
-        return list(good), values
+                values = {name: self._column(rows, name) for name in self._names}
+                return Parsed(range(len(rows)), values)
+        return self._one_by_one(batch, on_bad_row)
 
     def _column(self, rows: list[Any], name: str) -> list[Any]:
         values = list(map(self._attributes[name], rows))
         if "." not in name:
             return values
         outer, _, inner = name.partition(".")
+        default = UNSET if any(name in names for names in self._needed) else None
         for index, holder in enumerate(map(self._attributes[outer], rows)):
             if values[index] is UNSET:
-                if holder is UNSET:
+                values[index] = look_up(holder, inner, default)
+                if holder is UNSET or values[index] is UNSET:
                     raise BadRecordError  # It may be spelled otherwise.
-                values[index] = look_up(holder, inner, None)
         return [_as_text(value, name) for value in values] if name in self._texts else values
 
-    def _one_by_one(self, batch: Records, on_bad_row: OnBadRow) -> dict[int, dict[str, Any]]:
-        good, bad = {}, []
+    def _one_by_one(self, batch: Records, on_bad_row: OnBadRow) -> Parsed:
+        good, faults, lines, bad = {}, [], [], []
         for index, (encoded, line) in enumerate(zip(batch.rows, batch.lines, strict=True)):
             try:
                 found = self.whole(encoded, self._names)
                 row = {name: look_up(found, name, self._defaults.get(name)) for name in self._names}
                 good[index] = row | {name: _as_text(row[name], name) for name in self._texts}
+                faults.append(self._lacked(found) if None in row.values() else None)
+                lines.append(line)
             except BadRecordError as error:
                 bad.append((batch.first_row + index, str(error), line, type(error)))
         # If no row has text, then skipping the bad ones would leave nothing.
@@ -104,12 +121,24 @@ class RowParser:
         for number, reason, line, kind in bad:
             remedy = WRONG_KIND_REMEDY if hopeless and kind is _WrongKindError else UNSET
             on_bad_row(BadRow(self._file, number, reason, line, remedy))
-        return good
+        values = {name: [row[name] for row in good.values()] for name in self._names}
+        return Parsed([*good], values, faults, lines) if any(faults) else Parsed([*good], values)
+
+    def _lacked(self, found: dict[str, Any]) -> str | None:
+        """Such a row may well have its text under another key. A field of a null is only null."""
+        for names in self._needed:
+            outer = (look_up(found, name.partition(".")[0], UNSET) for name in names)
+            if all(lacks(found, name) for name in names) and None not in outer:
+                keys = some([repr(key[:60]) for key in leaf_names(found)], 8) or "none"
+                return f"the row has no key {names[0]!r} (its keys: {keys})"
+        return None
 
     def whole(self, encoded: Line, names: Sequence[str] = ()) -> dict[str, Any]:
         """Decodes all of a row, in which the columns `names` hold only valid text."""
         if isinstance(encoded, LongLine):
             raise BadRecordError(oversized())
+        if isinstance(encoded, Unreadable):
+            raise BadRecordError(encoded.decode())
         try:
             return self._as_object(msgspec.json.decode(encoded))
         except _REFUSALS:
@@ -127,6 +156,8 @@ class RowParser:
             return value
         if self._bare and self._texts and isinstance(value, str | None):
             return {self._texts[0]: value}
+        if self._list_name and isinstance(value, list):
+            return {self._list_name: value}
         raise BadRecordError(f"the row is {_kind(value)}, not a JSON object")
 
 
@@ -148,16 +179,28 @@ def look_up(found: Any, name: str, default: Any) -> Any:
     """The value of a key, or of a field inside one, by the rules of `inputs.columns`."""
     if not isinstance(found, dict):
         return default
-    if name in found:
-        return found[name]
-    if keys := _spellings(name, tuple(found)):
-        if len(keys) > 1:
-            raise BadRecordError(f"both {keys[0]!r} and {keys[1]!r} could be the column {name!r}")
-        return found[keys[0]]
-    for outer, inner in divisions(name):
-        if (value := look_up(look_up(found, outer, None), inner, UNSET)) is not UNSET:
+    if (value := _own_value(found, name)) is not UNSET:
+        return value
+    for outer, inner in divisions(name) if "." in name else ():
+        if (value := look_up(_own_value(found, outer), inner, UNSET)) is not UNSET:
             return value
     return default
+
+
+def _own_value(found: dict[str, Any], name: str) -> Any:
+    if name in found:
+        return found[name]
+    keys = _spellings(name, tuple(found))
+    if len(keys) > 1:
+        raise BadRecordError(f"both {keys[0]!r} and {keys[1]!r} could be the column {name!r}")
+    return found[keys[0]] if keys else UNSET
+
+
+def lacks(found: dict[str, Any], name: str) -> bool:
+    try:
+        return look_up(found, name, UNSET) is UNSET
+    except BadRecordError:  # It has the key in two spellings.
+        return False
 
 
 def leaf_names(found: dict[str, Any], depth: int = 3) -> Iterator[str]:

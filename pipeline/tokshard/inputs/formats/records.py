@@ -7,12 +7,16 @@ from itertools import compress, repeat
 import numpy as np
 from numpy.typing import NDArray
 
-from tokshard.inputs.formats.base import OpenInput
+from tokshard.inputs.formats.base import BATCH_BYTES, OpenInput
 from tokshard.inputs.formats.streams import Line, LongLine, TextStream
 from tokshard.inputs.formats.tape import Tape
 from tokshard.inputs.model import Extent
 
 BOM = b"\xef\xbb\xbf"
+
+
+class Unreadable(bytes):
+    """Stands for a row that its format has found to be bad, and says why."""
 
 
 @dataclass
@@ -21,7 +25,7 @@ class Records:
 
     first_row: int
     rows: Sequence[Line]
-    lines: Iterable[int]
+    lines: Iterable[int | None]
     """The line on which each row starts. It may be worked out on demand, and only once."""
 
     def __getitem__(self, rows: slice) -> "Records":
@@ -30,6 +34,21 @@ class Records:
 
     def sizes(self) -> NDArray[np.int64]:
         return np.fromiter(map(len, self.rows), np.int64, len(self.rows))
+
+
+def in_batches(rows: Iterable[tuple[int | None, Line]]) -> Iterator[Records]:
+    """Each row comes with the line on which it starts, if that is known."""
+    batch: list[Line] = []
+    lines: list[int | None] = []
+    first_row = size = 0
+    for line, row in rows:
+        batch.append(row)
+        lines.append(line)
+        if (size := size + len(row)) >= BATCH_BYTES:
+            yield Records(first_row, batch, lines)
+            first_row, batch, lines, size = first_row + len(batch), [], [], 0
+    if batch:
+        yield Records(first_row, batch, lines)
 
 
 def tape_of(records: Iterator[Records]) -> Tape[Records]:
