@@ -7,6 +7,7 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from tokshard.base.arrays import Integers, to_arrow
 
@@ -101,6 +102,12 @@ class InputRows(Located):
     """All that the options name, by their keys in `inputs.wanted`."""
     kept: dict[str, pa.Array]
     """The kept ones again, in the types that the output gives them."""
+    in_csv: NDArray[np.bool_]
+    """Whether each row is from a CSV file, where an empty text may stand for null."""
+    has_decimal_commas: NDArray[np.bool_]
+    """Whether each row is from a CSV file that seems to write a half as 0,5."""
+    faults: NDArray[np.object_] | None = None
+    """For each row, None or what makes it bad unless `--where` leaves it out."""
 
     @property
     def size(self) -> int:

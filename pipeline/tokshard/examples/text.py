@@ -34,7 +34,8 @@ class Text(Kind, Composer):
     def reads(self) -> list[Wanted]:
         if (target := self.options.target_column) is None:
             return self.reads_passage()
-        return [*self.reads_passage(), Wanted(target, "--target-column", "text", "every file")]
+        wanted = Wanted(target, "--target-column", "text", "every file", may_be_null=False)
+        return [*self.reads_passage(), wanted]
 
     def reads_passage(self) -> list[Wanted]:
         if self.options.text_format is None:

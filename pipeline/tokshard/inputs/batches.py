@@ -1,18 +1,34 @@
 """Turns a format's raw rows into valid rows, in batches of even size."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from tokshard import _engine
-from tokshard.base.arrays import Integers, offsets_of, row_bytes, slices_by_weight, to_numpy
+from tokshard.base.arrays import (
+    Integers,
+    offsets_of,
+    row_bytes,
+    slices_by_weight,
+    to_numpy,
+    valid_rows,
+)
 from tokshard.base.rows import InputRows, OnBadRow
 from tokshard.inputs.columns import is_text
 from tokshard.inputs.formats import base
-from tokshard.inputs.formats.base import BATCH_BYTES, BATCH_ROWS, RawRows, direct, why_not_utf8
+from tokshard.inputs.formats.base import (
+    BATCH_BYTES,
+    BATCH_ROWS,
+    FAULTS,
+    RawRows,
+    direct,
+    why_not_utf8,
+)
 from tokshard.inputs.kept import conform
+from tokshard.inputs.model import Shard
 from tokshard.inputs.wanted import Wanted
 
 _LABELS = {"--text-column": "the text", "--pair-column": "the pair's second text"}
@@ -20,12 +36,15 @@ _LABELS = {"--text-column": "the text", "--pair-column": "the pair's second text
 
 def batches(
     stored: Iterable[tuple[int, RawRows]],
-    files: tuple[str, ...],
+    shards: Sequence[Shard],
     wanted: list[Wanted],
     kept: pa.Schema,
     on_bad_row: OnBadRow,
 ) -> Iterator[InputRows]:
-    """Each of the `stored` rows comes with its file's index in `files`."""
+    """Each of the `stored` rows comes with its shard's index in `shards`."""
+    files = tuple(shard.input.name for shard in shards)
+    is_csv = np.array([shard.format == "csv" for shard in shards])
+    has_decimal_commas = np.array([shard.extent.decimal_commas for shard in shards])
     for raw, file_index in _joined(stored):
         columns = {}
         for each in wanted:
@@ -41,6 +60,9 @@ def batches(
             file_index=file_index,
             source_row=raw.rows,
             lines=raw.lines,
+            in_csv=is_csv[file_index],
+            has_decimal_commas=has_decimal_commas[file_index],
+            faults=_missing_values(raw, columns, wanted, is_csv[file_index]),
         )
         rows = rows.without_bad(_faults(rows, wanted), on_bad_row)
         if len(rows):
@@ -48,6 +70,23 @@ def batches(
                 file = files[rows.file_index[0]]
                 rows.kept[column.name] = conform(rows.kept[column.name], column, file)
             yield rows
+
+
+def _missing_values(
+    raw: RawRows, columns: dict[str, pa.Array], wanted: list[Wanted], in_csv: NDArray[np.bool_]
+) -> NDArray[np.object_] | None:
+    """For each row, None or the value that it needs and lacks."""
+    reasons = np.array(raw.columns[FAULTS].to_pylist(), object) if FAULTS in raw.columns else None
+    for each in (each for each in wanted if not each.may_be_null):
+        array = columns[each.key]
+        is_missing = ~valid_rows(array) | (in_csv & (row_bytes(array) == 0))
+        if is_missing.any():
+            reasons = np.full(len(array), None) if reasons is None else reasons
+            reasons[is_missing & ~reasons.astype(np.bool_)] = (
+                f"{each.name!r} has no value, and {each.flag} needs one "
+                "(--where can leave such rows out, with `is not None`)"
+            )
+    return reasons
 
 
 @dataclass
@@ -68,6 +107,7 @@ class _Waiting:
             and self.size + size <= 2 * BATCH_BYTES
             and self.rows + len(raw.rows) <= BATCH_ROWS
             and (raw.lines is None) == (last.lines is None)
+            and raw.columns.keys() == last.columns.keys()
             and all(array.type == last.columns[name].type for name, array in raw.columns.items())
         )
 

@@ -20,6 +20,8 @@ class Extent(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     first_line: int = 1
     bare_quotes: bool = False
     """Whether the quotes of a TSV file are text. Only a look at the whole file may tell."""
+    decimal_commas: bool = False
+    """Whether a CSV file seems to write a half as 0,5, so that 1.234 may be over a thousand."""
     portion: tuple[int, int] | None = None
     """For a range that can only be read from its start: the rows that the shard takes of it.
 

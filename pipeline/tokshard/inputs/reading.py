@@ -27,6 +27,7 @@ from tokshard.storage.folder import checksum_of
 from tokshard.storage.locations import is_local, is_web, locate, public_name
 
 _READ_ERRORS: tuple[Any, ...] = (OSError, UnicodeError, pa.ArrowException, *DAMAGE_ERRORS)
+_SAVED_BY_HAND = ("conll", "csv", "lines", "separated", "text")
 
 
 def survey_input(input: FileInfo, options: RowOptions, wanted: list[Wanted]) -> Survey:
@@ -40,7 +41,7 @@ def survey_input(input: FileInfo, options: RowOptions, wanted: list[Wanted]) -> 
         format = formats.detect(opened)
         division = formats.load(format).survey(opened)
         fingerprint = _fingerprint(opened)
-    partition = opened.columns.partition
+    partition, format = opened.columns.partition, division.format or format
     shards = [Shard(input, fingerprint, format, extent, partition) for extent in division.extents]
     kept = pack({n: division.kept.get(n, pa.string()) for n in options.keep}, division.features)
     return Survey(fingerprint, shards, kept, division.absent, opened.warnings)
@@ -77,15 +78,14 @@ class Reader:
         Raises InputError if a file is damaged or is not the one surveyed. That may show only after
         the last batch, so publish nothing before the end.
         """
-        if shards[0].format in ("csv", "lines", "separated", "text") and not self._options.encoding:
+        if shards[0].format in _SAVED_BY_HAND and not self._options.encoding:
             on_bad_row = _suggesting_encoding(on_bad_row)
         raw = (
             (index, self._completed(rows, shard))
             for index, shard in enumerate(shards)
             for rows in self._read_one(shard, on_bad_row)
         )
-        files = tuple(shard.input.name for shard in shards)
-        return batches(raw, files, self._wanted, self._kept, on_bad_row)
+        return batches(raw, shards, self._wanted, self._kept, on_bad_row)
 
     def _completed(self, raw: RawRows, shard: Shard) -> RawRows:
         """With the columns that the file lacks: those of its folders, and optional ones as null."""

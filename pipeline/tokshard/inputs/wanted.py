@@ -15,21 +15,30 @@ class Wanted(NamedTuple):
     name: str
     flag: str
     """The option that names it."""
-    form: Literal["text", "kept", "any as text", "any", "json"]
+    form: Literal["text", "kept", "any as text", "any", "json", "filtered"]
     """What must be in it, which decides the type that a JSON file's values get."""
     needed_in: Literal["every file", "some file", "no file"] = "some file"
     """A key that no row of one JSON file has is null there, if some other file has it."""
     is_tokenized: bool = True
+    may_be_null: bool = True
+    """If not, a null makes a bad row, and so does an empty CSV field."""
 
     @property
     def key(self) -> str:
         """Its name in a batch."""
+        if self.form == "filtered":
+            return filter_key(self.name)
         return json_key(self.name) if self.form == "json" else self.name
 
 
 def json_key(name: str) -> str:
     """A conversation may be kept or filtered by too, and then a batch has it in two forms."""
     return f"{name} as JSON"
+
+
+def filter_key(name: str) -> str:
+    """A filter sees a column's own values, and not those of the type in which it is kept."""
+    return f"{name} for --where"
 
 
 def wanted_columns(of_examples: list[Wanted], options: RowOptions) -> list[Wanted]:
@@ -39,7 +48,8 @@ def wanted_columns(of_examples: list[Wanted], options: RowOptions) -> list[Wante
         others.append(Wanted(name, "--by", "any as text"))
     if options.where is not None:
         names = parse_expression(options.where).columns.values()
-        others += [Wanted(name, "--where", "any") for name in names]
+        texts = {each.name for each in of_examples if each.form == "text"}
+        others += [Wanted(name, "--where", "filtered") for name in names if name not in texts]
 
     wanted: dict[str, Wanted] = {}
     for each in (*of_examples, *(other._replace(is_tokenized=False) for other in others)):

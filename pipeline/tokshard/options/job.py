@@ -17,7 +17,7 @@ from tokshard.options.declaring import (
     Option,
     declared,
 )
-from tokshard.options.expression import parse_expression
+from tokshard.options.expression import all_of, parse_expression
 from tokshard.options.text_format import parse_text_format
 from tokshard.options.values import location, locations, size
 
@@ -41,7 +41,8 @@ class RowOptions(FinishingOptions, frozen=True, kw_only=True):
         "Input columns to copy to the output.", shapes=True, metavar="A,B")] = ()
 
     input_format: Annotated[
-        Literal["parquet", "arrow", "json", "csv", "text", "lines"] | None, Option(INPUT,
+        Literal["parquet", "arrow", "json", "csv", "text", "lines", "conll", "squad"] | None,
+        Option(INPUT,
         "How to read the inputs: 'text' is a document a file, 'lines' a document a line. "
         "Default: by each file's name.", shapes=True)] = None
     encoding: Annotated[str | None, Option(INPUT,
@@ -63,7 +64,7 @@ class RowOptions(FinishingOptions, frozen=True, kw_only=True):
 
     where: Annotated[str | None, Option(CHOOSING,
         "Keep the rows for which this is true, such as: score >= 0.2 and lang in ('en', 'de')",
-        shapes=True, metavar="EXPR")] = None
+        shapes=True, metavar="EXPR", parse=all_of)] = None
     min_tokens: Annotated[int | None, Option(CHOOSING,
         "Drop a row whose text gives fewer tokens.", shapes=True, least=0, most=INT32_MAX)] = None
     text_format: Annotated[str | None, Option(CHOOSING,

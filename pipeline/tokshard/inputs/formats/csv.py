@@ -32,7 +32,12 @@ def survey(opened: OpenInput) -> Division:
             f"{opened.name}: the header is on line {dialect.lines_above + 1}, "
             "and what stands above it is not read."
         )
-    return Division(_divide(opened, text, dialect))
+    found = {
+        "bare_quotes": dialect.bare_quotes,
+        "decimal_commas": opened.options.where is not None
+        and csv_dialect.has_decimal_commas(text, dialect.delimiter),
+    }
+    return Division([msgspec.structs.replace(e, **found) for e in _divide(opened, text, dialect)])
 
 
 def _divide(opened: OpenInput, text: TextStream, dialect: Dialect) -> list[Extent]:
@@ -42,8 +47,7 @@ def _divide(opened: OpenInput, text: TextStream, dialect: Dialect) -> list[Exten
     if not text.divisible or opened.size <= target:
         while not cursor.row and cursor.ahead():
             cursor.take_row()
-        extents = text.in_portions() if cursor.row else []
-        return [msgspec.structs.replace(e, bare_quotes=dialect.bare_quotes) for e in extents]
+        return text.in_portions() if cursor.row else []
     extents = []
     start = 0
     while cursor.ahead():
@@ -52,7 +56,7 @@ def _divide(opened: OpenInput, text: TextStream, dialect: Dialect) -> list[Exten
             _take(cursor, dialect, {}, max(start + target - cursor.position, 1), lambda bad: None)
         if cursor.row > row:
             size = cursor.position - start
-            extents.append(Extent(start, cursor.position, size, row, line, dialect.bare_quotes))
+            extents.append(Extent(start, cursor.position, size, row, line))
         start = cursor.position
     return extents
 

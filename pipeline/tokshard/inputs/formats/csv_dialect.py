@@ -89,6 +89,19 @@ def sniff(opened: OpenInput, text: TextStream, bare_quotes: bool | None = None) 
     )
 
 
+def has_decimal_commas(text: TextStream, delimiter: str) -> bool:
+    """By the first fields that show it. Failing those, a semicolon is a sign of decimal commas."""
+    head = text.head.decode(errors="replace")
+
+    def has_decimal(mark: str) -> bool:
+        inside = rf"[^\r\n{re.escape(delimiter)}]"
+        quote = '"' if mark == delimiter else '"?'
+        number = rf"-?(0[{mark}]\d+|\d+[{mark}](\d\d?|\d{{4,}}))"
+        return re.search(f"(?<!{inside}){quote}{number}{quote}(?!{inside})", head) is not None
+
+    return has_decimal(",") or (delimiter == ";" and not has_decimal("."))
+
+
 def _sample(text: TextStream, holding: bytes = b"", skipped: int = 0) -> list[str]:
     """The first lines, after those `skipped`, from the first block `holding` some bytes."""
     sample: list[str] = []

@@ -35,9 +35,14 @@ class ShardPipeline:
         return self._reader.read(shards, on_bad_row)
 
     def choose(self, rows: InputRows, tally: Tally, on_bad_row: OnBadRow) -> InputRows:
-        if self._filter is None:
+        if self._filter is None and rows.faults is None:
             return rows
-        is_kept, faults = self._filter.evaluate(rows)
+        is_kept = np.ones(len(rows), np.bool_)
+        faults: dict[int, str] = {}
+        if self._filter:
+            is_kept, faults = self._filter.evaluate(rows)
+        if rows.faults is not None:
+            faults |= {row: why for row, why in enumerate(rows.faults) if why and is_kept[row]}
         for index, reason in sorted(faults.items()):
             on_bad_row(rows.bad_row(index, reason))
             is_kept[index] = False
