@@ -21,7 +21,7 @@ _PERMITS = f"{STATE}/permits"
 
 
 class Claim:
-    """The right to run a share of an output's shards. Leaving the `with` block gives it up."""
+    """The right to run an output's shards, or one rank's. Leaving the `with` block gives it up."""
 
     def __init__(self, folder: Folder, job: RunnerOptions) -> None:
         self._folder = folder
@@ -37,6 +37,9 @@ class Claim:
         # A run takes its own lock before it looks for others, so two cannot miss each other.
         with contextlib.ExitStack() as undo:
             undo.callback(lock.release)
+            of_other_kind = _locked if self._by_lease else leases.held
+            if self.name in of_other_kind(self._folder):
+                raise self._held_by(self.name)
             for other in self.others():
                 if not other.endswith(f"-of-{self._world_size}"):
                     raise self._held_by(other)
@@ -72,13 +75,6 @@ class Claim:
         self._folder.write(name, self.name.encode())
         try:
             yield name
-        except TakenOverError:
-            if isinstance(self._lock, locks.FileLock) and self._lock.is_in_place():
-                raise UsageError(
-                    f"another run took over {self._folder.location} although this one held its "
-                    "lock, so locks there do not reach between machines. Pass --lease to every run."
-                ) from None
-            raise
         finally:
             with contextlib.suppress(DataError, TryAgainError):  # the next run revokes it
                 self.check()  # spares us the wait for a store that has long been down
@@ -92,8 +88,8 @@ class Claim:
         self.sweep()
 
     def sweep(self) -> None:
-        # A draft's lock shows that it is in use, but not where only a lease can be trusted.
-        if not (self._by_lease and self._folder.is_local and self.others()):
+        # A draft's lock shows that it is in use, but maybe not to another machine.
+        if not (self._folder.is_local and self.others()):
             sweep(self._folder.drafts)
 
     @contextlib.contextmanager
@@ -133,9 +129,11 @@ def check_permit(folder: Folder, permit: str) -> None:
 
 def running(folder: Folder) -> list[str]:
     """The names of the claims that live runs hold."""
-    held = leases.held(folder)
-    if folder.is_local:
-        with failing_as("read", folder.url(STATE)):
-            paths = Path(folder.url(STATE)).glob("*.lock")
-            held.update(path.stem for path in paths if locks.is_locked(path))
+    held = leases.held(folder) | _locked(folder)
     return sorted(name for name in held if re.fullmatch(rf"{_RUN}|rank-\d+-of-\d+", name))
+
+
+def _locked(folder: Folder) -> set[str]:
+    with failing_as("read", folder.url(STATE)):
+        paths = Path(folder.url(STATE)).glob("*.lock") if folder.is_local else ()
+        return {path.stem for path in paths if locks.is_held(path)}

@@ -51,7 +51,8 @@ def run_in_pool(work: Work, schedule: Schedule, workers: int) -> None:
 
 def _can_fork() -> bool:
     """Another thread may hold a lock that the child would wait on for ever."""
-    return sys.platform == "linux" and threading.active_count() == 1
+    threads = [each for each in threading.enumerate() if not getattr(each, "allows_fork", False)]
+    return sys.platform == "linux" and len(threads) == 1
 
 
 def _run_here(work: Work, schedule: Schedule) -> None:

@@ -38,7 +38,7 @@ class Draft:
         self._target = target
         self._hash = xxhash.xxh3_128()
         with failing_as("write", target):
-            while (descriptor := locks.open_locked(self.path, if_possible=True)) is None:
+            while (descriptor := locks.open_locked(self.path)) is None:
                 pass  # a sweep met the file before we had locked it
         self.descriptor = descriptor
 

@@ -1,8 +1,9 @@
-"""Locks for where there is no `flock`: leases that their holder renews, and that expire.
+"""Locks for object stores: leases that their holder renews, and that expire.
 
 A lease is a file NAME.N. A taker creates the file with the next number, which only one taker can.
 """
 
+from tokshard.storage.terms import Renewer, Terms
 import contextlib
 import logging
 import os
@@ -18,21 +19,7 @@ from tokshard.storage.folder import STATE, Folder
 
 log = logging.getLogger(__name__)
 
-LIFETIME_SECONDS = 60.0
 _LEASES = f"{STATE}/leases"
-
-
-class _Terms(msgspec.Struct):
-    expires: float
-    machine: str | None
-    pid: int
-    token: str
-
-    def in_force(self) -> bool:
-        # On the holder's own machine there is no need to wait for a dead run's lease to expire.
-        if self.machine and self.machine == _machine() and not _is_running(self.pid):
-            return False
-        return time.time() < self.expires
 
 
 class Lease:
@@ -41,10 +28,8 @@ class Lease:
     def __init__(self, folder: Folder, file: str) -> None:
         self._folder = folder
         self._file = file
-        token = os.urandom(12).hex()
-        self._terms = _Terms(time.time() + LIFETIME_SECONDS, _machine(), os.getpid(), token)
-        self._released = threading.Event()
-        self._renewer = threading.Thread(target=self._keep_renewing, daemon=True)
+        self._terms = Terms.new()
+        self._renewer = Renewer(self._renew, allows_fork=False)
 
     @classmethod
     def take(cls, folder: Folder, name: str) -> "Lease | None":
@@ -71,26 +56,22 @@ class Lease:
             )
 
     def release(self) -> None:
-        self._released.set()
-        self._renewer.join()
+        self._renewer.stop()
         # Once it has expired, the name may be someone else's.
         with contextlib.suppress(DataError, TryAgainError):
             self.check()
             self._folder.delete([self._file])
 
-    def _keep_renewing(self) -> None:
-        while not self._released.wait(LIFETIME_SECONDS / 6):
-            renewed = msgspec.structs.replace(self._terms, expires=time.time() + LIFETIME_SECONDS)
-            try:
-                self.check()
-                self._folder.write(self._file, msgspec.json.encode(renewed))
-                self.check()
-            except TryAgainError:
-                return
-            except DataError as error:
-                log.debug("the lease was not renewed: %s", error)
-            else:
-                self._terms = renewed
+    def _renew(self) -> None:
+        renewed = self._terms.renewed()
+        try:
+            self.check()
+            self._folder.write(self._file, msgspec.json.encode(renewed))
+            self.check()
+        except (DataError, TryAgainError) as error:
+            log.debug("the lease was not renewed: %s", error)
+        else:
+            self._terms = renewed
 
 
 def held(folder: Folder) -> set[str]:
@@ -108,25 +89,6 @@ def _in_force(folder: Folder, files: list[str]) -> list[str]:
     found = []
     for each, content in zip(files, folder.read_many(files), strict=True):
         with contextlib.suppress(msgspec.DecodeError):
-            if content and msgspec.json.decode(content, type=_Terms).in_force():
+            if content and msgspec.json.decode(content, type=Terms).in_force():
                 found.append(each)
     return found
-
-
-def _machine() -> str | None:
-    """Names this boot of this machine or container, within which a process id is unique."""
-    try:
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-        return f"{boot}/{os.stat('/proc/self/ns/pid').st_ino}"
-    except OSError:
-        return None
-
-
-def _is_running(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except ProcessLookupError:
-        return False
-    except PermissionError:
-        pass
-    return True

@@ -1,5 +1,13 @@
-"""Locks on local files. The kernel drops them when their holder dies, so none is ever stale."""
+"""Locks on files, which hold between machines even where `flock` does not.
 
+The kernel drops a `flock` when its holder dies, but on GPFS, BeeGFS and some Lustre mounts it holds
+on one machine only. So a holder also appends its `Terms` to the file, again and again. Of the
+takers whose latest terms are in force, the one that wrote first holds the lock.
+"""
+
+import msgspec
+from tokshard.errors import TakenOverError
+from tokshard.storage.terms import Renewer, Terms
 import contextlib
 import errno
 import fcntl
@@ -20,52 +28,86 @@ class FileLock:
         self._path = path
         self._descriptor = descriptor
         self._made = made
+        self._terms = Terms.new()
+        self._renewer = Renewer(self._renew, allows_fork=True)
 
     @classmethod
     def take(cls, path: Path) -> "FileLock | None":
         """Returns None if someone else holds the lock."""
-        made = [each for each in (path, *path.parents) if not each.exists()]
+        made = [each for each in path.parents if not each.exists()]
         give_up = time.monotonic() + _PATIENCE_SECONDS
         while (descriptor := open_locked(path)) is None:
             if time.monotonic() > give_up:
                 return None
             time.sleep(0.01)
-        return cls(path, descriptor, made)
+        lock = cls(path, descriptor, made)
+        with contextlib.ExitStack() as undo:
+            undo.callback(os.close, descriptor)
+            if _holder(descriptor):
+                return None
+            lock._renew()
+            is_ours = _holder(descriptor) in (None, lock._terms.token)  # None on a full disk
+            if not is_ours or not _is_still_there(path, descriptor):
+                lock._append(msgspec.structs.replace(lock._terms, expires=0))
+                return None
+            undo.pop_all()
+        lock._renewer.start()
+        return lock
 
     def check(self) -> None:
-        """A file lock cannot be lost while its holder lives."""
-
-    def is_in_place(self) -> bool:
-        """Whether nobody has removed or moved the locked file."""
-        return _is_still_there(self._path, self._descriptor)
+        """A run that was suspended may have lost the lock to another machine."""
+        if not self._terms.in_force() and _holder(self._descriptor):
+            raise TakenOverError(f"{self._path} was taken over by another run. Run again.")
 
     def release(self) -> None:
-        with contextlib.suppress(OSError):  # stops at the first folder that is now in use
-            for made in self._made:
-                made.unlink() if made == self._path else made.rmdir()
+        self._renewer.stop()
+        with contextlib.suppress(OSError, TakenOverError):
+            self.check()
+            if _is_still_there(self._path, self._descriptor):
+                self._path.unlink()
+            for folder in self._made:  # stops at the first that is now in use
+                folder.rmdir()
         # Closing would not be enough if a forked child still had the descriptor.
-        fcntl.flock(self._descriptor, fcntl.LOCK_UN)
+        _flock(self._descriptor, fcntl.LOCK_UN)
         os.close(self._descriptor)
 
+    def _renew(self) -> None:
+        with contextlib.suppress(OSError, TakenOverError):
+            self.check()
+            self._append(self._terms.renewed())
 
-def open_locked(path: Path, *, if_possible: bool = False) -> int | None:
-    """Opens or creates `path` and locks it. Returns None if someone else has it locked.
+    def _append(self, terms: Terms) -> None:
+        # The line end comes first, so that a line which a crash has cut short spoils no other.
+        os.write(self._descriptor, b"\n" + msgspec.json.encode(terms))
+        self._terms = terms
 
-    Where there are no locks it raises UsageError, unless it is to lock only `if_possible`.
-    """
+
+def _holder(descriptor: int) -> str | None:
+    """The token of the taker that holds the lock, going by the file's content."""
+    latest: dict[str, Terms] = {}
+    for line in os.pread(descriptor, os.fstat(descriptor).st_size, 0).splitlines():
+        with contextlib.suppress(msgspec.DecodeError, UnicodeError):
+            terms = msgspec.json.decode(line, type=Terms)
+            latest[terms.token] = terms
+    return next((token for token, terms in latest.items() if terms.in_force()), None)
+
+
+def is_held(path: Path) -> bool:
+    """Whether a `FileLock` on any machine holds this file."""
+    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+        return _holder(file.fileno()) is not None or is_locked(path)
+    return False
+
+
+def open_locked(path: Path) -> int | None:
+    """Opens or creates `path` and takes its `flock`. Returns None if someone else has that."""
     while True:
         path.parent.mkdir(parents=True, exist_ok=True)
         with contextlib.ExitStack() as undo:
-            descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+            descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o666)
             undo.callback(os.close, descriptor)
-            locked = _flock(descriptor, fcntl.LOCK_EX)
-            if locked is False:
+            if not _flock(descriptor, fcntl.LOCK_EX):
                 return None
-            if locked is None and not if_possible:
-                raise UsageError(
-                    f"{path.parent}: this file system has no locks, so two runs could spoil each "
-                    "other's work. Pass --lease, which needs none."
-                )
             # The last holder may have removed the file between our opening and our locking it.
             if _is_still_there(path, descriptor):
                 undo.pop_all()
@@ -74,7 +116,7 @@ def open_locked(path: Path, *, if_possible: bool = False) -> int | None:
 
 def is_locked(path: Path, *, else_remove: bool = False) -> bool:
     with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
-        if _flock(file.fileno(), fcntl.LOCK_SH) is False:
+        if not _flock(file.fileno(), fcntl.LOCK_SH):
             return True
         if else_remove:
             path.unlink()
@@ -88,8 +130,8 @@ def _is_still_there(path: Path, descriptor: int) -> bool:
         return False
 
 
-def _flock(descriptor: int, kind: int) -> bool | None:
-    """Whether we got the lock. None if the file system has no locks."""
+def _flock(descriptor: int, kind: int) -> bool:
+    """False if someone else has the lock. A file system without locks never says so."""
     try:
         fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -97,5 +139,4 @@ def _flock(descriptor: int, kind: int) -> bool | None:
     except OSError as error:
         if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EINVAL):
             raise
-        return None
     return True

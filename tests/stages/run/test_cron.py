@@ -1,5 +1,8 @@
 """Inputs that are still being written, outputs that may not be, and mounts without locks."""
 
+import signal
+import time
+from tokshard.storage import terms
 import errno
 import json
 import os
@@ -95,31 +98,49 @@ def test_a_great_many_skipped_rows_stay_out_of_the_plan(space):
     assert tokshard("verify", space.out, "--sample", 1).code == 0
 
 
-def test_a_mount_without_locks_is_offered_the_lease(space, monkeypatch):
+@pytest.mark.parametrize("lease", [[], ["--lease"]])
+def test_a_mount_without_locks_needs_no_flag(space, monkeypatch, lease):
     def no_locks(*_):
         raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
 
     space.add("a", shards=4)
     expected = space.fresh()
     monkeypatch.setattr("fcntl.flock", no_locks)
-    result = space.run()
-    assert result.code == 2
-    assert "--lease" in result.stderr
     for rank in (1, 0):
-        assert space.run("--lease", "--rank", rank, "--world-size", 2).shards == (0, 2, 0)
+        assert space.run(*lease, "--rank", rank, "--world-size", 2).shards == (0, 2, 0)
     assert published(space.out) == expected
     assert tokshard("status", space.out, "--json").json["status"] == "complete"
 
 
-@pytest.mark.parametrize("lease", [[], ["--lease"]])
-def test_ranks_notice_when_locks_do_not_reach_between_machines(space, monkeypatch, lease):
+def as_another_machine(monkeypatch):
+    """As on GPFS: its `flock` knows nothing of the first machine's."""
+    monkeypatch.setattr("fcntl.flock", lambda *_: None)
+    monkeypatch.setattr(terms, "_machine", lambda: "another")
+
+
+def test_two_machines_never_hold_one_output(space, monkeypatch):
     space.add("a", shards=4)
-    first = space.start("--rank", 0, "--world-size", 2, *lease, mishap="hang@000000")
+    first = space.start("--rank", 0, "--world-size", 2, mishap="hang@000000")
     wait_until(lambda: mishaps.victims(space.root))
-    with monkeypatch.context() as elsewhere:
-        elsewhere.setattr("fcntl.flock", lambda *_: None)
-        assert space.run("--rank", 1, "--world-size", 2, *lease).code == 0
+    as_another_machine(monkeypatch)
+    assert tokshard("status", space.out, "--json").json["running"] == ["rank-0-of-2"]
+    for flags in ([], ["--restart"], ["--lease"]):
+        assert space.run(*flags).code == 75
+    for lease in ([], ["--lease"]):
+        assert space.run("--rank", 0, "--world-size", 2, *lease).code == 75
+    assert space.run("--rank", 1, "--world-size", 2).code == 0
     (space.root / "go-on").touch()
-    result = first.result()
-    assert result.code == (0 if lease else 2)
-    assert ("--lease" in result.stderr) != bool(lease)
+    assert first.result().json["status"] == "complete"
+
+
+def test_the_lock_of_a_dead_machine_expires(space, monkeypatch):
+    space.add("a")
+    first = space.start(mishap="hang@000000")
+    wait_until(lambda: mishaps.victims(space.root))
+    first.signal_group(signal.SIGKILL)
+    first.result()
+    as_another_machine(monkeypatch)
+    assert space.run().code == 75
+    later = time.time() + terms.LIFETIME_SECONDS
+    monkeypatch.setattr(terms.time, "time", lambda: later)
+    assert space.run().code == 0
