@@ -113,12 +113,13 @@ def test_the_time_limit_stops_even_a_shard_that_hangs(space):
     assert space.run().shards == (0, 6 - finished, finished)
 
 
-def test_a_run_that_the_time_limit_lets_finish_nothing_warns(space):
+def test_a_time_limit_that_lets_no_shard_finish_is_a_failure(space):
     space.add("a", shards=1)
-    result = space.start("--time-limit", "2s", mishap="stall@000000").result()
-    assert result.code == 75
-    # On a slow machine the limit can come before the shard has started.
-    assert "Raise --time-limit" in result.stderr or not victims(space.root)
+    assert space.run("--time-limit", 0).code == 75
+    result = space.start("--time-limit", "1s", mishap="stall@000000").result()
+    assert (result.code, result.json["status"]) == (1, "failed")
+    assert "Raise --time-limit" in result.stderr
+    assert space.run("--time-limit", "0.001ms").code == 1
 
 
 @pytest.mark.parametrize("removed", ["", ".state/run.lock"])

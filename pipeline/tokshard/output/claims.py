@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from tokshard.errors import DataError, TakenOverError, TryAgainError, UsageError
+from tokshard.errors import DataError, TakenOverError, TryAgainError
 from tokshard.options.common import RunnerOptions
 from tokshard.storage import leases, locks
 from tokshard.storage.drafts import failing_as, sweep

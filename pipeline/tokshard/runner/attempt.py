@@ -63,6 +63,7 @@ class Attempt:
         # A limit of 0 asks for a plan and nothing more, so it does not cut planning short.
         self._planning_deadline = self._deadline + GRACE_SECONDS if job.time_limit else math.inf
         self.standing = Standing(stage)
+        self._has_planned = self._has_finished_a_task = False
 
     def execute(self) -> Summary:
         job = self._job
@@ -87,6 +88,7 @@ class Attempt:
                 check_output(ledger, self._job)
                 with self._withdrawing_on_failure(ledger.holds_output):
                     plan, tasks = self._stage.propose(ledger, scratch, self._planning_deadline)
+                    self._has_planned = tasks != ledger.tasks
                     adopt(self._stage, plan, tasks, ledger, self._claim)
                     waiting = self.standing.next_round(plan, tasks, self._claim)
                     if waiting is None:
@@ -160,10 +162,14 @@ class Attempt:
         job = self._job
 
         def on_done(task: Task, receipt: Receipt) -> None:
+            self._has_finished_a_task = True
             self.standing.finish(task, receipt)
             self._claim.check()
 
-        schedule = Schedule(tasks, self._deadline, on_done)
+        schedule, seconds_left = (
+            Schedule(tasks, self._deadline, on_done),
+            self._deadline - time.monotonic(),
+        )
         workers = worker_count(job, len(tasks))
         where = "on Dask" if job.dask else f"with {plural(workers, 'worker')}"
         if tasks[0].prepares:
@@ -179,13 +185,17 @@ class Attempt:
                 self._claim.sweep()  # Abandoned drafts may be what fills the disk.
         if schedule.failures or len(schedule):
             raise_together(self.standing.failures)
-        if schedule.in_flight and len(schedule) == len(tasks) and not self.standing.ran:
-            logs.warn(
-                "no shard could be finished in time, so the same command may never get further. "
-                "Raise --time-limit."
-            )
-        if len(schedule):
-            raise TryAgainError(_OUT_OF_TIME)
+        if not len(schedule):
+            return
+        if job.time_limit and not self._has_finished_a_task and not schedule.lacks_workers:
+            # Planning is saved, and other ranks go away, so the next run may have more time.
+            was_held_up = self._has_planned or job.rank is not None
+            if not was_held_up or (schedule.in_flight and 2 * seconds_left > job.time_limit):
+                raise DataError(
+                    f"no task could be finished within the time limit of {job.time_limit:g} s, so "
+                    "the same command would never get further. Raise --time-limit."
+                )
+        raise TryAgainError(_OUT_OF_TIME)
 
     def _collect(self) -> tuple[Plan, list[Task]]:
         """Reads the state afresh, so the manifest rests on what is there, whoever wrote it."""

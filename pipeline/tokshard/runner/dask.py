@@ -74,6 +74,7 @@ def _submit_all(client: Any, work: Work, schedule: Schedule) -> None:
     while not schedule.over:
         if time.monotonic() - looked >= _LOOK_SECONDS:  # The cluster may grow or shrink.
             threads, looked = sum(client.nthreads().values()), time.monotonic()
+            schedule.lacks_workers = not threads
         # Enough to keep every thread busy, yet little to abandon at the time limit.
         while task := schedule.peek(stream):
             # A stream's next shard is submitted when its last has ended, to the same worker.

@@ -32,6 +32,7 @@ class Schedule:
         self._failed_inputs: set[str] = set()
         self._waiting = len(tasks)
         self.in_flight = 0
+        self.lacks_workers = False
         self._deadline = deadline
         self._on_done = on_done
         self.tasks = tasks

@@ -3,12 +3,9 @@
 A lease is a file NAME.N. A taker creates the file with the next number, which only one taker can.
 """
 
-from tokshard.storage.terms import Renewer, Terms
 import contextlib
 import logging
-import os
 import re
-import threading
 import time
 from pathlib import Path
 
@@ -16,6 +13,7 @@ import msgspec
 
 from tokshard.errors import DataError, TryAgainError
 from tokshard.storage.folder import STATE, Folder
+from tokshard.storage.terms import Renewer, Terms
 
 log = logging.getLogger(__name__)
 

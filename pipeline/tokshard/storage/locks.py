@@ -5,9 +5,6 @@ on one machine only. So a holder also appends its `Terms` to the file, again and
 takers whose latest terms are in force, the one that wrote first holds the lock.
 """
 
-import msgspec
-from tokshard.errors import TakenOverError
-from tokshard.storage.terms import Renewer, Terms
 import contextlib
 import errno
 import fcntl
@@ -15,7 +12,10 @@ import os
 import time
 from pathlib import Path
 
-from tokshard.errors import UsageError
+import msgspec
+
+from tokshard.errors import TakenOverError
+from tokshard.storage.terms import Renewer, Terms
 
 # `is_locked` holds a lock for an instant, and so do the workers of a run that was just killed.
 _PATIENCE_SECONDS = 0.2

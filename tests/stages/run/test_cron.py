@@ -1,17 +1,17 @@
 """Inputs that are still being written, outputs that may not be, and mounts without locks."""
 
-import signal
-import time
-from tokshard.storage import terms
 import errno
 import json
 import os
+import signal
+import time
 
 import pytest
 
 from support import mishaps
 from support.command import published, tokshard, wait_until
 from tokshard.stages.run import surveys
+from tokshard.storage import terms
 
 
 def test_a_file_that_is_still_being_written_does_not_stop_the_others(space):
