@@ -106,6 +106,8 @@ class Mixing(Stage):
         recipe.refuse_conflicts(self.job)
         old = None if self.job.restart else ledger.plan_as(MixPlan)
         plan = self._begun(old, ledger) if old else self._new_plan()
+        if not old:  # A quota that even the most tokens there can be would not fill is refused now.
+            token_quotas(self.job, [source.name for source in self.sources], self.most_tokens())
         for warning in plan.warnings:
             warn(warning)
         plan = replace(plan, is_gathered=False)
@@ -174,8 +176,6 @@ class Mixing(Stage):
     def _new_plan(self) -> MixPlan:
         mix, sources, tokenizer = self.job, self.sources, self._tokenizer
         token_ids = recipe.find_tokens(mix, sources, tokenizer)
-        # A quota that even the most tokens that there can be would not fill is refused at once.
-        token_quotas(mix, [source.name for source in sources], self.most_tokens())
         with collecting() as warnings:
             earlier = len(warnings)
             carried = carried_columns(mix, sources)
@@ -213,27 +213,45 @@ class Mixing(Stage):
             return written_bytes_a_token(next(reader.read(reads[0])).block, steps, sink)
         return 0
 
+    def check(self) -> None:
+        """Refuses what no rows could make right. The sources need not have any."""
+        recipe.refuse_conflicts(self.job)
+        self._new_plan()
+
+    def changes(self, ledger: Ledger) -> list[str]:
+        """How the set that the output holds, finished or not, differs from that of this job."""
+        if not isinstance(old := ledger.plan, MixPlan):
+            return []
+        remade = [f"{location} has changed" for location in self._changed_sources(old)]
+        return remade or self._changed_settings(old, ledger)
+
+    def _changed_sources(self, old: MixPlan) -> list[str]:
+        before = {source.name: source.fingerprint for source in old.sources}
+        now = [source.planned for source in self.sources]
+        return [s.location for s in now if before.get(s.name, s.fingerprint) != s.fingerprint]
+
+    def _changed_settings(self, old: MixPlan, ledger: Ledger) -> list[str]:
+        lists = [
+            " ".join(s.name + ("" if s.weight is None else f"={s.weight:.15g}") for s in sources)
+            for sources in (old.sources, [source.planned for source in self.sources])
+        ]
+        if lists[0] != lists[1]:
+            return [changed("the sources", *lists)]
+        copy = read_tokenizer_copy(ledger.folder, old.settings.tokenizer_digest)
+        changes = old.settings.changed_tokenizer(self._opened[1], copy)
+        if not old.is_gathered or old.settings.options != shaping_options(self.job):
+            changes += old.settings.changed_options(self._new_plan().settings, Mix)
+        return changes + rules.changed_benchmarks(old.cleaning, self._benchmarks)
+
     def _begun(self, old: MixPlan, ledger: Ledger) -> MixPlan:
         """The plan that an earlier run has made, if it is that of the same job."""
         now, output = [source.planned for source in self.sources], ledger.folder.location
-        lists = [
-            " ".join(s.name + ("" if s.weight is None else f"={s.weight:.15g}") for s in sources)
-            for sources in (old.sources, now)
-        ]
-        refuse_changes([changed("the sources", *lists)] if lists[0] != lists[1] else [], output)
-        pairs = zip(old.sources, now, strict=True)
-        if other := [
-            new.location for before, new in pairs if before.fingerprint != new.fingerprint
-        ]:
+        if other := self._changed_sources(old):
             raise UsageError(
                 f"{some(other)} has changed since {output} was begun, and every part of a mix "
                 "depends on every source. Pass --restart to make the set anew."
             )
-        copy = read_tokenizer_copy(ledger.folder, old.settings.tokenizer_digest)
-        changes = old.settings.changed_tokenizer(self._tokenizer.file, copy)
-        if not old.is_gathered or old.settings.options != shaping_options(self.job):
-            changes += old.settings.changed_options(self._new_plan().settings, Mix)
-        refuse_changes(changes + rules.changed_benchmarks(old.cleaning, self._benchmarks), output)
+        refuse_changes(self._changed_settings(old, ledger), output)
         benchmarks = rules.planned_benchmarks(self._benchmarks)
         cleaning = old.cleaning and replace(old.cleaning, benchmarks=benchmarks)
         return replace(old, sources=now, cleaning=cleaning)
