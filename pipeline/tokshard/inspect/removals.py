@@ -1,7 +1,9 @@
 """What the reports say of the documents that a mix has removed."""
 
-from collections import Counter
+import contextlib
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from itertools import chain, takewhile
 from typing import Any
 
 import msgspec
@@ -20,6 +22,7 @@ from tokshard.stages.mix import origins
 from tokshard.stages.mix.sources import fingerprint_of
 
 _LONGEST_TEXT = 2000
+_GONE = "(its source is gone, or has changed since the set was made)"
 _EXPLANATIONS = {
     "exact": "a copy of",
     "near": "{share} like",
@@ -37,32 +40,27 @@ class RemovalReport(msgspec.Struct, kw_only=True):
     match_source: str
     match_row: int
     similarity: float
-    text: str
-    match_text: str
+    text: str | None
+    match_text: str | None
+    """A text is None if its source is gone, or has changed since the set was made."""
 
     def __str__(self) -> str:
         why = _EXPLANATIONS[self.reason].format(share=percent(self.similarity))
+        text, match = (_GONE if t is None else one_line(t) for t in (self.text, self.match_text))
         return (
             f"row {self.row:,} of {one_line(self.source)} is removed ({self.reason}): {why} "
             f"row {self.match_row:,} of {one_line(self.match_source)}\n\n"
-            f"removed: {one_line(self.text)}\n\nmatch:   {one_line(self.match_text)}"
+            f"removed: {text}\n\nmatch:   {match}"
         )
 
 
 def removal_report(location: str, number: int, *, whole: bool = False) -> RemovalReport:
     """For `show --removed`. Unless the texts are to be `whole`, long ones lose their middle."""
-    output = Output.open(location)
-    manifest, before = output.manifest, number
+    output, before = Output.open(location), number
     for batch in _removed(output):
         if before < len(batch):
-            (removal,) = batch[before : before + 1].to_pylist()
-            sources = dict(zip(manifest.sources, manifest.inputs, strict=True))
-            matches = manifest.benchmarks if removal["reason"] == "excluded" else sources
-            text = _text_of(output, sources[removal["source"]], removal["row"])
-            match = _text_of(output, matches[removal["match_source"]], removal["match_row"])
-            if not whole:
-                text, match = _ends(text), _ends(match)
-            return RemovalReport(**removal, text=text, match_text=match)
+            (report,) = _with_texts(output, batch[before : before + 1].to_pylist(), whole=whole)
+            return report
         before -= len(batch)
     raise UsageError(
         f"there is no removed document {number:,}: {output.folder.location} lists "
@@ -70,18 +68,57 @@ def removal_report(location: str, number: int, *, whole: bool = False) -> Remova
     )
 
 
-def _text_of(output: Output, input: InputFile, row: int) -> str:
-    try:
-        source = Output.open(input.name)
-    except TokshardError:
-        source = None
-    if source is None or fingerprint_of(source) != input.fingerprint:
-        raise UsageError(
-            f"{input.name} is gone or has changed since {output.folder.location} was made, so its "
-            f"rows cannot be shown. {output.folder.url(REMOVED)} still lists what was removed."
+def sample_removals(output: Output, per_reason: int) -> list[RemovalReport]:
+    """The first few for each reason. It reads no more of `removed/` than it needs."""
+    lost = sum(
+        (Counter(s.removed_by_reason) for s in output.manifest.sources.values()), Counter[str]()
+    )
+    wanted = {reason: min(count, per_reason) for reason, count in lost.items()}
+    removals: list[dict[str, Any]] = []
+    for batch in takewhile(lambda _: any(wanted.values()), _removed(output)):
+        reasons = _names(batch["reason"])
+        for reason, count in wanted.items():
+            rows = np.flatnonzero(reasons == reason)[:count].tolist()
+            removals += [batch[row : row + 1].to_pylist()[0] for row in rows]
+            wanted[reason] -= len(rows)
+    return _with_texts(output, removals, whole=False)
+
+
+def _with_texts(
+    output: Output, removals: list[dict[str, Any]], *, whole: bool
+) -> list[RemovalReport]:
+    manifest = output.manifest
+    sources = dict(zip(manifest.sources, manifest.inputs, strict=True))
+    pairs = []
+    for each in removals:
+        matches = manifest.benchmarks if each["reason"] == "excluded" else sources
+        pairs.append(
+            [
+                (sources[each["source"]], each["row"]),
+                (matches[each["match_source"]], each["match_row"]),
+            ]
         )
-    ((_, _, rows),) = ids_of_rows(source, {row})
-    return source.tokenizer.decode(*rows.values(), skip_special_tokens=False)
+    wanted: dict[InputFile, set[int]] = defaultdict(set)
+    for input, row in chain.from_iterable(pairs):
+        wanted[input].add(row)
+    texts = {
+        (input, row): text if whole else _ends(text)
+        for input, rows in wanted.items()
+        for row, text in _texts_of(input, rows)
+    }
+    return [
+        RemovalReport(**each, text=texts.get(own), match_text=texts.get(match))
+        for each, (own, match) in zip(removals, pairs, strict=True)
+    ]
+
+
+def _texts_of(input: InputFile, rows: set[int]) -> Iterator[tuple[int, str]]:
+    """Gives nothing for an output that is gone or has changed."""
+    with contextlib.suppress(TokshardError):
+        if fingerprint_of(source := Output.open(input.name)) == input.fingerprint:
+            for _, first, found in ids_of_rows(source, rows):
+                for row, ids in found.items():
+                    yield first + row, source.tokenizer.decode(ids, skip_special_tokens=False)
 
 
 def _ends(text: str) -> str:

@@ -13,6 +13,8 @@ import xxhash
 from support.cleaning import jaccard, prose, read_removed, text_source, use_small_tasks
 from support.cluster import local_cluster
 from support.command import Process, fingerprint, published, tokshard
+from tokshard.inspect.removals import sample_removals
+from tokshard.output.output import Output
 from tokshard.stages.mix.cleaning import rules
 
 _rng = random.Random(0)
@@ -66,8 +68,14 @@ def test_show_puts_a_removed_document_beside_its_match(root):
     assert (shown["reason"], shown["text"], shown["match_text"]) == ("excluded", TEXTS[7], QUESTION)
     assert "row 11 of wiki is removed (near)" in tokshard("show", "set", "--removed", 4).stdout
     assert "lists 5 removed documents" in tokshard("show", "set", "--removed", 5).stderr
+    sample = sample_removals(Output.open("set"), 1)
+    assert sorted((each.row, each.text) for each in sample) == [
+        *((row, TEXTS[row]) for row in (3, 7)),
+        (20, TEXTS[0]),
+        (21, f"{TEXTS[1]} end"),
+    ]
     shutil.rmtree(root / "quiz")
-    assert "quiz is gone or has changed" in tokshard("show", "set", "--removed", 1).stderr
+    assert "match:   (its source is gone" in tokshard("show", "set", "--removed", 1).stdout
 
 
 @pytest.mark.parametrize(
