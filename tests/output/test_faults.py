@@ -6,9 +6,12 @@ import shutil
 import subprocess
 import sys
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
-from support.command import environment, published
+from support.command import environment, published, sentences, tokshard
+from support.effort import seeds
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the fault server forks")
 
@@ -51,6 +54,18 @@ def mix(space):
     return []
 
 
+def mix_that_cleans(space):
+    long = " ".join(sentences(0, 5))
+    texts = [long, f"{long} fox", long, *sentences(1, 2)]
+    for name, rows in {"source": texts, "quiz": texts[-1:]}.items():
+        pq.write_table(pa.table({"text": rows}), file := space.root / f"{name}.parquet")
+        assert tokshard("run", file, "-t", space.tokenizer, "-o", space.root / name).code == 0
+    arguments = ["mix", space.root / "source", "-o", space.out, "--workers", "1"]
+    arguments += ["--dedup", "near", "--exclude", space.root / "quiz"]
+    space.arguments = lambda *_, **__: list(map(str, arguments))
+    return []
+
+
 def restart_in_another_format(space):
     space.add("a", shards=1)
     space.run()
@@ -62,6 +77,7 @@ def restart_in_another_format(space):
     [
         *itertools.product([first_run, update, mix, restart_in_another_format], ["fail", "crash"]),
         (first_run, "keep failing"),
+        (mix_that_cleans, "crash"),
     ],
 )
 def test_a_fault_at_any_file_operation_is_mended_by_a_rerun(
@@ -77,7 +93,9 @@ def test_a_fault_at_any_file_operation_is_mended_by_a_rerun(
     assert space.run(*flags).code == 0
     after = published(space.out)
 
-    for at in itertools.count(1):
+    # Cleaning has hundreds of operations. Only a run with more effort stops at each of them.
+    step = 17 if scenario is mix_that_cleans and len(seeds(1)) == 1 else 1
+    for at in itertools.count(1, step):
         shutil.rmtree(space.out)
         if before:
             shutil.copytree(start, space.out)
