@@ -1,7 +1,6 @@
 """A list of words, with or without a class for each word."""
 
 import contextlib
-import json
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +14,7 @@ from tokshard.base.counts import Tally
 from tokshard.base.rows import BadRow, InputRows, OnBadRow, Passage, Rows
 from tokshard.engine.tokens import Tokens
 from tokshard.examples.text import Text
+from tokshard.inputs.lists import parse_spelled
 from tokshard.inputs.wanted import Wanted
 from tokshard.options.job import RowOptions
 from tokshard.shaping.conflicts import refuse_with
@@ -91,7 +91,7 @@ class Words(Text):
         return super().labels() if self.options.word_labels is None else "word classes"
 
     def compose(self, rows: InputRows, tally: Tally, on_bad_row: OnBadRow) -> Rows:
-        """A list may also be JSON text, as in a CSV file. A null counts as an empty list."""
+        """A list may also be spelled as text, as in a CSV file. A null counts as an empty list."""
         options, notes = self.options, {}
         words, wrong = _as_lists(rows.columns[options.words_column or ""], _WORDS)
         faults = dict.fromkeys(wrong, f"{options.words_column!r} {_NO_WORDS}")
@@ -122,7 +122,7 @@ def _as_lists(array: pa.Array, kind: pa.DataType) -> tuple[pa.Array, list[int]]:
     lists: list[list[Any] | None] = [None] * len(array)
     for index, value in enumerate(array.to_pylist()):
         with contextlib.suppress(ValueError, TypeError, RecursionError):
-            value = json.loads(value or "[]") if isinstance(value, str) else value
+            value = parse_spelled(value or "[]") if isinstance(value, str) else value
             if isinstance(value, list | None):
                 lists[index] = convert(value or [])
     faults = [index for index, each in enumerate(lists) if each is None]
