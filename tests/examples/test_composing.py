@@ -2,14 +2,18 @@
 
 import json
 
+import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 import tokenizers
 
 from support.chats import write_lines
 from support.command import published, tokshard
+from support.inputs import job_for, load
 from support.paths import SHARED, needs_shared
 from support.shaped import starter
+from tokshard.base.counts import Tally
+from tokshard.examples.text import Text
 
 ROBERTA = starter("bpe-fraktur-roberta")
 
@@ -218,3 +222,35 @@ def test_ranks_give_the_same_bytes_and_a_rerun_checks_the_setting(space, flags):
     assert published(space.out) == space.fresh(*flags)
     assert space.run(*flags).shards == (0, 0, 4)
     assert f"{flags[0]}: the output has" in space.run().stderr
+
+
+@pytest.mark.parametrize("format", ["{text}" + " " * 100_000, "{text}" * 1000], ids=range(2))
+def test_a_long_format_is_composed_a_few_rows_at_a_time(space, format):
+    write_lines(space.corpus / "a.jsonl", [{"text": "red".ljust(100)}] * 200)
+    (rows,) = load(space.corpus, text_format=format).batches
+    composed = Text(job_for("a", text_format=format)).compose_in_batches(rows, Tally(), print)
+    sizes = [each.passage.texts[0].nbytes for each in composed]
+    assert sum(sizes) > 2 * 10**7 and max(sizes) < 5 * 10**6
+    result = tokshard(
+        "count", space.corpus, "-t", space.tokenizer, "--text-format", format, "--json"
+    )
+    assert result.json["tokenizers"][str(space.tokenizer)]["tokens"] == 200 * format.count("{")
+
+
+def test_one_long_value_does_not_widen_every_line_of_a_count(space):
+    values = ["x" * 50_000, *map(str, range(100))]
+    write_lines(space.corpus / "a.jsonl", [{"text": "red", "by": value} for value in values])
+    result = tokshard("count", space.corpus, "-t", space.tokenizer, "--by", "by", "--workers", 1)
+    assert values[0] in result.stdout and len(result.stdout) < 100_000
+
+
+@pytest.mark.parametrize("by_numpy", [False, True])
+def test_words_and_labels_in_a_csv_that_pandas_wrote(space, by_numpy):
+    frame = pd.DataFrame({"words": [["red", "fox"], ["the"]], "tags": [[1, 0], [5]]})
+    if by_numpy:
+        frame.to_parquet(space.root / "a.parquet")
+        frame = pd.read_parquet(space.root / "a.parquet")
+    frame.to_csv(space.corpus / "a.csv")
+    assert space.run("--words-column", "words", "--word-labels", "tags").code == 0
+    assert space.ids() == space.reference_ids(["red fox", "the"])
+    assert [row["labels"] for row in rows_of(space)] == [[1, 0], [5]]

@@ -1,5 +1,6 @@
 """Composes a text of several columns, for `--text-format`."""
 
+from collections import Counter
 from functools import lru_cache
 
 import numpy as np
@@ -11,13 +12,20 @@ from tokshard.base.rows import InputRows, OnBadRow
 from tokshard.inputs.formats import base
 from tokshard.inputs.kept import from_values
 from tokshard.options.text_format import parse_text_format
+from tokshard.shaping.kind import TooMuchTextError
+
+_MOST_BATCH_BYTES = 4 * base.BATCH_BYTES
 
 
 def formatted(format: str, rows: InputRows, on_bad_row: OnBadRow) -> tuple[InputRows, pa.Array]:
     """The good rows and their texts. A null counts as no text, and a list is spelled as in JSON."""
     items = parse_text_format(format)
-    texts = {name: _as_text(rows.columns[name], name) for _, name in items if name}
-    sizes = sum(row_bytes(texts[name]) for _, name in items if name)
+    copies = Counter(name for _, name in items if name)
+    texts = {name: _as_text(rows.columns[name], name) for name in copies}
+    sizes = np.full(len(rows), sum(len(fixed.encode()) for fixed, _ in items))
+    sizes += sum(count * row_bytes(texts[name]) for name, count in copies.items())
+    if len(rows) > 1 and (total := int(sizes.sum())) > _MOST_BATCH_BYTES:
+        raise TooMuchTextError(_MOST_BATCH_BYTES / total)
     too_large = dict.fromkeys(np.flatnonzero(sizes > base.MAX_ROW_BYTES).tolist(), base.oversized())
     if too_large:
         return formatted(format, rows.without_bad(too_large, on_bad_row), on_bad_row)

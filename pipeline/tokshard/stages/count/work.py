@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tokshard.base.arrays import Integers, row_bytes, to_arrow, to_numpy
 from tokshard.base.counts import Tally
-from tokshard.base.rows import BadRow, InputRows, OnBadRow
+from tokshard.base.rows import BadRow, InputRows, OnBadRow, Rows
 from tokshard.errors import UsageError
 from tokshard.options.count import Count
 from tokshard.runner.work import Work, blaming
@@ -97,7 +97,13 @@ def _count(
     result: Counted,
     on_bad_row: OnBadRow,
 ) -> None:
-    shaper, rows = pipeline.shaper, pipeline.composer.compose(read, result.tally, on_bad_row)
+    for rows in pipeline.composer.compose_in_batches(read, result.tally, on_bad_row):
+        _count_composed(pipeline.shaper, rows, names, result, on_bad_row)
+
+
+def _count_composed(
+    shaper: Shaper, rows: Rows, names: list[str], result: Counted, on_bad_row: OnBadRow
+) -> None:
     sizes = sum(map(row_bytes, rows.passage.texts))
     rows = replace(rows, kept=rows.kept | {"bytes": to_arrow(np.asarray(sizes))})
     for block in shaper.assembler.blocks(rows, result.tally, on_bad_row):
