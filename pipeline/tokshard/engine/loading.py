@@ -6,6 +6,7 @@ from typing import Any, cast
 
 from tokshard.engine.config_tokens import with_config_tokens
 from tokshard.engine.files import TokenizerFile, read_tokenizer
+from tokshard.engine.languages import Languages, with_languages
 from tokshard.engine.prefix_space import with_prefix_space as with_prefix_space
 from tokshard.errors import TokenizerError
 
@@ -14,11 +15,16 @@ LIBRARIES = ("transformers", "tiktoken")
 
 
 def load_tokenizer(
-    source: Any, *, add_prefix_space: bool = False, config_tokens: bool = True
+    source: Any,
+    *,
+    add_prefix_space: bool = False,
+    config_tokens: bool = True,
+    languages: Languages | None = None,
 ) -> TokenizerFile:
     """`source` is a path, a Hub name, LIBRARY:NAME, or a tokenizer that a library has loaded."""
     file = _load(os.fspath(source) if isinstance(source, os.PathLike) else source)
     file = with_config_tokens(file) if config_tokens else file
+    file = with_languages(file, source, languages or Languages())
     return with_prefix_space(file) if add_prefix_space else file
 
 

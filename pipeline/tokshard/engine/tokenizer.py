@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 from numpy.typing import ArrayLike, NDArray
 
 from tokshard import _engine
@@ -12,6 +13,7 @@ from tokshard.base.arrays import offsets_of
 from tokshard.engine.files import TokenizerFile
 from tokshard.engine.program import NO_ID
 from tokshard.engine.program_cache import load_program
+from tokshard.engine.spec import TemplateProcessing
 from tokshard.engine.tokens import Request, Tokens
 from tokshard.engine.vocabulary import TokenLookup
 from tokshard.errors import TokenizerError
@@ -51,6 +53,9 @@ class Tokenizer:
         self._decoder = program.decoder
         self.file = file
         self.post_processor = program.post_processor
+        self.target_post_processor = program.post_processor
+        if isinstance(usual := program.post_processor, TemplateProcessing) and usual.target:
+            self.target_post_processor = replace(usual, single=usual.target)
         self.truncation = program.truncation
         self.padding = program.padding
         self.unk_id = None if program.model.unknown == NO_ID else program.model.unknown

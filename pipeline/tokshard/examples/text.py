@@ -81,11 +81,15 @@ class Text(Kind, Composer):
             special_tokens=options.special_tokens,
             special_text=options.special_text,
         )
-        return {"labels": Text(of_target)}
+        return {"labels": Target(of_target)}
 
     def whole_text_column(self) -> str | None:
         first, *others = self.reads_passage()
         return first.name if first.form == "text" and not others else None
+
+
+class Target(Text):
+    is_target = True
 
 
 class Pair(Text):

@@ -5,9 +5,12 @@ import os
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import asdict
+
 from tokshard.base.logs import warn
 from tokshard.base.wording import plural
 from tokshard.engine.files import TokenizerFile
+from tokshard.engine.languages import Languages
 from tokshard.engine.loading import load_tokenizer
 from tokshard.engine.model_config import TOKENIZER_CONFIG
 from tokshard.errors import TokshardError
@@ -25,7 +28,10 @@ def compare_with_auto_tokenizer(output: Output, kind: Kind, texts: dict[str, Any
     with contextlib.suppress(TokshardError):
         if (file := output.original_tokenizer()) and (model := _model_of(file)):
             name = f"transformers:{model}"
-            theirs = load_tokenizer(name, add_prefix_space=job.add_prefix_space)
+            languages = Languages.of(asdict(job))
+            theirs = load_tokenizer(
+                name, add_prefix_space=job.add_prefix_space, languages=languages
+            )
     if not theirs or not file:
         return
     both = [library_tokenizer(file), library_tokenizer(theirs)]

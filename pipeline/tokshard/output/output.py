@@ -4,7 +4,7 @@ import contextlib
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import BinaryIO, TypeVar
 
 import pyarrow as pa
@@ -13,6 +13,7 @@ from tokshard.base.arrays import IdType, Integers
 from tokshard.base.contents import Contents
 from tokshard.base.wording import describe
 from tokshard.engine.files import TokenizerFile
+from tokshard.engine.languages import Languages
 from tokshard.engine.loading import load_tokenizer
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.errors import DataError, TokshardError, UsageError
@@ -116,13 +117,17 @@ class Output:
         """The tokenizer where it was when the output was begun, with the model's other files."""
         settings = self.manifest.settings
         with contextlib.suppress(TokshardError):
-            prefixed = bool((settings.resolved or settings.options).get("add_prefix_space"))
-            for config_tokens in (True, False):  # Outputs of formats 1 and 2 lack those tokens.
-                file = load_tokenizer(
-                    settings.tokenizer, add_prefix_space=prefixed, config_tokens=config_tokens
-                )
-                if file.digest == settings.tokenizer_digest:
-                    return file
+            options = settings.resolved or settings.options
+            load = partial(
+                load_tokenizer,
+                settings.tokenizer,
+                add_prefix_space=bool(options.get("add_prefix_space")),
+            )
+            # Formats 1 and 2 had neither the config's tokens nor the languages.
+            if (file := load(config_tokens=False)).digest == settings.tokenizer_digest:
+                return file
+            if (file := load(languages=Languages.of(options))).digest == settings.tokenizer_digest:
+                return file
         return None
 
     def find_tokenizer(self) -> TokenizerFile | None:

@@ -63,6 +63,8 @@ class Kind(ABC):
     """Further options. A kind refuses those that only other kinds list."""
     text_tokenizer: ClassVar[type[TextTokenizer]] = TextTokenizer
     is_pair: ClassVar[bool] = False
+    is_target: ClassVar[bool] = False
+    """A translation model has another template for a target than for a text."""
     is_rendered: ClassVar[bool] = False
     """Its text is written by a template. So EOS is a part of the text, and the tokenizer file's
     truncation and padding do not apply."""

@@ -114,9 +114,10 @@ def _find_tokens(tokenizer: Tokenizer, kind: Kind, pads: bool) -> dict[str, int]
 
 
 def _template(tokenizer: Tokenizer, kind: Kind) -> Template:
+    processor = tokenizer.target_post_processor if kind.is_target else tokenizer.post_processor
     try:
         return build_template(
-            tokenizer.post_processor, pair=kind.is_pair, special_tokens=kind.adds_special_tokens()
+            processor, pair=kind.is_pair, special_tokens=kind.adds_special_tokens()
         )
     except TemplateError as error:
         raise TokenizerError(

@@ -11,6 +11,11 @@ from tokshard.errors import TokenizerError
 
 def load(name: str) -> TokenizerFile:
     """`name` is a folder or a Hub name[@revision]."""
+    lasting_name = name if is_hub_name(name) else os.path.abspath(os.path.expanduser(name))
+    return convert(auto_tokenizer(name), f"transformers:{lasting_name}")
+
+
+def auto_tokenizer(name: str) -> Any:
     from transformers import AutoTokenizer
 
     place, revision = os.path.expanduser(name), None
@@ -40,7 +45,7 @@ def load(name: str) -> TokenizerFile:
         raise TokenizerError(
             f"transformers:{name}: the model has no vocabulary. Add its tokenizer's files."
         )
-    return convert(tokenizer, f"transformers:{name}")
+    return tokenizer
 
 
 def convert(tokenizer: Any, name: str | None = None) -> TokenizerFile:
@@ -56,6 +61,9 @@ def convert(tokenizer: Any, name: str | None = None) -> TokenizerFile:
     tokens = {
         k: token for k, token in tokenizer.special_tokens_map.items() if isinstance(token, str)
     }
+    if hasattr(tokenizer, "src_lang"):
+        config["src_lang"] = tokenizer.src_lang
+        tokenizer("", padding=False)  # Until it is called, it may have the template of a target.
     file = from_tokenizers.convert(backend, name, **config, **tokens)
     # It sets these anew on each call, so they tell only how it was called last.
     return file.with_members(truncation=None, padding=None)

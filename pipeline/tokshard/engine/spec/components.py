@@ -273,6 +273,8 @@ class TemplateProcessing(Component, frozen=True):
     single: list[TemplateItem]
     pair: list[TemplateItem]
     special_tokens: dict[str, SpecialToken]
+    target: list[TemplateItem] | UnsetType = UNSET
+    """Our own field, which the reference ignores: what stands for `single` in a translation."""
 
 
 class ProcessorSequence(Component, frozen=True, tag="Sequence"):
