@@ -11,6 +11,7 @@ import pytest
 import tokenizers
 
 from support import tokenizers_1
+from support.command import tokshard
 from support.effort import seeds
 from support.hard_text import HARD_STRINGS, random_text
 from support.paths import STARTERS
@@ -226,6 +227,33 @@ for loaded in (tokenizer, tokenizer.compile()):
     assert ids == tokenizer.compile().encode("aa b<s>a").ids and len(ids) > 4
 """
     subprocess.run([sys.executable, "-c", program], env=tokenizers_1.environment(), check=True)
+
+
+def verify_with_1(output):
+    command = [sys.executable, "-m", "tokshard", "verify", output, "--sample", "9", "--json"]
+    done = subprocess.run(command, env=tokenizers_1.environment(), capture_output=True, text=True)
+    return json.loads(done.stdout), done.stderr
+
+
+@pytest.mark.usefixtures("library_1")
+def test_verify_says_what_it_compares_with(space):
+    space.add("a", texts=["a red fox", "the era \u32ff", "a grey heron in the river"])
+    assert space.run().code == 0
+    report, said = verify_with_1(space.out)
+    assert report["rows_compared"] == 0 and "a tokenizer that it saved" in said
+
+    template = TEMPLATE | {"pair": PAIR}
+    saved = content(normalizer={"type": "NFKC"}, post_processor=template)
+    (space.root / "tokenizer.json").write_text(saved)
+    flags = ("--eos-id", 3, "--max-length", 20, "--padding", "longest", "--target-column", "text")
+    assert space.run("--restart", *flags).code == 0
+    report, said = verify_with_1(space.out)
+    assert (report["status"], report["rows_compared"]) == ("ok", 3) and "tokenizers 1.0.1" in said
+
+    assert space.run("--restart").code == 0
+    result = tokshard("verify", space.out, "--sample", 9, "--json")
+    assert (result.json["status"], result.json["rows_compared"]) == ("ok", 2)
+    assert "tokenizers 0.23.3 cannot read a tokenizer of version 2.0" in result.stderr
 
 
 TEMPLATE = {"type": "TemplateProcessing", "single": [{"ids": [1, 2]}, {"seq": "A"}]}

@@ -32,6 +32,18 @@ def library_tokenizer(file: TokenizerFile) -> Any:
     return tokenizer
 
 
+def _target_processor(file: TokenizerFile) -> Any:
+    """The library's post-processor for the targets of a translation model, if the file has one."""
+    import tokenizers
+
+    processor = file.member("post_processor", dict[str, Any]) or {}
+    if "target" not in processor:
+        return None
+    processor["single"] = processor["target"]
+    holder: dict[str, Any] = {"model": {"vocab": {}, "merges": []}, "post_processor": processor}
+    return tokenizers.Tokenizer.from_str(json.dumps(holder)).post_processor
+
+
 class Example(NamedTuple):
     text: Any
     """A text, or a list of words."""
@@ -43,8 +55,10 @@ class Example(NamedTuple):
 
 
 class Reference:
-    def __init__(self, tokenizer: Any, job: Job, token_ids: dict[str, int]) -> None:
-        """`tokenizer` is the library's. `token_ids` are the EOS and pad ids in use."""
+    def __init__(
+        self, tokenizer: Any, job: Job, token_ids: dict[str, int], file: TokenizerFile
+    ) -> None:
+        """`tokenizer` is the library's, made of `file`. `token_ids` are the EOS and pad ids in use."""
         self._tokenizer, self._job, self._token_ids = tokenizer, job, token_ids
         self._is_chat = bool(job.chat or job.completion_column)
         inherits = not (job.pack or self._is_chat or PART_FORMATS[job.format].ids_only)
@@ -58,13 +72,15 @@ class Reference:
         )
         tokenizer.no_padding()
         tokenizer.no_truncation()
-        self._eos = self._eos_to_append(pair=job.pair_column is not None)
+        self._eos = self._eos_to_append(tokenizer, pair=job.pair_column is not None)
         self._targets = self._target_eos = None
         if job.target_column:
-            self._target_eos = self._eos_to_append(pair=False)
             self._targets = copy.deepcopy(tokenizer)
             self._targets.model = tokenizer.model  # The copy's has been through JSON.
             self._targets.encode_special_tokens = tokenizer.encode_special_tokens
+            if processor := _target_processor(file):
+                self._targets.post_processor = processor
+            self._target_eos = self._eos_to_append(self._targets, pair=False)
             if job.target_max_length:
                 length = job.target_max_length - (self._target_eos is not None)
                 self._targets.enable_truncation(length, direction=job.truncation_side or "right")
@@ -150,17 +166,17 @@ class Reference:
                 self._pad(window, length)
         return rows
 
-    def _eos_to_append(self, *, pair: bool) -> int | None:
+    def _eos_to_append(self, tokenizer: Any, *, pair: bool) -> int | None:
         eos, job = self._token_ids.get("eos_id"), self._job
         if self._is_chat and not job.joins_plainly:
             return eos
         empty = ("", "") if pair else ("",)
-        template = self._tokenizer.encode(*empty, add_special_tokens=job.special_tokens)
+        template = tokenizer.encode(*empty, add_special_tokens=job.special_tokens)
         if eos is None or template.ids[-1:] != [eos]:
             return eos
         # The template has that id, but may have it before the text, as a BOS.
-        with_text = (self._tokenizer.id_to_token(eos),) * len(empty)
-        row = self._tokenizer.encode(*with_text, add_special_tokens=job.special_tokens)
+        with_text = (tokenizer.id_to_token(eos),) * len(empty)
+        row = tokenizer.encode(*with_text, add_special_tokens=job.special_tokens)
         return None if row.sequence_ids[-1] is None else eos
 
     def _cuts(self) -> bool:

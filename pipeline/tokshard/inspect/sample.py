@@ -18,8 +18,9 @@ from tokshard.errors import DataError
 from tokshard.examples import kind_of
 from tokshard.examples.chat.composer import ChatComposer
 from tokshard.inspect.auto_tokenizer import compare_with_auto_tokenizer
-from tokshard.inspect.reference import Columns, Example, Reference, library_tokenizer
+from tokshard.inspect.reference import Columns, Example, Reference
 from tokshard.inspect.reference_chat import ChatReference
+from tokshard.inspect.reference_version_2 import CannotCompare, load_installed
 from tokshard.output.ledger import Ledger
 from tokshard.output.manifest import Part
 from tokshard.output.output import Output
@@ -60,8 +61,11 @@ def compare_sample(ledger: Ledger, output: Output, count: int) -> tuple[int, lis
         return 0, []
     job = ledger.plan.job(output.folder.location)
     try:
-        library = library_tokenizer(output.tokenizer_file())
-        chat = settings.chat and ChatReference(library, job, settings.chat)
+        installed = load_installed(output.tokenizer, job)
+        chat = settings.chat and ChatReference(installed.library, job, settings.chat)
+    except CannotCompare as reason:
+        warn(f"--sample: {reason}")
+        return 0, []
     except ImportError as error:
         extra = "transformers" if error.name == "transformers" else "verify"
         warn(
@@ -69,7 +73,9 @@ def compare_sample(ledger: Ledger, output: Output, count: int) -> tuple[int, lis
             f"Install the extra: pip install 'tokshard[{extra}]'"
         )
         return 0, []
-    reference = Reference(library, job, settings.token_ids)
+    reference = installed.reference(
+        installed.library, job, settings.token_ids, output.tokenizer.file
+    )
     shaper = Shaper(output.tokenizer, kind_of(job), settings.token_ids)
     pipeline = ShardPipeline(shaper, ledger.plan.kept_schema(), settings.chat)
     example_of = partial(_rendered, chat, pipeline) if chat else _Row.example
@@ -78,7 +84,7 @@ def compare_sample(ledger: Ledger, output: Output, count: int) -> tuple[int, lis
     for part, places in _choose(output.parts(), count):
         try:
             rows = _rows_of(pipeline, tasks[part.name])
-            expected = dict(_expected(reference, rows, example_of, places))
+            expected = dict(_expected(reference, rows, example_of, places, installed.can_compare))
         except DataError as error:
             warn(f"{part.name} is not compared, since its input cannot be read: {error}")
             continue
@@ -148,13 +154,14 @@ def _expected(
     rows: Iterator[_Row],
     example_of: Callable[[_Row], Example],
     places: set[int],
+    can_compare: Callable[[Example], bool],
 ) -> Iterator[tuple[int, _ExpectedRow]]:
     first = 0
     while batch := list(islice(rows, reference.batch_size)):
         if wanted := places.intersection(range(first, first + len(batch))):
             examples = list(map(example_of, batch))
             # Padding depends on every row of the batch.
-            if all(example.is_comparable for example in examples):
+            if all(example.is_comparable and can_compare(example) for example in examples):
                 encoded = reference.encode(examples)
                 for at in (place - first for place in sorted(wanted)):
                     yield first + at, _ExpectedRow(str(batch[at]), examples[at].text, encoded[at])
