@@ -26,7 +26,6 @@ INPUT = re.compile(r"""(?<![\w./:-])(?:\w[\w-]*/(?=[\s"'])|\w[\w-]*\.jsonl\b)"""
 CODE = {
     "tool/main.py": "def main():\n    print('a red fox')\n" * 30,
     "tool/util.c": "int twice(int n) { return 2 * n; }\n" * 30,
-    "tool/README.md": "# A tool\n",
     "tool/requirements.txt": "numpy\n",
 }
 
