@@ -4,7 +4,7 @@ import pytest
 
 from support.command import tokshard
 from tokshard import UsageError
-from tokshard.cli.jobfile import read_job_file
+from tokshard.stages.jobfile import read_job_file
 
 JOB = """\
 # Tokenizes the café's notes.

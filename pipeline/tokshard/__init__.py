@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from tokshard.api.collators import collator
     from tokshard.api.dataset import load
     from tokshard.api.engine import Engine
+    from tokshard.building.build import build
     from tokshard.options.job import Job
     from tokshard.options.mix import Mix
     from tokshard.runner.summary import Summary
@@ -29,6 +30,7 @@ __all__ = [
     "TryAgainError",
     "UsageError",
     "__version__",
+    "build",
     "collate",
     "collator",
     "load",
@@ -42,6 +44,7 @@ _HOMES = {
     "Job": "options.job",
     "Summary": "runner.summary",
     "Mix": "options.mix",
+    "build": "building.build",
     "collate": "api.batches",
     "collator": "api.collators",
     "load": "api.dataset",

@@ -1,5 +1,7 @@
 """The errors that tokshard reports. A message says what, where, and what to do."""
 
+from typing import Literal
+
 
 class TokshardError(Exception):
     """Any failure that the command line prints without a traceback.
@@ -8,6 +10,8 @@ class TokshardError(Exception):
     """
 
     exit_code = 1
+    status: Literal["failed", "refused", "try_again"] = "failed"
+    """That of the summary of a run that ends in this error."""
 
     def __str__(self) -> str:
         return "\n".join(str(line).replace("\n", "\\n") for line in self.args)
@@ -36,7 +40,7 @@ class ReadOnlyError(DataError):
 class UsageError(TokshardError):
     """A bad job, option, column or output folder."""
 
-    exit_code = 2
+    exit_code, status = 2, "refused"
 
 
 class TokenizerError(UsageError):
@@ -46,7 +50,7 @@ class TokenizerError(UsageError):
 class TryAgainError(TokshardError):
     """Another run holds the output, or the time limit came."""
 
-    exit_code = 75
+    exit_code, status = 75, "try_again"
 
 
 class TakenOverError(TryAgainError):

@@ -5,20 +5,25 @@ import logging
 import sys
 from collections.abc import Iterator
 from contextvars import ContextVar
+from typing import TypeVar
 
 from tokshard.base.secrets import redact
 from tokshard.base.wording import one_line, printable
 
 log = logging.getLogger("tokshard")
+T = TypeVar("T")
 
 _warnings: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
+_label: ContextVar[str] = ContextVar("label", default="")
+_is_silent: ContextVar[bool] = ContextVar("is_silent", default=False)
 
 
 def warn(message: str) -> None:
     """Logs a warning, and adds it to those being collected. A repeated one counts once."""
     message, collected = one_line(redact(message)), _warnings.get()
     if collected is None or message not in collected:
-        log.warning(message)
+        if not _is_silent.get():
+            log.warning(_label.get() + message)
         if collected is not None:
             collected.append(message)
 
@@ -30,11 +35,31 @@ def collecting() -> Iterator[list[str]]:
     Inside another such block it gives the same list.
     """
     warnings = [] if (outer := _warnings.get()) is None else outer
-    token = _warnings.set(warnings)
-    try:
+    with _setting(_warnings, warnings):
         yield warnings
+
+
+@contextlib.contextmanager
+def labelled(label: str) -> Iterator[None]:
+    """For one of several jobs: its warnings are logged under `label`, and collected apart."""
+    with _setting(_warnings, []), _setting(_label, f"{label}: "):
+        yield
+
+
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """For a trial of a job, whose warnings the job itself will give."""
+    with _setting(_warnings, []), _setting(_is_silent, True):
+        yield
+
+
+@contextlib.contextmanager
+def _setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
     finally:
-        _warnings.reset(token)
+        variable.reset(token)
 
 
 def safe(text: str) -> str:

@@ -12,14 +12,16 @@ from tokshard.base.log_file import logging_to
 from tokshard.cli.flags import (
     Fields,
     SectionedCommand,
+    build_arguments,
     flags_for,
     job_file,
     options_from,
     typed_flags,
 )
-from tokshard.cli.printing import echo, print_json, print_report
+from tokshard.cli.printing import echo, print_json, print_json_lines, print_report
 from tokshard.cli.session import Session, execute
 from tokshard.errors import UsageError
+from tokshard.options.build import BUILD_FIELDS
 from tokshard.options.count import COUNT_FIELDS
 from tokshard.options.job import FIELDS, Job
 from tokshard.options.mix import MIX_FIELDS, Mix
@@ -58,6 +60,11 @@ Examples:
   tokshard mix web=60 code=40 -o set --max-tokens 2B --holdout 0.5% --pack concat --max-length 2048
   tokshard mix out -o merged --no-shuffle --format megatron
 """
+_BUILD_EXAMPLES = """\b
+Examples:
+  tokshard build sets.toml
+  tokshard build sets.toml --prune --time-limit 50m --quiet
+"""
 _COUNT_EXAMPLES = """\b
 Example:
   tokshard count corpus/ -t gpt2 -t Qwen/Qwen3-0.6B --by lang
@@ -92,6 +99,30 @@ def mix(context: click.Context, /, arguments: tuple[str, ...], **_: Any) -> None
     _attempt(context.obj, Mixing(job))
 
 
+@commands.command(cls=SectionedCommand, epilog=_BUILD_EXAMPLES)
+@flags_for(BUILD_FIELDS, "FILE.toml")
+@click.pass_context
+def build(context: click.Context, /, **_: Any) -> None:
+    """Bring every run and mix of a build file up to date.
+
+    Only new input is tokenized, and a mix is made again only if its sources or options changed.
+    """
+    from tokshard.building.build import Build, check_log_file_of
+    from tokshard.building.file import read_build_file
+
+    file = read_build_file(*build_arguments(context, BUILD_FIELDS))
+    session: Session = context.obj
+    session.json = file.options.json
+    if file.options.quiet:
+        logs.hush()
+    check_log_file_of(file)
+    session.cleanup.enter_context(logging_to(file.options.log_file))
+    session.build = Build(file)
+    summary = session.build.execute()
+    if session.json:
+        print_json(summary.to_dict())
+
+
 @commands.command(cls=SectionedCommand, epilog=_COUNT_EXAMPLES)
 @flags_for(COUNT_FIELDS, "[JOB.toml] [INPUT]...")
 @click.pass_context
@@ -113,15 +144,20 @@ def count(context: click.Context, /, arguments: tuple[str, ...], **_: Any) -> No
 @flags_for(MIX_FIELDS | FIELDS, "[JOB.toml] [INPUT or SOURCE]...")
 @click.pass_context
 def plan(context: click.Context, /, arguments: tuple[str, ...], **_: Any) -> None:
-    """Show what `run` or `mix` would do with the same arguments. Writes nothing.
+    """Show what `run`, `mix` or `build` would do with the same arguments. Writes nothing.
 
     With no tokenizer it plans a mix. With no output it plans for a new one.
     """
-    from tokshard.cli.jobfile import is_mix_file
     from tokshard.inspect.plan import plan_report
+    from tokshard.inspect.steps import build_plan
+    from tokshard.stages.jobfile import command_for
 
     file = job_file(arguments)
-    is_mix = is_mix_file(file) if file else bool(arguments and not context.params["tokenizer"])
+    command = file and command_for(file)
+    if command == "build":
+        print_report(build_plan(*build_arguments(context, BUILD_FIELDS)), context.obj.json)
+        return
+    is_mix = command == "mix" if file else bool(arguments and not context.params["tokenizer"])
     if is_mix and arguments[0] == "mix" and not os.path.exists("mix"):
         arguments = arguments[1:]
     options = _options(context, arguments, MIX_FIELDS if is_mix else FIELDS)
@@ -130,10 +166,18 @@ def plan(context: click.Context, /, arguments: tuple[str, ...], **_: Any) -> Non
 
 @_about_an_output
 def status(output: str, as_json: bool) -> None:
-    """Show how far an output is, and whether a run is at work on it."""
-    from tokshard.inspect.status import status_report
+    """Show how far an output is, and whether a run is at work on it.
 
-    print_report(status_report(output), as_json)
+    Given a build file, it does so for every step.
+    """
+    if job_file((output,)) and not os.path.isdir(output):
+        from tokshard.inspect.steps import build_status
+
+        print_report(build_status(output), as_json)
+    else:
+        from tokshard.inspect.status import status_report
+
+        print_report(status_report(output), as_json)
 
 
 @_about_an_output
@@ -199,6 +243,16 @@ def show(
         print_json(report)
     else:  # The report escapes its data itself, since `print_report` would escape the colours too.
         echo(str(report), color=False if color is None and os.getenv("NO_COLOR") else color)
+
+
+@commands.command()
+@click.argument("output")
+@click.option("--split", metavar="NAME", help="Give only the documents of this split.")
+def decode(output: str, split: str | None) -> None:
+    """Print an output's documents as text again, in JSON Lines."""
+    from tokshard.inspect.decode import decode_documents
+
+    print_json_lines(decode_documents(output, split))
 
 
 def _options(

@@ -9,7 +9,7 @@ from click.core import ParameterSource
 from tokshard.base.logs import warn
 from tokshard.base.wording import some
 from tokshard.errors import UsageError
-from tokshard.options.declaring import CHECKS, RUNNING, SECTIONS, Field, convert
+from tokshard.options.declaring import CHECKS, RUNNING, SECTIONS, Field, convert, flag_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 Fields = Mapping[str, Field]
@@ -90,19 +90,29 @@ def job_file(arguments: tuple[str, ...]) -> str | None:
     return files[0] if files else None
 
 
+def _flag_values(flags: dict[str, Any], fields: Fields, command: str) -> dict[str, Any]:
+    for name in flags.keys() - fields.keys():
+        raise UsageError(f"{flag_of(name)} is no option of `tokshard {command}`. Drop it.")
+    return {name: _one_value(fields[name], value) for name, value in flags.items()}
+
+
+def build_arguments(context: click.Context, fields: Fields) -> tuple[str, dict[str, Any]]:
+    """The path of a build file, and the options that flags override in it."""
+    if len(arguments := context.params["arguments"]) != 1:
+        raise UsageError("give one build file and no inputs, as in: tokshard build sets.toml")
+    return arguments[0], convert(_flag_values(typed_flags(context), fields, "build"), fields)
+
+
 def options_from(
     arguments: tuple[str, ...], flags: dict[str, Any], fields: Fields
 ) -> dict[str, Any]:
     """The options of a command that has `flags_for`. What is typed overrides the job file."""
-    for name in flags.keys() - fields.keys():
-        stage = "mix" if "sources" in fields else "run"
-        raise UsageError(f"--{name.replace('_', '-')} is no option of `tokshard {stage}`. Drop it.")
-    typed = {name: _one_value(fields[name], value) for name, value in flags.items()}
+    typed = _flag_values(flags, fields, "mix" if "sources" in fields else "run")
     file, written = job_file(arguments), {}
     (unflagged,) = fields.keys() & _ARGUMENTS
     typed[unflagged] = [argument for argument in arguments if argument != file] or None
     if file:
-        from tokshard.cli.jobfile import read_job_file
+        from tokshard.stages.jobfile import read_job_file
 
         written = read_job_file(file, fields)
     return written | convert(typed, fields)

@@ -16,9 +16,10 @@ import click
 from tokshard.base import logs
 from tokshard.base.wording import one_line
 from tokshard.cli.printing import print_json
-from tokshard.errors import DataError, TokshardError, TryAgainError, UsageError
+from tokshard.errors import DataError, TokshardError, UsageError
 
 if TYPE_CHECKING:
+    from tokshard.building.build import Build
     from tokshard.runner.attempt import Attempt
     from tokshard.runner.summary import Status
 
@@ -28,9 +29,9 @@ class Session:
     """What is needed to report a failure in the form that the command was asked for."""
 
     json: bool
-    is_run: bool
-    """Whether it is `run` or `mix`, whose failures have a whole summary."""
+    command: str
     run: "Attempt | None" = None
+    build: "Build | None" = None
     signal: int | None = None
     warnings: list[str] = field(default_factory=list)
     cleanup: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
@@ -51,7 +52,7 @@ def execute(commands: click.Group, arguments: Sequence[str] | None) -> int:
 
 
 def _execute(commands: click.Group, arguments: Sequence[str]) -> int:
-    session = Session(json="--json" in arguments, is_run=list(arguments[:1]) in (["run"], ["mix"]))
+    session = Session(json="--json" in arguments, command="".join(arguments[:1]))
     with logs.to_console(quiet=False), logs.collecting() as session.warnings, session.cleanup:
         try:
             with _stopping_on_signals(session):
@@ -125,9 +126,11 @@ def _report(session: Session, error: BaseException) -> int:
 
 
 def _failure_summary(session: Session, status: "Status", message: str) -> dict[str, Any]:
-    if session.run:
-        return session.run.summary(status, message).to_dict()
-    if session.is_run:
+    if begun := session.run or session.build:
+        return begun.summary(status, message).to_dict()
+    if session.command == "build":
+        return {"status": status, "steps": {}, "error": message}
+    if session.command in ("run", "mix"):
         from tokshard.runner.summary import Summary
 
         return Summary(status=status, warnings=session.warnings, error=message).to_dict()
@@ -141,10 +144,6 @@ def _explain(session: Session, error: BaseException) -> tuple[int, "Status", str
         return 128 + session.signal, "interrupted", f"interrupted by {name}."
     if isinstance(error, click.ClickException):
         return UsageError.exit_code, "refused", error.format_message()
-    if isinstance(error, UsageError):
-        return error.exit_code, "refused", str(error)
-    if isinstance(error, TryAgainError):
-        return error.exit_code, "try_again", str(error)
     if isinstance(error, TokshardError):
-        return error.exit_code, "failed", str(error)
+        return error.exit_code, error.status, str(error)
     return 1, "failed", one_line(f"{type(error).__name__}: {error}.")

@@ -2,11 +2,13 @@
 
 import math
 import tempfile
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
 from tokshard.base.wording import byte_size, one_line, percent, plural
+from tokshard.inputs import Survey
 from tokshard.inspect.estimate import Estimate, estimate
 from tokshard.options.job import Job
 from tokshard.options.mix import Mix
@@ -20,6 +22,7 @@ from tokshard.stages.mix.layout import part_borders
 from tokshard.stages.mix.quotas import token_quotas
 from tokshard.stages.mix.stage import Mixing
 from tokshard.stages.run.planner import Planner
+from tokshard.storage.base import FileInfo
 from tokshard.storage.folder import Folder
 
 
@@ -62,14 +65,19 @@ def plan_report(kind: type[Job] | type[Mix], options: dict[str, Any]) -> PlanRep
     """With `--rank`, the shards to run and to reuse are that rank's. The rest covers the job."""
     with tempfile.TemporaryDirectory(prefix="tokshard-") as scratch:
         options.setdefault("output", f"{scratch}/new")
-        job = kind(**options)
+        return plan_of(kind(**options))
+
+
+def plan_of(job: Job | Mix, surveys: Mapping[FileInfo, Survey] | None = None) -> PlanReport:
+    with tempfile.TemporaryDirectory(prefix="tokshard-") as scratch:
         ledger = Ledger(Folder(job.output), forgive_damage=job.restart)
         check_output(ledger, job)
-        return _of_mix(job, ledger) if isinstance(job, Mix) else _of_run(job, ledger, scratch)
+        if isinstance(job, Mix):
+            return _of_mix(job, ledger)
+        return _of_run(job, Planner(job, surveys), ledger, scratch)
 
 
-def _of_run(job: Job, ledger: Ledger, scratch: str) -> PlanReport:
-    planner = Planner(job)
+def _of_run(job: Job, planner: Planner, ledger: Ledger, scratch: str) -> PlanReport:
     plan, tasks = planner.propose(ledger, scratch)
     raise_together(planner.unreadable)
     waiting = [task for task in tasks if task.part not in plan.receipts]

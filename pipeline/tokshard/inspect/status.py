@@ -16,7 +16,7 @@ from tokshard.storage.folder import Folder
 class StatusReport(Counts, kw_only=True):
     """The counts are those of the finished shards."""
 
-    status: Literal["complete", "running", "incomplete"]
+    status: Literal["complete", "running", "incomplete", "outdated"]
     running: list[str]
     inputs: int
     shards_total: int

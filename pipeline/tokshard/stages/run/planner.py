@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from functools import cached_property
 from itertools import chain, islice
 
@@ -17,7 +18,7 @@ from tokshard.engine.loading import load_tokenizer
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.errors import DataError, InputError
 from tokshard.examples import kind_of
-from tokshard.inputs import discover, kept_schema
+from tokshard.inputs import Survey, discover, kept_schema
 from tokshard.options.job import Job
 from tokshard.output.formats import sink_for
 from tokshard.output.ledger import Ledger, read_tokenizer_copy
@@ -34,13 +35,16 @@ from tokshard.stages.run.matching import match, refuse_doubt
 from tokshard.stages.run.plan import PlannedInput, RunPlan, ShardTask
 from tokshard.stages.run.shard import ShardPipeline
 from tokshard.stages.run.surveys import SavedSurveys, survey_all
+from tokshard.storage.base import FileInfo
 
 
 class Planner:
     """Loads the engine only if it must, so that a rerun with nothing to do is quick."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, surveys: Mapping[FileInfo, Survey] | None = None) -> None:
+        """An input that has one of the `surveys`, made for the same job, is not opened again."""
         self._asked = job
+        self._surveys = dict(surveys or {})
         self.gone: list[PlannedInput] = []
         """After `propose`, the inputs that are gone but whose parts stay."""
         self.unreadable: list[InputError] = []
@@ -106,7 +110,7 @@ class Planner:
         saved = None
         if ledger:
             saved = SavedSurveys(ledger.folder, settings.digest(), may_write=deadline is not None)
-        surveys = {each.input: each.survey for each in known}
+        surveys = {each.input: each.survey for each in known} | self._surveys
         surveyed = survey_all([*found], self.kind, surveys, saved, deadline or math.inf)
         self.unreadable = list(surveyed.failures.values())
         if not surveyed.surveys:

@@ -8,7 +8,7 @@ from tokshard.base.logs import warn
 from tokshard.base.wording import plural
 from tokshard.engine.files import TokenizerFile
 from tokshard.errors import InputError
-from tokshard.inputs import check_unchanged
+from tokshard.inputs import Survey, check_unchanged
 from tokshard.options.job import Job
 from tokshard.output.formats import sink_for
 from tokshard.output.ledger import Ledger
@@ -24,6 +24,7 @@ from tokshard.stages.run.plan import PlannedInput, RunPlan, ShardReceipt
 from tokshard.stages.run.planner import Planner
 from tokshard.stages.run.surveys import SavedSurveys
 from tokshard.stages.run.work import ShardWork
+from tokshard.storage.base import FileInfo
 from tokshard.storage.folder import Folder
 from tokshard.storage.locations import is_local
 
@@ -43,9 +44,9 @@ def run(job: Job) -> Summary:
 class Tokenizing(Stage):
     job: Job
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, surveys: Mapping[FileInfo, Survey] | None = None) -> None:
         self.job = job
-        self._planner = Planner(job)
+        self._planner = Planner(job, surveys)
         self._bad_rows = 0
         self._bad_rows_by_part: dict[str, int] = {}
         self._has_worked = False

@@ -5,7 +5,7 @@ import glob
 import json
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from tokshard.errors import UsageError
@@ -13,42 +13,66 @@ from tokshard.options.declaring import Field, convert
 from tokshard.options.job import FIELDS
 from tokshard.options.mix import MIX_FIELDS
 
+STEP_KINDS = ("run", "mix")
+"""The tables of a build file."""
+
 
 def read_job_file(path: str, fields: Mapping[str, Field] = FIELDS) -> dict[str, Any]:
     """The file's options, checked and typed, with its paths made relative to its folder."""
     try:
-        table = _parse(path)
-        if ("sources" in table and "sources" not in fields) or (
-            "inputs" in table and "inputs" not in fields
-        ):
-            raise UsageError(
-                f"this is a job for `tokshard {'mix' if 'sources' in table else 'run'}`."
-            )
+        table = read_toml(path)
+        command = _command_for(table)
+        if command and command != ("mix" if "sources" in fields else "run"):
+            raise UsageError(f"this is a job for `tokshard {command}`.")
+        _check_tables(table, os.path.dirname(path))
         values = convert(table, fields)
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
-    folder = os.path.dirname(path)
-    if "inputs" in values:
-        values["inputs"] = tuple(_input(folder, written) for written in values["inputs"])
-    if "sources" in values:
-        values["sources"] = tuple((_beside(folder, p), weight) for p, weight in values["sources"])
-    if "sources" in fields and "exclude" in values:
-        values["exclude"] = tuple(_beside(folder, path) for path in values["exclude"])
-    if "tokenizer" in values:
-        values["tokenizer"] = _tokenizer(folder, values["tokenizer"])
-    for name in values.keys() & {"output", "log_file", "chat_template"}:
-        if (name, values[name]) != ("chat_template", "none"):
-            values[name] = _beside(folder, values[name])
-    return values
+    return with_paths_from(os.path.dirname(path), values)
 
 
-def is_mix_file(path: str) -> bool:
+def with_paths_from(
+    folder: str, values: Mapping[str, Any], steps: Mapping[str, str] | None = None
+) -> dict[str, Any]:
+    """Makes the paths among converted options relative to `folder`.
+
+    `steps` has the outputs that a mix may give by name, as in a build file.
+    """
+
+    def output(written: str) -> str:
+        return (steps or {}).get(written) or _beside(folder, written)
+
+    resolvers: dict[str, Callable[[Any], Any]] = {
+        "inputs": lambda inputs: tuple(_input(folder, each) for each in inputs),
+        "tokenizer": lambda name: _tokenizer(folder, name),
+        "chat_template": lambda path: path if path == "none" else _beside(folder, path),
+        "output": lambda path: _beside(folder, path),
+        "log_file": lambda path: _beside(folder, path),
+        "sources": lambda sources: tuple((output(path), weight) for path, weight in sources),
+        "exclude": lambda paths: tuple(map(output, paths)),
+        "after": output,
+    }
+    return {
+        name: resolvers[name](value) if name in resolvers else value
+        for name, value in values.items()
+    }
+
+
+def command_for(path: str) -> str | None:
+    """The command that the file is written for, if its keys show that."""
     with contextlib.suppress(UsageError):  # Reading it as a job will say what is wrong.
-        return "sources" in _parse(path)
-    return False
+        return _command_for(read_toml(path))
+    return None
 
 
-def _parse(path: str) -> dict[str, Any]:
+def _command_for(table: dict[str, Any]) -> str | None:
+    groups = [table[kind] for kind in STEP_KINDS if isinstance(table.get(kind), dict)]
+    if any(isinstance(step, dict) for group in groups for step in group.values()):
+        return "build"
+    return "mix" if "sources" in table else "run" if "inputs" in table else None
+
+
+def read_toml(path: str) -> dict[str, Any]:
     try:
         with open(path, "rb") as file:
             content = file.read()
@@ -60,17 +84,19 @@ def _parse(path: str) -> dict[str, Any]:
         raise UsageError("the job file is not Unicode text. Save it as UTF-8.") from None
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     try:
-        table = tomllib.loads(text)
+        return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise UsageError(f"this is not valid TOML: {error}. {_remedy(text)}") from None
+
+
+def _check_tables(table: dict[str, Any], folder: str) -> None:
     for key, value in table.items():
         if isinstance(value, dict) and key.replace("-", "_") not in ("sources", "chat_variables"):
             raise UsageError(f"a job file has no such table. Remove the line [{key}].")
     sources = table.get("sources")
     for key in sources.keys() & MIX_FIELDS.keys() if isinstance(sources, dict) else ():
-        if not os.path.exists(os.path.join(os.path.dirname(path), key)):
+        if not os.path.exists(os.path.join(folder, key)):
             raise UsageError(f"{key} stands under [sources]. Move it above that line.")
-    return table
 
 
 def _remedy(text: str) -> str:
