@@ -1,5 +1,7 @@
 import pytest
 
+from support.inputs import job_for
+from tokshard.errors import UsageError
 from tokshard.options import values
 
 
@@ -26,3 +28,9 @@ def test_a_number_without_bounds_is_refused(parse, written):
 @pytest.mark.parametrize("written", [0.005, "0.5%", " 0.5 % ", "5e-3", "1/200", ".005"])
 def test_a_share_in_any_spelling(written):
     assert values.share(written) == 0.005
+
+
+@pytest.mark.parametrize("option", ["text_format", "text_column", "keep", "separator", "eos"])
+def test_text_that_is_not_utf8_is_refused(option):
+    with pytest.raises(UsageError, match="not valid UTF-8"):
+        job_for("a", **{option: "{text}\udcff"})

@@ -2,6 +2,7 @@
 
 import difflib
 import functools
+import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from types import NoneType, UnionType
@@ -13,6 +14,9 @@ from tokshard.errors import UsageError
 
 SECTIONS = ("Input", "Choosing", "Tokens", "Labels", "Output", "Checks", "Running")
 INPUT, CHOOSING, TOKENS, LABELS, OUTPUT, CHECKS, RUNNING = SECTIONS
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+"""Python reads a byte of a command line that is not UTF-8 as such a character."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,9 @@ class Field:
             value = self._choose(value)
         else:
             value = _scalar(value, self.type)
+        texts = value if isinstance(value, tuple) else [value]
+        if option.shapes and any(isinstance(t, str) and _SURROGATE.search(t) for t in texts):
+            raise ValueError("it is not valid UTF-8")
         # Written as negations so that NaN is refused too.
         if option.least is not None and not value >= option.least:
             raise ValueError(f"the least is {option.least}")
