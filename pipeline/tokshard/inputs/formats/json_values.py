@@ -35,6 +35,6 @@ def _spell(value: Any) -> str | None:
         return str(value)
     if kind is float:
         return None if math.isnan(value) else repr(value)
-    if kind is list:
+    if kind in (list, bool):
         return msgspec.json.encode(value).decode()
     return None if value is None or kind is dict else str(value)
