@@ -16,9 +16,9 @@ from pathlib import Path
 
 import huggingface_hub
 import pytest
-from support.manual import examples, tokshard_commands
 
 from support.command import sentences, tokshard
+from support.manual import examples, tokshard_commands
 from support.paths import ROOT
 from tokshard import load
 

@@ -65,7 +65,7 @@ def json_of(folder, *values):
         ("len(x) > 1", ['["news", "uk"]', "[1 2]", "[no list]"], ['["newsletter"]', "é"]),
         ("x is not None", ["en", "0"], ["", "NaN"]),
         ("x is not None and x > 0", ["1"], ["", "NA"]),
-        ("x not in (None, 'NA')", ["en"], ["", "NA"]),
+        ("x not in (None, 'NA')", ["en"], ["", "NA", "nan"]),
         ("x == ''", [""], ["a"]),
         ("len(x) == 0", ["", "[]"], ["a"]),
         ("x == 'NA'", ["NA"], ["", "na"]),

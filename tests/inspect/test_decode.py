@@ -92,7 +92,9 @@ def test_a_published_set_needs_no_state_folder(make):
 
 
 def test_best_fit_says_when_it_cannot_join_a_document(make):
-    result = tokshard("decode", make("--pack best-fit --max-length 16 --eos </s>", texts=["x" * 20]))
+    result = tokshard(
+        "decode", make("--pack best-fit --max-length 16 --eos </s>", texts=["x" * 20])
+    )
     assert [json.loads(line)["text"] for line in result.stdout.splitlines()] == ["x" * 15, "x" * 5]
     assert "comes as several lines" in result.stderr
 

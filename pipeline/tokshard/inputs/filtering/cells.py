@@ -93,6 +93,13 @@ class Cells:
         self._require("text", "spelled", "text")
         return self.array
 
+    @cached_property
+    def missing(self) -> Mask:
+        """The nulls, and NaN as a CSV file spells it."""
+        if self.kind != "spelled" or not self.in_csv.any():
+            return self.null
+        return self.null | (self.in_csv & self.matching("(?i)^nan$"))
+
     def matching(self, pattern: str) -> Mask:
         return true_rows(pc.match_substring_regex(self.texts, pattern))
 

@@ -1,4 +1,4 @@
-"""Compares values. The literal, or else the two values, decide of what kind they are."""
+"""Compares values. A literal says what kind the other side is. Two columns go by their values."""
 
 import operator
 import re
@@ -35,7 +35,6 @@ _FOR_TEXT: dict[Comparison, str] = {
 }
 _MAY_BE_NUMBER_OR_DATE = r"(?i)^\s*(.{0,40}\d.{0,40}|true|false|[-+]?inf(inity)?)\s*$"
 _MISSING = rf"(?i)^\s*({'|'.join(map(re.escape, spellings.MISSING))})\s*$"
-_NAN = "(?i)^nan$"
 _DAY_ALONE = len("2025-01-31")
 _AS_TEXT = "to compare text, put str() around the column's name"
 
@@ -56,11 +55,10 @@ def is_null(value: Value) -> Truth:
     if not isinstance(value, Cells):
         numbers = numbers_of(value)
         return Truth.of(numbers.null, np.False_, numbers.doubts)
-    null = Truth.of(value.null, np.False_, {})
+    null = Truth.of(value.missing, np.False_, {})
     if value.kind != "spelled" or not value.in_csv.any():
         return null
-    null = Truth.of(value.null | value.in_csv & value.matching(_NAN), np.False_, {})
-    spelled = Truth.of(value.null | value.in_csv & value.matching(_MISSING), np.False_, {})
+    spelled = Truth.of(value.null | (value.in_csv & value.matching(_MISSING)), np.False_, {})
     why = "which in CSV may be text or a missing value (choose as in: x not in (None, 'NA'))"
     return null.or_maybe(spelled, partial(value.doubted, why=why))
 
@@ -139,7 +137,7 @@ def _by_their_spelling(comparison: Comparison, one: Cells, other: Cells, truth: 
     why = f"which may be text or a missing value (leave such rows out first; {_AS_TEXT})"
     as_missing = null.where(one_missing & other_missing, truth)
     truth = truth.or_maybe(as_missing, partial(one.doubted, why=why))
-    truth = null.where(one.matching(_NAN) & other.matching(_NAN), truth)
+    truth = null.where(one.missing & other.missing, truth)
     left = ~(one.null | other.null)
     for find in (_numbers_among, _times_among):
         (ones, is_one), (others, is_other) = find(one.only(left)), find(other.only(left))
@@ -154,7 +152,7 @@ def _by_their_spelling(comparison: Comparison, one: Cells, other: Cells, truth: 
 
 
 def _numbers_among(cells: Cells) -> tuple[Numbers, Mask]:
-    """The texts as numbers, and which of them are numbers, even if ambiguous ones."""
+    """The texts as numbers, and the rows that have a number, be it an ambiguous one."""
     likely = cells.only(cells.matching(_MAY_BE_NUMBER_OR_DATE))
     return _found(likely.read_numbers(partial(_or_null, spellings.number)))
 
@@ -194,7 +192,7 @@ class Choices:
 
     def hold(self, value: Value, place: Place) -> Truth:
         """`place` is that of the value."""
-        null = value.null if isinstance(value, Cells) else numbers_of(value).null
+        null = value.missing if isinstance(value, Cells) else numbers_of(value).null
         tests = list(self._tests(value, place)) or [Truth.of(np.False_, null, {})]
         if self._has_null:
             tests.append(Truth.of(null, np.False_, {}))
