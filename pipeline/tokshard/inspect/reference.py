@@ -58,7 +58,7 @@ class Reference:
     def __init__(
         self, tokenizer: Any, job: Job, token_ids: dict[str, int], file: TokenizerFile
     ) -> None:
-        """`tokenizer` is the library's, made of `file`. `token_ids` are the EOS and pad ids in use."""
+        """`tokenizer` is the library's, of `file`. `token_ids` are the EOS and pad ids in use."""
         self._tokenizer, self._job, self._token_ids = tokenizer, job, token_ids
         self._is_chat = bool(job.chat or job.completion_column)
         inherits = not (job.pack or self._is_chat or PART_FORMATS[job.format].ids_only)

@@ -8,12 +8,13 @@ from functools import cached_property
 from itertools import chain, islice
 
 import pyarrow as pa
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from tokshard.base.logs import warn
 from tokshard.base.wording import plural, some
 from tokshard.engine.defaults import library_defaults
 from tokshard.engine.files import TokenizerFile
+from tokshard.engine.languages import Languages
 from tokshard.engine.loading import load_tokenizer
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.errors import DataError, InputError
@@ -52,7 +53,10 @@ class Planner:
 
     @cached_property
     def tokenizer_file(self) -> TokenizerFile:
-        return load_tokenizer(self._asked.tokenizer, add_prefix_space=self._asked.add_prefix_space)
+        job, languages = self._asked, Languages.of(asdict(self._asked))
+        return load_tokenizer(
+            job.tokenizer, add_prefix_space=job.add_prefix_space, languages=languages
+        )
 
     @cached_property
     def job(self) -> Job:
