@@ -133,7 +133,8 @@ class Workspace:
 
     def arguments(self, *flags, command="run"):
         """A flag that is given again overrides its value here."""
-        places = [self.corpus, "-t", self.tokenizer, "-o", self.out]
+        tokenizer = [] if {"-t", "--tokenizer"} & {*map(str, flags)} else ["-t", self.tokenizer]
+        places = [self.corpus, *tokenizer, "-o", self.out]
         usual = ["--shard-size", "1", "--workers", "1", "--json"]
         return [str(word) for word in (command, *places, *usual, *flags)]
 

@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 import click
 from click.core import ParameterSource
 
-from tokshard.base.logs import warn
 from tokshard.base.wording import some
 from tokshard.errors import UsageError
 from tokshard.options.declaring import CHECKS, RUNNING, SECTIONS, Field, convert, flag_of
@@ -16,6 +15,7 @@ Fields = Mapping[str, Field]
 
 _ARGUMENTS = ("inputs", "sources")
 """The options that are typed without a flag."""
+_OVERRIDABLE = ("output", "shard_size")
 
 
 class _Flag(click.Option):
@@ -51,6 +51,7 @@ def _flag(field: Field) -> Callable[[F], F]:
     # click only collects the words. `Job` converts them, so that all three routes agree.
     option = field.option
     settings: dict[str, Any] = {"cls": _Flag, "section": option.section, "help": option.help}
+    settings["multiple"] = True
     if field.type is bool:
         return click.option(f"{field.flag}/--no-{field.flag[2:]}", field.name, **settings)
     if field.many and field.choices:
@@ -59,19 +60,20 @@ def _flag(field: Field) -> Callable[[F], F]:
         settings["help"] += f" Default: {field.default}."
     names = filter(None, (option.short, field.flag, field.name))
     metavar = option.metavar or "|".join(field.choices) or "N"
-    return click.option(*names, multiple=True, metavar=metavar, **settings)
+    return click.option(*names, metavar=metavar, **settings)
 
 
-def _one_value(field: Field, typed: Any) -> Any:
-    if field.type is bool:
-        return typed
-    if field.many:
+def _one_value(field: Field, typed: tuple[Any, ...]) -> Any:
+    """Lists add up, and so do the conditions of --where."""
+    if field.many or field.name == "where":
         return typed if field.option.parse else ",".join(typed)
-    # A wrapper script may well override how a job runs, but hardly what it writes, or where.
-    is_usual = field.option.section in (CHECKS, RUNNING) or field.name == "shard_size"
-    if len(set(typed)) > 1 and not is_usual:
+    # A wrapper script may well override how a job runs, or where, but not what it writes.
+    may_be_overridden = field.option.section in (CHECKS, RUNNING) or field.name in _OVERRIDABLE
+    if not may_be_overridden and len(set(map(field.convert, typed))) > 1:
         values = some([repr(value) for value in typed])
-        warn(f"{field.flag} is given more than once ({values}), and only the last counts.")
+        if field.type is bool:
+            values = f"once as --no-{field.flag[2:]}"
+        raise UsageError(f"{field.flag} is given more than once ({values}). Keep one.")
     return typed[-1]
 
 

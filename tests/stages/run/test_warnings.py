@@ -163,11 +163,29 @@ def test_a_kept_value_too_deep_for_the_readers_becomes_json(space, depth):
     assert pq.read_table(space.out / "data")["m"].to_pylist() == [value]
 
 
-def test_a_flag_with_two_values_gets_a_warning(space):
-    texts = space.add("a", body=["fox"] * 8)
-    result = space.run("--text-column", "body", "--text-column", "text")
-    assert "--text-column is given more than once" in only_warning(result)
-    assert space.ids() == space.reference_ids(texts)
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--text-column", "body", "--text-column", "text"],
+        ["--special-tokens", "--no-special-tokens"],
+        ["--tokenizer", "a.json", "-t", "b.json"],
+    ],
+)
+def test_a_shaping_flag_with_two_values_is_refused(space, flags):
+    space.add("a", body=["fox"] * 8)
+    result = space.run(*flags)
+    assert (result.code, f"{flags[0]} is given more than once" in result.stderr) == (2, True)
+
+
+def test_a_flag_may_be_repeated_with_one_value(space):
+    space.add("a")
+    assert space.run("--padding", "none", "--padding", "NONE", "--strict").code == 0
+
+
+def test_two_filters_both_hold(space):
+    texts = space.add("a", id=list(range(8)))
+    assert space.run("--where", "id < 2 or id > 5  # the ends", "--where", "id % 2 == 1").code == 0
+    assert space.ids() == space.reference_ids([texts[1], texts[7]])
 
 
 def test_strict_fails_every_run_that_warns_and_keeps_the_parts(space):
