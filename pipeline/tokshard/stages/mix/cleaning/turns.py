@@ -9,9 +9,11 @@ them. All before that turn's last blank line is then *doubtful*. Doubtful text c
 conversations apart, and never makes them alike.
 """
 
+import contextlib
+import json
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise, product
 from typing import Any, Literal, NamedTuple
@@ -20,14 +22,16 @@ from tokshard.base.arrays import to_strings
 from tokshard.base.chat_settings import ChatSettings
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.engine.tokens import Request
-from tokshard.examples.chat.conversations import BadConversationError, Conversation
-from tokshard.examples.chat.template import ChatTemplate
-from tokshard.options.job import RowOptions
+from tokshard.examples.chat.conversations import Conversation
+from tokshard.examples.chat.messages import Message
+from tokshard.examples.chat.renderer import Renderer, TemplateInput
+from tokshard.examples.chat.values import BadConversationError
 from tokshard.stages.mix.cleaning.words import Speller, Texts, byte_speller
 
-# A made-up conversation has a letter for each message: system, user, assistant, call or tool.
-_CONVERSATIONS = ("u", "ua", "uaua", "ucta", "uctaua")
-_PROBE = re.compile(rb"probe([suactd])text")
+# A made-up conversation has a letter for each message: system, user, assistant, an answer with
+# reasoning, a call, or a tool's result.
+_CONVERSATIONS = ("u", "ua", "uaua", "ur", "ucta", "uctaua")
+_PROBE = re.compile(rb"probe([suarctd])text")
 """What each message says. The letter "d" is for a tool's definition."""
 _HIDDEN_LETTERS = "sd"
 _FIRST_PRIVATE_CHARACTER = 0xF0000
@@ -57,18 +61,17 @@ class Turns:
         cls, tokenizer: Tokenizer, spellings: list[bytes], chat: ChatSettings, variables: str | None
     ) -> "Turns":
         """`variables` are those of `--chat-variables`."""
-        options = RowOptions(chat="messages", chat_variables=variables, loss_on="all")
         spellings, source = spellings.copy(), "".join(chat.templates.values())
         for number, (text, id) in enumerate(tokenizer.added_tokens.items()):
             if text in tokenizer.special_tokens or (text.strip() and text in source):
                 spellings[id] = chr(_FIRST_PRIVATE_CHARACTER + number % 0xFFFE).encode()
-        templates = [ChatTemplate(n, chat, options, tokenizer.added_tokens) for n in chat.templates]
 
         def spell(text: str) -> bytes:
             ids = tokenizer.tokenize(to_strings([text]), Request()).ids
             return b"".join(spellings[id] for id in ids.tolist())
 
-        return cls(Speller.of(spellings), _marks(_renderings(templates, spell)))
+        renderings = _renderings(chat, json.loads(variables or "{}"))
+        return cls(Speller.of(spellings), _marks(map(spell, renderings)))
 
     def words_of(self, ids: Texts) -> tuple[Texts, Texts]:
         """The words that count in each conversation, and the doubtful words."""
@@ -96,26 +99,30 @@ class Turns:
         return b" ".join(counted), b" ".join(doubtful)
 
 
-def _renderings(templates: list[ChatTemplate], spell: Callable[[str], bytes]) -> Iterator[bytes]:
-    for template, letters, system, tools in product(
-        templates, _CONVERSATIONS, ("", "s"), (None, [_tool()])
-    ):
-        conversation = Conversation(list(map(_message, system + letters)), tools)
+def _renderings(chat: ChatSettings, variables: dict[str, Any]) -> Iterator[str]:
+    """Of the made-up conversations that the templates accept."""
+    for source in chat.templates.values():
         try:
-            yield spell(template.render(template.fitted(conversation)).text)
-        except BadConversationError:
+            renderer = Renderer(source, chat.tokens | variables, chat.date)
+        except BadConversationError:  # A template for tools that no row has needed.
             continue
+        for system, letters, tools in product(("", "s"), _CONVERSATIONS, (None, [_tool()])):
+            conversation = Conversation(list(map(_message, system + letters)), tools)
+            with contextlib.suppress(BadConversationError):
+                yield renderer.render(TemplateInput.of(renderer.fitted(conversation)))[1].text
 
 
-def _message(letter: str) -> dict[str, Any]:
+def _message(letter: str) -> Message:
     text = f"probe{letter}text"
     if letter == "c":
         function = {"name": text, "arguments": {text: text}}
         call = {"id": "call00001", "type": "function", "function": function}
-        return {"role": "assistant", "content": "", "tool_calls": [call]}
+        return Message("assistant", "", calls=[call])
     if letter == "t":
-        return {"role": "tool", "content": text, "tool_call_id": "call00001", "name": "probectext"}
-    return {"role": {"s": "system", "u": "user", "a": "assistant"}[letter], "content": text}
+        return Message("tool", text, given={"tool_call_id": "call00001", "name": "probectext"})
+    if letter == "r":
+        return Message("assistant", text, reasoning=text)
+    return Message({"s": "system", "u": "user", "a": "assistant"}[letter], text)
 
 
 def _tool() -> dict[str, Any]:
