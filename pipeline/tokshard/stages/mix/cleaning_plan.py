@@ -48,6 +48,8 @@ class Cleaning(msgspec.Struct, frozen=True, kw_only=True):
     guards_rows: bool
     """Whether a training row might equal a row of another split."""
     benchmarks: list[Benchmark]
+    seen_rows: list[int] = []
+    """For each source, how many rows it had in an earlier phase. They win against newer rows."""
     digest_shares: int = 1
     band_shares: int = 1
     """Among how many tasks the digests are divided, and the band keys."""
@@ -76,7 +78,8 @@ class Cleaning(msgspec.Struct, frozen=True, kw_only=True):
 
     def rules(self) -> list[object]:
         """All that decides what is removed, besides the sources and the mix's settings."""
-        return [self.guards_rows, [(each.name, each.input.fingerprint) for each in self.benchmarks]]
+        benchmarks = [(each.name, each.input.fingerprint) for each in self.benchmarks]
+        return [self.guards_rows, benchmarks, self.seen_rows]
 
     def paths_of(self, step: Step, suffix: str) -> list[str]:
         """The files of a step that has at most one round."""
@@ -148,6 +151,10 @@ class Positions:
     @property
     def stretch_count(self) -> int:
         return len(self.stretch_starts) - 1
+
+    @property
+    def page_count(self) -> int:
+        return len(self.page_starts) - 1
 
     def stretch(self, number: int) -> range:
         return range(self.stretch_starts[number], self.stretch_starts[number + 1])

@@ -16,7 +16,7 @@ from tokshard.stages.mix.cleaning.exchange import (
     records_of,
 )
 from tokshard.stages.mix.cleaning.rows import OWN_SPLIT, TRAINING, Rows
-from tokshard.stages.mix.cleaning.verdicts import EXACT, IN_OTHER_SPLIT, Context, Drafts
+from tokshard.stages.mix.cleaning.verdicts import EXACT, IN_OTHER_SPLIT, RANKS, Context, Drafts
 from tokshard.stages.mix.cleaning_plan import file_path
 
 _KEY = np.dtype(
@@ -31,12 +31,14 @@ _Digests = NDArray[np.uint64]
 
 
 class KeyWriter:
-    """Each share of the keys has two slots. The rows of other splits are in the first."""
+    """Writes the digests of a stretch. Each share of the keys has a slot for each rank."""
 
     def __init__(self, context: Context, stretch: int, draft: Drafts) -> None:
-        self._cleaning = context.cleaning
+        self._context, self._cleaning = context, context.cleaning
         self._shares = context.cleaning.digest_shares
-        self._writer = SlotWriter(draft(file_path("measured", stretch, "keys")), 2 * self._shares)
+        self._writer = SlotWriter(
+            draft(file_path("measured", stretch, "keys")), RANKS * self._shares
+        )
 
     def add(self, rows: Rows) -> None:
         digests = _digests(*rows.ids)
@@ -65,7 +67,8 @@ class KeyWriter:
             kind=kinds,
         )
         shares = (records["key"] % np.uint64(self._shares)).astype(np.int64)
-        self._writer.add(records, 2 * shares + (records["kind"] != _ROW_OF_OTHER_SPLIT))
+        ranks = self._context.ranks_of(rows.positions, records["kind"] == _ROW_OF_OTHER_SPLIT)
+        self._writer.add(records, RANKS * shares + ranks)
 
 
 def _digests(values: NDArray[np.generic], starts: Integers) -> _Digests:
@@ -86,12 +89,12 @@ def _document_digests(rows: Rows, of_ids: _Digests) -> _Digests:
 
 
 def match(context: Context, share: int, draft: Drafts) -> None:
-    """Writes a `MATCH` for each row of this share that must go, in the slot of its stretch."""
+    """Writes a `MATCH` for each row of this share that must go, in the slot of its page."""
     positions = context.positions
     paths = [file_path("measured", each, "keys") for each in range(positions.stretch_count)]
-    slots = range(2 * share, 2 * share + 2)
+    slots = range(RANKS * share, RANKS * (share + 1))
     reader = SlotReader(context.folder, paths, _KEY, slots)
-    writer = SlotWriter(draft(file_path("matched", share, "matches")), positions.stretch_count)
+    writer = SlotWriter(draft(file_path("matched", share, "matches")), positions.page_count)
     for records, repeats, firsts in grouped(chain.from_iterable(map(reader.read, slots))):
         row, first = records.take(repeats), records.take(firsts)
         is_copy = row["kind"] == _ROW_OF_DOCUMENT
@@ -104,13 +107,15 @@ def match(context: Context, share: int, draft: Drafts) -> None:
             tokens=row["tokens"],
             fate=np.where(is_copy, EXACT, IN_OTHER_SPLIT),
         ).compress((is_copy | is_leak) & (row["check"] == first["check"]))
-        writer.add(matches, positions.stretches_of(matches["position"]))
+        writer.add(matches, positions.pages_of(matches["position"]))
     writer.close()
 
 
-def matches_in(context: Context, stretch: int) -> Iterator[Records]:
-    """A row may have two: as a copy, and as a row of another split."""
-    if paths := context.cleaning.paths_of("matched", "matches"):
-        yield from SlotReader(context.folder, paths, MATCH, range(stretch, stretch + 1)).read(
-            stretch
-        )
+def matches_in(context: Context, stretch: int) -> Iterator[tuple[int, Records]]:
+    """Each page with its matches. A row may have two: as a copy, and as a row of another split."""
+    pages, paths = (
+        context.positions.pages_in(stretch),
+        context.cleaning.paths_of("matched", "matches"),
+    )
+    reader = SlotReader(context.folder, paths, MATCH, pages)
+    return ((page, reader.read_whole(page)) for page in pages)

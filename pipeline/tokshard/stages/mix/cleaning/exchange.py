@@ -60,7 +60,7 @@ class SlotReader:
     def __init__(self, folder: Folder, paths: list[str], dtype: np.dtype[Any], slots: range):
         self._folder, self._paths, self._dtype, self._slots = folder, paths, dtype, slots
         tables = folder.for_each(self._read_table, paths)
-        self._table = np.hstack(tables)
+        self._table = np.hstack([np.empty((len(slots) + 1, 0), np.int64), *tables])
         """A line for each slot, and a column for each section of each file."""
         self._file_of_section = np.repeat(np.arange(len(paths)), [t.shape[1] for t in tables])
 
@@ -76,6 +76,9 @@ class SlotReader:
                 ranges.setdefault(path, []).append((int(starts[section]), int(stops[section])))
             data = b"".join(self._folder.for_each(partial(self._read_ranges, ranges), ranges))
             yield np.frombuffer(data, self._dtype)
+
+    def read_whole(self, slot: int) -> Records:
+        return joined([np.empty(0, self._dtype), *self.read(slot)])
 
     def _read_table(self, path: str) -> Integers:
         with self._folder.open(path) as file:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, islice
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,7 @@ from tokshard.output.formats import sink_for
 from tokshard.output.removed import REASONS, SCHEMA, read_removed, removed_path
 from tokshard.stages.mix.cleaning.equal import matches_in
 from tokshard.stages.mix.cleaning.exchange import Records, joined, records_of
-from tokshard.stages.mix.cleaning.verdicts import EXACT, KEPT, Context, Drafts
+from tokshard.stages.mix.cleaning.verdicts import EXACT, JUDGEMENT, KEPT, Context, Drafts
 from tokshard.stages.mix.cleaning.words import Texts
 from tokshard.stages.mix.cleaning_plan import Positions, task_name
 from tokshard.storage.folder import Folder
@@ -26,42 +27,42 @@ _REMOVAL = np.dtype(
         ("tokens", "<i4"),
     ]
 )
-_JUDGEMENT = ("fate", "match", "similarity")
-_ROWS_AT_ONCE = 1 << 16
 
 
 def list_removed(context: Context, stretch: int, draft: Drafts) -> list[tuple[int, str, int, int]]:
     """Returns the totals: each source and reason that there is, with its documents and tokens."""
-    removals, cleaning = _removals(context, stretch), context.cleaning
+    positions, cleaning = context.positions, context.cleaning
+    totals = np.zeros((2, len(positions.names), len(REASONS)), np.int64)
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        for page, matches in matches_in(context, stretch):
+            if len(removals := _removals(context, page, matches)):
+                kinds = positions.sources_of(removals["position"]), removals["fate"]
+                np.add.at(totals[0], kinds, 1)
+                np.add.at(totals[1], kinds, removals["tokens"].astype(np.int64))
+                yield _as_batch(removals, positions)
+
+    first = list(islice(rest := batches(), 1))
     # Whoever has asked for a cleaning finds a table, even if it has no rows.
-    if len(removals) or (stretch == 0 and (cleaning.dedup or cleaning.benchmarks)):
+    if first or (stretch == 0 and (cleaning.dedup or cleaning.benchmarks)):
         file = draft(removed_path(task_name("removed", stretch)))
-        sink_for("parquet").write(_batches(removals, context.positions), SCHEMA, [file])
-    kinds = context.positions.sources_of(removals["position"]) * len(REASONS) + removals["fate"]
-    documents, tokens = np.bincount(kinds), np.bincount(kinds, removals["tokens"])
+        sink_for("parquet").write(chain(first, rest), SCHEMA, [file])
     return [
-        (
-            kind // len(REASONS),
-            REASONS[kind % len(REASONS)],
-            int(documents[kind]),
-            int(tokens[kind]),
-        )
-        for kind in np.flatnonzero(documents).tolist()
+        (source, REASONS[fate], int(totals[0, source, fate]), int(totals[1, source, fate]))
+        for source, fate in np.argwhere(totals[0]).tolist()
     ]
 
 
-def _removals(context: Context, stretch: int) -> Records:
-    """In the order of their positions."""
-    found = [np.empty(0, _REMOVAL)]
-    for matches in matches_in(context, stretch):
-        fields = {name: matches[name] for name in ("position", "fate", "match", "tokens")}
-        found.append(records_of(_REMOVAL, len(matches), similarity=1, **fields))
-    equal = joined(found)
-    # Of a row's reasons, the first here counts.
-    by_precedence = [equal.compress(equal["fate"] != EXACT), equal.compress(equal["fate"] == EXACT)]
+def _removals(context: Context, page: int, matches: Records) -> Records:
+    """Those of one page, in the order of their positions."""
+    fields = {name: matches[name] for name in ("position", "fate", "match", "tokens")}
+    equal = records_of(_REMOVAL, len(matches), similarity=1, **fields)
+    leaks, copies = equal.compress(equal["fate"] != EXACT), equal.compress(equal["fate"] == EXACT)
+    # Of a row's reasons, the first in this list counts.
+    by_precedence = [leaks, copies]
     if context.cleaning.needs_words:
-        _follow_originals(context, by_precedence[1])
-        by_precedence.append(_removals_by_words(context, stretch))
+        _follow_originals(context, copies)
+        by_precedence.append(_removals_by_words(context, page))
     removals = joined(by_precedence)
     return removals.take(np.unique(removals["position"], return_index=True)[1])
 
@@ -70,43 +71,32 @@ def _follow_originals(context: Context, copies: Records) -> None:
     """If a copy's original is removed too, the copy goes for the same reason and match."""
     originals, of_copy = np.unique(copies["match"], return_inverse=True)
     verdicts = context.verdicts_at(originals).take(of_copy)
-    # A later window of a copy lies just after the window before it, and so does its original.
-    rows = np.argsort(copies["position"])
-    opening = np.maximum.accumulate(np.arange(len(rows)) * ~verdicts["is_later_window"][rows])
-    verdicts[rows] = verdicts[rows[opening]]
     is_gone = verdicts["fate"] != KEPT
-    for name in _JUDGEMENT:
+    for name in JUDGEMENT:
         copies[name][is_gone] = verdicts[name][is_gone]
 
 
-def _removals_by_words(context: Context, stretch: int) -> Records:
-    verdicts = context.verdicts_of(stretch)
-    opening = np.maximum.accumulate(np.arange(len(verdicts)) * ~verdicts["is_later_window"])
-    rows = np.flatnonzero(verdicts["fate"][opening] != KEPT)
-    return records_of(
-        _REMOVAL,
-        len(rows),
-        position=context.positions.stretch(stretch).start + rows,
-        tokens=verdicts["tokens"][rows],
-        **{name: verdicts[name][opening[rows]] for name in _JUDGEMENT},
-    )
+def _removals_by_words(context: Context, page: int) -> Records:
+    positions = np.arange(*context.positions.page_starts[page : page + 2])
+    verdicts = context.verdicts_at(positions)
+    fields = {name: verdicts[name] for name in (*JUDGEMENT, "tokens")}
+    removals = records_of(_REMOVAL, len(positions), position=positions, **fields)
+    return removals.compress(verdicts["fate"] != KEPT)
 
 
-def _batches(removals: Records, positions: Positions) -> Iterator[pa.RecordBatch]:
+def _as_batch(removals: Records, positions: Positions) -> pa.RecordBatch:
     def named(places: Integers) -> tuple[pa.Array, pa.Array]:
         sources = positions.sources_of(places)
         rows = places - positions.source_starts[sources]
         return _strings(positions.names, sources), to_arrow(rows)
 
-    for start in range(0, len(removals), _ROWS_AT_ONCE):
-        some = removals[start : start + _ROWS_AT_ONCE]
-        columns = [
-            *named(some["position"]),
-            _strings(REASONS, some["fate"].astype(np.int64)),
-            *named(some["match"]),
-            to_arrow(some["similarity"]).view(pa.float64()),
-        ]
-        yield pa.RecordBatch.from_arrays(columns, schema=SCHEMA)
+    columns = [
+        *named(removals["position"]),
+        _strings(REASONS, removals["fate"].astype(np.int64)),
+        *named(removals["match"]),
+        to_arrow(removals["similarity"]).view(pa.float64()),
+    ]
+    return pa.RecordBatch.from_arrays(columns, schema=SCHEMA)
 
 
 def _strings(names: Sequence[str], indexes: Integers) -> pa.Array:

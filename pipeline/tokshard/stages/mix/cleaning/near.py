@@ -9,6 +9,7 @@ next. Nothing else follows from a likeness, so a chain of neighbours cannot wipe
 import contextlib
 from collections.abc import Iterator
 from itertools import chain, pairwise
+from operator import attrgetter
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
@@ -30,9 +31,11 @@ from tokshard.stages.mix.cleaning.verdicts import (
     KEPT,
     NEAR,
     NO_MATCH,
+    RANKS,
     UNDECIDED,
     Context,
     Drafts,
+    share_among_windows,
 )
 from tokshard.stages.mix.cleaning_plan import file_path
 
@@ -46,9 +49,9 @@ def pair(context: Context, share: int, draft: Drafts) -> None:
     """Writes the candidates that this share of the keys gives, in the slot of each page."""
     positions = context.positions
     paths = context.cleaning.paths_of("signed", "keys")
-    slots = range(2 * share, 2 * share + 2)
+    slots = range(RANKS * share, RANKS * (share + 1))
     reader = SlotReader(context.folder, paths, BAND_KEY, slots)
-    writer = SlotWriter(draft(file_path("paired", share, "pairs")), len(positions.page_starts) - 1)
+    writer = SlotWriter(draft(file_path("paired", share, "pairs")), positions.page_count)
     batches = chain.from_iterable(map(reader.read, slots))
     for records, repeats, firsts in grouped(batches, remembered=NEIGHBOURS):
         members = records["position"]
@@ -76,6 +79,7 @@ class _Document(NamedTuple):
     position: int
     source: int
     stretch: int
+    rank: int
 
 
 def settle(context: Context, stretch: int, repeat: int, draft: Drafts) -> int:
@@ -90,12 +94,13 @@ def settle(context: Context, stretch: int, repeat: int, draft: Drafts) -> int:
             if not (fates == UNDECIDED).any():
                 continue
             # Near copies share most bands, so most pairs come many times.
-            pairs = _distinct(np.concatenate([np.empty(0, _PAIR), *reader.read(page)]))
+            pairs = _distinct(reader.read_whole(page))
             pairs = pairs[fates[pairs >> _CANDIDATE_BITS] == UNDECIDED]
             rows, candidates = np.divmod(pairs, 1 << _CANDIDATE_BITS)
             fates[fates == UNDECIDED] = KEPT  # unless it has a candidate
             fates[rows] = UNDECIDED
             judge.decide(page_start + rows, candidates)
+    share_among_windows(verdicts)
     draft(file_path("settled", stretch, "verdicts", repeat)).write(verdicts.view(np.uint8).data)
     return int(np.count_nonzero(verdicts["fate"] == UNDECIDED))
 
@@ -131,12 +136,12 @@ class _Judge:
             fate, match, similarity = self._judgement(document, candidates[start:stop].tolist())
             document = document._replace(fate=fate, match=match, similarity=similarity)
             self._documents[document.position] = document
-            self._verdicts[document.position - self._start] = document[:-3]
+            self._verdicts[document.position - self._start] = document[:-4]
 
     def _judgement(self, document: _Document, positions: list[int]) -> tuple[int, int, float]:
         """The document's fate, its match, and their similarity."""
         candidates = [self._documents[each] for each in positions]
-        candidates.sort(key=lambda each: each.side != OWN_SPLIT)
+        candidates.sort(key=attrgetter("rank"))
         if document.match != NO_MATCH:  # An earlier round has tried those before the match.
             del candidates[: candidates.index(self._documents[document.match])]
         for candidate in candidates:
@@ -203,8 +208,9 @@ class _Judge:
             [self._verdicts.take(ours - self._start), self._context.verdicts_at(others)]
         )
         positions = self._context.positions
+        ranks = self._context.ranks_of(wanted, verdicts["side"] == OWN_SPLIT)
         places = np.column_stack(
-            [wanted, positions.sources_of(wanted), positions.stretches_of(wanted)]
+            [wanted, positions.sources_of(wanted), positions.stretches_of(wanted), ranks]
         )
         for verdict, place in zip(verdicts.tolist(), places.tolist(), strict=True):
             self._documents[place[0]] = _Document(*verdict, *place)

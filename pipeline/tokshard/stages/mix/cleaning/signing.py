@@ -17,10 +17,12 @@ from tokshard.stages.mix.cleaning.verdicts import (
     EXCLUDED,
     KEPT,
     NO_MATCH,
+    RANKS,
     UNDECIDED,
     VERDICT,
     Context,
     Drafts,
+    share_among_windows,
 )
 from tokshard.stages.mix.cleaning.words import Speller, Texts
 from tokshard.stages.mix.cleaning_plan import SKETCH_BINS, file_path
@@ -95,14 +97,16 @@ class Signer:
         self._context, self._cleaning, self._passages = context, context.cleaning, passages
         self._start = context.positions.stretch(stretch).start
         self._is_copy, self._is_leak = np.zeros((2, len(context.positions.stretch(stretch))), bool)
-        for matches in matches_in(context, stretch):
+        for _, matches in matches_in(context, stretch):
             rows, is_copy = matches["position"] - self._start, matches["fate"] == EXACT
             self._is_copy[rows[is_copy]] = self._is_leak[rows[~is_copy]] = True
         self._verdicts = draft(file_path("signed", stretch, "verdicts"))
         self._words_written = 0
         if self._cleaning.dedup == "near":
             self._shares = self._cleaning.band_shares
-            self._keys = SlotWriter(draft(file_path("signed", stretch, "keys")), 2 * self._shares)
+            self._keys = SlotWriter(
+                draft(file_path("signed", stretch, "keys")), RANKS * self._shares
+            )
             self._words = draft(file_path("signed", stretch, "words"))
 
     def add(self, rows: Rows, wording: Wording) -> None:
@@ -123,6 +127,7 @@ class Signer:
             own = verdicts.take(firsts[documents])
             self._sign(own, rows.first_position + firsts[documents], ids.take(documents), wording)
             verdicts[firsts[documents]] = own
+        share_among_windows(verdicts)
         self._verdicts.write(verdicts.view(np.uint8).data)
 
     def close(self) -> None:
@@ -150,11 +155,12 @@ class Signer:
         verdicts["fate"][may_go] = UNDECIDED
         keys = np.empty((len(verdicts), SKETCH_BINS // self._cleaning.band_bins), np.uint64)
         _columns.band_keys(*counted, self._cleaning.band_bins, keys.reshape(-1))
+        ranks = self._context.ranks_of(positions, ~may_go)
         if self._cleaning.within_sources:
             salts = 1 + self._context.positions.sources_of(positions[may_go]).astype(np.uint64)
-            self._add_keys(keys[may_go] + salts[:, None], positions[may_go], may_go[may_go])
+            self._add_keys(keys[may_go] + salts[:, None], positions[may_go], ranks[may_go])
         if self._cleaning.has_other_splits or not self._cleaning.within_sources:
-            self._add_keys(keys[has_keys], positions[has_keys], may_go[has_keys])
+            self._add_keys(keys[has_keys], positions[has_keys], ranks[has_keys])
 
     def _exclude(self, verdicts: Records, passages: Integers, shares: NDArray[np.float64]) -> None:
         found = (shares > verdicts["similarity"]) & (verdicts["side"] == TRAINING)
@@ -162,15 +168,13 @@ class Signer:
         verdicts["match"][found] = self._context.positions.rows + passages[found]
         verdicts["similarity"][found] = shares[found]
 
-    def _add_keys(
-        self, keys: NDArray[np.uint64], positions: Integers, may_go: NDArray[np.bool_]
-    ) -> None:
-        """Each share has two slots. The documents that must stay come first, in the first slot."""
+    def _add_keys(self, keys: NDArray[np.uint64], positions: Integers, ranks: Integers) -> None:
+        """Each share of the keys has a slot for each rank."""
         records = records_of(
             BAND_KEY, keys.size, key=keys.ravel(), position=positions.repeat(keys.shape[1])
         )
         shares = (keys % np.uint64(self._shares)).astype(np.int64)
-        self._keys.add(records, (2 * shares + may_go[:, None]).ravel())
+        self._keys.add(records, (RANKS * shares + ranks[:, None]).ravel())
 
 
 def _batches(documents: Integers, ids: Texts) -> Iterator[Integers]:

@@ -6,11 +6,12 @@ from functools import cached_property
 from typing import BinaryIO
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tokshard.base.arrays import Integers
 from tokshard.output.removed import REASONS
 from tokshard.stages.mix.cleaning.exchange import Records, joined, pick_records
-from tokshard.stages.mix.cleaning_plan import Cleaning, Positions, file_path
+from tokshard.stages.mix.cleaning_plan import PAGE_ROWS, Cleaning, Positions, file_path
 from tokshard.storage.folder import Folder
 
 # A row's fate is one of the reasons for removing it, or one of two more.
@@ -33,9 +34,24 @@ VERDICT = np.dtype(
     ]
 )
 NO_MATCH = -1
+JUDGEMENT = ("fate", "match", "similarity")
+"""The fields that say what becomes of a row."""
+
+RANKS = 3
+"""Of two copies, the one of lower rank stays, and within a rank the earlier. See `ranks_of`."""
 
 Drafts = Callable[[str], BinaryIO]
 """Begins one of a task's files, by its path."""
+
+
+def share_among_windows(verdicts: Records) -> None:
+    """Gives each later window the judgement of its document, unless that is undecided."""
+    later = np.flatnonzero(verdicts["is_later_window"])
+    # The windows of a document follow its first row, with no gap.
+    firsts = np.maximum.accumulate(np.where(np.diff(later, prepend=-1) > 1, later - 1, 0))
+    is_decided = verdicts["fate"][firsts] != UNDECIDED
+    for name in JUDGEMENT:
+        verdicts[name][later[is_decided]] = verdicts[name][firsts[is_decided]]
 
 
 @dataclass(frozen=True)
@@ -46,10 +62,23 @@ class Context:
     cleaning: Cleaning
     positions: Positions
 
+    def ranks_of(self, positions: Integers, must_stay: NDArray[np.bool_]) -> Integers:
+        """0 for the rows that must stay, 1 for those that an earlier phase has seen, else 2."""
+        ranks = np.full(len(positions), 2)
+        if seen_rows := self.cleaning.seen_rows:
+            sources = self.positions.sources_of(positions)
+            ranks -= (
+                positions - self.positions.source_starts[sources] < np.array(seen_rows)[sources]
+            )
+        return np.where(must_stay, 0, ranks)
+
     def verdicts_of(self, stretch: int) -> Records:
         """The stretch's table as the last finished round has left it."""
         with self.folder.open(self._paths_of_verdicts[stretch]) as file:
-            return np.frombuffer(bytearray(file.read()), VERDICT)
+            verdicts = np.empty(len(self.positions.stretch(stretch)), VERDICT)
+            for page in np.array_split(verdicts.view(np.uint8), 1 + len(verdicts) // PAGE_ROWS):
+                page[:] = np.frombuffer(file.read(len(page)), np.uint8)
+        return verdicts
 
     def verdicts_at(self, positions: Integers) -> Records:
         """The same for single rows, whose positions rise."""
