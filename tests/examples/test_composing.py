@@ -164,7 +164,7 @@ def test_a_prefix_space_as_in_transformers(space, tmp_path):
 
 
 def test_targets_are_cut_and_padded_apart_from_their_texts(space):
-    targets = ["der", "der die das und so weiter", None, "die das"]
+    targets = ["der", "der die das und so weiter", "", "die das"]
     texts = space.add("a", shards=1, to=[{"de": each} for each in targets])
     flags = (
         "-t",
@@ -182,7 +182,7 @@ def test_targets_are_cut_and_padded_apart_from_their_texts(space):
     reference.enable_padding(pad_id=reference.token_to_id("<pad>"))
     assert space.ids() == [each.ids for each in reference.encode_batch(texts)]
     reference.enable_truncation(6)
-    encoded = reference.encode_batch([each or "" for each in targets])
+    encoded = reference.encode_batch(targets)
     expected = [
         [id if real else -100 for id, real in zip(e.ids, e.attention_mask, strict=True)]
         for e in encoded
