@@ -89,8 +89,8 @@ def test_a_pattern_does_not_lose_a_private_folder(found):
 
 
 def test_a_folder_of_source_code(found):
-    code = ["__init__.py", "_internal/a.c", "_internal/a.h", "requirements.txt"]
-    others = ["logo.png", "__pycache__/a.pyc", ".git/HEAD"]
+    code = ["__init__.py", "_internal/a.c", "_internal/a.h", "requirements.txt", "train.pt"]
+    others = ["logo.png", "libz.so", "__pycache__/a.pyc", ".git/HEAD"]
     assert found(code + others, ".", input_format="text") == code
     assert found([], "**/*.c", input_format="text") == ["_internal/a.c"]
 

@@ -20,10 +20,13 @@ _COMPANION = re.compile(
 _METADATA = re.compile(r"(?i)_?(manifest|meta|metadata|stats|config|schema|tokenizer.*)\.json")
 _BINARY = re.compile(
     r"(?i).*\.(png|jpe?g|gif|webp|bmp|tiff?|ico|wav|mp[34]|flac|ogg|opus|m4a|avi|mov|mkv|webm"
-    r"|ttf|otf|woff2?|py[cod]|so|o|a|dll|dylib|exe|class|jar|whl|wasm"
-    r"|np[yz]|pt|pth|ckpt|safetensors|onnx|gguf|bin|idx)"
+    r"|ttf|otf|woff2?|py[cod]|o|a|dll|dylib|exe|class|jar|whl|wasm"
+    r"|np[yz]|pth|ckpt|safetensors|onnx|gguf|bin|idx)|(lib.*|.*\.(cpython.*|abi3))\.so"
 )
-"""Pictures, sound, fonts, compiled code and arrays of numbers."""
+"""Pictures, sound, fonts, compiled code and arrays of numbers.
+
+A name such as train.pt or train.so may as well be Portuguese or Somali text.
+"""
 _SCRATCH = re.compile(
     r"_(temporary|te?mp|staging|logs|delta_log|change_data|spark_metadata)|__pycache__"
 )
