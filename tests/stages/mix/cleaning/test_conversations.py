@@ -82,7 +82,7 @@ def test_conversations_that_share_their_tools_all_stay(tmp_path, family):
     text = re.sub(r'(id": ?)"[^"]*"', r'\1"call00001"', text)  # as Mistral wants them
     rows = list(map(json.loads, text.splitlines()))
     model = shared_model(tmp_path / "model", family)
-    assert removed_from(tmp_path, rows, model) == {}
+    assert removed_from(tmp_path, rows, model, dropped_content="allow") == {}
 
 
 def test_a_question_is_found_in_any_message(tmp_path):

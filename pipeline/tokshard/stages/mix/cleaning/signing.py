@@ -31,7 +31,7 @@ BAND_KEY = np.dtype([("key", "<u8"), ("position", "<i8")])
 RUN_WORDS = 5
 """As in kernel/columns/similarity.h."""
 
-_WORDS_FOR_EACH_UNKNOWN_TOKEN = 4
+_WORDS_FOR_EACH_UNKNOWN_TOKEN = 2
 """With fewer, too much of a document's text is lost to say what it is like."""
 _TOKENS_AT_ONCE = 1 << 18
 """So that the words stay in the processor's cache."""
