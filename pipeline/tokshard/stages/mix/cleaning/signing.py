@@ -31,8 +31,6 @@ BAND_KEY = np.dtype([("key", "<u8"), ("position", "<i8")])
 RUN_WORDS = 5
 """As in kernel/columns/similarity.h."""
 
-_WORDS_FOR_EACH_UNKNOWN_TOKEN = 2
-"""With fewer, too much of a document's text is lost to say what it is like."""
 _TOKENS_AT_ONCE = 1 << 18
 """So that the words stay in the processor's cache."""
 
@@ -53,11 +51,12 @@ class Wording:
         return self.speller.words_of(ids), Texts(np.empty(0, np.uint32), 0 * ids.starts)
 
     def is_legible(self, ids: Texts, words: Texts) -> NDArray[np.bool_]:
+        """With more unknown tokens than words, too much is lost to say what a text is like."""
         if self.unknown_id is None:
             return np.ones(len(ids.lengths), np.bool_)
         places = np.flatnonzero(ids.values.view(f"u{ids.values.itemsize}") == self.unknown_id)
         unknown = np.diff(places.searchsorted(ids.starts))
-        return unknown * _WORDS_FOR_EACH_UNKNOWN_TOKEN <= words.lengths
+        return unknown <= words.lengths
 
 
 @dataclass(frozen=True)
