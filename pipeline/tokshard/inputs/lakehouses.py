@@ -16,13 +16,14 @@ def refuse_table(store: Store, folder: Listed, listing: dict[str, Listed]) -> No
 
 def refuse_part_of_table(store: Store, folder: Listed, checked: set[str]) -> None:
     """Looks in the folders above `folder`, but for those in `checked`, to which it adds."""
-    above = folder.real
-    while (above := above.rpartition("/")[0]) and not above.endswith("/") and above not in checked:
+    above = store.parent(folder.real)
+    while above and above not in checked:
         checked.add(above)
         for name, kind in _LOGS.items():
             with contextlib.suppress(OSError, DataError):  # We may have no right to look there.
                 if (log := store.find(f"{above}/{name}")) and _is_log(store, log):
                     raise _refusal(folder, f"is part of {kind} table, {above}")
+        above = store.parent(above)
 
 
 def _is_log(store: Store, listed: Listed) -> bool:

@@ -57,6 +57,11 @@ class Store(ABC):
         found = self.find(path)
         return found.file if found else None
 
+    def parent(self, path: str) -> str | None:
+        """The folder above `path`, or None at the top of the store."""
+        above = path.rpartition("/")[0]
+        return above if above and not above.endswith("/") else None
+
     @abstractmethod
     def list(self, folder: str) -> dict[str, Listed]:
         """What a folder holds, by name. Raises FileNotFoundError if there is no such folder."""

@@ -54,6 +54,9 @@ class HubStore(Store):
         folder, _, name = path.rpartition("/")
         return self.list(folder).get(name)
 
+    def parent(self, path: str) -> str | None:
+        return None if path == self.root else super().parent(path)
+
     def open(self, file: FileInfo) -> BinaryIO:
         url = huggingface_hub.hf_hub_url(
             self.repository, self._inside(file.name), repo_type="dataset", revision=self.commit
