@@ -42,6 +42,7 @@ class Encoder:
         NDArray[np.int32] | None,
         NDArray[np.int32],
         list[tuple[int, str]],
+        list[tuple[int, int]],
     ]:
         """Encodes the rows `data[start:end]` into the fields of `Tokens`, with offsets flat."""
 

@@ -31,6 +31,7 @@ void Encoder::Encode(std::span<const Text> rows, Text data, const Request& reque
   if (shortcut) shortcut->Clear();  // A batch that ended in an exception leaves text behind.
   inert_ = data.substr(0, 0);
   PlainText plain = request.plain;
+  plain.spelled = &result.spelled;
   for (const Text row : rows) {
     if (shortcut) shortcut->Expect(End(row));
     try {

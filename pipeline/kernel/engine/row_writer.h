@@ -32,6 +32,7 @@ struct Result {
   std::vector<int64_t> starts;
   std::vector<int32_t> dropped;
   std::vector<std::pair<size_t, std::string>> failures;
+  std::vector<std::pair<int64_t, int32_t>> spelled;  // See PlainText.
 };
 
 class RowWriter {

@@ -74,12 +74,13 @@ class Tokenizer:
 
         `plain_ranges` holds triples of a row's index, a start and an end, in characters of that row
         and in any order. An added token that overlaps one is ordinary text, be it special or
-        not. With (0, 3, 8), only the first token of "<s>a <s>" is special.
+        not. With (0, 3, 8), only the first token of "<s>a <s>" is special. With `plain_special`,
+        the ranges limit that request instead, and do not touch other added tokens.
         """
         plain_starts, plain_ends = _plain_bounds(plain_ranges, len(texts))
         if self._encoder.abandoned:
             self._encoder = self._make_encoder(load_program(self.file))
-        starts, ids, offsets, opening, word_ids, dropped, failures = self._encoder.encode(
+        starts, ids, offsets, opening, word_ids, dropped, failures, spelled = self._encoder.encode(
             texts.buffers()[2] or b"",
             *_row_bounds(texts),
             offsets=request.offsets,
@@ -93,7 +94,7 @@ class Tokenizer:
             suffix=request.suffix,
         )
         offsets, opening = (None if a is None else a.reshape(-1, 2) for a in (offsets, opening))
-        return Tokens(starts, ids, offsets, opening, word_ids, dropped, dict(failures))
+        return Tokens(starts, ids, offsets, opening, word_ids, dropped, dict(failures), spelled)
 
     def token_to_id(self, token: str) -> int | None:
         return self.vocabulary.id_of(token)

@@ -1,6 +1,7 @@
 """The engine's result, before templates, truncation and padding."""
 
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -40,3 +41,5 @@ class Tokens:
     """For each row, the characters that the model could not spell and left out."""
     failures: dict[int, str]
     """The rows that cannot be tokenized, with the reason. They hold the prefix and suffix only."""
+    spelled: Sequence[tuple[int, int]] = ()
+    """With `plain_special`: the row and the id of each special token that was taken as text."""

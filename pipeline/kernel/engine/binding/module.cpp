@@ -172,7 +172,7 @@ class PyEncoder {
         request.opening_offsets ? spans_.Lend(std::move(result.opening_offsets), out.size)
                                 : nb::none(),
         word_ids ? ids_.Lend(std::move(out.words), out.size) : nb::none(),
-        ToArray(std::move(result.dropped)), result.failures);
+        ToArray(std::move(result.dropped)), result.failures, result.spelled);
   }
 
  private:

@@ -43,7 +43,12 @@ std::span<const AddedTokens::Segment> AddedTokens::Split(const Piece& piece, con
   // Returns where the search goes on, unless it searches once.
   auto add = [&](uint32_t key, const char* start, const char* stop) {
     const uint8_t flags = flags_[key];
-    if (plain.everywhere ? flags & kSpecial : is_plain(start, stop)) return stop;
+    if (!plain.special && is_plain(start, stop)) return stop;
+    if (plain.special && (flags & kSpecial) && (plain.starts.empty() || is_plain(start, stop))) {
+      const std::pair found(plain.row, ids_[key]);
+      if (plain.spelled->empty() || plain.spelled->back() != found) plain.spelled->push_back(found);
+      return stop;
+    }
     if ((flags & kSingleWord) && TouchesWord(text, Between(start, stop))) return start + 1;
     if (flags & kStripLeft) start = start > done ? SkipWhitespaceBack(done, start) : done;
     if (flags & kStripRight) stop = spaces_end = SkipWhitespace(std::max(stop, spaces_end), end);
@@ -59,7 +64,7 @@ std::span<const AddedTokens::Segment> AddedTokens::Split(const Piece& piece, con
   // A token whose content is normalized away matches wherever no other does, and at the end.
   const Trie::Node* const root = contents_.root();
   const bool has_empty =
-      root->value() != Trie::kNoValue && !(plain.everywhere && (flags_[root->value()] & kSpecial));
+      root->value() != Trie::kNoValue && !(plain.special && (flags_[root->value()] & kSpecial));
   for (const char* p = text.data(); (p = first_bytes_.Find(p, end)) < end;) {
     const Trie::Match match = contents_.Longest(root, p, end);
     if (match.value != Trie::kNoValue) {

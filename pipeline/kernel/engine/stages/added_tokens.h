@@ -8,14 +8,17 @@
 
 namespace tokshard {
 
-// Which added tokens are ordinary text: the special ones everywhere, or any in some ranges.
+// Which added tokens are ordinary text. With `special`: the special ones in the ranges, or
+// everywhere if there is no range. Without it: any added token in the ranges.
 struct PlainText {
-  bool everywhere = false;
+  bool special = false;
   // Ranges of all the batch's rows, as (row << 32) + character, sorted by start. An end is never
   // less than the one before, so a range that lies inside an earlier one has that one's end.
   std::span<const int64_t> starts;
   std::span<const int64_t> ends;
   int64_t row = 0;
+  // Gets the row and the id of each special token that is left as text.
+  std::vector<std::pair<int64_t, int32_t>>* spelled = nullptr;
 
   // Whether a range shares a character with [start, end). If that is empty, touching it is enough.
   bool Overlaps(int64_t start, int64_t end) const {
