@@ -99,6 +99,7 @@ def _shapers_of(tokenizer: Tokenizer) -> Callable[..., Shaper]:
 
     @functools.lru_cache(_SHAPERS_KEPT)
     def shaper(pair: bool, **values: Any) -> Shaper:
+        values.setdefault("special_text", "match")  # as in the tokenizers library
         values.setdefault("batch_size", sys.maxsize)  # A call is padded as one batch.
         options = RowOptions(pair_column="pairs" if pair else None, **values)
         chosen = prefixing() if options.add_prefix_space else tokenizer

@@ -1,10 +1,11 @@
 """What is counted while rows become tokens."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import msgspec
+import numpy as np
 
 from tokshard.base.arrays import Integers
 from tokshard.base.rows import Located
@@ -32,6 +33,12 @@ class Counts(msgspec.Struct):
     rows_without_loss: int = 0
     rows_with_dropped_content: int = 0
     rows_with_control_tokens: int = 0
+    target_tokens: int = 0
+
+    @property
+    def lost_text(self) -> int:
+        """A tokenizer with no unknown token drops what it cannot spell, which is no better."""
+        return self.unknown_tokens + self.dropped_characters
 
     @property
     def rows_tokenized(self) -> int:
@@ -50,8 +57,10 @@ class Tally:
     counts: Counts = field(default_factory=Counts)
     examples: dict[str, str] = field(default_factory=dict)
     """For some of the counts, the first row that was counted."""
-    rows_by_file: Counter[int] = field(default_factory=Counter)
-    """The output rows of each of the shard's files, before any packing."""
+    by_file: defaultdict[str, Counter[int]] = field(default_factory=lambda: defaultdict(Counter))
+    """If the shard has several files: some of the counts for each. Rows are counted unpacked."""
+    lost_characters: dict[str, tuple[int, str]] | None = None
+    """Characters that the tokenizer lacks, each with its count in a sample and its context."""
 
     def count_rows(
         self, name: str, rows: Located, indexes: Sequence[int] | Integers, what: str = ""
@@ -59,4 +68,6 @@ class Tally:
         """Adds some of the `rows` to the count of this name. `what` describes the first."""
         if len(indexes):
             setattr(self.counts, name, getattr(self.counts, name) + len(indexes))
+            if len(rows.files) > 1:
+                self.by_file[name].update(rows.file_index[np.asarray(indexes)].tolist())
             self.examples.setdefault(name, str(rows.bad_row(indexes[0], what)).removesuffix(": "))

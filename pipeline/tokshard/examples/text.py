@@ -48,13 +48,15 @@ class Text(Kind, Composer):
 
     def compose(self, rows: InputRows, tally: Tally, on_bad_row: OnBadRow) -> Rows:
         if self.options.text_format is None:
-            text = rows.columns[self.options.text_column]
+            first = Passage([rows.columns[self.options.text_column]])
         else:
             # Arrow's compute functions are slow to import, and a plain job does without them.
             from tokshard.examples.text_format import formatted
 
-            rows, text = formatted(self.options.text_format, rows, on_bad_row)
-        return self.with_target(rows, Passage([text, *self.second_texts(rows)]))
+            rows, first = formatted(self.options.text_format, rows, on_bad_row)
+        return self.with_target(
+            rows, Passage([*first.texts, *self.second_texts(rows)], first.notes)
+        )
 
     def second_texts(self, rows: InputRows) -> list[pa.Array]:
         return []

@@ -54,6 +54,7 @@ class WordTokenizer(TextTokenizer):
             repeat(numbers, np.diff(tokens.starts), np.int32),
             np.diff(starts_of(tokens.dropped)[first_words]),
             {int(row_of_word[word]): why for word, why in tokens.failures.items()},
+            [(int(row_of_word[word]), id) for word, id in tokens.spelled],
         )
         texts = self.joined([of_rows])
         if "classes" in passage.notes:  # A word's first token gets its class.

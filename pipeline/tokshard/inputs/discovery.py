@@ -19,14 +19,13 @@ from tokshard.inputs.choosing import (
     mention_unread,
 )
 from tokshard.inputs.lakehouses import refuse_part_of_table, refuse_table
-from tokshard.inputs.splits import Input, by_their_names, choose_splits
+from tokshard.inputs.splits import Input, choose_splits, found_together, with_splits
 from tokshard.inputs.wanted import Wanted
 from tokshard.options.job import Job
 from tokshard.storage.base import FileInfo, Listed, Store
 from tokshard.storage.locations import is_local, is_web, locate, public_name, scheme
 
 _CHOOSING_OPTIONS = {
-    "split": "a whole Hub dataset or a DatasetDict",
     "config": "a whole Hub dataset",
     "revision": "on the Hub",
 }
@@ -37,7 +36,7 @@ def discover(
 ) -> dict[FileInfo, str]:
     """The files that the inputs name: in their order, by path within a folder or glob, once each.
 
-    Each comes with its split, which is "train" unless the job keeps splits.
+    Each comes with the split that its dataset declares or its name shows, and else with "train".
 
     No data file is opened, except that datasets and tables are copied to files in the folder
     `scratch`. It is made if needed; workers must be able to read it; the caller removes it.
@@ -60,7 +59,6 @@ def discover(
 
             assert scratch is not None, "an in-memory dataset needs a scratch folder"
             objects += 1
-            heeded.update(["split"] if isinstance(item, dict) else [])
             listing += spool(item, f"dataset-{objects}", options, wanted, scratch)
 
     for option, kind in _CHOOSING_OPTIONS.items():
@@ -69,9 +67,8 @@ def discover(
                 f"--{option} would choose nothing, since no input is {kind}. "
                 "Drop it, and name the files that you want."
             )
-    inputs = _distinct(listing)
-    if not options.keep_splits:
-        inputs = dict.fromkeys(inputs, "train")
+    splits = with_splits(_distinct(listing), options)
+    inputs = {listed.file: split for listed, split in splits.items() if listed.file}
     if not inputs:
         # All gone at once is more likely a disk that is not mounted.
         raise emptied or UsageError("the inputs lie in the output folder. Choose another --output.")
@@ -86,13 +83,13 @@ def _held_any(location: str, known: Collection[str]) -> bool:
     return any(f"{name}/".startswith(f"{place}/") or fnmatchcase(name, place) for name in known)
 
 
-def _distinct(listing: list[Input]) -> dict[FileInfo, str]:
+def _distinct(listing: list[Input]) -> list[Input]:
     first: dict[str, Input] = {}
     for each in listing:
         first.setdefault(each.listed.real, each)
-    links = [listed.path for listed, _ in first.values() if listed.target in first]
+    links = [listed.path for listed, *_ in first.values() if listed.target in first]
     mention_unread(links, "a link to another input")
-    return {e.file: split for e, split in first.values() if e.file and e.target not in first}
+    return [each for each in first.values() if each.listed.target not in first]
 
 
 def _expand(location: str, options: Job, heeded: set[str]) -> list[Input]:
@@ -108,7 +105,7 @@ def _expand(location: str, options: Job, heeded: set[str]) -> list[Input]:
             heeded.update(_CHOOSING_OPTIONS)
             return data_files(store, options)
     try:
-        return _Search(store, options, heeded).expand(path)
+        return _Search(store, options).expand(path)
     except OSError as error:
         why = error.strerror or describe(error)
         raise DataError(f"cannot list {error.filename or path}: {why}.") from None
@@ -128,9 +125,8 @@ class _SavedDataset(msgspec.Struct):
 class _Search:
     """Looks through one store for what one path, folder or glob names."""
 
-    def __init__(self, store: Store, options: Job, heeded: set[str]) -> None:
+    def __init__(self, store: Store, options: Job) -> None:
         self._store = store
-        self._heeded = heeded
         self._options = options
         self._output = options.output and _spelled(options.output)
         own_files = (options.tokenizer, options.chat_template, options.log_file)
@@ -139,7 +135,7 @@ class _Search:
         self._named: set[str] = set()
         """Files that a pattern or a saved dataset asks for, whatever their extension."""
         self._saved: dict[str, str] = {}
-        """The files of saved datasets, with their splits."""
+        """The files of each saved DatasetDict, with their splits."""
         self._passed_over: list[str] = []
         self._given_folders: set[str] = set()
         """The names that the user has spelled out, which are never private."""
@@ -151,7 +147,7 @@ class _Search:
                 warn(f"{listed.path} lies in the output folder, and is not read.")
             return []
         if listed and listed.file:
-            return by_their_names([listed], self._options, path)
+            return found_together([listed], {})
 
         found: list[Listed] = []
         checked: set[str] = set()
@@ -166,9 +162,7 @@ class _Search:
         mention_unread(self._passed_over, "another output, or a program's logs or unfinished work")
         private = {each.path for each in found if self._in_private_folder(each.path)}
         chosen = choose(found, self._named, private, self._options, path)
-        plain = [each for each in chosen if each.path not in self._saved]
-        splits = dict(by_their_names(plain, self._options, path))
-        return [Input(each, splits.get(each) or self._saved[each.path]) for each in chosen]
+        return found_together(chosen, self._saved)
 
     def _in_private_folder(self, path: str) -> bool:
         return "/_" in path and any(map(is_private, {*path.split("/")[:-1]} - self._given_folders))
@@ -215,7 +209,6 @@ class _Search:
                 saved = msgspec.json.decode(file.read(), type=_SavedDataset)
             splits = choose_splits(saved.splits, self._options, folder) if saved.splits else []
             files = [listing[each.filename] for each in saved.files]
-            self._saved |= {listed.path: "train" for listed in files}
             for split in splits:
                 files += (of_split := list(self._walk(listing[split])))
                 self._saved |= {listed.path: split for listed in of_split}
@@ -223,7 +216,6 @@ class _Search:
             why = f"lists {error}, which is missing" if isinstance(error, KeyError) else "is broken"
             raise DataError(f"{index.path} {why}. Save the dataset again.") from None
         self._named.update(listed.path for listed in files)
-        self._heeded.update(["split"] if saved.splits else [])
         return files
 
     def _glob(self, pattern: str) -> list[Listed]:

@@ -1,29 +1,44 @@
-"""The splits of a dataset, such as train and test: which there are, and which are read."""
+"""The splits of the inputs, such as train and test: which there are, and which are read."""
 
 import os
 import re
+from collections import defaultdict
 from typing import NamedTuple
 
-from tokshard.base.logs import warn
 from tokshard.base.wording import some
 from tokshard.errors import UsageError
+from tokshard.inputs import formats
 from tokshard.options.job import RowOptions
 from tokshard.storage.base import Listed
 
-# The names by which `datasets` tells a file's split.
-_KEYWORDS = {
+# The words by which `datasets` tells a file's split, and a few more that mark held-out data.
+_SPLIT_OF_WORD = {
     **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("validation", "valid", "dev", "val"), "validation"),
-    **dict.fromkeys(("test", "testing", "eval", "evaluation"), "test"),
+    **dict.fromkeys(("validation", "valid", "dev", "val", "testa"), "validation"),
+    **dict.fromkeys(
+        ("test", "testing", "eval", "evaluation", "testb", "holdout", "heldout"), "test"
+    ),
 }
-_KEYWORD = re.compile(rf"(?:^|[-._ 0-9/])({'|'.join(_KEYWORDS)})(?=[-._ 0-9/]|$)")
+_WORD = re.compile(rf"(?<![^\W\d_])({'|'.join(_SPLIT_OF_WORD)})(?:set|data)?(?![^\W\d_])")
+_FILLERS = {"split", "set", "data", "part", "shard", "chunk", "of", "v"}
+_NUMBERED = re.compile(r"(?:.*/)?data/(\w+)-\d{5}-of-\d{5}[^/]*")
 SPLIT_NAME = r"\w+(?:\.\w+)*"
-_NUMBERED = re.compile(r"data/(\w+)-\d{5}-of-\d{5}[^/]*")
 
 
 class Input(NamedTuple):
     listed: Listed
-    split: str = "train"
+    split: str | None = None
+    """The split that its dataset declares."""
+    root: str = ""
+    """The folder that holds all the files which were found with it."""
+
+
+class _Hint(NamedTuple):
+    """What a file's or a folder's name says of the split."""
+
+    split: str
+    other_words: tuple[str, ...]
+    """Such as ("wiki",) for wiki.train-01.jsonl. With none, the name can only mean the split."""
 
 
 def choose_splits(present: list[str], options: RowOptions, dataset: str) -> list[str]:
@@ -33,13 +48,10 @@ def choose_splits(present: list[str], options: RowOptions, dataset: str) -> list
                 f"{dataset} has no split {split!r}. Its splits: {', '.join(present)}. "
                 "Name one of them with --split."
             )
-    if not options.split and len(present) > 1 and not options.keep_splits:
-        warn(
-            f"{dataset} has the splits {', '.join(present)}, and all go into one output. "
-            "Choose with --split, or pass --keep-splits."
-        )
     chosen = list(options.split) or present
-    for split in chosen if options.keep_splits else ():
+    for split in (
+        chosen if options.keep_splits or (options.keep_splits is None and chosen[1:]) else ()
+    ):
         if not re.fullmatch(SPLIT_NAME, split) or split == "all":
             raise UsageError(
                 f"{dataset} has a split {split!r}, a name that datasets refuses. Rename it."
@@ -47,31 +59,90 @@ def choose_splits(present: list[str], options: RowOptions, dataset: str) -> list
     return chosen
 
 
-def by_their_names(files: list[Listed], options: RowOptions, where: str) -> list[Input]:
-    """Gives the files that were found at `where` the splits that their paths name."""
-    paths = [os.path.normpath(listed.path) for listed in files]
-    root = os.path.commonpath([os.path.dirname(path) for path in paths]) if paths else ""
-    folder = os.path.basename(root)
-    start = "data/" if folder == "data" else ""
-    names = [split_by_name(start + path.removeprefix(f"{root}/")) for path in paths]
-    if not any(names):  # as in corpus/test/
-        names = [_KEYWORDS.get(folder)] * len(files)
-    splits = dict(zip(files, names, strict=True))
-    named = sorted({split for split in splits.values() if split})
-    if len(named) > 1 and not options.keep_splits:
-        warn(
-            f"{where} has files named for the splits {', '.join(named)}, "
-            "and all go into one output. Give a pattern for one, or pass --keep-splits."
+def found_together(files: list[Listed], declared: dict[str, str]) -> list[Input]:
+    """`declared` has the splits of saved datasets' files, by their paths."""
+    root = os.path.commonprefix([listed.path for listed in files]).rpartition("/")[0]
+    return [Input(listed, declared.get(listed.path), root) for listed in files]
+
+
+def with_splits(inputs: list[Input], options: RowOptions) -> dict[Listed, str]:
+    """The inputs that `--split` chooses, with their splits. Refuses to go by a guess."""
+    files = [each for each in inputs if each.split is None]
+    hints = _hints(files, options)
+    named = {listed: hint.split if hint else "train" for listed, hint in hints.items()}
+    splits = {each.listed: each.split or named[each.listed] for each in inputs}
+    if options.keep_splits is None and len({*splits.values()}) > 1:
+        _refuse_guesses(hints)
+    if options.split and files:
+        wanted = {*options.split, *(_SPLIT_OF_WORD.get(name.lower()) for name in options.split)}
+        present = sorted({*splits.values()})
+        for name in options.split:
+            if {name, _SPLIT_OF_WORD.get(name.lower())}.isdisjoint(present):
+                raise UsageError(
+                    f"no input is of the split {name!r}. Going by their names, they are of: "
+                    f"{', '.join(present)}. Name one of those with --split, or drop it."
+                )
+        return {listed: split for listed, split in splits.items() if split in wanted}
+    return splits
+
+
+def _hints(files: list[Input], options: RowOptions) -> dict[Listed, _Hint | None]:
+    shared = os.path.commonprefix([each.root + "/" for each in files]).rpartition("/")[0]
+    hints = {each.listed: _hint_in(each.listed.path, each.root) for each in files}
+    # The folders above a root may have any names, so those count only where they leave no doubt.
+    above = {each.listed: _hint_in(each.root, shared) for each in files if not hints[each.listed]}
+    certain = _certain(above)
+    hints |= {listed: hint for listed, hint in above.items() if hint in certain}
+    if not any(hints.values()):  # as in corpus/test/
+        hint = _hint_of(os.path.basename(shared))
+        return dict.fromkeys(hints, hint if hint and not hint.other_words else None)
+    if options.input_format == "text" and not all(hints.values()):
+        # A tree of source code has files and folders named test, and no folder named train.
+        folders = (_hint_in(os.path.dirname(each.listed.path), shared) for each in files)
+        names = (hint for listed, hint in hints.items() if formats.by_name(listed.path))
+        if _Hint("train", ()) not in {*folders, *names}:
+            return dict.fromkeys(hints)
+    return hints
+
+
+def _hint_in(path: str, folder: str) -> _Hint | None:
+    """Of the names below `folder`, the first that can only mean a split, else the first hint."""
+    hints = list(filter(None, map(_hint_of, path[len(folder) + 1 :].split("/"))))
+    if (numbered := _NUMBERED.fullmatch(path)) and numbered[1].lower() not in _SPLIT_OF_WORD:
+        # `datasets` saves any split under such a name, but so do others their shards.
+        return _Hint(numbered[1], () if hints else (numbered[1],))
+    return min(hints, key=lambda hint: bool(hint.other_words), default=None)
+
+
+def _hint_of(name: str) -> _Hint | None:
+    if not _WORD.search(name := re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()):
+        return None
+    if (extension := formats.extension(name)) in formats.BY_EXTENSION:
+        name = name[: name.rindex(extension)]
+    if not (found := _WORD.search(name)):
+        return None
+    words = re.findall(r"[^\W\d_]+", f"{name[: found.start()]} {name[found.end() :]}")
+    return _Hint(_SPLIT_OF_WORD[found[1]], tuple(word for word in words if word not in _FILLERS))
+
+
+def _certain(hints: dict[Listed, _Hint | None]) -> set[_Hint]:
+    """Names such as wiki-train and wiki-test, which differ in the split alone, are no guess."""
+    alike = defaultdict(set)
+    for hint in filter(None, hints.values()):
+        alike[hint.other_words].add(hint)
+    return {hint for words, some in alike.items() if not words or len(some) > 1 for hint in some}
+
+
+def _refuse_guesses(hints: dict[Listed, _Hint | None]) -> None:
+    certain = _certain(hints) if all(hints.values()) else set()
+    guessed = [
+        f"{listed.path} ({hint.split})"
+        for listed, hint in hints.items()
+        if hint and hint.split != "train" and hint not in certain
+    ]
+    if guessed:
+        raise UsageError(
+            f"some inputs may be of other splits than the rest, going by their names: "
+            f"{some(guessed)}. Pass --keep-splits to keep them apart, or --no-keep-splits to make "
+            "one split of all."
         )
-    unnamed = [listed.path for listed, split in splits.items() if not split]
-    if named and unnamed and options.keep_splits:
-        warn(f"no split is in the name of {some(unnamed)}, whose rows go into the split 'train'.")
-    return [Input(listed, split or "train") for listed, split in splits.items()]
-
-
-def split_by_name(path: str) -> str | None:
-    """The split that a path within a dataset's folder names. A folder's name goes first."""
-    if numbered := _NUMBERED.fullmatch(path):
-        return numbered[1]
-    keyword = _KEYWORD.search(path)
-    return _KEYWORDS[keyword[1]] if keyword else None

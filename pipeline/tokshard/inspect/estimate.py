@@ -14,9 +14,9 @@ from tokshard.base.rows import BadRow, InputRows
 from tokshard.output.formats import sink_for
 from tokshard.output.plan import Task
 from tokshard.shaping.assembler import TOO_MANY_WINDOWS
+from tokshard.stages.run.checks import check_bad_rows
 from tokshard.stages.run.plan import RunPlan, ShardTask
 from tokshard.stages.run.planner import Planner
-from tokshard.stages.run.verdict import check_bad_rows
 
 _MOST_SAMPLES, _LEAST_SAMPLES = 40, 6
 _READ_BYTES = 16_000_000

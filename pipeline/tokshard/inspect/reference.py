@@ -67,9 +67,8 @@ class Reference:
         self._saved_padding = tokenizer.padding or {}
         pads = job.padding != "none" if job.padding else inherits and bool(tokenizer.padding)
         self._pads = pads and not job.pack
-        tokenizer.encode_special_tokens = job.special_text == "plain" and (
-            job.joins_plainly or not self._is_chat
-        )
+        has_fixed_text = job.text_format or (self._is_chat and not job.joins_plainly)
+        tokenizer.encode_special_tokens = job.special_text != "match" and not has_fixed_text
         tokenizer.no_padding()
         tokenizer.no_truncation()
         self._eos = self._eos_to_append(tokenizer, pair=job.pair_column is not None)
@@ -77,10 +76,11 @@ class Reference:
         if job.target_column:
             self._targets = copy.deepcopy(tokenizer)
             self._targets.model = tokenizer.model  # The copy's has been through JSON.
-            self._targets.encode_special_tokens = tokenizer.encode_special_tokens
+            self._targets.encode_special_tokens = job.special_text != "match"
             if processor := _target_processor(file):
                 self._targets.post_processor = processor
             self._target_eos = self._eos_to_append(self._targets, pair=False)
+            self._target_eos = token_ids.get("target_eos_id", self._target_eos)
             if job.target_max_length:
                 length = job.target_max_length - (self._target_eos is not None)
                 self._targets.enable_truncation(length, direction=job.truncation_side or "right")
@@ -184,7 +184,7 @@ class Reference:
         return (
             job.pack == "best-fit" and (self._is_chat or bool(job.word_labels))
             if job.pack
-            else job.truncation
+            else job.truncation is not False
         )
 
     def _set_truncation(self) -> None:

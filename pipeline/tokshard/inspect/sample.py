@@ -78,7 +78,7 @@ def compare_sample(ledger: Ledger, output: Output, count: int) -> tuple[int, lis
     )
     shaper = Shaper(output.tokenizer, kind_of(job), settings.token_ids)
     pipeline = ShardPipeline(shaper, ledger.plan.kept_schema(), settings.chat)
-    example_of = partial(_rendered, chat, pipeline) if chat else _Row.example
+    example_of = partial(_rendered, chat, pipeline) if chat else partial(_as_read, shaper)
     tasks = {task.part: task for task in ledger.tasks if isinstance(task, ShardTask)}
     texts, problems = dict[str, Any](), []
     for part, places in _choose(output.parts(), count):
@@ -96,6 +96,18 @@ def compare_sample(ledger: Ledger, output: Output, count: int) -> tuple[int, lis
         ]
     compare_with_auto_tokenizer(output, shaper.kind, texts)
     return len(texts), problems
+
+
+def _as_read(shaper: Shaper, row: _Row) -> Example:
+    """With `--text-format`, the library is told to match special tokens, as the fixed text does."""
+    example, fields = row.example(), row.composed.passage.notes.get("fields")
+    if fields is None or not shaper.recipe.plain_special:
+        return example
+    borders = fields[row.index_in_batch].as_py()
+    data = [example.text[a:b] for a, b in zip(borders[::2], borders[1::2], strict=True)]
+    text = "\n".join([*data, example.pair or ""]).lower()
+    spells_one = any(token.lower() in text for token in shaper.tokenizer.special_tokens)
+    return example._replace(is_comparable=not spells_one)
 
 
 def _rendered(chat: ChatReference, pipeline: ShardPipeline, row: _Row) -> Example:

@@ -35,7 +35,7 @@ class RunnerOptions(msgspec.Struct, frozen=True, kw_only=True, metaclass=Checked
     world_size: Annotated[int | None, Option(RUNNING,
         "How many ranks share the output.", least=1)] = None
     lease: Annotated[bool, Option(RUNNING,
-        "Hold the output by a lease, where file locks fail or hold on one machine only.")] = False
+        "Hold the output by a lease, on a mount that has no locks and may lose appends.")] = False
     dask: Annotated[str | None, Option(RUNNING,
         "Run the shards on the Dask scheduler at this address.", metavar="ADDRESS")] = None
 
@@ -83,7 +83,8 @@ class FinishingOptions(RunnerOptions, frozen=True, kw_only=True):
     batch_size: Annotated[int, Option(TOKENS,
         "The rows that 'longest' pads together.", shapes=True, least=1, most=2**63 - 1)] = 1000
     eos: Annotated[str | None, Option(TOKENS,
-        "A token to end each document with; 'auto' takes it from the model's config.",
+        "A token to end each document with, 'auto' for the model's, or 'none'. Default: the "
+        "model's where documents would else run together.",
         shapes=True, metavar="TOKEN")] = None
     eos_id: Annotated[int | None, Option(TOKENS,
         "The token to end each document with, by its id.", shapes=True, least=0)] = None
@@ -91,6 +92,13 @@ class FinishingOptions(RunnerOptions, frozen=True, kw_only=True):
         "Pack documents into rows of --max-length.", shapes=True)] = None
     format: Annotated[str, Option(OUTPUT,
         "The format of the parts.", shapes=True, choices=tuple(PART_FORMATS))] = "parquet"
+
+    @property
+    def joined_by(self) -> str | None:
+        """The flag, if any, because of which only a token can tell where a document ends."""
+        if self.pack:
+            return "--pack"
+        return f"--format {self.format}" if PART_FORMATS[self.format].ids_only else None
 
     @property
     def pads_packed_rows(self) -> bool:

@@ -58,7 +58,7 @@ class RowOptions(FinishingOptions, frozen=True, kw_only=True):
     config: Annotated[str | None, Option(INPUT,
         "The configuration of a Hub dataset.", metavar="NAME")] = None
     split: Annotated[tuple[str, ...], Option(INPUT,
-        "The splits to read of a Hub dataset or a DatasetDict. Default: all.", metavar="A,B")] = ()
+        "The splits to read. Default: all.", metavar="A,B")] = ()
     revision: Annotated[str | None, Option(INPUT,
         "The branch, tag or commit of a Hub dataset.", metavar="NAME")] = None
 
@@ -73,8 +73,9 @@ class RowOptions(FinishingOptions, frozen=True, kw_only=True):
     separator: Annotated[str | None, Option(CHOOSING,
         "Divide a text file into documents at this text, such as '\\n\\n'.",
         shapes=True, metavar="TEXT")] = None
-    keep_splits: Annotated[bool, Option(CHOOSING,
-        "Keep the inputs' splits, such as train and test, apart.", shapes=True)] = False
+    keep_splits: Annotated[bool | None, Option(CHOOSING,
+        "Keep the inputs' splits, such as train and test, apart. Default: yes, but stop if only "
+        "a guess shows them.", shapes=True)] = None
 
     chat: Annotated[str | None, Option(LABELS,
         "The column that holds a conversation.", shapes=True, metavar="COLUMN")] = None
@@ -122,8 +123,9 @@ class RowOptions(FinishingOptions, frozen=True, kw_only=True):
         shapes=True, metavar="A,B")] = None
     offset_unit: Annotated[Literal["char", "byte"], Option(OUTPUT,
         "Whether offsets count code points or UTF-8 bytes.", shapes=True)] = "char"
-    truncation: Annotated[bool, Option(TOKENS,
-        "Cut rows that are longer than the maximum length.", shapes=True)] = True
+    truncation: Annotated[bool | None, Option(TOKENS,
+        "Cut rows at the tokenizer file's limit. Default: stop if that would cut a row.",
+        shapes=True)] = None
     truncation_strategy: Annotated[
         Literal["longest-first", "only-first", "only-second"] | None, Option(TOKENS,
         "Which text of a pair is cut. Default: what the tokenizer file says.", shapes=True)] = None
@@ -140,9 +142,9 @@ class RowOptions(FinishingOptions, frozen=True, kw_only=True):
         shapes=True, least=0, most=INT32_MAX)] = None
     special_tokens: Annotated[bool, Option(TOKENS,
         "Add the special tokens of the tokenizer's template.", shapes=True)] = True
-    special_text: Annotated[Literal["match", "plain"], Option(TOKENS,
-        "Whether a special token that stands in the text is that token or ordinary text.",
-        shapes=True)] = "match"
+    special_text: Annotated[Literal["match", "plain"] | None, Option(TOKENS,
+        "Whether a special token that stands in the text is that token or ordinary text. "
+        "Default: text, but stop if over 1% of an input's rows have one.", shapes=True)] = None
     add_prefix_space: Annotated[bool, Option(TOKENS,
         "Put a space before each text or word, for a byte-level tokenizer.", shapes=True)] = False
     shard_size: Annotated[int | None, Option(OUTPUT,
@@ -161,6 +163,11 @@ class RowOptions(FinishingOptions, frozen=True, kw_only=True):
     @property
     def joins_plainly(self) -> bool:
         return self.chat_template == "none"
+
+    def asks_to_cut(self) -> bool:
+        """If not, a row that is over the tokenizer file's own limit stops the job."""
+        says_how = self.truncation_side or self.truncation_strategy or self.overflow
+        return bool(self.truncation or self.max_length or says_how)
 
     def grouping_column(self) -> str | None:
         """A column that is read only to count by."""
@@ -188,14 +195,19 @@ class Job(RowOptions, frozen=True, kw_only=True):
     on_bad_row: Annotated[Literal["fail", "skip"], Option(CHECKS,
         "Whether a row that cannot be read or tokenized stops the run.")] = "fail"
     max_bad_rows: Annotated[int | None, Option(CHECKS,
-        "Fail if more rows than this are skipped.", least=0)] = None
-    max_unknown_rate: Annotated[float | None, Option(CHECKS,
+        "Fail if more rows than this are skipped. Default: if most rows of an input are.",
+        least=0)] = None
+    max_unknown_rate: Annotated[float, Option(CHECKS,
         "Fail if a larger share of the tokens is unknown or dropped.",
-        metavar="SHARE", least=0, most=1)] = None
+        metavar="SHARE", parse=values.share, least=0, most=1)] = 0.01
     max_truncated_rate: Annotated[float | None, Option(CHECKS,
         "Fail if a larger share of the rows is cut.", metavar="SHARE", least=0, most=1)] = None
-    prune: Annotated[bool, Option(RUNNING, "Drop the parts of inputs that are gone.")] = False
+    prune: Annotated[bool | None, Option(RUNNING,
+        "Drop the rows of inputs that are gone or emptied. Default: stop if there are any.")] = None
     # fmt: on
+
+    def asks_to_cut(self) -> bool:
+        return super().asks_to_cut() or self.max_truncated_rate is not None
 
     def places_read(self) -> list[str]:
         places = (self.tokenizer, self.chat_template, *self.inputs)

@@ -1,6 +1,6 @@
 """What every part of an output was made with. A run with other settings is refused."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import msgspec
@@ -47,7 +47,7 @@ class Settings(msgspec.Struct, frozen=True, omit_defaults=True):
         """`settled` has what became of the options that the job left open."""
         name, options = file.lasting_name.encode(errors="replace").decode(), shaping_options(job)
         resolved = options | settled
-        ids = {key: resolved[key] for key in ("eos_id", "pad_id") if resolved.get(key) is not None}
+        ids = {key: id for key, id in settled.items() if key.endswith("_id") and id is not None}
         return cls(name, file.digest, options, ids, stage, resolved=resolved, contents=contents)
 
     @property
@@ -85,26 +85,30 @@ class Settings(msgspec.Struct, frozen=True, omit_defaults=True):
             )
         return [changed("the tokenizer", old, new)]
 
-    def changed_options(self, wanted: "Settings", job: type[RunnerOptions]) -> list[str]:
+    def changed_options(
+        self, wanted: "Settings", job: type[RunnerOptions], but: Collection[str] = ()
+    ) -> list[str]:
         """Describes what differs. Options that are given otherwise may still resolve alike."""
         defaults = _as_in_json({name: field.default for name, field in declared(job).items()})
-        given = _differences(defaults | self.options, wanted.options)
+        given = _differences(defaults | self.options, wanted.options, but)
         if not self.resolved:
-            return given or _differences(self.token_ids, wanted.token_ids)
+            return given or _differences(self.token_ids, wanted.token_ids, but)
         later = [n for n, v in self.options.items() if v is not None and n not in wanted.options]
         unknown = [
             f"the output sets {n!r}, an option of a later release of tokshard" for n in later
         ]
-        resolved = _differences(defaults | self.resolved, wanted.resolved)
+        resolved = _differences(defaults | self.resolved, wanted.resolved, but)
         by_default = [f"{change}, by default or from the model's config" for change in resolved]
         return unknown + (resolved and (given or by_default))
 
 
-def _differences(recorded: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
+def _differences(
+    recorded: Mapping[str, Any], wanted: Mapping[str, Any], but: Collection[str]
+) -> list[str]:
     return [
         changed(flag_of(name), _shown(recorded[name]), _shown(value))
         for name, value in wanted.items()
-        if recorded.get(name, value) != value
+        if recorded.get(name, value) != value and name not in but
     ]
 
 

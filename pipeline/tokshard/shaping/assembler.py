@@ -15,9 +15,12 @@ from tokshard.base.columns import INT32_MAX, NO_LOSS
 from tokshard.base.counts import Counts, Tally
 from tokshard.base.rows import OnBadRow, Passage, Rows
 from tokshard.engine.tokenizer import Tokenizer
+from tokshard.errors import DataError
 from tokshard.shaping.block import BLOCK_TOKENS, SEQUENCE_OF_PADDING, Block
 from tokshard.shaping.kind import Kind
+from tokshard.shaping.losses import lost_characters
 from tokshard.shaping.resolving import resolve
+from tokshard.shaping.spelled import SpelledTokens
 from tokshard.shaping.texts import Texts
 from tokshard.shaping.windows import Windows, window_texts
 
@@ -61,24 +64,54 @@ class Assembler:
         self._texts = kind.text_tokenizer(tokenizer, self.recipe)
         ids = self.recipe.token_ids
         self._further = {name: Assembler(tokenizer, k, ids) for name, k in kind.further().items()}
-        self._unknown_id = tokenizer.unk_id
+        self._tokenizer, self._unknown_id = tokenizer, tokenizer.unk_id
+        self._spelled = SpelledTokens(tokenizer)
         self._added_ids = set(tokenizer.added_tokens.values())
 
     def blocks(self, rows: Rows, tally: Tally | None, on_bad_row: OnBadRow) -> Iterator[Block]:
         if not len(rows):
             return
         measured = self._measure(rows.passage, rows.further)
+        if tally is None:  # A job is stopped by its counts instead.
+            self._refuse_unasked_cut(rows, measured)
         for row, reason in sorted(measured.failures.items()):
             on_bad_row(rows.bad_row(row, reason))
-        if tally is not None:
-            self._count_input(rows, measured, tally)
+        if tally is None:
+            yield from self._assemble(rows, measured)
+            return
+        self._count_input(rows, measured, tally)
         for block in self._assemble(rows, measured):
-            if tally is not None:
-                block.count_tokens(tally.counts, self._unknown_id)
-                if self._unknown_id is not None:
-                    in_template = self.recipe.template.ids.count(self._unknown_id)
-                    tally.counts.unknown_tokens -= len(block) * in_template
+            self._count_output(block, tally.counts)
             yield block
+        if tally.lost_characters is None and tally.counts.lost_text:
+            tally.lost_characters = lost_characters(
+                self._tokenizer, rows.passage.texts, measured.texts
+            )
+            for name, other in measured.further.items():
+                tally.lost_characters |= lost_characters(
+                    self._tokenizer, rows.further[name].texts, other.texts
+                )
+
+    def _refuse_unasked_cut(self, rows: Rows, measured: _Measured) -> None:
+        cut = self.recipe.truncation
+        if cut and not cut.is_asked_for and measured.sizes is not measured.texts.lengths:
+            row = int(np.argmax(measured.texts.lengths.sum(axis=0) > cut.room))
+            raise DataError(
+                f"texts[{row}] is longer than the tokenizer file's limit of "
+                f"{cut.room + self.recipe.template.reserved:,} tokens. Pass truncation=True to cut "
+                "it, overflow=True for windows, or truncation=False to keep it whole: a job's "
+                "--truncation, --overflow and --no-truncation."
+            )
+
+    def _count_output(self, block: Block, counts: Counts) -> None:
+        block.count_tokens(counts, self._unknown_id)
+        templates = [self.recipe.template]
+        for name, further in self._further.items():
+            ids = arrays.flat_values(block.per_row[name])
+            counts.target_tokens += len(ids)
+            counts.unknown_tokens += int(np.count_nonzero(ids == self._unknown_id))
+            templates.append(further.recipe.template)
+        counts.unknown_tokens -= len(block) * sum(t.ids.count(self._unknown_id) for t in templates)
 
     def survivors(self, rows: Rows) -> Flags:
         """Which of the rows reach the output."""
@@ -215,7 +248,7 @@ class Assembler:
         for name, dropped in measured.left_out.items():
             tally.count_rows(name, rows, np.flatnonzero(dropped))
         if len(rows.files) > 1:
-            tally.rows_by_file.update(np.repeat(rows.file_index, measured.windows).tolist())
+            tally.by_file["rows_out"].update(np.repeat(rows.file_index, measured.windows).tolist())
 
         columns = rows.passage.texts
         sizes = sum(map(arrays.row_bytes, columns), np.zeros(len(good), np.int64))
@@ -225,10 +258,13 @@ class Assembler:
         counts.rows_null += int(np.count_nonzero(good & ~present))
         counts.rows_empty += int(np.count_nonzero(good & present & (sizes == 0)))
         if measured.sizes is not measured.texts.lengths and not self.recipe.overflow:
-            counts.rows_truncated += int(np.count_nonzero(measured.lost_tokens[good]))
+            tally.count_rows("rows_truncated", rows, np.flatnonzero(measured.lost_tokens * good))
             counts.truncated_tokens += int(measured.lost_tokens.sum(where=good))
         for other in measured.further.values():
             counts.targets_truncated += int(np.count_nonzero(other.lost_tokens[good]))
+            counts.dropped_characters += int(other.texts.dropped_characters.sum(where=good))
+        passages = [each.texts for each in (measured, *measured.further.values())]
+        self._spelled.count(rows, passages, good, tally)
         self._count_doubled(measured.texts, good, counts)
 
     def _count_doubled(self, texts: Texts, good: Flags, counts: Counts) -> None:

@@ -48,6 +48,20 @@ def refuse_finishing_conflicts(
         )
 
 
+def refuse_loose_labels(options: FinishingOptions) -> None:
+    """For labels that give loss to only some tokens."""
+    remedy = "To train on every token, the prompts' too, pass --loss-on all."
+    refuse(
+        PART_FORMATS[options.format].ids_only,
+        f"--format {options.format} has no labels. To keep them, write Parquet or Arrow. {remedy}",
+    )
+    refuse(
+        options.pack == "concat",
+        "--pack concat would cut answers loose from their prompts. To keep conversations whole, "
+        f"pass --pack best-fit. {remedy}",
+    )
+
+
 def refuse_conflicts(kind: Kind) -> None:
     options = kind.options
     per_input = [n for n in options.columns or () if n.startswith("source_") or n == "window_text"]
@@ -61,6 +75,8 @@ def refuse_conflicts(kind: Kind) -> None:
     refuse_finishing_conflicts(
         options, needing_own_rows, needing_columns | {"--word-labels": options.word_labels}
     )
+    if kind.labels() == "loss" and options.loss_on != "all":
+        refuse_loose_labels(options)
     refuse(
         "labels" in (options.columns or ()) and not kind.labels(),
         "--columns labels needs an option that makes labels, such as --chat or --target-column. "
@@ -68,7 +84,7 @@ def refuse_conflicts(kind: Kind) -> None:
     )
     if options.overflow:
         why = "windows are made by cutting"
-        refuse_with("--overflow", why, {"--no-truncation": not options.truncation})
+        refuse_with("--overflow", why, {"--no-truncation": options.truncation is False})
     refuse(
         bool(options.stride) and not options.overflow,
         "--stride is the overlap of windows. Add --overflow, or drop --stride.",

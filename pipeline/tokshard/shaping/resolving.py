@@ -33,6 +33,7 @@ def resolve(tokenizer: Tokenizer, kind: Kind, token_ids: Mapping[str, int] | Non
     options, pads = kind.options, _pads(tokenizer, kind)
     ids = _find_tokens(tokenizer, kind, pads) if token_ids is None else dict(token_ids)
     eos, pad = ids.get("eos_id"), ids.get("pad_id")
+    eos = ids.get("target_eos_id", eos) if kind.is_target else eos
     template, text_eos = _template(tokenizer, kind), None
     if eos is not None and kind.is_rendered:
         text_eos = None if template.ending_in(eos) is template else eos
@@ -53,7 +54,7 @@ def resolve(tokenizer: Tokenizer, kind: Kind, token_ids: Mapping[str, int] | Non
         columns=_columns(kind, template),
         labels=kind.labels(),
         offset_unit=options.offset_unit,
-        plain_special=options.special_text == "plain",
+        plain_special=options.special_text != "match",
         template=template,
         truncation=truncation,
         finish=tuple(finish),
@@ -105,12 +106,21 @@ def _pads(tokenizer: Tokenizer, kind: Kind) -> bool:
 
 def _find_tokens(tokenizer: Tokenizer, kind: Kind, pads: bool) -> dict[str, int]:
     options, eos = kind.options, find_eos(tokenizer, kind.options)
-    if eos is None and (flag := kind.needs_eos()):
-        eos = configured_eos(tokenizer, flag)
-    ids = {} if eos is None else {"eos_id": eos}
+    ids = {}
+    if eos is None and options.eos != "none":
+        if flag := kind.needs_eos() or (_lacks_end(tokenizer, kind) and options.joined_by):
+            eos = configured_eos(tokenizer, flag)
+        elif kind.labels() == "target" and _lacks_end(tokenizer, kind.further()["labels"]):
+            ids["target_eos_id"] = configured_eos(tokenizer, "a target needs an end")
+    ids |= {} if eos is None else {"eos_id": eos}
     if pads or options.pads_packed_rows:
         ids["pad_id"] = find_pad(tokenizer, options, eos)
     return ids
+
+
+def _lacks_end(tokenizer: Tokenizer, kind: Kind) -> bool:
+    """A chat template ends each turn itself."""
+    return not kind.is_rendered and not _template(tokenizer, kind).closing_ids
 
 
 def _template(tokenizer: Tokenizer, kind: Kind) -> Template:
@@ -129,7 +139,7 @@ def _truncation(tokenizer: Tokenizer, kind: Kind, template: Template) -> Truncat
     options = kind.options
     # Half of a conversation would be trained without its beginning, so one is cut and not split.
     cuts_to_pack = options.pack == "best-fit" and kind.labels()
-    if not cuts_to_pack and (options.pack or not options.truncation):
+    if not cuts_to_pack and (options.pack or options.truncation is False):
         return None
     saved = tokenizer.truncation if _inherits(kind) else None
     if saved is None:
@@ -164,6 +174,7 @@ def _truncation(tokenizer: Tokenizer, kind: Kind, template: Template) -> Truncat
         left=(options.truncation_side or saved.direction.lower()) == "left",
         stride=min(stride, 2 * INT32_MAX),
         overflow=options.overflow,
+        is_asked_for=options.asks_to_cut(),
     )
 
 

@@ -29,7 +29,8 @@ class Shaper:
         self, tokenizer: Tokenizer, kind: Kind, token_ids: Mapping[str, int] | None = None
     ) -> None:
         """A worker passes the planner's `token_ids`, and so needs no tokenizer_config.json."""
-        refuse_conflicts(kind)
+        if token_ids is None:  # Otherwise an output has been begun with these options.
+            refuse_conflicts(kind)
         self.tokenizer, self.kind = tokenizer, kind
         self.assembler = Assembler(tokenizer, kind, token_ids)
         self.recipe = self.assembler.recipe
@@ -64,6 +65,8 @@ class Shaper:
         recipe, cut = self.recipe, self.recipe.truncation
         settled = settled_finish(recipe.finish, recipe.token_ids) | {
             "columns": [*recipe.columns],
+            "special_text": "plain" if recipe.plain_special else "match",
+            "keep_splits": self.kind.options.keep_splits is not False,
             "truncation": cut is not None,
             "truncation_strategy": cut and cut.strategy,
             "truncation_side": cut and ("left" if cut.left else "right"),

@@ -15,6 +15,8 @@ _MARKER = re.compile(r"<.+>|\[.+\]")
 
 def find_eos(tokenizer: Tokenizer, options: FinishingOptions) -> int | None:
     """The id that `--eos` or `--eos-id` asks for, if one of them is given."""
+    if options.eos == "none" and options.eos_id is None:
+        return None
     if options.eos == "auto":
         return configured_eos(tokenizer, "--eos auto")
     return _chosen(tokenizer, options.eos, "--eos", options.eos_id, "--eos-id")
@@ -28,7 +30,8 @@ def configured_eos(tokenizer: Tokenizer, needed_by: str) -> int:
         tokens = f" Its special tokens: {some(list(map(repr, special)), 8)}." if special else ""
         raise UsageError(
             f"{needed_by}: no config file beside {tokenizer.file.name} names an eos_token or an "
-            f"eos_token_id. Give the token with --eos, or its id with --eos-id.{tokens}"
+            f"eos_token_id. Give the token with --eos or its id with --eos-id, or pass --eos none."
+            f"{tokens}"
         )
     if isinstance(eos, int):
         return _checked_id(tokenizer, eos, needed_by)
@@ -55,7 +58,9 @@ def doubts(tokenizer: Tokenizer, options: FinishingOptions) -> Iterator[str]:
     """Warnings about the tokens that were chosen. Refuses a number that is given as a token."""
     chosen = ((options.eos, "--eos", "--eos-id"), (options.pad_token, "--pad-token", "--pad-id"))
     for token, flag, id_flag in chosen:
-        if token in (None, "auto", *tokenizer.special_tokens) or _MARKER.fullmatch(token or ""):
+        if token in (None, "auto", "none", *tokenizer.special_tokens) or _MARKER.fullmatch(
+            token or ""
+        ):
             continue
         id = tokenizer.token_to_id(token or "")
         meaning = f"{flag} {token!r} is the ordinary text token with id {id}"

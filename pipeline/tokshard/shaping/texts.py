@@ -4,9 +4,10 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokshard.base.arrays import Integers
+from tokshard.base.arrays import Integers, flat_values, lengths_of
 from tokshard.base.rows import Passage
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.engine.tokens import Request, Tokens
@@ -25,6 +26,8 @@ class Texts:
     """Each token's offsets if it were the first of a window; None where that changes nothing."""
     dropped_characters: NDArray[Any]
     failures: dict[int, str]
+    spelled: list[tuple[int, int]]
+    """The row and the id of each special token that the text spells, and that is taken as text."""
     whole_rows: Integers | None
     """If the engine has put the template around each text: where each such row starts."""
 
@@ -56,7 +59,14 @@ class TextTokenizer:
         return not {"offset_mapping", "window_text"}.isdisjoint(self.recipe.columns)
 
     def tokenize(self, passage: Passage) -> Texts:
-        return self.joined(list(map(self.tokenizer.tokenize, passage.texts, self.requests)))
+        """The note "fields" has the first text's ranges that hold data. The rest is fixed text."""
+        (first, *second), (request, *other) = passage.texts, self.requests
+        ranges = None
+        if request.plain_special and "fields" in passage.notes:
+            ranges = ranges_of(passage.notes["fields"])
+            request = replace(request, plain_special=bool((ranges[:, 1] < ranges[:, 2]).any()))
+        tokens = self.tokenizer.tokenize(first, request, plain_ranges=ranges)
+        return self.joined([tokens, *map(self.tokenizer.tokenize, second, other)])
 
     def joined(self, tokenized: list[Tokens]) -> Texts:
         """The second texts' tokens are put after the first texts'."""
@@ -79,8 +89,15 @@ class TextTokenizer:
             opening_offsets=opening,
             dropped_characters=sum((tokens.dropped for tokens in tokenized[1:]), first.dropped),
             failures={row: why for tokens in tokenized for row, why in tokens.failures.items()},
+            spelled=[each for tokens in tokenized for each in tokens.spelled],
             whole_rows=first.starts if self._engine_wraps else None,
         )
+
+
+def ranges_of(note: pa.Array) -> Integers:
+    """A row, a start and an end for each range, from each row's list of starts and ends."""
+    rows = np.repeat(np.arange(len(note)), lengths_of(note) // 2)
+    return np.column_stack([rows, flat_values(note).reshape(-1, 2)])
 
 
 def _join(columns: list[Any]) -> NDArray[Any]:

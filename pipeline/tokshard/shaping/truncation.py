@@ -19,6 +19,8 @@ class Truncation:
     """Cut from the start, so that windows run from the end of the text backwards."""
     stride: int
     overflow: bool
+    is_asked_for: bool = True
+    """If not, the limit is the tokenizer file's, and a row that it cuts stops the job."""
 
     def keep(self, lengths: Integers) -> tuple[Integers, dict[int, str]]:
         """The window size for each text, and the rows that cannot be cut, with the reason.

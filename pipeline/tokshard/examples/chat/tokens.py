@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokshard.base import arrays
@@ -15,7 +14,7 @@ from tokshard.base.columns import NO_LOSS
 from tokshard.base.rows import Passage
 from tokshard.engine.tokens import Tokens
 from tokshard.shaping.eos import end_in, value_of_eos
-from tokshard.shaping.texts import Texts, TextTokenizer
+from tokshard.shaping.texts import Texts, TextTokenizer, ranges_of
 
 
 class RenderedTokenizer(TextTokenizer):
@@ -35,7 +34,7 @@ class RenderedTokenizer(TextTokenizer):
 
     def tokenize(self, passage: Passage) -> Texts:
         (text,), request = passage.texts, replace(self.requests[0], plain_special=False)
-        ranges = {name: _triples(each) for name, each in passage.notes.items()}
+        ranges = {name: ranges_of(each) for name, each in passage.notes.items()}
         tokens = self.tokenizer.tokenize(text, request, plain_ranges=ranges.get("plain"))
         loss = ranges["loss"]
         if self.recipe.offset_unit == "byte":
@@ -66,12 +65,6 @@ def _ending_in(eos: int, texts: Texts) -> Texts:
         },
         opening_offsets=None if opening is None else splice(opening, *runs, 0),
     )
-
-
-def _triples(ranges: pa.Array) -> Integers:
-    """A row, a start and an end for each range, from each row's list of starts and ends."""
-    rows = np.repeat(np.arange(len(ranges)), arrays.lengths_of(ranges) // 2)
-    return np.column_stack([rows, arrays.flat_values(ranges).reshape(-1, 2)])
 
 
 def labels_of_ranges(tokens: Tokens, ranges: Integers, added_ids: NDArray[Any]) -> NDArray[Any]:

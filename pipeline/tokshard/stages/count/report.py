@@ -71,7 +71,12 @@ class CountReport(msgspec.Struct):
 def count_report(options: dict[str, Any], tokenizers: Sequence[str]) -> CountReport:
     tokenizers = list(dict.fromkeys(tokenizers))
     with collecting() as warnings, tempfile.TemporaryDirectory(prefix="tokshard-") as scratch:
-        whole: dict[str, Any] = {"truncation": False, "padding": "none", "columns": "input_ids"}
+        whole: dict[str, Any] = {
+            "truncation": False,
+            "padding": "none",
+            "columns": "input_ids",
+            "keep_splits": False,
+        }
         counts = [Count(**options, **whole, tokenizer=name) for name in tokenizers]
         results = _count_all(counts, scratch)
         figures = {

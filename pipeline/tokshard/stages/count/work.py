@@ -16,9 +16,9 @@ from tokshard.options.count import Count
 from tokshard.runner.work import Work, blaming
 from tokshard.shaping import Shaper
 from tokshard.shaping.block import Block
+from tokshard.stages.run.checks import check_bad_rows
 from tokshard.stages.run.plan import ShardTask
 from tokshard.stages.run.shard import ShardPipeline
-from tokshard.stages.run.verdict import check_bad_rows
 
 MOST_GROUPS = 10_000
 

@@ -12,6 +12,7 @@ from tokshard.base.wording import some
 from tokshard.errors import UsageError
 from tokshard.inputs import Survey
 from tokshard.options.job import Job
+from tokshard.output.ledger import Ledger
 from tokshard.stages.run.plan import PlannedInput
 from tokshard.stages.run.surveys import Surveyed
 from tokshard.storage.base import FileInfo
@@ -123,6 +124,27 @@ def _origin(
 ) -> str | None:
     origins = (old + name[len(new) :] for old, new in moves if name.startswith(new + "/"))
     return min((origin for origin in origins if origin in unmatched), default=None)
+
+
+def inputs_to_keep(
+    job: Job, ledger: Ledger, gone: list[PlannedInput], emptied: list[PlannedInput]
+) -> list[PlannedInput]:
+    """Those whose rows stay in the output. Raises UsageError unless the job says that they do."""
+    if not gone and not emptied:
+        return []
+    receipts = ((task, ledger.receipts.get(task.part)) for task in ledger.tasks)
+    with_rows = {
+        name for task, done in receipts if done and done.part_files for name in task.inputs
+    }
+    lost = [each for each in (*gone, *emptied) if each.input.name in with_rows]
+    if lost and job.prune is None:
+        empty = {each.number for each in emptied}
+        names = [f"{e.input.name} ({'now empty' if e.number in empty else 'gone'})" for e in lost]
+        raise UsageError(
+            f"the output holds rows that the inputs have no more: those of {some(names)}. "
+            "Pass --prune to drop them, or --no-prune to keep them."
+        )
+    return lost
 
 
 def refuse_doubt(gone: list[PlannedInput], added: list[PlannedInput], job: Job) -> None:

@@ -29,6 +29,8 @@ class PlannedInput(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     bundle: int | None = None
     """Small inputs that have the same value here are read by one task, into one part."""
     split: str = "train"
+    named_split: str | None = None
+    """The split that its name or its dataset gives it, if that is not the one that it goes to."""
 
 
 class ShardTask(Task, frozen=True, gc=False, kw_only=True):
@@ -52,6 +54,12 @@ class ShardReceipt(Receipt, frozen=True, omit_defaults=True, gc=False):
     examples: dict[str, str] = {}
     rows_by_file: list[int] = []
     """For a shard of several files, the output rows of each."""
+    counts_by_file: dict[str, list[int]] = {}
+    """For such a shard, the counts by which each input is judged, unless there is no need."""
+    lost_characters: dict[str, tuple[int, str]] = {}
+    """See `Tally.lost_characters`."""
+    rechecked_for: str = ""
+    """The digest of later settings that are known to give the same rows."""
 
 
 class RunPlan(Plan, frozen=True, kw_only=True):
@@ -88,6 +96,15 @@ class RunPlan(Plan, frozen=True, kw_only=True):
             if (receipt := self.receipts.get(part)) and receipt.skipped:
                 names = [shard.input.name for shard in shards]
                 yield from skipped.of_part(folder, part, receipt.files, receipt.skipped, names)
+
+    def lost_characters(self) -> dict[str, tuple[int, str]]:
+        """Those of all the finished shards' samples, the commonest first."""
+        found: dict[str, tuple[int, str]] = {}
+        for _, receipt in sorted(self.receipts.items()):
+            for character, (count, example) in receipt.lost_characters.items():
+                before, first_example = found.get(character, (0, example))
+                found[character] = before + count, first_example
+        return dict(sorted(found.items(), key=lambda item: -item[1][0]))
 
     def lists(self, folder: Folder) -> dict[str, Callable[[], Iterable[bytes]]]:
         if not any(receipt.skipped for receipt in self.receipts.values()):

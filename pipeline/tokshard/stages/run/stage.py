@@ -19,7 +19,7 @@ from tokshard.runner.schedule import raise_together
 from tokshard.runner.stage import Stage
 from tokshard.runner.summary import Summary
 from tokshard.runner.work import Work
-from tokshard.stages.run import verdict
+from tokshard.stages.run import checks, verdict
 from tokshard.stages.run.plan import PlannedInput, RunPlan, ShardReceipt
 from tokshard.stages.run.planner import Planner
 from tokshard.stages.run.surveys import SavedSurveys
@@ -74,11 +74,14 @@ class Tokenizing(Stage):
             if count := receipt.counts.rows_skipped:
                 self._bad_rows += count - self._bad_rows_by_part.get(part, 0)
                 self._bad_rows_by_part[part] = count
-                verdict.check_bad_rows(self.job, receipt.skipped[-1], self._bad_rows)
+                checks.check_bad_rows(self.job, receipt.skipped[-1], self._bad_rows)
+            checks.check_shard(self.job, receipt)
 
     def judge(self, folder: Folder, plan: RunPlan, counts: Counts, *, whole: bool) -> None:
         if whole and self._has_worked:
             self._check_inputs_unchanged(plan)
+        if whole:
+            checks.check_whole(self._planner.job, self._planner.kind, plan, counts)
         examples: dict[str, str] = {}
         for _, receipt in sorted(plan.receipts.items(), reverse=True):
             examples |= receipt.examples
@@ -93,7 +96,6 @@ class Tokenizing(Stage):
             parts = sum(bool(receipt.counts.tokens) for receipt in plan.receipts.values())
             for warning in verdict.warnings_of_the_whole(self.job, counts, parts):
                 warn(warning)
-            verdict.check_limits(self.job, counts)
 
     def _check_inputs_unchanged(self, plan: RunPlan) -> None:
         """A file may grow after its last shard was read, while the run goes on with others."""

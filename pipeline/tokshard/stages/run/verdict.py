@@ -1,49 +1,13 @@
-"""Judges a run's counts: the checks that fail it, and the warnings."""
+"""The warnings about a run's counts. Each is about something that the job asked for or allows."""
 
 from collections.abc import Iterator, Mapping
 
 from tokshard.base.counts import Counts
-from tokshard.base.part_formats import PART_FORMATS
-from tokshard.base.rows import BadRow
 from tokshard.base.wording import percent, plural
-from tokshard.errors import InputError, LimitError
 from tokshard.options.job import Job
 from tokshard.shaping.kind import Kind
 
 _MUCH_PADDING = 0.05
-
-
-def check_bad_rows(job: Job, row: BadRow, count: int) -> None:
-    """Raises unless the job allows `row` to be skipped, as the last of `count` bad rows."""
-    if job.on_bad_row == "fail":
-        remedy = row.remedy or "Fix the row, or pass --on-bad-row skip."
-        raise InputError(f"{row}.", remedy, file=row.file)
-    if job.max_bad_rows is not None and count > job.max_bad_rows:
-        raise LimitError(
-            f"{row}.",
-            f"That makes more bad rows than the {job.max_bad_rows:,} that --max-bad-rows allows. "
-            "Fix them, or raise the limit.",
-        )
-
-
-def check_limits(job: Job, counts: Counts) -> None:
-    # A tokenizer with no unknown token drops what it cannot spell, which is no better.
-    unknown = counts.unknown_tokens + counts.dropped_characters
-    rate = unknown / max(counts.tokens + counts.dropped_characters, 1)
-    if job.max_unknown_rate is not None and rate > job.max_unknown_rate:
-        raise LimitError(
-            f"{plural(counts.unknown_tokens, 'unknown token')} and "
-            f"{plural(counts.dropped_characters, 'dropped character')} make a rate of {rate:.4g}, "
-            f"above --max-unknown-rate {job.max_unknown_rate:g}. "
-            "Use a tokenizer that fits this corpus, or raise the limit."
-        )
-    rate = _truncated_rate(counts)
-    if job.max_truncated_rate is not None and rate > job.max_truncated_rate:
-        raise LimitError(
-            f"{plural(counts.rows_truncated, 'truncated row')} make a rate of {rate:.4g}, above "
-            f"--max-truncated-rate {job.max_truncated_rate:g}. "
-            "Use --overflow or a larger --max-length, or raise the limit."
-        )
 
 
 def warnings(kind: Kind, counts: Counts, examples: Mapping[str, str]) -> Iterator[str]:
@@ -59,13 +23,13 @@ def warnings(kind: Kind, counts: Counts, examples: Mapping[str, str]) -> Iterato
     if counts.unknown_tokens:
         yield (
             f"text was lost to {plural(counts.unknown_tokens, 'unknown token')} "
-            f"({percent(counts.unknown_tokens / counts.tokens)}). "
-            "--max-unknown-rate makes this an error."
+            f"({percent(counts.unknown_tokens / (counts.tokens + counts.target_tokens))}). "
+            "That is within --max-unknown-rate."
         )
     if counts.dropped_characters:
         yield (
             f"the tokenizer dropped {plural(counts.dropped_characters, 'character')} that it "
-            "cannot spell. --max-unknown-rate makes this an error."
+            "cannot spell. That is within --max-unknown-rate."
         )
     if counts.rows_with_doubled_special:
         yield (
@@ -105,19 +69,9 @@ def _of_labels(kind: Kind, counts: Counts, examples: Mapping[str, str]) -> Itera
         )
     if counts.targets_truncated:
         yield f"--target-max-length cut the target of {plural(counts.targets_truncated, 'row')}."
-    if kind.labels() and PART_FORMATS[job.format].ids_only and job.loss_on != "all":
-        yield f"--format {job.format} has no labels, so every token will have loss."
 
 
 def warnings_of_the_whole(job: Job, counts: Counts, parts: int) -> Iterator[str]:
-    if not counts.rows_out:
-        yield "the output has no rows"
-    if job.format == "megatron" and parts > 1:
-        yield (
-            f"Megatron takes the {parts:,} parts in prefixes.txt for a blend: it fails on a small "
-            "one, and stops after one epoch. For one .bin and .idx, run: "
-            f"tokshard mix {job.output} -o MERGED --no-shuffle --format megatron"
-        )
     padding = counts.padding_tokens / max(counts.tokens + counts.padding_tokens, 1)
     if job.pack and parts > 1 and padding > _MUCH_PADDING:
         yield (

@@ -1,0 +1,75 @@
+"""A job's tokenizer, kind of example and settings, each made when it is first needed."""
+
+from functools import cached_property
+
+import pyarrow as pa
+from msgspec.structs import asdict, replace
+
+from tokshard.engine.defaults import library_defaults
+from tokshard.engine.files import TokenizerFile
+from tokshard.engine.languages import Languages
+from tokshard.engine.loading import load_tokenizer
+from tokshard.engine.tokenizer import Tokenizer
+from tokshard.examples import kind_of
+from tokshard.options.job import Job
+from tokshard.output.settings import Settings
+from tokshard.shaping import Shaper
+from tokshard.shaping.kind import Kind
+from tokshard.stages.run.plan import RunPlan
+from tokshard.stages.run.shard import ShardPipeline
+
+
+class Setup:
+    """Loads the engine only if it must, so that a rerun with nothing to do is quick."""
+
+    def __init__(self, job: Job) -> None:
+        self._asked = job
+        self._pipeline: ShardPipeline | None = None
+
+    @cached_property
+    def tokenizer_file(self) -> TokenizerFile:
+        job, languages = self._asked, Languages.of(asdict(self._asked))
+        return load_tokenizer(
+            job.tokenizer, add_prefix_space=job.add_prefix_space, languages=languages
+        )
+
+    @cached_property
+    def job(self) -> Job:
+        """With what a tokenizer of another library settles itself, such as its padding side."""
+        return replace(self._asked, **library_defaults(self.tokenizer_file, self._asked))
+
+    @cached_property
+    def job_for_workers(self) -> Job:
+        """A URL may hold the credentials to read it. Python objects have become files by now."""
+        inputs = tuple(item for item in self.job.inputs if isinstance(item, str))
+        name = self.tokenizer_file.name
+        return replace(self.job, inputs=inputs or (name,), tokenizer=name)
+
+    @cached_property
+    def kind(self) -> Kind:
+        return kind_of(self.job_for_workers)
+
+    @cached_property
+    def shaper(self) -> Shaper:
+        return Shaper(Tokenizer(self.tokenizer_file), self.kind)
+
+    @cached_property
+    def new_settings(self) -> Settings:
+        """Those of an output that this job begins."""
+        shaper = self.shaper
+        settings = Settings.of(
+            RunPlan.stage,
+            self.job,
+            self.tokenizer_file,
+            shaper.contents(),
+            shaper.settled_options(),
+        )
+        return replace(
+            settings, chat=self.kind.chat_settings(shaper.tokenizer, shaper.token_ids.get("eos_id"))
+        )
+
+    def pipeline(self, settings: Settings, kept: pa.Schema) -> ShardPipeline:
+        if self._pipeline is None or not self._pipeline.kept.equals(kept, check_metadata=True):
+            shaper = Shaper(self.shaper.tokenizer, self.kind, settings.token_ids)
+            self._pipeline = ShardPipeline(shaper, kept, settings.chat)
+        return self._pipeline
