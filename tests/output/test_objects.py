@@ -185,7 +185,7 @@ def test_a_lease_from_another_machine_is_honoured_until_it_expires(space, bucket
 
 def test_a_lease_is_renewed_and_knows_when_it_has_run_out(bucket, monkeypatch):
     store = Folder(bucket.out)
-    monkeypatch.setattr(leases, "LIFETIME_SECONDS", 6.0)
+    monkeypatch.setattr("tokshard.storage.terms.LIFETIME_SECONDS", 6.0)
     lease = leases.Lease.take(store, "run")
     first = bucket.objects(".state/leases")
     wait_until(lambda: bucket.objects(".state/leases") != first)

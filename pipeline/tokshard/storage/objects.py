@@ -25,13 +25,18 @@ PACKAGES = {
 _DIGESTS = ("ETag", "etag", "md5Hash", "crc32c")
 _TIMES = ("LastModified", "last_modified", "updated", "mtime", "modify", "created")
 _REQUESTS_AT_ONCE = 16
+_CHUNK_BYTES, _UPLOAD_BYTES = 8 << 20, 40 << 20
+"""An upload is sent in chunks, as many at once as make `_UPLOAD_BYTES`."""
+_MOST_CHUNKS = 10_000
+"""S3's limit for one object."""
 
 
 class ObjectStore(Store):
     def __init__(self, url: str, scheme: str) -> None:
         """`url` is any URL on the store, with the credentials that the user gave it."""
         name = redact(url)
-        if scheme in ("s3", "s3a") and name.count("@") < url.count("@"):
+        self._is_s3 = scheme in ("s3", "s3a")
+        if self._is_s3 and name.count("@") < url.count("@"):
             raise UsageError(
                 f"{name}: keys in the URL are not used. "
                 "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or use a profile."
@@ -72,7 +77,11 @@ class ObjectStore(Store):
         return bytes(retry(lambda: self._fs.cat_file(path), f"read {path}"))
 
     def publish(self, draft: Draft, path: str, *, sync: bool) -> None:
-        _put(path, lambda: self._fs.put_file(str(draft.path), path))
+        # By itself s3fs holds ten chunks of 50 MB, and a copy of each.
+        chunk = max(_CHUNK_BYTES, -(-draft.size // _MOST_CHUNKS))
+        at_once = max(_UPLOAD_BYTES // chunk, 1)
+        limits = {"chunksize": chunk, "max_concurrency": at_once} if self._is_s3 else {}
+        _put(path, lambda: self._fs.put_file(str(draft.path), path, **limits))
 
     def create(self, draft: Draft, path: str) -> None:
         def request() -> None:
