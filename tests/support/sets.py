@@ -25,13 +25,30 @@ def make_source(root, name, documents, *, words=WORDS, unknown="<unk>", columns=
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
     root.mkdir(parents=True, exist_ok=True)
     tokenizer.save(str(root / "tokenizer.json"))
-    texts = [" ".join("</s>" if id == EOS else str(id) for id in ids) for ids in documents]
+    texts = _spelled(documents)
     table = pa.table({"text": pa.array(texts, pa.string()), **(columns or {})})
     pq.write_table(table, root / f"{name}.parquet", row_group_size=max(len(texts) // 3, 1))
     places = {"inputs": root / f"{name}.parquet", "tokenizer": root / "tokenizer.json"}
     options = {"shard_size": 1, "workers": 1, "quiet": True} | options
     tokshard.run(tokshard.Job(**places, output=root / name, **options))
     return root / name
+
+
+def grow_source(root, name, documents, **columns):
+    """Adds an input to a source, or makes the source. It keeps the `columns`."""
+    if not (root / "tokenizer.json").exists():
+        make_source(root, "for-its-tokenizer", [[FIRST_WORD]])
+    (folder := root / f"{name}-inputs").mkdir(exist_ok=True)
+    # Each new file sorts before the others, so that a restart would number the rows otherwise.
+    path = folder / f"{9 - len(list(folder.iterdir()))}.parquet"
+    pq.write_table(pa.table({"text": _spelled(documents), **columns}), path)
+    places = {"inputs": folder, "tokenizer": root / "tokenizer.json", "output": root / name}
+    tokshard.run(tokshard.Job(**places, keep=list(columns), workers=1, quiet=True))
+    return root / name
+
+
+def _spelled(documents):
+    return [" ".join("</s>" if id == EOS else str(id) for id in ids) for ids in documents]
 
 
 def read_rows(output, split="train"):

@@ -58,7 +58,7 @@ def check_totals(output: Output) -> Iterator[str]:
     everything = sum(part.counts.tokens for part in training)
     for index, (name, share) in enumerate(manifest.sources.items()):
         documents, tokens = (sum(part.by_source[index][at] for part in training) for at in (0, 1))
-        given = replace(share, removed=0, removed_tokens=0, removed_by_reason={})
+        given = replace(share, removed=0, removed_tokens=0, removed_by_reason={}, by={})
         if given != SourceShare.of(documents, tokens, everything, share.available_tokens):
             yield f"{output.folder.url(MANIFEST)}: the figures of {name} are not those of its parts"
 

@@ -18,8 +18,9 @@ from tokshard.output.receipts import total
 from tokshard.runner.places import check_output
 from tokshard.runner.schedule import raise_together
 from tokshard.runner.stage import tasks_of_rank
+from tokshard.stages.mix import phases
 from tokshard.stages.mix.layout import part_borders
-from tokshard.stages.mix.quotas import token_quotas
+from tokshard.stages.mix.quotas import Supply, token_quotas
 from tokshard.stages.mix.stage import Mixing
 from tokshard.stages.run.planner import Planner
 from tokshard.storage.base import FileInfo
@@ -91,12 +92,16 @@ def _of_mix(mix: Mix, ledger: Ledger) -> PlanReport:
     hold-out takes the same share of the tokens as of the documents."""
     stage = Mixing(mix)
     plan = stage.current_plan(ledger)
-    most, held_share = stage.most_tokens(), mix.holdout or 0
+    mix = stage.planner.mix
+    most, held_share = stage.planner.most_tokens(plan), mix.holdout or 0
     available = [math.floor(tokens * (1 - held_share)) for tokens in most]
-    if plan.layout:
-        available = [quota.available_tokens for quota in plan.layout.quotas]
     names, parts = [s.name for s in plan.sources], [p for s in plan.sources for p in s.parts]
-    quotas = token_quotas(mix, names, available)
+    if plan.layout and plan.settings.resolved:
+        available = [quota.available_tokens for quota in plan.layout.quotas]
+        quotas = [quota.tokens for quota in plan.layout.quotas]
+    else:
+        taken = phases.tokens_taken(plan.phases, plan.sources)
+        quotas = token_quotas(mix, names, [[each] for each in map(Supply.after, available, taken)])
     by_split = dict.fromkeys(plan.splits, 0) | {"train": sum(quotas)}
     for part in parts:
         by_split[part.split] += part.counts.tokens * (part.split != "train")
@@ -106,7 +111,7 @@ def _of_mix(mix: Mix, ledger: Ledger) -> PlanReport:
     size = tokens * stage.bytes_a_token(plan)
     report = _report(mix, ledger, plan, plan.tasks(), Estimate(0, max(tokens, 0), max(size, 0)))
     if plan.layout is None:
-        count = sum(len(part_borders(mix, each)) - 1 for each in by_split.values() if each)
+        count = sum(len(part_borders(mix, n, split)) - 1 for split, n in by_split.items() if n)
         report.shards_total = count
         report.shards_to_run = len(range(mix.rank or 0, count, mix.world_size or 1))
     report.sources = {

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from tokshard.options.common import FinishingOptions, OutputPath
-from tokshard.options.declaring import CHOOSING, INPUT, OUTPUT, Option, declared
+from tokshard.options.declaring import CHOOSING, INPUT, LABELS, OUTPUT, Option, declared
 from tokshard.options.values import location, share, token_count
 
 Source = tuple[str, float | None]
@@ -65,6 +65,15 @@ class Mix(FinishingOptions, frozen=True, kw_only=True):
     holdout: Annotated[float | None, Option(INPUT,
         "The share of the documents that become the split 'validation', such as 0.5%.",
         shapes=True, metavar="SHARE", parse=share, least=0, most=0.999999)] = None
+    after: Annotated[str | None, Option(INPUT,
+        "Take only what this set, and those that it came after, have left.",
+        metavar="SET", parse=location)] = None
+    balance: Annotated[str | None, Option(INPUT,
+        "Divide each source's quota among the values of this kept column.",
+        shapes=True, metavar="COLUMN")] = None
+    balance_power: Annotated[float, Option(INPUT,
+        "A value's share goes as its tokens to this power: 1 keeps the shares, 0 evens them.",
+        shapes=True, metavar="P", least=0, most=1)] = 0.5
     shuffle: Annotated[bool, Option(INPUT,
         "Shuffle all documents, instead of keeping the sources' order.", shapes=True)] = True
     seed: Annotated[int, Option(INPUT,
@@ -84,6 +93,10 @@ class Mix(FinishingOptions, frozen=True, kw_only=True):
         "benchmark's questions. May be given several times.",
         metavar="OUTPUT", parse=locations)] = ()
 
+    loss_on: Annotated[Literal["assistant", "last", "all"] | None, Option(LABELS,
+        "'all' gives every token of a conversation loss. Default: as in the sources.",
+        shapes=True)] = None
+
     output: OutputPath
     part_tokens: Annotated[int | None, Option(OUTPUT,
         "The size of a part. Default: a sixteenth of the split, from 4M to 256M; "
@@ -92,7 +105,7 @@ class Mix(FinishingOptions, frozen=True, kw_only=True):
     # fmt: on
 
     def places_read(self) -> list[str]:
-        return [*(path for path, _ in self.sources), *self.exclude]
+        return [*(path for path, _ in self.sources), *self.exclude, *filter(None, [self.after])]
 
 
 MIX_FIELDS = declared(Mix)

@@ -57,6 +57,20 @@ class Part(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
         return list(pairs) or [(self.input, self.counts.rows_out)]
 
 
+class ValueShare(msgspec.Struct, frozen=True):
+    """What the documents with one value of `--balance` give to the training split."""
+
+    tokens: int
+    share: float
+    """Of the tokens that their source gives."""
+    epochs: float
+    available_tokens: int
+
+    @classmethod
+    def of(cls, tokens: int, of_source: int, available: int) -> "ValueShare":
+        return cls(tokens, tokens / max(of_source, 1), tokens / max(available, 1), available)
+
+
 class SourceShare(msgspec.Struct, frozen=True, omit_defaults=True):
     """What one source gives to the training split of a mix."""
 
@@ -70,6 +84,7 @@ class SourceShare(msgspec.Struct, frozen=True, omit_defaults=True):
     """Its rows in `removed/`."""
     removed_tokens: int = 0
     removed_by_reason: dict[str, int] = {}
+    by: dict[str, ValueShare] = {}
 
     @classmethod
     def of(cls, documents: int, tokens: int, everything: int, available: int) -> "SourceShare":

@@ -91,11 +91,16 @@ def test_other_settings_or_a_changed_source_need_a_restart(root):
             ["x"],
             "is packed",
         ),
-        (
-            lambda root: shutil.copytree(root / "web", root / "b/web"),
-            ["web", "b/web"],
-            "both have the name",
-        ),
+        (None, ["web", "./web"], "is given twice"),
+        (lambda root: make_source(root, "x", [[]] * 3), ["web=1", "x=1"], "no training tokens"),
+        (None, ["web=999", "code=1", "--max-tokens", "500"], "the source code gets no document"),
+        (None, ["web", "--holdout", "0.01%"], "--holdout 0.01% takes no document of the 60"),
+        (None, ["web", "--part-tokens", "1", "--max-epochs", "99"], "the limit is 20,000"),
+        (None, ["web", "--format", "llmc", "--part-tokens", "2B"], "over 2^30 tokens"),
+        (None, ["web", "--pack", "concat", "--max-length", "8"], "Give the token with --eos"),
+        (None, ["web", "--balance", "topic"], "no source has that column (only lang)"),
+        (None, ["web", "--balance-power", "0"], "--balance-power needs --balance"),
+        (None, ["web", "--after", "code"], "is an output of `run`"),
         (None, ["web", "-o", "web/set"], "one inside the other"),
         (None, ["web=1", "code=9", "--max-tokens", "1200"], "the source code is to give 1,080"),
         (None, ["web", "--max-tokens", "600", "--holdout", "50%"], "the source web is to give 600"),
@@ -181,10 +186,11 @@ def test_labels_travel_along_and_a_labelled_document_is_never_split(root):
     found = sorted(zip(documents_in(rows), labels, strict=True))
     whole = [row for row in read_rows(root / "chat") if len(row["input_ids"]) <= 20]
     assert all((row["input_ids"], row["labels"]) in found for row in whole)
-    assert (len(found), result.json["rows_truncated"]) == (60, 60 - len(whole))
+    answered = sum(len(ids) < 20 for ids in documents(4))
+    assert (len(found), result.json["rows_truncated"]) == (answered, answered - len(whole))
+    assert result.json["rows_without_loss"] == 60 - answered
     padding = (row["labels"][sum(row["seq_lengths"]) :] for row in rows)
     assert {label for each in padding for label in each} == {-100}
-    assert "labels of chat are lost" in tokshard("mix", "chat", "web", "-o", "both").stderr
 
 
 def test_targets_and_padding(root):

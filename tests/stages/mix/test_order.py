@@ -7,6 +7,7 @@ import tokshard
 from support.sets import FIRST_WORD, documents_in, make_source, read_rows
 from tokshard.stages.mix.order import Order
 from tokshard.stages.mix.plan import Quota
+from tokshard.stages.mix.values import Tags
 
 COUNT, CELLS = 60_000, 16
 
@@ -14,9 +15,8 @@ COUNT, CELLS = 60_000, 16
 def places(seed, count=COUNT):
     """Each document's place in the set."""
     order = Order(seed, True, ["web"], [count])
-    ((_, keys),) = order.copies(
-        [Quota(count, 1, 0)], 0, np.arange(count), np.zeros(count, np.uint16)
-    )
+    rows, splits = np.arange(count), np.zeros(count, np.uint16)
+    ((_, keys),) = order.copies([Quota(count, 1, 0)], 0, rows, splits, Tags.none(count))
     return keys.argsort().argsort()
 
 

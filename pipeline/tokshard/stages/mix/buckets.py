@@ -1,16 +1,18 @@
-"""The temporary files of a mix, in which documents lie grouped by bucket.
+"""The temporary files of a mix, in which documents lie by group of buckets (see `passes.py`).
 
 A file is a series of *sections*, each as much as a worker holds at once. A section is an Arrow
-record batch for each bucket that it has documents for. The file ends with a table of where these
-lie, which has a line for each bucket and a column for each section, and then where the
-schema and that table start. So any bucket can be read without the others.
+record batch for each group that it has documents for. The file ends with the schema, a table of the
+batches, and the sizes of those two. So any group can be read without the others.
 """
 
 from collections.abc import Iterator
+from functools import partial
+from itertools import chain, pairwise
 from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from tokshard.base.arrays import (
     Integers,
@@ -22,62 +24,102 @@ from tokshard.base.arrays import (
     to_lists,
 )
 from tokshard.shaping.block import BLOCK_TOKENS, Block
+from tokshard.stages.mix import passes
 from tokshard.stages.mix.pile import Pile
+from tokshard.storage.folder import Folder
+
+_BATCH = np.dtype([("group", "<i8"), ("start", "<i8"), ("size", "<i8")])
+_ENDING_BYTES = 16
+_LEAST_GAP = 256
+"""A file's range of groups is only divided where it lacks this many in a row."""
 
 
-class BucketWriter:
-    def __init__(self, file: BinaryIO, bucket_count: int) -> None:
+class GroupWriter:
+    def __init__(self, file: BinaryIO) -> None:
         self._file = file
-        self._bucket_count = bucket_count
-        self._sections: list[Integers] = []
+        self._blocks: list[Block] = []
+        self._groups: list[Integers] = []
+        self._held_bytes = 0
+        self._table: list[tuple[int, int, int]] = []
         self._schema = b""
         self._position = 0
 
-    def add_section(self, pile: Pile, buckets: Integers) -> None:
-        """`buckets` has each row's bucket."""
-        order = buckets.argsort(kind="stable")
-        firsts = buckets[order].searchsorted(np.arange(self._bucket_count + 1))
-        tokens = np.diff(starts_of(pile.lengths[order])[firsts])
-        sizes = np.zeros(self._bucket_count, np.int64)
-        # A few buckets at a time, so that their tokens stay in the processor's cache.
-        for some in slices_by_weight(tokens, BLOCK_TOKENS):
-            batch = _to_batch(pile.take(order[firsts[some.start] : firsts[some.stop]]))
-            self._schema = bytes(batch.schema.serialize())
-            borders = firsts[some.start : some.stop + 1] - firsts[some.start]
-            for at in np.flatnonzero(np.diff(borders)).tolist():
-                rows = batch[borders[at] : borders[at + 1]]
-                sizes[some.start + at] = self._file.write(rows.serialize())
-        self._sections.append(self._position + starts_of(sizes))
-        self._position += int(sizes.sum())
+    def add(self, block: Block, groups: Integers, size: int) -> None:
+        """`groups` has each row's group, and `size` is what the block takes in memory."""
+        self._blocks.append(block)
+        self._groups.append(groups)
+        self._held_bytes += size
+        if self._held_bytes >= passes.SECTION_BYTES:
+            self._write_section()
 
-    def close(self) -> None:
-        table = np.array(self._sections, "<i8").T
-        ending = np.array([self._position, len(self._schema), len(self._sections)], "<i8")
+    def close(self) -> list[tuple[int, int]]:
+        """Returns a few ranges that hold all the file's groups, as their starts and stops."""
+        if self._blocks:
+            self._write_section()
+        table = np.array(self._table, _BATCH)
+        ending = np.array([len(self._schema), table.nbytes], "<i8")
         self._file.write(self._schema + table.tobytes() + ending.tobytes())
+        groups = np.sort(table["group"])
+        runs = np.split(groups, np.flatnonzero(np.diff(groups) > _LEAST_GAP) + 1)
+        return [(int(run[0]), int(run[-1]) + 1) for run in runs if len(run)]
+
+    def _write_section(self) -> None:
+        pile, groups = Pile(self._blocks), np.concatenate(self._groups)
+        self._blocks, self._groups, self._held_bytes = [], [], 0
+        order = groups.argsort(kind="stable")
+        firsts = np.flatnonzero(np.diff(groups[order], prepend=-1, append=-1))
+        tokens = np.diff(starts_of(pile.lengths[order])[firsts])
+        # A few groups at a time, so that their tokens stay in the processor's cache.
+        for some in slices_by_weight(tokens, BLOCK_TOKENS):
+            rows = order[firsts[some.start] : firsts[some.stop]]
+            batch = _to_batch(pile.take(rows))
+            self._schema = bytes(batch.schema.serialize())
+            for start, stop in pairwise(firsts[some.start : some.stop + 1] - firsts[some.start]):
+                size = self._file.write(batch[start:stop].serialize())
+                self._table.append((groups[rows[start]], self._position, size))
+                self._position += size
 
 
-class BucketFile:
-    """Where the buckets from `first` up to `stop` lie in one file."""
+class GroupReader:
+    """Reads some groups from some files. Documents come in the order in which they were added."""
 
-    def __init__(self, file: BinaryIO, first: int, stop: int) -> None:
-        file.seek(-24, 2)
-        schema_start, schema_size, sections = np.frombuffer(file.read(24), "<i8").tolist()
-        file.seek(schema_start)
-        self._schema = file.read(schema_size)
-        file.seek(schema_start + schema_size + 8 * sections * first)
-        table = np.frombuffer(file.read(8 * sections * (stop + 1 - first)), "<i8")
-        self._table = table.reshape(stop + 1 - first, sections)
-        self._first = first
+    def __init__(self, folder: Folder, paths: list[str], groups: range) -> None:
+        self._folder = folder
+        self._schemas: dict[str, pa.Schema] = {}
+        tables = folder.for_each(partial(self._read_table, groups), paths)
+        self._paths = np.repeat(np.array(paths, object), [len(table) for table in tables])
+        self._table = np.concatenate([np.empty(0, _BATCH), *tables])
 
-    def ranges(self, bucket: int) -> list[tuple[int, int]]:
-        starts, stops = self._table[bucket - self._first :][:2].tolist()
-        return [(start, stop) for start, stop in zip(starts, stops, strict=True) if stop > start]
+    def read(self, group: int) -> Iterator[tuple[Block, int]]:
+        """Gives each block with its size in bytes, and holds at most half a section at once."""
+        wanted = self._table["group"] == group
+        paths, batches = self._paths[wanted], self._table[wanted]
+        for some in slices_by_weight(batches["size"], passes.SECTION_BYTES // 2):
+            places: dict[str, list[tuple[int, int]]] = {}
+            for path, (_, start, size) in zip(paths[some], batches[some].tolist(), strict=True):
+                places.setdefault(path, []).append((start, size))
+            yield from chain(*self._folder.for_each(partial(self._read_batches, places), places))
 
-    def read(self, file: BinaryIO, bucket: int) -> Iterator[Block]:
-        schema = pa.ipc.read_schema(pa.py_buffer(self._schema))
-        for start, stop in self.ranges(bucket):
-            file.seek(start)
-            yield _to_block(pa.ipc.read_record_batch(pa.py_buffer(file.read(stop - start)), schema))
+    def _read_table(self, groups: range, path: str) -> NDArray[Any]:
+        with self._folder.open(path) as file:
+            file.seek(-_ENDING_BYTES, 2)
+            schema_size, table_size = np.frombuffer(file.read(_ENDING_BYTES), "<i8").tolist()
+            file.seek(-_ENDING_BYTES - table_size - schema_size, 2)
+            content = file.read(schema_size + table_size)
+        self._schemas[path] = pa.ipc.read_schema(pa.py_buffer(content[:schema_size]))
+        table = np.frombuffer(content[schema_size:], _BATCH)
+        return table[(table["group"] >= groups.start) & (table["group"] < groups.stop)]
+
+    def _read_batches(
+        self, places: dict[str, list[tuple[int, int]]], path: str
+    ) -> list[tuple[Block, int]]:
+        blocks = []
+        with self._folder.open(path) as file:
+            for start, size in places[path]:
+                file.seek(start)
+                batch = pa.ipc.read_record_batch(pa.py_buffer(file.read(size)), self._schemas[path])
+                blocks.append((_to_block(batch), size))
+        return blocks
 
 
 _PER_TOKEN = "per token:"

@@ -1,4 +1,4 @@
-"""Reads a source's rows as documents: without padding, ending in EOS, and cut to length."""
+"""Reads a source's rows as documents, and tells which are held out."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -9,31 +9,30 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokshard.base.arrays import (
-    FILL,
     Integers,
     flat_values,
     lengths_of,
     row_bytes,
-    splice,
     starts_of,
     to_arrow,
     to_lists,
     to_numpy,
 )
-from tokshard.base.columns import NO_LOSS
+from tokshard.base.columns import COLUMNS, NO_LOSS
 from tokshard.base.contents import Contents
 from tokshard.inputs.kept import conform
 from tokshard.output.manifest import Part
 from tokshard.output.output import Output
 from tokshard.shaping.block import Block
-from tokshard.shaping.eos import end_in, value_of_eos
-from tokshard.stages.mix.layout import notes_of
+from tokshard.stages.mix.classes import renumbered, renumbered_column
+from tokshard.stages.mix.notes import WITHOUT_LOSS, notes_of
 from tokshard.stages.mix.order import is_held_out
 from tokshard.stages.mix.plan import SourcePart
 from tokshard.stages.mix.recipe import MixRecipe
 from tokshard.stages.mix.sources import SOURCE_COLUMN
+from tokshard.stages.mix.trimming import Trimmer
 
-_BOOKKEEPING_BYTES = 96
+BOOKKEEPING_BYTES = 96
 """What a document takes in memory, besides its columns, while it is sorted and packed."""
 
 
@@ -45,19 +44,28 @@ class Documents(NamedTuple):
     lost_tokens: Integers
     opens_document: NDArray[np.bool_]
     """False for a window after the first of its text, if the reader joins windows."""
+    has_lost_its_loss: NDArray[np.bool_]
+    """Whether a cut has taken all the tokens with loss. The set leaves such a document out."""
+    compared: Block
+    """The same documents as the hold-out and the cleaning see them."""
 
     def take(self, rows: Integers) -> "Documents":
+        """For scattering, when nothing is compared any more."""
         if len(rows) == len(self.numbers):
             return self
-        block, numbers, splits, lost, opens = self
-        return Documents(block.take(rows), numbers[rows], splits[rows], lost[rows], opens[rows])
+        block, numbers, splits, lost, opens, lacks_loss, _ = self
+        block = block.take(rows)
+        return Documents(
+            block, numbers[rows], splits[rows], lost[rows], opens[rows], lacks_loss[rows], block
+        )
 
     def notes(self) -> NDArray[Any]:
-        return notes_of(self.block.lengths, self.sizes(), self.splits)
+        splits = np.where(self.has_lost_its_loss, WITHOUT_LOSS, self.splits)
+        return notes_of(self.block.lengths, self.sizes(), splits)
 
     def sizes(self) -> Integers:
         per_token = sum(values.itemsize for values in self.block.per_token.values())
-        tokens = self.block.lengths * per_token + _BOOKKEEPING_BYTES
+        tokens = self.block.lengths * per_token + BOOKKEEPING_BYTES
         return sum(map(row_bytes, self.block.per_row.values()), tokens)
 
 
@@ -68,12 +76,18 @@ class DocumentReader:
     output: Output
     recipe: MixRecipe
     splits: list[str]
-    contents: Contents
-    """What the source's rows hold. Their closing ids survive a cut."""
+    trimmer: Trimmer
+    class_numbers: dict[str, Integers]
+    """For each column whose classes have other numbers in the set, those numbers."""
     unpads_by: str | None
     """The column that shows the padding, if there is any."""
     joins_windows: bool = False
     """Whether the source has windows, and those of one text must stay together."""
+
+    @property
+    def contents(self) -> Contents:
+        """What the source's rows hold."""
+        return self.trimmer.contents
 
     def of_ids_alone(self) -> "DocumentReader":
         """Reads the same documents more quickly, with only the columns that hold ids."""
@@ -84,23 +98,27 @@ class DocumentReader:
         self.output.check_files(read.part.files)
         number = read.first_document
         for rows, lengths, opens in self._rows(read.part):
-            block, lost = self._as_documents(rows, lengths)
+            block, lost = self.trimmer.trimmed(rows, lengths)
+            compared = block
+            if (form := self.recipe.compared_form) != self.recipe.form:
+                compared, _ = replace(self.trimmer, form=form).trimmed(rows, lengths)
             splits = np.full(len(block), self.splits.index(read.part.split), np.uint16)
             if self._holds_out_from(read.part):
-                ids = widened(block.per_token["input_ids"])
-                held = is_held_out(ids, block.starts, self.recipe.holdout)
+                ids = widened(compared.per_token["input_ids"])
+                held = is_held_out(ids, compared.starts, self.recipe.holdout)
                 # A window goes where the first window of its text goes.
                 splits[held[opens][opens.cumsum() - 1]] = self.splits.index("validation")
             numbers = np.arange(number, number := number + len(block))
-            yield Documents(block, numbers, splits, lost, opens)
+            yield Documents(block, numbers, splits, lost, opens, _lost_loss(block, lost), compared)
 
     def measure(self, read: SourcePart) -> Iterator[NDArray[Any]]:
         """A note for each document that `read` gives. It decodes no more ids than it must."""
-        if self._reads_ids_alone and not self._holds_out_from(read.part):
+        needs_ids = self._holds_out_from(read.part) or self.trimmer.is_for_conversations
+        if self._reads_ids_alone and not needs_ids:
             for lengths, ends_in_eos in self._lengths(read.part):
-                added, lost = self._added_and_lost(lengths, ends_in_eos)
+                added, lost = self.trimmer.added_and_lost(lengths, ends_in_eos)
                 tokens = lengths + added - lost
-                sizes = tokens * self.recipe.id_type.itemsize + _BOOKKEEPING_BYTES
+                sizes = tokens * self.recipe.id_type.itemsize + BOOKKEEPING_BYTES
                 yield notes_of(tokens, sizes, self.splits.index(read.part.split))
         else:
             yield from map(Documents.notes, self.read(read))
@@ -110,19 +128,32 @@ class DocumentReader:
         """The columns that travel with a document: their names in the source, and in the set."""
         ours, kept = self.contents.columns, self.contents.kept
         made_anew = {"attention_mask", "length"}.intersection(ours)
+        made_anew.update(self.made_columns)
         names = (name for name in self.recipe.carried.names if name not in made_anew)
         return {name if name in (*ours, *kept) else SOURCE_COLUMN: name for name in names}
 
     @property
+    def made_columns(self) -> list[str]:
+        """Those of the set's token columns that do not come from this source."""
+        ours = [n for n in self.recipe.carried.names if n not in self.recipe.contents.kept]
+        stored = set(self.contents.columns)
+        if self.recipe.loss_on_all and self.contents.labels == "loss":
+            stored.discard("labels")
+        return [
+            name for name in ("labels", "token_type_ids") if name in ours and name not in stored
+        ]
+
+    @property
     def _reads_ids_alone(self) -> bool:
-        return [*self._stored] == ["input_ids"] and not self.unpads_by and not self.joins_windows
+        needs_more = self.unpads_by or self.joins_windows or self.made_columns
+        return [*self._stored] == ["input_ids"] and not needs_more
 
     def _holds_out_from(self, part: Part) -> bool:
         return bool(self.recipe.holdout) and part.split == "train"
 
     def _lengths(self, part: Part) -> Iterator[tuple[Integers, NDArray[np.bool_]]]:
         """The rows' lengths, and which rows end in the EOS. Often that is known without a look."""
-        eos = self.recipe.eos
+        eos = self.recipe.form.eos
         if eos is None or self.contents.closing_ids:
             for lengths in self.output.read_lengths(part):
                 yield lengths, np.full(len(lengths), self.contents.closing_ids[-1:] == [eos])
@@ -150,13 +181,26 @@ class DocumentReader:
     def _block(self, batch: pa.RecordBatch) -> Block:
         per_token, per_row = {}, {}
         for name, in_the_set in self._stored.items():
+            numbers = self.class_numbers.get(in_the_set)
             if name in self.contents.further:
                 per_row[name] = _without_padding(batch[name])
             elif self.contents.is_per_token(name):
-                per_token[name] = Block.values_of(batch[name], name)
+                values = Block.values_of(batch[name], name)
+                per_token[name] = values if numbers is None else renumbered(values, numbers)
             else:
                 field = self.recipe.carried.field(in_the_set)
-                per_row[in_the_set] = conform(batch[name], field, self.output.folder.location)
+                column = conform(batch[name], field, self.output.folder.location)
+                per_row[in_the_set] = (
+                    column if numbers is None else renumbered_column(column, numbers)
+                )
+        ids = per_token["input_ids"]
+        for name in self.made_columns:  # Plain text has loss on every token, and is of type 0.
+            values = ids if name == "labels" else np.zeros_like(ids)
+            per_token[name] = values.astype(COLUMNS[name].type, copy=False)
+        # Blocks of all the sources are joined, so their columns must be in one order.
+        per_token = {
+            name: per_token[name] for name in self.recipe.carried.names if name in per_token
+        }
         return Block(starts_of(lengths_of(batch["input_ids"])), per_token, per_row)
 
     def _real_lengths(self, batch: pa.RecordBatch) -> Integers:
@@ -167,34 +211,14 @@ class DocumentReader:
             return lengths
         return np.diff(starts_of(flat_values(batch["attention_mask"]))[starts_of(lengths)])
 
-    def _as_documents(self, block: Block, lengths: Integers) -> tuple[Block, Integers]:
-        """Each document is a head, the template's last tokens and an EOS. Also gives the cuts."""
-        eos, ids = self.recipe.eos, block.per_token["input_ids"]
-        starts = (
-            block.starts[1:] - lengths if self.contents.padding == "left" else block.starts[:-1]
-        )
-        stops = starts + lengths
-        ends_in_eos = lengths < 0 if eos is None else end_in(ids, stops, lengths, eos)
-        added, lost = self._added_and_lost(lengths, ends_in_eos)
-        if not (added.any() or lost.any() or self.unpads_by):
-            return block, lost
 
-        tail = np.minimum(np.maximum(len(self.contents.closing_ids), ends_in_eos), lengths - lost)
-        run_starts = np.column_stack([starts, stops - tail, np.full_like(starts, FILL)])
-        run_lengths = np.column_stack([lengths - lost - tail, tail, added])
-        per_token = {}
-        for name, values in block.per_token.items():
-            fill = np.int32(value_of_eos(name, eos or 0, self.contents.labels)).astype(values.dtype)
-            per_token[name] = splice(values, run_starts, run_lengths, fill)
-        return Block(starts_of(run_lengths.sum(axis=1)), per_token, block.per_row), lost
-
-    def _added_and_lost(
-        self, lengths: Integers, ends_in_eos: NDArray[np.bool_]
-    ) -> tuple[Integers, Integers]:
-        """The tokens that each row gains as its EOS, and those that it loses to the cut."""
-        added = (~ends_in_eos & (self.recipe.eos is not None)).astype(np.int64)
-        room = (self.recipe.cut_length or 1 << 62) - added
-        return added, np.maximum(lengths - room, 0)
+def _lost_loss(documents: Block, lost_tokens: Integers) -> NDArray[np.bool_]:
+    has_lost = lost_tokens > 0
+    if "labels" not in documents.per_token or not has_lost.any():
+        return np.zeros_like(has_lost)
+    losses_before = starts_of(documents.per_token["labels"] != NO_LOSS)[documents.starts]
+    has_lost &= np.diff(losses_before) == 0
+    return has_lost
 
 
 def _with_whole_texts(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from tokshard.base.arrays import Integers
 from tokshard.stages.mix.plan import Quota
+from tokshard.stages.mix.values import Tags, Values
 
 Keys = NDArray[np.uint64]
 KEY_COUNT = 1 << 64
@@ -54,19 +55,33 @@ class Order:
             return splitmix(f"choice {self.seed} 0 {self.names[source]}", documents)
         return _spread(documents, self.documents[source])
 
+    def copies_so_far(
+        self, quota: Quota, source: int, documents: Integers, values: Values
+    ) -> Integers:
+        """How often each training document has come, at least, once the quota is filled."""
+        of_values = [quota.of_value(name) for name in values.names]
+        epochs = np.array([each.whole_epochs for each in of_values], np.int64)[values.indexes]
+        limits = np.array([each.choice_limit for each in of_values], np.uint64)
+        if limits.any():
+            epochs += self.choice_keys(source, documents) < limits[values.indexes]
+        return epochs
+
     def copies(
-        self, quotas: list[Quota], source: int, documents: Integers, splits: NDArray[Any]
+        self,
+        quotas: list[Quota],
+        source: int,
+        documents: Integers,
+        splits: NDArray[Any],
+        tags: Tags,
     ) -> Iterator[tuple[Integers, Keys]]:
         """For each epoch: which of these documents it takes, by their index here, and their keys.
 
         A document of any split but the first, which is for training, comes once.
         """
-        quota, is_training = quotas[source], splits == 0
-        is_chosen = self.choice_keys(source, documents) < np.uint64(quota.choice_limit)
-        for epoch in range(quota.whole_epochs + 1):
-            is_taken = is_training & (is_chosen | (epoch < quota.whole_epochs))
-            taken = np.flatnonzero(is_taken if epoch else is_taken | ~is_training)
-            if len(taken):
+        so_far = self.copies_so_far(quotas[source], source, documents, tags.values)
+        starts, stops = np.where(splits == 0, [tags.earlier_copies, so_far], [[0], [1]])
+        for epoch in range(starts.min(initial=stops.max(initial=0)), stops.max(initial=0)):
+            if len(taken := np.flatnonzero((starts <= epoch) & (epoch < stops))):
                 yield taken, self._keys(quotas, source, epoch, documents[taken])
 
     def _keys(self, quotas: list[Quota], source: int, epoch: int, documents: Integers) -> Keys:

@@ -1,7 +1,7 @@
 """The sidecar of a mixed part, which says where each of its documents came from."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,6 +38,19 @@ def count_by_source(records: NDArray[Any], source_count: int) -> Integers:
     sources, _ = sources_and_documents(records["origin"])
     weights = (records["origin"] >= 0, records["tokens"])
     return np.array([np.bincount(sources, each, source_count) for each in weights], np.int64).T
+
+
+class OriginWriter:
+    def __init__(self, file: BinaryIO, source_count: int) -> None:
+        self._file = file
+        self.by_source = np.zeros((source_count, 2), np.int64)
+        """The documents and tokens so far."""
+
+    def add(self, rows: Integers | int, origins: Integers, tokens: NDArray[Any]) -> None:
+        records = np.empty(len(origins), ORIGIN)
+        records["row"], records["origin"], records["tokens"] = rows, origins, tokens
+        self.by_source += count_by_source(records, len(self.by_source))
+        self._file.write(records.tobytes())
 
 
 def read(folder: Folder, part: str, first: int = 0) -> Iterator[NDArray[Any]]:

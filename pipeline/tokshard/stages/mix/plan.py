@@ -1,15 +1,20 @@
-"""The plan of `tokshard mix`. Its tasks come in three rounds, which `__init__.py` explains."""
+"""The plan of `tokshard mix`. Its tasks come in rounds, which `__init__.py` explains."""
 
 from collections.abc import Iterator, Mapping
+from itertools import chain, count
+from typing import Any
 
 import msgspec
 import xxhash
+from msgspec.structs import replace
 
 from tokshard.base.counts import add_up
+from tokshard.base.part_formats import PART_FORMATS
 from tokshard.options.mix import Mix
-from tokshard.output.manifest import InputFile, Manifest, Part, SourceShare
+from tokshard.output.manifest import InputFile, Manifest, Part, SourceShare, ValueShare
 from tokshard.output.plan import Plan, Task
-from tokshard.output.receipts import Receipt, WrittenFile
+from tokshard.output.receipts import SIDECARS, Receipt, WrittenFile
+from tokshard.stages.mix import passes
 from tokshard.stages.mix.cleaning_plan import Cleaning, Step, task_name
 
 _LEAST_TASK_TOKENS, _MOST_TASK_TOKENS = 1 << 22, 1 << 26
@@ -35,13 +40,66 @@ class PlannedSource(msgspec.Struct, frozen=True):
         return InputFile(self.location, size, self.fingerprint)
 
 
-class Quota(msgspec.Struct, frozen=True):
-    """Which of a source's training documents are taken, and how often."""
+class Quota(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Which of a source's training documents are taken, and how often.
+
+    The epochs include those of earlier phases.
+    """
 
     available_tokens: int
     whole_epochs: int
     choice_limit: int
     """A document comes once more if its choice key is below this."""
+    tokens: int = 0
+    """Those that are taken. Since format 3."""
+    by_value: "dict[str, Quota]" = {}
+    """With `--balance`, these decide, and `whole_epochs` is only the most of theirs."""
+
+    def of_value(self, value: str) -> "Quota":
+        return self.by_value.get(value, Quota(0, 0, 0)) if self.by_value else self
+
+
+class Form(msgspec.Struct, frozen=True):
+    """How a source's rows become documents."""
+
+    eos: int | None
+    eos_on_every_row: bool
+    """The format needs that, even after a conversation's own end token."""
+    cut_length: int | None
+    """A longer row is cut."""
+    splits_text: bool
+    """Packing splits a long row that has no labels, so only rows with labels are cut."""
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any], token_ids: Mapping[str, int]) -> "Form":
+        return cls(
+            eos=token_ids.get("eos_id"),
+            eos_on_every_row=options["format"] == "llmc",
+            cut_length=None if options["pack"] == "concat" else options["max_length"],
+            splits_text=options["pack"] == "best-fit",
+        )
+
+
+class PhaseSource(msgspec.Struct, frozen=True):
+    name: str
+    location: str
+    parts: list[tuple[str, int]]
+    """Each part's checksum and rows."""
+    quota: Quota
+
+
+class Phase(msgspec.Struct, frozen=True):
+    """A set that this one comes after, with all that says which documents it has taken."""
+
+    seed: int
+    shuffle: bool
+    balance: str | None
+    form: Form
+    sources: list[PhaseSource]
+
+    def content(self) -> "Phase":
+        """Without the sources' places, which decide nothing."""
+        return replace(self, sources=[replace(each, location="") for each in self.sources])
 
 
 class PartRange(msgspec.Struct, frozen=True):
@@ -55,7 +113,7 @@ class PartRange(msgspec.Struct, frozen=True):
     stop_bucket: int
 
 
-class Layout(msgspec.Struct, frozen=True):
+class Layout(msgspec.Struct, frozen=True, omit_defaults=True):
     """Where every document goes. It is a few numbers for each part, and none for a document."""
 
     quotas: list[Quota]
@@ -65,6 +123,8 @@ class Layout(msgspec.Struct, frozen=True):
     bucket_starts: list[int]
     """Each bucket's first token, counted from the start of its split."""
     parts: list[PartRange]
+    rows_without_loss: int = 0
+    """The rows that are left out, since a cut has taken all their loss."""
 
 
 class SourcePart(msgspec.Struct, frozen=True):
@@ -90,15 +150,36 @@ class CleaningTask(Task, frozen=True, gc=False, kw_only=True):
 
 class ScatterTask(Task, frozen=True, gc=False, kw_only=True):
     reads: list[SourcePart]
+    group_size: int
+    """The buckets in each group that it writes."""
+
+
+class RegroupTask(Task, frozen=True, gc=False, kw_only=True):
+    """Divides one group of the pass before into smaller groups."""
+
+    group: int
+    share: tuple[int, int]
+    """It takes the Nth of so many equal shares of the files that hold the group."""
+    group_size: int
 
 
 class GatherTask(Task, frozen=True, gc=False, kw_only=True):
+    """Writes a part or, if it only prepares, a *piece* of a part: some of its buckets."""
+
     range: PartRange
+
+
+class JoinTask(Task, frozen=True, gc=False, kw_only=True):
+    """Writes a part that is too large for one worker to gather, by copying its pieces."""
+
+    pieces: list[str]
 
 
 class MixReceipt(Receipt, frozen=True, omit_defaults=True, gc=False):
     by_source: list[tuple[int, int]] = []
     """For a part, its documents and tokens from each source."""
+    groups: list[tuple[int, int]] = []
+    """For a file of scattered documents, some ranges that hold all its groups."""
     undecided: int = 0
     """For a task that settles near copies, the documents that must wait for another round."""
     losses: list[tuple[int, str, int, int]] = []
@@ -112,35 +193,114 @@ class MixPlan(Plan, frozen=True, kw_only=True):
     sources: list[PlannedSource]
     splits: list[str]
     """The first is "train"."""
+    phases: list[Phase] = []
+    """The sets of `--after`, from the first on."""
     cleaning: Cleaning | None = None
     """None if no document can be removed."""
     layout: Layout | None = None
     """None until the sources are measured and cleaned."""
+    passes: list[int] = msgspec.field(default_factory=lambda: [0])
+    """Those of `all_passes` whose files are being written, or are still needed."""
     is_gathered: bool = False
     """Whether all parts are finished, so that the scattered documents are needed no more."""
+    refusal: str | None = None
+    """Why the measured sources cannot give the set. One rank finds that out for all."""
+
+    @property
+    def form(self) -> Form:
+        return Form.of(self.settings.options, self.settings.token_ids)
+
+    @property
+    def has_tags(self) -> bool:
+        return bool(self.phases or self.settings.options.get("balance"))
 
     def count_inputs(self) -> int:
         return len(self.sources)
 
     def tasks(self) -> list[Task]:
-        common = [self.settings.digest(), self.kept, [each.fingerprint for each in self.sources]]
-        common += [self.cleaning.rules()] if self.cleaning else []
-        before_layout, digest = (
-            xxhash.xxh3_128_hexdigest(msgspec.json.encode([common, layout]))
-            for layout in (None, self.layout)
-        )
         stretches = list(self.reads())
-        tasks = list(self._tasks_before_layout(before_layout, stretches))
-        for number, reads in enumerate(stretches if self.layout and not self.is_gathered else ()):
-            name, size = f"scattered-000000-{number:06}", _bytes_of(reads)
-            tasks.append(ScatterTask(part=name, key=digest, size=size, prepares=True, reads=reads))
+        tasks = list(self._tasks_before_layout(self._key(None), stretches))
+        if self.layout is None:
+            return tasks
+        if not self.is_gathered:
+            every_pass = self.all_passes()
+            tasks += (task for n in self.passes if n < len(every_pass) for task in every_pass[n])
+        key, pieces = self._key(self.layout), self._pieces()
+        for index, (name, each) in enumerate(self._named_parts()):
+            common: dict[str, Any] = {"part": name, "key": key, "split": self.splits[each.split]}
+            common["size"] = 4 * (each.stop - each.start)
+            if pieces:
+                tasks.append(JoinTask(**common, pieces=[name for name, _ in pieces[index]]))
+            else:
+                tasks.append(GatherTask(**common, range=each))
+        return tasks
+
+    def all_passes(self) -> list[list[Task]]:
+        """The tasks between the layout and the parts. Each pass reads what the one before wrote."""
+        assert self.layout
+        buckets = len(self.layout.bucket_cells)
+        # A section that is not shuffled has documents for only a few buckets.
+        sizes = passes.group_sizes(buckets) if self.settings.options["shuffle"] else [1]
+        common: dict[str, Any] = {"key": self._key([self.layout, sizes]), "prepares": True}
+
+        def scattering() -> Iterator[Task]:
+            for number, reads in enumerate(self.reads()):
+                name, size = f"grouped-000000-{number:06}", _bytes_of(reads)
+                yield ScatterTask(**common, part=name, size=size, reads=reads, group_size=sizes[0])
+
+        def regrouping(number: int) -> Iterator[Task]:
+            names = (f"grouped-{number:06}-{task:06}" for task in count())
+            for group, first in enumerate(range(0, buckets, sizes[number - 1])):
+                shares = -(-min(sizes[number - 1], buckets - first) // passes.BUCKETS_A_TASK)
+                for share in range(shares):
+                    yield RegroupTask(
+                        **common,
+                        part=next(names),
+                        size=passes.SECTION_BYTES,
+                        group=group,
+                        share=(share, shares),
+                        group_size=sizes[number],
+                    )
+
+        every_pass = [[*scattering()], *([*regrouping(n)] for n in range(1, len(sizes)))]
+        pieces: list[Task] = [
+            GatherTask(**common, part=name, size=passes.SECTION_BYTES, range=each)
+            for name, each in chain(*self._pieces())
+        ]
+        return [*every_pass, pieces] if pieces else every_pass
+
+    def _key(self, progress: object) -> str:
+        fingerprints = [each.fingerprint for each in self.sources]
+        common: list[object] = [self.settings.digest(), self.kept, fingerprints]
+        common += [self.cleaning.rules()] if self.cleaning else []
+        common += [phase.content() for phase in self.phases]
+        return xxhash.xxh3_128_hexdigest(msgspec.json.encode([common, progress]))
+
+    def _named_parts(self) -> Iterator[tuple[str, PartRange]]:
         number = 0
         for each in self.layout.parts if self.layout else ():
-            name, split = f"part-{each.split:06}-{number:06}", self.splits[each.split]
-            size = 4 * (each.stop - each.start)
-            tasks.append(GatherTask(part=name, key=digest, size=size, split=split, range=each))
+            yield f"part-{each.split:06}-{number:06}", each
             number = 0 if each.is_last else number + 1
-        return tasks
+
+    def _pieces(self) -> list[list[tuple[str, PartRange]]]:
+        """For each part, its pieces and their names. Empty if the parts are gathered whole."""
+        parts = self.layout.parts if self.layout else []
+        largest = max((each.stop_bucket - each.first_bucket for each in parts), default=0)
+        step = passes.piece_size(largest)
+        if not (step and PART_FORMATS[self.settings.format].prefers_one_part):
+            return []
+        return [
+            [
+                (
+                    f"piece-{index:06}-{first:06}",
+                    replace(
+                        each, first_bucket=first, stop_bucket=min(first + step, each.stop_bucket)
+                    ),
+                )
+                for first in range(each.first_bucket, each.stop_bucket, step)
+            ]
+            for index, each in enumerate(parts)
+        ]
 
     def _tasks_before_layout(self, key: str, stretches: list[list[SourcePart]]) -> Iterator[Task]:
         """Those whose files are still needed."""
@@ -216,13 +376,22 @@ class MixPlan(Plan, frozen=True, kw_only=True):
         shares = {}
         for index, source in enumerate(self.sources):
             documents, tokens = (sum(part[index][at] for part in by_part) for at in (0, 1))
-            available = self.layout.quotas[index].available_tokens if self.layout else 0
-            shares[source.name] = SourceShare.of(documents, tokens, everything, available)
+            quota = self.layout.quotas[index] if self.layout else Quota(0, 0, 0)
+            share = SourceShare.of(documents, tokens, everything, quota.available_tokens)
+            by_value = {
+                value: ValueShare.of(each.tokens, quota.tokens, each.available_tokens)
+                for value, each in quota.by_value.items()
+            }
+            shares[source.name] = replace(share, by=by_value)
         for receipt in self._listings():
             for index, reason, documents, tokens in receipt.losses:
                 name = self.sources[index].name
                 shares[name] = shares[name].with_loss(reason, documents, tokens)
         return shares
+
+
+def temporary_path(task_name: str) -> str:
+    return f"{SIDECARS}/{task_name}.tmp"
 
 
 def _bytes_of(reads: list[SourcePart]) -> int:

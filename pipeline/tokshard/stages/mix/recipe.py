@@ -10,6 +10,7 @@ from tokshard.base.contents import Contents
 from tokshard.base.part_formats import PART_FORMATS
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.options.mix import Mix
+from tokshard.output.settings import shaping_options
 from tokshard.shaping.block import arrow_type
 from tokshard.shaping.conflicts import (
     refuse,
@@ -19,8 +20,14 @@ from tokshard.shaping.conflicts import (
 from tokshard.shaping.packing import Packing
 from tokshard.shaping.padding import Padding, PadToken
 from tokshard.shaping.recipe import side_of_padding
-from tokshard.shaping.special import find_eos, find_pad
+from tokshard.shaping.special import find_pad
+from tokshard.stages.mix.agreement import joins_documents, shared_eos
+from tokshard.stages.mix.columns import meaning_of_labels
+from tokshard.stages.mix.plan import Form, Phase
 from tokshard.stages.mix.sources import SOURCE_COLUMN, Source
+
+_MOST_LLMC_PART_TOKENS = 10**9
+"""That leaves room for the document that runs over a part's border."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,9 +38,10 @@ class MixRecipe:
     """The columns of the parts."""
     id_type: IdType
     """Ids are held in 16 bits where they fit, which halves the temporary files."""
-    eos: int | None
-    cut_length: int | None
-    """A longer document is cut."""
+    form: Form
+    compared_form: Form
+    """The hold-out and the cleaning go by documents of this form, which is the first phase's."""
+    loss_on_all: bool
     holdout: float
     contents: Contents
     finish: list[Padding | Packing]
@@ -41,6 +49,10 @@ class MixRecipe:
 
 def refuse_conflicts(mix: Mix) -> None:
     refuse_finishing_conflicts(mix, {}, {})
+    refuse(
+        mix.format == "llmc" and (mix.part_tokens or 0) > _MOST_LLMC_PART_TOKENS,
+        "llm.c cannot read a file of over 2^30 tokens. Lower --part-tokens to 1B, or drop it.",
+    )
     if mix.padding == "max-length":
         refuse(mix.max_length is None, "--padding max-length needs a length. Give --max-length.")
     if _pads(mix):
@@ -48,27 +60,28 @@ def refuse_conflicts(mix: Mix) -> None:
 
 
 def find_tokens(mix: Mix, sources: list[Source], tokenizer: Tokenizer) -> dict[str, int]:
-    """The EOS and pad ids in use. Without `--eos`, one that all sources have is still noted."""
-    inherited = [source.output.manifest.settings.token_ids for source in sources]
-    eos_ids = {ids.get("eos_id") for ids in inherited}
-    needs_config = mix.eos == "auto" or _pads(mix)
-    if needs_config and (file := sources[0].output.original_tokenizer()):
+    """The EOS and pad ids in use."""
+    needs_config = mix.eos == "auto" or joins_documents(mix) or _pads(mix)
+    originals = (source.output.original_tokenizer() for source in sources)
+    if needs_config and (file := next(filter(None, originals), None)):
         tokenizer = Tokenizer(file)
-    eos = find_eos(tokenizer, mix)
-    if eos is None and len(eos_ids) == 1:
-        (eos,) = eos_ids
+    eos = shared_eos(mix, sources, tokenizer)
     ids = {} if eos is None else {"eos_id": eos}
     return ids | ({"pad_id": find_pad(tokenizer, mix, eos)} if _pads(mix) else {})
 
 
 def resolve(
-    mix: Mix, sources: list[Source], carried: pa.Schema, ids: dict[str, int], tokenizer: Tokenizer
+    mix: Mix,
+    sources: list[Source],
+    carried: pa.Schema,
+    ids: dict[str, int],
+    tokenizer: Tokenizer,
+    phases: list[Phase],
 ) -> MixRecipe:
-    theirs = [source.contents for source in sources if source.planned.parts] or [
-        sources[0].contents
-    ]
+    theirs = [source.contents for source in sources]
     first = theirs[0]
-    kept = [name for name in carried.names if name not in ("input_ids", *first.columns)]
+    ours = {name for each in theirs for name in each.columns}
+    kept = [n for n in carried.names if n not in ours or all(n in each.kept for each in theirs)]
     has_labels = "labels" in carried.names and "labels" not in kept
     further = [name for name in first.further if name in carried.names]
     largest_id = max([tokenizer.id_limit - 1, *(id for each in theirs for id in each.template_ids)])
@@ -93,11 +106,11 @@ def resolve(
             Padding(token=pad, length=length, batch_size=mix.batch_size, column=column)
             for column in (None, *further)
         ]
-    keeps_whole = mix.pack == "concat" or (mix.pack == "best-fit" and not has_labels)
+    form = Form.of(shaping_options(mix), ids)
     own = [field.name for field in fields if field.name not in kept]
     contents = Contents(
         kind=first.kind if all(each.kind == first.kind for each in theirs) else "several",
-        labels=first.labels if has_labels else None,
+        labels=meaning_of_labels(sources) if has_labels else None,
         columns=["input_ids"] if PART_FORMATS[mix.format].ids_only else own,
         kept=kept,
         further=further,
@@ -109,8 +122,9 @@ def resolve(
         carried=carried,
         schema=pa.schema(fields, carried.metadata),
         id_type=id_type,
-        eos=ids.get("eos_id"),
-        cut_length=None if keeps_whole else mix.max_length,
+        form=form,
+        compared_form=phases[0].form if phases else form,
+        loss_on_all=mix.loss_on == "all",
         holdout=mix.holdout or 0,
         contents=contents,
         finish=finish,

@@ -1,22 +1,22 @@
 """Opens the sources of a mix, and refuses those that cannot go together."""
 
 import os
+from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import pyarrow as pa
 import xxhash
 from msgspec.structs import replace
 
 from tokshard.base.contents import Contents
-from tokshard.base.logs import warn
-from tokshard.base.part_formats import PART_FORMATS
-from tokshard.base.wording import some
 from tokshard.engine.files import TokenizerFile
 from tokshard.errors import DataError, UsageError
-from tokshard.inputs.kept import widen
 from tokshard.options.mix import Mix
 from tokshard.output.output import Output
-from tokshard.output.settings import same_tokenizer
+from tokshard.output.settings import Settings, same_tokenizer
+from tokshard.shaping.conflicts import refuse
 from tokshard.stages.mix.plan import PlannedSource
 from tokshard.storage.locations import is_local, public_name
 
@@ -33,6 +33,27 @@ class Source:
     def name(self) -> str:
         return self.planned.name
 
+    @property
+    def settings(self) -> Settings:
+        return self.output.manifest.settings
+
+    def option(self, name: str) -> Any:
+        """The value with which `run` made the source."""
+        return (self.settings.resolved or self.settings.options).get(name)
+
+    def has_column(self, name: str | None) -> bool:
+        return name in (*self.contents.kept, *self.contents.columns)
+
+    @property
+    def has_chat_template(self) -> bool:
+        return bool(self.settings.chat and self.settings.chat.templates)
+
+    @property
+    def has_masked_labels(self) -> bool:
+        """Whether some of its tokens, such as those of prompts, are not to be trained on."""
+        return self.contents.labels == "loss" and self.option("loss_on") != "all"
+
+    @cached_property
     def schema(self) -> pa.Schema | None:
         """None if it has no rows."""
         return self.output.read_schema(self.planned.parts[0]) if self.planned.parts else None
@@ -45,30 +66,44 @@ class Source:
 
 def open_sources(mix: Mix) -> tuple[list[Source], TokenizerFile]:
     """Also gives the one tokenizer that they were all made with."""
-    planned: dict[str, PlannedSource] = {}
-    outputs: dict[str, Output] = {}
+    opened = []
     for location, weight in mix.sources:
-        _refuse_nesting(location, mix.output)
-        source, output = _open(location, weight)
-        if other := planned.get(source.name):
-            raise UsageError(
-                f"{other.location} and {source.location} both have the name "
-                f"{source.name!r}, by which the set tells its sources apart. Rename one folder."
-            )
-        planned[source.name], outputs[source.name] = source, output
-    file = _shared_tokenizer(outputs)
+        refuse_nesting(location, mix.output)
+        opened.append(open_source(location, weight))
+    names = _distinct_names([planned for planned, _ in opened])
+    file = _shared_tokenizer({n: output for n, (_, output) in zip(names, opened, strict=True)})
     return [
-        Source(planned[name], each, each.manifest.settings.contents or each.earlier_contents(file))
-        for name, each in outputs.items()
+        Source(
+            replace(planned, name=name),
+            output,
+            output.manifest.settings.contents or output.earlier_contents(file),
+        )
+        for name, (planned, output) in zip(names, opened, strict=True)
     ], file
+
+
+def _distinct_names(sources: list[PlannedSource]) -> list[str]:
+    """Folders of one name are told apart by the folders above them, as "en/web" and "de/web"."""
+    ((location, count),) = Counter(source.location for source in sources).most_common(1)
+    refuse(count > 1, f"the source {location} is given twice. To repeat it, raise --max-epochs.")
+    paths = [source.location.split("/") for source in sources]
+    shared = len(os.path.commonprefix(paths))
+    names = [source.name for source in sources]
+    for depth in range(1, max(map(len, paths)) + 1):
+        counts = Counter(names)
+        names = [
+            "/".join(path[min(shared, len(path) - 1) :][-depth:]) if counts[name] > 1 else name
+            for name, path in zip(names, paths, strict=True)
+        ]
+    return names
 
 
 def open_benchmarks(mix: Mix, source: Source) -> list[Source]:
     """The outputs of `--exclude`. They must have the tokenizer that `source` has."""
     benchmarks: dict[str, Source] = {}
     for location in mix.exclude:
-        _refuse_nesting(location, mix.output)
-        planned, output = _open(location, None)
+        refuse_nesting(location, mix.output)
+        planned, output = open_source(location, None)
         if (other := benchmarks.get(planned.name)) and other.planned.location != planned.location:
             raise UsageError(
                 f"--exclude {other.planned.location} and {planned.location} both have the name "
@@ -79,8 +114,16 @@ def open_benchmarks(mix: Mix, source: Source) -> list[Source]:
     return list(benchmarks.values())
 
 
-def _open(location: str, weight: float | None) -> tuple[PlannedSource, Output]:
-    output = Output.open(location)
+def open_source(location: str, weight: float | None) -> tuple[PlannedSource, Output]:
+    try:
+        output = Output.open(location)
+    except UsageError:
+        if weight != 0:
+            raise
+        raise UsageError(
+            f"{public_name(location)} is gone, and the hold-out and the removals of the set of "
+            "--after depend on it. Restore it or, if it has moved, run that set's mix again."
+        ) from None
     place = output.folder.location
     if not output.complete:
         raise UsageError(f"{place} is incomplete. Run its job again to finish it.")
@@ -101,7 +144,7 @@ def fingerprint_of(source: Output) -> str:
     return xxhash.xxh3_128_hexdigest("".join(files).encode())
 
 
-def _refuse_nesting(source: str, output: str) -> None:
+def refuse_nesting(source: str, output: str) -> None:
     one, other = (
         f"{os.path.realpath(public_name(each)) if is_local(each) else public_name(each)}/"
         for each in (source, output)
@@ -133,61 +176,3 @@ def _shared_tokenizer(outputs: dict[str, Output]) -> TokenizerFile:
             "file that it was made with is gone or has changed. Copy its .state folder too."
         )
     return file
-
-
-def carried_columns(mix: Mix, sources: list[Source]) -> pa.Schema:
-    """The sources' columns that reach the set, under their names there."""
-    schemas = [schema for source in sources if (schema := source.schema())]
-    filled = [source for source in sources if source.planned.parts]
-    for source in filled:
-        _check_readable(source)
-    contents = [source.contents for source in filled]
-    meanings = {each.contents.labels: each.name for each in filled if each.contents.labels}
-    if len(meanings) > 1:
-        told = " and ".join(f"{meaning} in {name}" for meaning, name in meanings.items())
-        raise UsageError(f"the labels hold {told}, and no trainer takes both. Mix them apart.")
-    if mix.pack and "target" in meanings:
-        raise UsageError("--pack cannot go with a source that has a --target-column. Drop it.")
-
-    def is_shared(name: str) -> bool:
-        """A column of ours and a user's are not the same, even if they have one name."""
-        return all(name in c.columns for c in contents) or all(name in c.kept for c in contents)
-
-    first = schemas[0] if schemas else pa.schema({"input_ids": pa.list_(pa.int32())})
-    types = {field.name: field.type for field in first if is_shared(field.name)}
-    if PART_FORMATS[mix.format].ids_only or mix.pack:
-        names = ("input_ids", "labels") if mix.pack and meanings else ("input_ids",)
-        types = {name: kind for name, kind in types.items() if name in names}
-
-    if meanings and "labels" not in types:
-        warn(
-            f"the labels of {some([each.name for each in filled if each.contents.labels])} are "
-            "lost, so every token will have loss. They are kept only in Parquet or Arrow, and if "
-            "all sources have labels."
-        )
-    if len({each.offset_unit for each in contents}) > 1 and types.pop("offset_mapping", None):
-        warn("offset_mapping is left out, since the sources differ in --offset-unit.")
-    for schema in schemas:
-        types = {name: widen(kind, schema.field(name).type) for name, kind in types.items()}
-    fields = [first.field(n).with_type(kind) for n, kind in types.items() if n != SOURCE_COLUMN]
-    if SOURCE_COLUMN in types:
-        renamed = f"input_{SOURCE_COLUMN}"
-        while any(renamed in each.kept for each in contents):
-            renamed = f"input_{renamed}"
-        warn(f"the sources' column {SOURCE_COLUMN!r} is kept as {renamed!r}.")
-        fields.append(pa.field(renamed, types[SOURCE_COLUMN]))
-    same_features = all(schema.metadata == first.metadata for schema in schemas)
-    return pa.schema(fields, first.metadata if same_features else None)
-
-
-def _check_readable(source: Source) -> None:
-    lacks = None
-    if "input_ids" not in source.contents.columns:
-        lacks = "input_ids"
-    elif source.output.manifest.counts.padding_tokens and not source.contents.length_column:
-        lacks = "attention_mask"
-    if lacks:
-        raise UsageError(
-            f"{source.planned.location} has no {lacks}, without which its documents cannot be "
-            "read. Make it again, with that among its --columns."
-        )

@@ -3,63 +3,35 @@
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
-from typing import Any, cast
+from typing import cast
 
-import numpy as np
-import pyarrow as pa
-from msgspec.structs import asdict, replace
-from numpy.typing import NDArray
+from msgspec.structs import replace
 
-from tokshard.base.arrays import Integers
 from tokshard.base.counts import Counts
-from tokshard.base.logs import collecting, warn
-from tokshard.base.wording import percent, plural, some
+from tokshard.base.logs import warn
+from tokshard.base.wording import percent, plural
 from tokshard.engine.files import TokenizerFile
-from tokshard.engine.tokenizer import Tokenizer
-from tokshard.errors import UsageError
+from tokshard.errors import TryAgainError, UsageError
 from tokshard.options.mix import Mix
-from tokshard.output.formats import sink_for
-from tokshard.output.ledger import Ledger, read_tokenizer_copy
-from tokshard.output.plan import Plan, Task
-from tokshard.output.settings import Settings, changed, refuse_changes, shaping_options
+from tokshard.output.formats import Sink, sink_for
+from tokshard.output.ledger import Ledger
+from tokshard.output.plan import Task
 from tokshard.runner.attempt import run_from_python
 from tokshard.runner.stage import Stage
 from tokshard.runner.summary import Summary
 from tokshard.runner.work import Work
-from tokshard.shaping.recipe import settled_finish
-from tokshard.shaping.special import doubts
-from tokshard.stages.mix import recipe
-from tokshard.stages.mix.cleaning import rounds, rules
+from tokshard.stages.mix.cleaning import rounds
 from tokshard.stages.mix.cleaning.preparing import cleaner_for
-from tokshard.stages.mix.documents import DocumentReader
-from tokshard.stages.mix.layout import NOTE, lay_out
-from tokshard.stages.mix.order import Order
-from tokshard.stages.mix.plan import MeasureTask, MixPlan, MixReceipt, ScatterTask
-from tokshard.stages.mix.quotas import token_quotas
-from tokshard.stages.mix.sources import Source, carried_columns, open_benchmarks, open_sources
-from tokshard.stages.mix.work import Mixture, MixWork, temporary_path, written_bytes_a_token
+from tokshard.stages.mix.format_2 import Format2Planner
+from tokshard.stages.mix.gather import Gatherer, written_bytes_a_token
+from tokshard.stages.mix.layout import lay_out
+from tokshard.stages.mix.notes import Noted, read_notes
+from tokshard.stages.mix.plan import MixPlan, MixReceipt
+from tokshard.stages.mix.planner import MixPlanner
+from tokshard.stages.mix.scatter import Scatterer
+from tokshard.stages.mix.summary import MixSummary, summary_of
+from tokshard.stages.mix.work import MeasuringWork, SortingWork
 from tokshard.storage.folder import Folder
-
-_NOTES_AT_ONCE = 1 << 19
-
-
-class MixSummary(Summary, kw_only=True):
-    documents_removed: int
-    sources: dict[str, dict[str, Any]]
-    """What each source gives to the training split, and what it has lost to the cleaning."""
-
-    def closing_lines(self) -> list[str]:
-        return super().closing_lines() + [
-            f"{name}: {plural(int(each['documents']), 'document')}, "
-            f"{plural(int(each['tokens']), 'token')} ({percent(each['share'])}), "
-            f"{each['epochs']:.3g} epochs{_losses(each['removed_by_reason'])}"
-            for name, each in self.sources.items()
-        ]
-
-
-def _losses(by_reason: dict[str, int]) -> str:
-    listed = ", ".join(f"{count:,} {reason}" for reason, count in by_reason.items())
-    return listed and f"; removed: {listed}"
 
 
 def mix(mix: Mix) -> MixSummary:
@@ -79,23 +51,23 @@ class Mixing(Stage):
         self._plan: MixPlan | None = None
 
     @cached_property
-    def _opened(self) -> tuple[list[Source], TokenizerFile]:
-        return open_sources(self.job)
-
-    @property
-    def sources(self) -> list[Source]:
-        return self._opened[0]
-
-    @cached_property
-    def _benchmarks(self) -> list[Source]:
-        return open_benchmarks(self.job, self.sources[0])
-
-    @cached_property
-    def _tokenizer(self) -> Tokenizer:
-        return Tokenizer(self._opened[1])
+    def planner(self) -> MixPlanner:
+        return MixPlanner(self.job)
 
     def tokenizer_file(self) -> TokenizerFile:
-        return self._tokenizer.file
+        return self.planner.tokenizer_file
+
+    def check(self) -> None:
+        """Refuses what no rows could make right. The sources need not have any."""
+        _ = self.planner.new_plan
+
+    def changes(self, ledger: Ledger) -> list[str]:
+        """How the set that the output holds, finished or not, differs from that of this job."""
+        if not isinstance(old := ledger.plan, MixPlan):
+            return []
+        planner = self._planner_for(old)
+        remade = [f"{place} has changed" for place in planner.changed_inputs(old)]
+        return remade or planner.changed_settings(old, ledger)
 
     def propose(self, ledger: Ledger, scratch: str, deadline: float) -> tuple[MixPlan, list[Task]]:
         plan = self.advance(ledger, self.current_plan(ledger))
@@ -103,188 +75,134 @@ class Mixing(Stage):
 
     def current_plan(self, ledger: Ledger) -> MixPlan:
         """As far as earlier runs have got. It changes nothing."""
-        recipe.refuse_conflicts(self.job)
-        old = None if self.job.restart else ledger.plan_as(MixPlan)
-        plan = self._begun(old, ledger) if old else self._new_plan()
-        if not old:  # A quota that even the most tokens there can be would not fill is refused now.
-            token_quotas(self.job, [source.name for source in self.sources], self.most_tokens())
+        if old := self._plan_to_resume(ledger):
+            self.job, self.planner = replace(self.job, restart=False), self._planner_for(old)
+            plan = replace(self.planner.resumed(old, ledger), is_gathered=False)
+            plan = replace(plan, receipts=ledger.finished(plan.tasks()))
+        else:
+            plan = self.planner.new_plan
+            self.planner.refuse_by_sizes()
         for warning in plan.warnings:
             warn(warning)
-        plan = replace(plan, is_gathered=False)
-        return replace(plan, receipts=ledger.finished(plan.tasks()) if old else {})
+        return plan
+
+    def _plan_to_resume(self, ledger: Ledger) -> MixPlan | None:
+        """A restart that has run out of time goes on, since it would only write the same again."""
+        old = ledger.plan if self.job.restart else ledger.plan_as(MixPlan)
+        if not isinstance(old, MixPlan):
+            return None
+        if self.job.restart and (old.is_gathered or not old.settings.resolved):
+            return None
+        return None if (self.job.restart or old.refusal) and self.changes(ledger) else old
+
+    def _planner_for(self, old: MixPlan) -> MixPlanner:
+        return self.planner if old.settings.resolved else Format2Planner(self.job, old)
 
     def advance(self, ledger: Ledger, plan: MixPlan) -> MixPlan:
         """Lays the set out once it is cleaned. Once it is written, drops the temporary files."""
+        if self._plan and self._plan.settings != plan.settings:
+            raise TryAgainError(f"another rank has begun {ledger.folder.location} anew.")
+        if plan.refusal:
+            raise UsageError(plan.refusal)
         plan = rounds.advance(plan)
-        if plan.layout is None and all(task.part in plan.receipts for task in plan.tasks()):
-            try:
-                layout = lay_out(
-                    self.job,
-                    _order(self.job, plan),
-                    len(plan.splits),
-                    lambda: _notes(ledger.folder, plan),
-                )
-            except UsageError:
-                ledger.discard()  # so that other options need no --restart
-                raise
-            plan = replace(plan, layout=layout, receipts=plan.receipts if plan.cleaning else {})
-        parts = [task.part for task in plan.tasks() if not task.prepares]
-        if plan.layout and all(part in plan.receipts for part in parts):
-            plan = rounds.without_temporary_files(replace(plan, is_gathered=True))
-            plan = replace(plan, receipts={t.part: plan.receipts[t.part] for t in plan.tasks()})
+        if plan.layout is None and _are_finished(plan.tasks(), plan):
+            plan = self._laid_out(ledger, plan)
+        if plan.layout:
+            if _are_finished([task for task in plan.tasks() if not task.prepares], plan):
+                plan = rounds.without_temporary_files(replace(plan, is_gathered=True, passes=[0]))
+            else:
+                plan = replace(plan, passes=self._needed_passes(plan))
+            planned = (task.part for task in plan.tasks())
+            plan = replace(
+                plan, receipts={n: plan.receipts[n] for n in planned if n in plan.receipts}
+            )
         self._plan = plan
         return plan
 
+    def _laid_out(self, ledger: Ledger, plan: MixPlan) -> MixPlan:
+        def notes() -> Iterator[Noted]:
+            removals = rounds.removals_of(plan, ledger.folder)
+            for some in read_notes(ledger.folder, plan):
+                yield (
+                    some.take(removals.kept_among(some.source, some.documents))
+                    if removals
+                    else some
+                )
+
+        try:
+            return replace(
+                plan, layout=lay_out(self.planner.mix, self.planner.order, plan.splits, notes)
+            )
+        except UsageError as error:
+            # Either way, other options then need no --restart.
+            if self.job.rank is None:
+                ledger.discard()
+            else:
+                ledger.save(replace(plan, refusal=str(error)))
+            raise
+
+    def _needed_passes(self, plan: MixPlan) -> list[int]:
+        """The last pass that is finished, and the next."""
+        every_pass = plan.all_passes()
+        finished = [n for n, tasks in enumerate(every_pass) if _are_finished(tasks, plan)]
+        following = range(finished[-1] + 1 if finished else 0, len(every_pass))[:1]
+        # A rank may still be at work on a task that another has done, and so need older files.
+        return [*(finished[-1:] if self.job.rank is None else finished), *following]
+
     def work(self, folder: Folder, plan: MixPlan, permit: str) -> Work:
-        settings, tokenizer = plan.settings, self._tokenizer
-        steps = self._recipe(plan.kept_schema(), settings.token_ids)
-        readers = [self._reader(source, steps, plan) for source in self.sources]
-        mixture = Mixture(
-            recipe=steps,
+        planner, layout = self.planner, plan.layout
+        readers = planner.readers(plan)
+        if layout is None:
+            cleaner = cleaner_for(plan, folder, readers, planner.benchmarks, planner.tokenizer)
+            taggers = planner.taggers if plan.has_tags else None
+            return MeasuringWork(folder, permit, readers, taggers, cleaner)
+        finished = [tasks for tasks in plan.all_passes() if _are_finished(tasks, plan)]
+        scatterer = Scatterer(
             readers=readers,
-            order=_order(self.job, plan),
-            sink=sink_for(self.job.format, settings.vocabulary(tokenizer)),
-            unknown_id=tokenizer.unk_id,
-            layout=plan.layout,
-            scattered=[task.part for task in plan.tasks() if isinstance(task, ScatterTask)],
-            cleaner=cleaner_for(plan, folder, readers, self._benchmarks, tokenizer),
+            taggers=planner.taggers,
+            order=planner.order,
+            layout=layout,
             removals=rounds.removals_of(plan, folder),
         )
-        return MixWork(folder, permit, mixture)
+        gatherer = Gatherer(
+            folder=folder,
+            recipe=readers[0].recipe,
+            layout=layout,
+            names=planner.order.names,
+            unknown_id=planner.tokenizer.unk_id,
+            last_pass={t.part: plan.receipts[t.part] for tasks in finished[-1:] for t in tasks},
+        )
+        return SortingWork(folder, permit, scatterer, gatherer, self._sink(plan))
 
-    def judge(self, folder: Folder, plan: Plan, counts: Counts, *, whole: bool) -> None:
+    def _sink(self, plan: MixPlan) -> Sink:
+        return sink_for(self.job.format, plan.settings.vocabulary(self.planner.tokenizer))
+
+    def judge(self, folder: Folder, plan: MixPlan, counts: Counts, *, whole: bool) -> None:
         if counts.rows_truncated:
             warn(
                 f"--max-length cut {plural(counts.rows_truncated, 'document')} "
                 f"({percent(counts.rows_truncated / counts.rows_in)}) and lost "
                 f"{plural(counts.truncated_tokens, 'token')}. Raise it to keep them."
             )
-        if whole and isinstance(plan, MixPlan):
-            filled = {part.split for part in plan.manifest(plan.receipts).parts if part.files}
-            for split in plan.splits:
-                if split not in filled:
-                    warn(f"the split {split!r} has no rows")
+        if plan.layout and plan.layout.rows_without_loss:
+            warn(
+                f"--max-length cut every token with loss off "
+                f"{plural(plan.layout.rows_without_loss, 'document')}, which the set leaves out. "
+                "Raise it to keep them."
+            )
 
     def summarize(self, summary: Summary, receipts: dict[str, MixReceipt]) -> Summary:
-        shares = self._plan.manifest(receipts).sources if self._plan else {}
-        return MixSummary(
-            **asdict(summary),
-            documents_removed=sum(share.removed for share in shares.values()),
-            sources={name: asdict(share) for name, share in shares.items()},
-        )
-
-    def _new_plan(self) -> MixPlan:
-        mix, sources, tokenizer = self.job, self.sources, self._tokenizer
-        token_ids = recipe.find_tokens(mix, sources, tokenizer)
-        with collecting() as warnings:
-            earlier = len(warnings)
-            carried = carried_columns(mix, sources)
-            for warning in doubts(tokenizer, mix):
-                warn(warning)
-        steps = self._recipe(carried, token_ids)
-        sink_for(mix.format).check(steps.schema)
-        splits = ["train", *(["validation"] if mix.holdout else [])]
-        splits += [part.split for source in sources for part in source.planned.parts]
-        settled = settled_finish(steps.finish, token_ids)
-        settings = Settings.of(MixPlan.stage, mix, tokenizer.file, steps.contents, settled)
-        name = sources[0].output.manifest.settings.tokenizer
-        return MixPlan(
-            settings=replace(settings, tokenizer=name),
-            kept=bytes(carried.serialize()),
-            receipts={},
-            warnings=warnings[earlier:],
-            sources=[source.planned for source in sources],
-            splits=list(dict.fromkeys(splits)),
-            cleaning=rules.cleaning_for(mix, sources, self._benchmarks),
-        )
-
-    def most_tokens(self) -> list[int]:
-        """For each source, the training tokens that it has if none is held out or cut."""
-        adds_eos = self.job.eos is not None or self.job.eos_id is not None
-        parts = ([p for p in source.planned.parts if p.split == "train"] for source in self.sources)
-        return [sum(p.counts.tokens + adds_eos * p.counts.rows_out for p in each) for each in parts]
+        return summary_of(summary, self._plan, receipts)
 
     def bytes_a_token(self, plan: MixPlan) -> float:
         """About what the set will take, going by the first rows of its first source."""
-        steps = self._recipe(plan.kept_schema(), plan.settings.token_ids)
-        sink = sink_for(self.job.format, plan.settings.vocabulary(self._tokenizer))
-        for reads in islice(plan.reads(), 1):
-            reader = self._reader(self.sources[reads[0].source], steps, plan)
-            return written_bytes_a_token(next(reader.read(reads[0])).block, steps, sink)
+        for read, *_ in islice(plan.reads(), 1):
+            reader = self.planner.readers(plan)[read.source]
+            return written_bytes_a_token(
+                next(reader.read(read)).block, reader.recipe, self._sink(plan)
+            )
         return 0
 
-    def check(self) -> None:
-        """Refuses what no rows could make right. The sources need not have any."""
-        recipe.refuse_conflicts(self.job)
-        self._new_plan()
 
-    def changes(self, ledger: Ledger) -> list[str]:
-        """How the set that the output holds, finished or not, differs from that of this job."""
-        if not isinstance(old := ledger.plan, MixPlan):
-            return []
-        remade = [f"{location} has changed" for location in self._changed_sources(old)]
-        return remade or self._changed_settings(old, ledger)
-
-    def _changed_sources(self, old: MixPlan) -> list[str]:
-        before = {source.name: source.fingerprint for source in old.sources}
-        now = [source.planned for source in self.sources]
-        return [s.location for s in now if before.get(s.name, s.fingerprint) != s.fingerprint]
-
-    def _changed_settings(self, old: MixPlan, ledger: Ledger) -> list[str]:
-        lists = [
-            " ".join(s.name + ("" if s.weight is None else f"={s.weight:.15g}") for s in sources)
-            for sources in (old.sources, [source.planned for source in self.sources])
-        ]
-        if lists[0] != lists[1]:
-            return [changed("the sources", *lists)]
-        copy = read_tokenizer_copy(ledger.folder, old.settings.tokenizer_digest)
-        changes = old.settings.changed_tokenizer(self._opened[1], copy)
-        if not old.is_gathered or old.settings.options != shaping_options(self.job):
-            changes += old.settings.changed_options(self._new_plan().settings, Mix)
-        return changes + rules.changed_benchmarks(old.cleaning, self._benchmarks)
-
-    def _begun(self, old: MixPlan, ledger: Ledger) -> MixPlan:
-        """The plan that an earlier run has made, if it is that of the same job."""
-        now, output = [source.planned for source in self.sources], ledger.folder.location
-        if other := self._changed_sources(old):
-            raise UsageError(
-                f"{some(other)} has changed since {output} was begun, and every part of a mix "
-                "depends on every source. Pass --restart to make the set anew."
-            )
-        refuse_changes(self._changed_settings(old, ledger), output)
-        benchmarks = rules.planned_benchmarks(self._benchmarks)
-        cleaning = old.cleaning and replace(old.cleaning, benchmarks=benchmarks)
-        return replace(old, sources=now, cleaning=cleaning)
-
-    def _recipe(self, carried: pa.Schema, token_ids: dict[str, int]) -> recipe.MixRecipe:
-        return recipe.resolve(self.job, self.sources, carried, token_ids, self._tokenizer)
-
-    def _reader(self, source: Source, steps: recipe.MixRecipe, plan: MixPlan) -> DocumentReader:
-        is_padded = source.output.manifest.counts.padding_tokens
-        return DocumentReader(
-            output=source.for_workers(),
-            recipe=steps,
-            splits=plan.splits,
-            contents=source.contents,
-            unpads_by=source.contents.length_column if is_padded else None,
-            joins_windows=plan.cleaning is not None and "window" in source.contents.columns,
-        )
-
-
-def _order(mix: Mix, plan: MixPlan) -> Order:
-    names, documents = [s.name for s in plan.sources], [s.documents for s in plan.sources]
-    return Order(mix.seed, mix.shuffle, names, documents)
-
-
-def _notes(folder: Folder, plan: MixPlan) -> Iterator[tuple[int, Integers, NDArray[Any]]]:
-    """Those of the documents that are not removed."""
-    removals = rounds.removals_of(plan, folder)
-    for task in (each for each in plan.tasks() if isinstance(each, MeasureTask)):
-        with folder.open(temporary_path(task.part)) as file:
-            for read in task.reads:
-                stop = read.first_document + read.part.counts.rows_out
-                for first in range(read.first_document, stop, _NOTES_AT_ONCE):
-                    documents = np.arange(first, min(first + _NOTES_AT_ONCE, stop))
-                    notes = np.frombuffer(file.read(len(documents) * NOTE.itemsize), NOTE)
-                    kept = removals.kept_among(read.source, documents) if removals else slice(None)
-                    yield read.source, documents[kept], notes[kept]
+def _are_finished(tasks: list[Task], plan: MixPlan) -> bool:
+    return all(task.part in plan.receipts for task in tasks)

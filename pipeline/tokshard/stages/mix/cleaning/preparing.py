@@ -74,7 +74,7 @@ def _window_shape(reader: DocumentReader) -> WindowShape | None:
     settings, closing, eos = (
         reader.output.manifest.settings,
         reader.contents.closing_ids,
-        reader.recipe.eos,
+        reader.recipe.compared_form.eos,
     )
     options = settings.resolved or settings.options
     opening = len(reader.contents.template_ids) - len(closing)

@@ -72,7 +72,7 @@ class Cleaner:
             sides[:] = OWN_SPLIT
         borders = np.flatnonzero(documents.opens_document)[::_DOCUMENTS_AT_ONCE].tolist()
         for start, stop in pairwise([*borders, len(sides)]):
-            block = documents.block[start:stop]
+            block = documents.compared[start:stop]
             yield Rows(
                 source=read.source,
                 first_position=first + start,

@@ -1,0 +1,110 @@
+"""Brings sources into line on how a document begins and ends, or refuses those that disagree."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from tokshard.base.arrays import flat_values
+from tokshard.base.part_formats import PART_FORMATS
+from tokshard.engine.tokenizer import Tokenizer
+from tokshard.errors import UsageError
+from tokshard.options.mix import Mix
+from tokshard.shaping.special import configured_eos, find_eos
+from tokshard.shaping.template import build_template
+from tokshard.stages.mix.sources import Source
+
+
+def refuse_disagreement(sources: list[Source], tokenizer: Tokenizer) -> None:
+    for source in sources:
+        _refuse_unreadable(source)
+    _refuse_different_templates([each for each in sources if each.has_chat_template])
+    _refuse_missing_bos(sources, tokenizer)
+
+
+def joins_documents(mix: Mix) -> str | None:
+    """The flag with which documents lie back to back, and so need a token between them."""
+    if PART_FORMATS[mix.format].ids_only:
+        return f"--format {mix.format}"
+    return mix.pack and f"--pack {mix.pack}"
+
+
+def shared_eos(mix: Mix, sources: list[Source], tokenizer: Tokenizer) -> int | None:
+    """The token that ends the set's documents. None if that is left to the sources' templates."""
+    recorded = {each.settings.token_ids.get("eos_id") for each in sources}
+    if mix.eos == "none":
+        return recorded.pop() if len(recorded) == 1 else None
+    if (chosen := find_eos(tokenizer, mix)) is not None:
+        return chosen
+    by_ending = {_last_id(each): each.name for each in sources}
+    by_ending.pop(None, None)
+    if len(by_ending) > 1:
+        told = " and ".join(
+            f"{tokenizer.id_to_token(id or 0)!r} in {n}" for id, n in by_ending.items()
+        )
+        raise UsageError(
+            f"documents end in {told}. Tokenize all with one --eos. Or pass --eos here, to add "
+            "that token where it is missing, or --eos none to leave them as they are."
+        )
+    has_open_text = any(_last_id(each) is None and not each.has_chat_template for each in sources)
+    if by_ending:
+        return next(iter(by_ending)) if has_open_text or recorded != {None} else None
+    flag = joins_documents(mix)
+    return configured_eos(tokenizer, flag) if flag and has_open_text else None
+
+
+def _last_id(source: Source) -> int | None:
+    """The token that `run` has put at the end of each row."""
+    return source.settings.token_ids.get("eos_id", [None, *source.contents.closing_ids][-1])
+
+
+def _refuse_unreadable(source: Source) -> None:
+    lacks = None
+    if "input_ids" not in source.contents.columns:
+        lacks = "input_ids"
+    elif source.output.manifest.counts.padding_tokens and not source.contents.length_column:
+        lacks = "attention_mask"
+    if lacks:
+        raise UsageError(
+            f"{source.planned.location} has no {lacks}, without which its documents cannot be "
+            "read. Make it again, with that among its --columns."
+        )
+
+
+def _refuse_different_templates(sources: list[Source]) -> None:
+    chats = [(each.name, each.settings.chat) for each in sources if each.settings.chat]
+    for (name, chat), (other_name, other) in pairwise(chats):
+        names = chat.tokens.keys() & other.tokens.keys()
+        if chat.templates["default"] != other.templates["default"] or any(
+            chat.tokens[each] != other.tokens[each] for each in names
+        ):
+            raise UsageError(
+                f"{name} and {other_name} have different chat templates, or different tokens in "
+                "them, so a model would learn two formats. Tokenize both with one --chat-template."
+            )
+
+
+def _refuse_missing_bos(sources: list[Source], tokenizer: Tokenizer) -> None:
+    """A chat template may leave the BOS out, since that is then the model's own convention."""
+    template = build_template(tokenizer.post_processor, pair=False, special_tokens=True)
+    if len(template.ids) == len(template.closing_ids):
+        return
+    bos = template.ids[0]
+    openers = {each.name: _begins_with(bos, each) for each in sources}
+    having = [name for name, has_bos in openers.items() if has_bos]
+    for each in sources:
+        if having and openers[each.name] is False and not each.has_chat_template:
+            raise UsageError(
+                f"the documents of {having[0]} begin with {tokenizer.id_to_token(bos)!r}, and "
+                f"those of {each.name} do not. Tokenize both with --no-special-tokens, or neither."
+            )
+
+
+def _begins_with(bos: int, source: Source) -> bool | None:
+    """By the source's first rows, if the tokenizer has not put it there. None if it has no rows."""
+    if source.contents.template_ids[:1] == [bos]:
+        return True
+    for part in source.planned.parts:
+        source.output.check_files(part.files)
+        for batch in source.output.read(part, ["input_ids"]):
+            return bool(np.count_nonzero(flat_values(batch[0]) == bos) >= len(batch))
+    return None
