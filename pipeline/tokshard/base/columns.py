@@ -29,6 +29,8 @@ class Column:
     """Its name on an `Encoding` of the tokenizers library."""
     heading: str | None = None
     """Its heading in the table of `tokshard show`."""
+    held_as: str | None = None
+    """The column that it stands in for, and whose name it has until it is written."""
 
 
 COLUMNS = {
@@ -56,6 +58,11 @@ COLUMNS = {
     "labels": Column(type="int32", pad=NO_LOSS, encoding="dictionary", heading="label"),
     "position_ids": Column(type="int32", on_request=False, encoding="deltas", heading="position"),
     "seq_lengths": Column(type="int32", holds="a list", on_request=False),
+    "chosen_ids": Column(
+        type="int32", on_request=False, encoding="dictionary", held_as="input_ids"
+    ),
+    "rejected_ids": Column(type="int32", holds="a list", on_request=False),
+    "prompt_length": Column(type="int32", holds="one value", on_request=False),
     "length": Column(type="int32", holds="one value"),
     "source_file": Column(type="string", holds="one value"),
     "source_row": Column(type="int64", holds="one value"),

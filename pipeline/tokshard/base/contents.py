@@ -33,6 +33,11 @@ class Contents(msgspec.Struct, frozen=True, kw_only=True):
         return is_ours and column in TOKEN_COLUMNS and not is_a_class
 
     @property
+    def ids_column(self) -> str:
+        """The column whose tokens are counted as a row's."""
+        return "chosen_ids" if "chosen_ids" in self.columns else "input_ids"
+
+    @property
     def length_column(self) -> str | None:
         """The column that tells a row's length without its padding."""
         telling = ("length", "seq_lengths", "attention_mask")

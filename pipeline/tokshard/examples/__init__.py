@@ -2,13 +2,15 @@
 
 from tokshard.errors import UsageError
 from tokshard.examples.conversation import Conversation
+from tokshard.examples.preference import Preference
+from tokshard.examples.prompt import Prompt
 from tokshard.examples.text import Pair, Text
 from tokshard.examples.words import Words
 from tokshard.options.declaring import declared
 from tokshard.options.job import RowOptions
 from tokshard.shaping.kind import Kind
 
-KINDS: list[type[Kind]] = [Conversation, Words, Pair, Text]
+KINDS: list[type[Kind]] = [Preference, Prompt, Conversation, Words, Pair, Text]
 """A job is of the first kind that one of its options asks for, and else of the last."""
 
 
@@ -23,8 +25,8 @@ def kind_of(options: RowOptions) -> Kind:
         if not others or kind in others:
             continue
         flag = fields[name].flag
-        if len(others) == 1 and name in others[0].takes:
-            needed = " or ".join(fields[each].flag for each in others[0].chosen_by)
+        if (len(others) == 1 or not chosen_by) and name in others[-1].takes:
+            needed = " or ".join(fields[each].flag for each in others[-1].chosen_by)
             raise UsageError(f"{flag} needs {needed}. Add that, or drop {flag}.")
         raise UsageError(
             f"{(chosen_by or ['plain text'])[0]} cannot go with {flag}. Drop one of them."

@@ -50,6 +50,8 @@ class Example(NamedTuple):
     pair: str | None = None
     target: str | None = None
     word_labels: list[int] | None = None
+    is_rendered: bool = False
+    """A chat template wrote the texts."""
     is_comparable: bool = True
     """The library cannot take some of a text's special tokens as text, and others as tokens."""
 
@@ -60,7 +62,7 @@ class Reference:
     ) -> None:
         """`tokenizer` is the library's, of `file`. `token_ids` are the EOS and pad ids in use."""
         self._tokenizer, self._job, self._token_ids = tokenizer, job, token_ids
-        self._is_chat = bool(job.chat or job.completion_column)
+        self._is_chat = bool(job.chat or job.prompt_columns or job.chosen_column)
         inherits = not (job.pack or self._is_chat or PART_FORMATS[job.format].ids_only)
         self._saved_truncation = tokenizer.truncation if inherits else None
         self._saved_length = (tokenizer.truncation or {}).get("max_length")

@@ -16,10 +16,10 @@ from tokshard.base.logs import warn
 from tokshard.base.rows import BadRow, InputRows, Rows
 from tokshard.errors import DataError
 from tokshard.examples import kind_of
-from tokshard.examples.chat.composer import ChatComposer
+from tokshard.examples.chat.composer import TemplateComposer
 from tokshard.inspect.auto_tokenizer import compare_with_auto_tokenizer
 from tokshard.inspect.reference import Columns, Example, Reference
-from tokshard.inspect.reference_chat import ChatReference
+from tokshard.inspect.reference_chat import REFERENCES, ChatReference
 from tokshard.inspect.reference_version_2 import CannotCompare, load_installed
 from tokshard.output.ledger import Ledger
 from tokshard.output.manifest import Part
@@ -73,7 +73,7 @@ def compare_sample(ledger: Ledger, output: Output, count: int) -> tuple[int, lis
             f"Install the extra: pip install 'tokshard[{extra}]'"
         )
         return 0, []
-    reference = installed.reference(
+    reference = REFERENCES.get(output.contents.kind, installed.reference)(
         installed.library, job, settings.token_ids, output.tokenizer.file
     )
     shaper = Shaper(output.tokenizer, kind_of(job), settings.token_ids)
@@ -116,14 +116,8 @@ def _rendered(chat: ChatReference, pipeline: ShardPipeline, row: _Row) -> Exampl
     is_same = (read.source_row == composed.source_row[index]) & (
         read.file_index == composed.file_index[index]
     )
-    assert isinstance(pipeline.composer, ChatComposer)
-    source = pipeline.composer.source_of(read.take(np.flatnonzero(is_same)))
-    plain = composed.passage.notes.get("plain")
-    has_plain = plain is not None and len(plain[index]) > 0
-    return Example(
-        chat.text_of(source),
-        is_comparable=not has_plain or pipeline.shaper.kind.options.joins_plainly,
-    )
+    assert isinstance(pipeline.composer, TemplateComposer)
+    return chat.example_of(pipeline.composer.write_alone(read.take(np.flatnonzero(is_same))))
 
 
 def _choose(parts: list[Part], count: int) -> Iterator[tuple[Part, set[int]]]:

@@ -42,6 +42,8 @@ class ShowReport(msgspec.Struct, kw_only=True):
     """Whether each token has loss, if the row has a label for each."""
     target: str | None
     """The decoded labels, if they are a target's own ids."""
+    rejected: str | None = None
+    """Decoded, for a preference pair. The tokens are then those of the chosen side."""
     documents: list[Document]
     """In a mix: where each of the row's documents came from."""
 
@@ -76,7 +78,8 @@ class ShowReport(msgspec.Struct, kw_only=True):
             "",
             *self._table(shown),
             "",
-            f"decoded: {one_line(self.decoded)}",
+            f"{'decoded' if self.rejected is None else 'chosen'}: {one_line(self.decoded)}",
+            *([] if self.rejected is None else [f"rejected: {one_line(self.rejected)}"]),
             *([] if self.target is None else [f"target: {one_line(self.target)}"]),
         ]
         return "\n".join(lines)
@@ -88,7 +91,7 @@ class ShowReport(msgspec.Struct, kw_only=True):
         gap = self.tokens_left_out
         columns: dict[str, Any] = {
             "#": [index + gap * (index >= _END_TOKENS) for index in range(len(self.tokens))],
-            "id": self.columns["input_ids"],
+            "id": self.columns["input_ids" if self.rejected is None else "chosen_ids"],
             "token": [t if t == t.strip() else f'"{t}"' for t in map(one_line, self.texts)],
         }
         columns |= {
@@ -116,12 +119,13 @@ def show_report(
     batch = next(output.read(part, None, row_in_part), None)
     if batch is None:
         raise DataError(f"{part.name} has too few rows. Remove it and run the job again.")
-    if "input_ids" not in batch.schema.names:
+    ids_column = output.contents.ids_column
+    if ids_column not in batch.schema.names:
         raise UsageError(
             f"{output.folder.location} has no input_ids, so there are no tokens to show. "
             "Make it with input_ids among its --columns."
         )
-    length = len(batch["input_ids"][0])
+    length = len(batch[ids_column][0])
     left_out = 0 if whole or length <= _LONG_ROW_TOKENS else length - 2 * _END_TOKENS
     per_token = set(filter(output.contents.is_per_token, batch.schema.names))
     has_target = output.contents.labels == "target"
@@ -129,12 +133,13 @@ def show_report(
         name: (_ends if left_out and name in per_token else _plain)(batch[name][0])
         for name in batch.schema.names
     }
-    ids, spans = columns["input_ids"], _spans(output, columns)
+    ids, spans = columns[ids_column], _spans(output, columns)
     documents = []
     if output.is_mix and has_origins(output, part):
         documents = documents_of(output, part, {row_in_part})[row_in_part]
     sources = dict.fromkeys(each.source for each in documents) or output.manifest.sources
     target = [id for id in columns["labels"] if id != NO_LOSS] if has_target else None
+    rejected = columns["rejected_ids"] if "rejected_ids" in output.contents.further else None
     mask = columns.get("attention_mask") or [1] * len(ids)
     tokenizer = output.tokenizer
     stretches = [slice(_END_TOKENS), slice(_END_TOKENS, None)] if left_out else [slice(None)]
@@ -154,6 +159,9 @@ def show_report(
         split=part.split,
         loss=[label != NO_LOSS for label in columns["labels"]] if "labels" in per_token else None,
         target=None if target is None else tokenizer.decode(target, skip_special_tokens=False),
+        rejected=None
+        if rejected is None
+        else tokenizer.decode(rejected, skip_special_tokens=False),
         documents=documents,
     )
 

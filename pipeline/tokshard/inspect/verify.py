@@ -170,9 +170,10 @@ def _check_origins(ledger: Ledger, part: Part) -> str | None:
 
 def _count(output: Output, part: Part) -> tuple[int, int | None]:
     """The part's rows and, if it has that column, its ids."""
-    has_ids = "input_ids" in output.read_schema(part).names
+    name = output.contents.ids_column
+    has_ids = name in output.read_schema(part).names
     rows = ids = 0
-    for batch in output.read(part, ["input_ids"] if has_ids else None):
+    for batch in output.read(part, [name] if has_ids else None):
         rows += batch.num_rows
         if has_ids:
             borders = batch.column(0).offsets

@@ -92,6 +92,13 @@ class RowOptions(FinishingOptions, frozen=True, kw_only=True):
         "The columns that make up a prompt.", shapes=True, metavar="A,B")] = ()
     completion_column: Annotated[str | None, Option(LABELS,
         "The column that holds the answer to that prompt.", shapes=True, metavar="NAME")] = None
+    chosen_column: Annotated[str | None, Option(LABELS,
+        "The column that holds the better answer of a preference pair.",
+        shapes=True, metavar="NAME")] = None
+    rejected_column: Annotated[str | None, Option(LABELS,
+        "The column that holds the worse answer.", shapes=True, metavar="NAME")] = None
+    generation_prompt: Annotated[bool, Option(LABELS,
+        "End each conversation where the model would begin to answer.", shapes=True)] = False
     chat_template: Annotated[str | None, Option(LABELS,
         "A Jinja file in place of the model's template, or 'none' for plain text.",
         metavar="FILE", parse=location)] = None

@@ -21,7 +21,7 @@ from tokshard.shaping.kind import Kind
 from tokshard.shaping.losses import lost_characters
 from tokshard.shaping.resolving import resolve
 from tokshard.shaping.spelled import SpelledTokens
-from tokshard.shaping.texts import Texts
+from tokshard.shaping.texts import CutTexts, Texts
 from tokshard.shaping.windows import Windows, window_texts
 
 MOST_WINDOWS = 5_000_000
@@ -49,6 +49,8 @@ class _Measured:
     left_out: dict[str, Flags]
     """The rows that are dropped without being bad, by the count that they go into."""
     further: "dict[str, _Measured]"
+    values: dict[str, Integers]
+    """The columns of one value for each row."""
 
     @property
     def lost_tokens(self) -> Integers:
@@ -117,13 +119,18 @@ class Assembler:
         """Which of the rows reach the output."""
         return self._measure(rows.passage, rows.further).windows > 0
 
-    def _measure(self, passage: Passage, others: dict[str, Passage]) -> _Measured:
+    def _measure(self, passage: Passage, others: dict[str, Passage] | None) -> _Measured:
+        """`others` is None for a passage that is itself a further one."""
         recipe, truncation = self.recipe, self.recipe.truncation
         texts = self._texts.tokenize(passage)
         sizes, failures = texts.lengths, dict[int, str]()
         if truncation and texts.lengths.sum(axis=0).max(initial=0) > truncation.room:
             sizes, failures = truncation.keep(texts.lengths)
-        further = {name: each._measure(others[name], {}) for name, each in self._further.items()}
+        further = {
+            name: each._measure(others[name], None)
+            for name, each in self._further.items()
+            if others
+        }
         for name, other in further.items():
             failures |= {
                 row: f"in the text for {name}, {why}" for row, why in other.failures.items()
@@ -143,10 +150,16 @@ class Assembler:
             left_out["rows_filtered"] = texts.lengths.sum(axis=0) < recipe.min_tokens
         if recipe.labels == "loss":
             left_out["rows_without_loss"] = self._lack_loss(texts, sizes)
+        cut = CutTexts(texts, sizes, {name: each.texts for name, each in further.items()})
+        values, lack_loss = ({}, None) if others is None else self._texts.row_values(passage, cut)
+        if lack_loss is not None:
+            left_out["rows_without_loss"] = lack_loss
         for dropped in left_out.values():
             dropped &= windows > 0
             windows[dropped] = 0
-        return _Measured(texts, sizes, failures, windows.astype(np.int64), left_out, further)
+        return _Measured(
+            texts, sizes, failures, windows.astype(np.int64), left_out, further, values
+        )
 
     def _lack_loss(self, texts: Texts, sizes: Integers) -> Flags:
         is_left = self.recipe.truncation is not None and self.recipe.truncation.left
@@ -163,6 +176,7 @@ class Assembler:
         if "source_file" in columns:
             names = [rows.files[index] for index in rows.file_index.tolist()]
             per_row["source_file"] = arrays.array_of(names, pa.string())
+        per_row |= {name: to_arrow(each.astype(np.int32)) for name, each in measured.values.items()}
         for name, other in measured.further.items():
             per_row[name] = self._further[name]._ids_of_each(other)
         is_whole = measured.sizes is texts.lengths and measured.windows.all()
@@ -257,11 +271,16 @@ class Assembler:
         counts.dropped_characters += int(measured.texts.dropped_characters.sum(where=good))
         counts.rows_null += int(np.count_nonzero(good & ~present))
         counts.rows_empty += int(np.count_nonzero(good & present & (sizes == 0)))
+        cut = [] if self.recipe.labels == "target" else [*measured.further.values()]
         if measured.sizes is not measured.texts.lengths and not self.recipe.overflow:
-            tally.count_rows("rows_truncated", rows, np.flatnonzero(measured.lost_tokens * good))
-            counts.truncated_tokens += int(measured.lost_tokens.sum(where=good))
+            cut.append(measured)
+        if cut:
+            lost = np.sum([each.lost_tokens for each in cut], axis=0) * good
+            tally.count_rows("rows_truncated", rows, np.flatnonzero(lost))
+            counts.truncated_tokens += int(lost.sum())
         for other in measured.further.values():
-            counts.targets_truncated += int(np.count_nonzero(other.lost_tokens[good]))
+            if self.recipe.labels == "target":
+                counts.targets_truncated += int(np.count_nonzero(other.lost_tokens[good]))
             counts.dropped_characters += int(other.texts.dropped_characters.sum(where=good))
         passages = [each.texts for each in (measured, *measured.further.values())]
         self._spelled.count(rows, passages, good, tally)

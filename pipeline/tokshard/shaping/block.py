@@ -103,7 +103,7 @@ class Block:
     def _token_values(self, name: str) -> pa.Array:
         if name == "attention_mask" and name not in self.per_token:
             return _all_ones(int(self.starts[-1]))
-        values = self.per_token[name]
+        values = self.per_token[COLUMNS[name].held_as or name]
         if COLUMNS[name].type == "int32 pair":
             numbers = to_arrow(values.view(np.int32))
             return pa.Array.from_buffers(_PAIR, len(values), [None], children=[numbers])

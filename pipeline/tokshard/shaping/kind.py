@@ -92,6 +92,10 @@ class Kind(ABC):
         """Offsets would point into one of several texts, or into one that the user has not got."""
         return DEFAULT_COLUMNS[:2] if self.options.pack or self.is_rendered else DEFAULT_COLUMNS
 
+    def added_columns(self) -> tuple[str, ...]:
+        """Those that are written whatever `--columns` says."""
+        return ()
+
     def adds_special_tokens(self) -> bool:
         return self.options.special_tokens
 

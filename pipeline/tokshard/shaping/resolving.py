@@ -20,7 +20,7 @@ from tokshard.shaping.truncation import Strategy, Truncation
 
 _INT8_MAX = 127
 # Inputs often have a column "labels", which may be kept unless we write one.
-_NEVER_KEPT = TOKEN_COLUMNS.keys() - {"labels"} | {"seq_lengths"}
+_NEVER_KEPT = TOKEN_COLUMNS.keys() - {"labels", "chosen_ids"} | {"seq_lengths"}
 _STRATEGIES: dict[str, Strategy] = {
     "LongestFirst": "longest-first",
     "OnlyFirst": "only-first",
@@ -74,7 +74,7 @@ def _columns(kind: Kind, template: Template) -> tuple[str, ...]:
     refuse(
         options.columns == (), "--columns names no column. Give at least one, such as input_ids."
     )
-    columns = [*(options.columns or kind.default_columns()), *kind.further()]
+    columns = [*(options.columns or kind.default_columns()), *kind.added_columns(), *kind.further()]
     if kind.is_pair and template.sets_types and not options.columns:
         columns.append("token_type_ids")
     if kind.labels():

@@ -1,7 +1,7 @@
 """Tokenizes the passages of a batch."""
 
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -30,6 +30,22 @@ class Texts:
     """The row and the id of each special token that the text spells, and that is taken as text."""
     whole_rows: Integers | None
     """If the engine has put the template around each text: where each such row starts."""
+
+
+class CutTexts(NamedTuple):
+    """A tokenized batch, once it is known where each row is cut."""
+
+    texts: Texts
+    sizes: Integers
+    """Like `texts.lengths`, after the cut."""
+    further: dict[str, Texts]
+
+
+class RowValues(NamedTuple):
+    columns: dict[str, Integers]
+    """An int32 for each input row."""
+    lack_loss: NDArray[np.bool_] | None = None
+    """The rows in which the cut has left nothing to learn from."""
 
 
 class TextTokenizer:
@@ -67,6 +83,10 @@ class TextTokenizer:
             request = replace(request, plain_special=bool((ranges[:, 1] < ranges[:, 2]).any()))
         tokens = self.tokenizer.tokenize(first, request, plain_ranges=ranges)
         return self.joined([tokens, *map(self.tokenizer.tokenize, second, other)])
+
+    def row_values(self, passage: Passage, cut: CutTexts) -> RowValues:
+        """The columns of one value that only the tokens can show."""
+        return RowValues({})
 
     def joined(self, tokenized: list[Tokens]) -> Texts:
         """The second texts' tokens are put after the first texts'."""

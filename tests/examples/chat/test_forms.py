@@ -199,6 +199,16 @@ def test_messages_spelled_in_a_column_of_text_and_other_json(job, tmp_path):
     assert found == [job.ids_of([ASK, WREN]), job.ids_of([ASK, assistant(answers[1])])]
 
 
+@pytest.mark.parametrize("between", [", ", "\n "])
+def test_a_csv_file_as_pandas_writes_lists_and_arrays(job, tmp_path, between):
+    messages = [user('It\'s "a" bird?'), WREN]
+    cells = [f"[{between.join(map(repr, each))}]" for each in (messages, messages[:1], [WREN])]
+    with open(tmp_path / "a.csv", "w", newline="") as file:
+        csv.writer(file).writerows([["messages", "prompt", "answer"], cells])
+    for options in ({}, EXCHANGE):
+        assert job(tmp_path / "a.csv", **options)[0]["input_ids"] == job.ids_of(messages)
+
+
 def test_flags_that_take_the_loss_from_a_message(job):
     flags = [{"weight": 0}, {"loss_mask": 0}, {"trainable": False}, {"loss": "false"}]
     flags += [{"train": False}, {"masked": True}, {"loss_weight": 0.0}, {"train": True}]
@@ -229,6 +239,7 @@ def test_flags_that_take_the_loss_from_a_message(job):
         ({"system": "Be long.", "messages": [BRIEF, ASK, WREN]}, "two system prompts"),
         ({"prompt": "Name a bird.", "answer": ""}, "no answer"),
         ({"prompt": [ASK, WREN, COLOUR[0]], "answer": ""}, "no answer"),
+        ({"prompt": "Its colour?", "answer": "", "history": TURNS}, "no answer"),
         ({"prompt": "", "answer": "A stray answer."}, "no prompt"),
         ({"prompt": "Name a fish.", "answer": [ASK, WREN]}, "not the row's own"),
         (

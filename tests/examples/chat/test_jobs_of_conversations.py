@@ -122,7 +122,7 @@ def test_parts_of_text_are_joined_for_a_template_that_takes_none(job):
         ),
         ([], "empty or missing"),
         (None, "empty or missing"),
-        ("[{'role': 'user'}]", "single quotes"),
+        ("[{role: user}]", "not valid JSON"),
         (["a", "b"], "message 1 is not an object"),
         ([{"from": "alien", "value": "a"}], "message 1 has the role 'alien'"),
     ],
@@ -209,7 +209,7 @@ def test_a_message_never_forges_a_turn(tmp_path, row):
     model = starter_model(tmp_path / "m", template)
     reference, input = reference_for(model)[0], write_lines(tmp_path / "a.jsonl", [row])
     markers = reference.convert_tokens_to_ids(["### User:", "[EOS]", "### AWA:", "[BOS]"])
-    summary, found = run_chat(model, input, tmp_path / "out", special_text="plain")
+    summary, found = run_chat(model, input, tmp_path / "out")
     assert [id for id in found[0]["input_ids"] if id in markers] == [
         markers[n] for n in (0, 1, 2, 1)
     ]
@@ -225,9 +225,7 @@ def test_think_tags_are_tokens_in_an_answer_even_if_they_are_special(tmp_path):
     tokenizer.add_special_tokens(["<think>", "</think>"])
     tokenizer.save(str(model / "tokenizer.json"))
     rows = [{"messages": [user("<think>"), assistant("<think>a</think>b")]}]
-    _, found = run_chat(
-        model, write_lines(tmp_path / "a.jsonl", rows), tmp_path / "out", special_text="plain"
-    )
+    _, found = run_chat(model, write_lines(tmp_path / "a.jsonl", rows), tmp_path / "out")
     for tag in map(tokenizer.token_to_id, ("<think>", "</think>")):
         assert found[0]["input_ids"].count(tag) == found[0]["labels"].count(tag) == 1
 

@@ -1,5 +1,6 @@
-"""Turns a batch of conversations into texts, with the ranges that have loss."""
+"""Turns a batch of conversations into texts, for training or for generation."""
 
+from abc import abstractmethod
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,16 +11,38 @@ from tokshard.base.counts import Tally
 from tokshard.base.rows import InputRows, OnBadRow, Rows
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.examples.chat.context import context_columns
-from tokshard.examples.chat.conversations import Conversation, conversations
-from tokshard.examples.chat.renderer import TemplateInput
+from tokshard.examples.chat.conversations import Conversation, conversations, prompts
 from tokshard.examples.chat.simple import SimpleRows
+from tokshard.examples.chat.template import Written
 from tokshard.examples.chat.writer import Writer
 from tokshard.inputs.wanted import json_key
 from tokshard.options.job import RowOptions
 from tokshard.shaping.kind import Composer
 
 
-class ChatComposer(Composer):
+class TemplateComposer(Composer):
+    @abstractmethod
+    def write_alone(self, row: InputRows) -> list[Written]:
+        """Each text of one good row, with what `apply_chat_template` would be given for it."""
+
+
+class PromptComposer(TemplateComposer):
+    def __init__(self, options: RowOptions, tokenizer: Tokenizer, settings: ChatSettings) -> None:
+        self._options = options
+        self._writer = Writer(options, tokenizer, settings, "prompting")
+
+    def compose(self, rows: InputRows, tally: Tally, on_bad_row: OnBadRow) -> Rows:
+        written = self._writer.write(rows, list(prompts(rows, self._options)))
+        written.add_to_counts(rows, tally)
+        return rows.as_rows(written.passage).without_bad(written.faults, on_bad_row)
+
+    def write_alone(self, row: InputRows) -> list[Written]:
+        (prompt,) = prompts(row, self._options)
+        assert isinstance(prompt, Conversation)
+        return [self._writer.write_one(prompt)]
+
+
+class ChatComposer(TemplateComposer):
     def __init__(self, options: RowOptions, tokenizer: Tokenizer, settings: ChatSettings) -> None:
         self._options = options
         self._writer = Writer(options, tokenizer, settings, "training")
@@ -44,11 +67,10 @@ class ChatComposer(Composer):
         written.add_to_counts(rows, tally)
         return rows.as_rows(written.passage).without_bad(written.faults, on_bad_row)
 
-    def source_of(self, row: InputRows) -> TemplateInput:
-        """Of one good row: what `apply_chat_template` would be given."""
+    def write_alone(self, row: InputRows) -> list[Written]:
         (conversation,) = conversations(row, self._options)
         assert isinstance(conversation, Conversation)
-        return self._writer.write_one(conversation).source
+        return [self._writer.write_one(conversation)]
 
     def _simple(self, rows: InputRows) -> SimpleRows | None:
         """Straight from the column of messages, for the rows that have nothing beside it."""

@@ -25,6 +25,7 @@ class Context(NamedTuple):
 def context_columns(options: RowOptions) -> Context:
     """None for a column that is not read. A usual name serves unless it has another use."""
     used = {options.chat, options.completion_column, *options.prompt_columns}
+    used |= {options.chosen_column, options.rejected_column}
     used |= {options.tools_column, options.system_column, options.history_column}
 
     def column(named: str | None, usual: str) -> str | None:
@@ -37,6 +38,12 @@ def context_columns(options: RowOptions) -> Context:
         column(options.history_column, "history"),
         column(None, "chat_template_kwargs"),
     )
+
+
+def usual_prompt_column(options: RowOptions) -> str | None:
+    """The answers of a preference pair do not hold their prompt if the row has it apart."""
+    used = {options.chosen_column, options.rejected_column, options.system_column}
+    return None if options.prompt_columns or "prompt" in used else "prompt"
 
 
 def wanted_context(options: RowOptions) -> list[Wanted]:

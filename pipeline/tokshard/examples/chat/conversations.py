@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import repeat
 from typing import Any, NamedTuple
 
-import msgspec
 import pyarrow as pa
 
 from tokshard.base.rows import InputRows
@@ -19,6 +18,7 @@ from tokshard.examples.chat.values import (
     is_blank,
     parse_json,
 )
+from tokshard.inputs.lists import parse_spelled
 from tokshard.inputs.wanted import JSON_TEXT, json_key
 from tokshard.options.job import RowOptions
 
@@ -28,6 +28,8 @@ class Conversation(NamedTuple):
     tools: list[Object] | None = None
     variables: Object = {}
     """For the template, besides those of the job."""
+    is_text: bool = False
+    """The messages are the pieces of one text, which no template is applied to."""
 
 
 def read_each(
@@ -71,7 +73,38 @@ def from_exchange(context: Context, completion: Any, *prompts: Any) -> Conversat
     if completion is None:
         raise BadConversationError("the completion is null or missing")
     prompt, answer = prompt_messages(prompts), spoken_by("assistant", completion, "the completion")
-    return in_context(context, answered(prompt, answer), prompt)
+    messages = answered(prompt, answer)
+    if context.history:  # Its exchanges must not stand in for the row's own.
+        check_answer(messages)
+    return in_context(context, messages, prompt)
+
+
+def prompts(rows: InputRows, options: RowOptions) -> Iterator[Conversation | str]:
+    """Like `conversations`, but each without a last turn of the assistant."""
+    if options.chat is None and options.completion_column is None:
+        return read_each(rows, options, options.prompt_columns, _from_prompt)
+    if options.chat is None:
+        names = [options.completion_column or "", *options.prompt_columns]
+        return read_each(rows, options, names, _from_unanswered_exchange)
+    return read_each(rows, options, [options.chat], lambda *row: _unanswered(from_messages(*row)))
+
+
+def _from_prompt(context: Context, *values: Any) -> Conversation:
+    prompt = prompt_messages(values)
+    check_prompt(messages := read_messages(prompt))
+    return _unanswered(in_context(context, messages, prompt))
+
+
+def _from_unanswered_exchange(context: Context, completion: Any, *values: Any) -> Conversation:
+    if isinstance(completion, list):  # It may have further messages before its last answer.
+        return _unanswered(from_exchange(context, completion, *values))
+    return _from_prompt(context, *values)
+
+
+def _unanswered(conversation: Conversation) -> Conversation:
+    while conversation.messages and conversation.messages[-1].role == "assistant":
+        conversation.messages.pop()
+    return conversation
 
 
 def prompt_messages(prompts: Sequence[Any]) -> list[Any]:
@@ -93,7 +126,10 @@ def spoken_by(role: str, value: Any, what: str) -> list[Any]:
     if not isinstance(value, list | dict):
         return [{"role": role, "content": _as_text(value, what)}]
     if not all(map(has_role, as_list(value, what))):
-        raise BadConversationError(f"{what} is neither text nor messages that have roles")
+        keys = (
+            f". Its keys are: {', '.join(map(str, value)):.200}" if isinstance(value, dict) else ""
+        )
+        raise BadConversationError(f"{what} is neither text nor messages that have roles{keys}")
     return as_list(value, what)
 
 
@@ -171,7 +207,8 @@ def check_answer(messages: list[Message]) -> None:
     # An empty completion is no answer, whatever the assistant says inside the prompt.
     answers = [each for each in answers if each.has_loss] or answers
     if all(each.says_nothing for each in answers):
-        raise BadConversationError(f"the row has no answer of the assistant{_keys_of(answers)}")
+        hint = _keys_of(answers) if answers else ". For prompts alone, pass --generation-prompt"
+        raise BadConversationError(f"the row has no answer of the assistant{hint}")
 
 
 def _keys_of(silent: list[Message]) -> str:
@@ -202,10 +239,10 @@ def _column_reader(kind: pa.DataType) -> Callable[[Any], Any]:
 
 
 def _messages_or_text(text: str | None) -> Any:
-    """A column of text, as in a CSV file, may spell messages as JSON."""
-    if text and text.startswith(("[", "{")):
-        with contextlib.suppress(msgspec.DecodeError):
-            value = msgspec.json.decode(text)
+    """A column of text, as in a CSV file, may spell messages."""
+    if text and text.startswith(("[{", "{", "[\n", "[ ")):
+        with contextlib.suppress(ValueError):
+            value = parse_spelled(text)
             if value and all(map(is_usual_message, value if isinstance(value, list) else [value])):
                 return value
     return text

@@ -56,6 +56,7 @@ class Prover:
         template, proof = self._template, Proof()
         example = template.renderer.fitted(example)
         trial = self._write_made_up(example)
+        assert trial.source
         messages, tools, _ = with_symbols(TemplateInput.of(example), proof)
         for message, taken in zip(messages, trial.source.messages, strict=True):
             if "content" in taken:

@@ -62,7 +62,7 @@ class Renderer:
 
     def fitted(self, conversation: Conversation) -> Conversation:
         messages = [self._fitted(each, n) for n, each in enumerate(conversation.messages, 1)]
-        return Conversation(messages, conversation.tools, conversation.variables)
+        return Conversation(messages, *conversation[1:])
 
     def render(self, given: TemplateInput) -> tuple[TemplateInput, Rendering]:
         """Also gives the input that the template took: a missing content is retried as empty.

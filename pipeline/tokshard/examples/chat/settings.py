@@ -10,6 +10,8 @@ from tokshard.engine.model_config import TOKENIZER_CONFIG, ModelConfig
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.errors import UsageError
 from tokshard.options.job import RowOptions
+from tokshard.shaping.special import configured_eos
+from tokshard.shaping.template import build_template
 
 _TEMPLATE_FILES = {
     "default": "chat_template.jinja",
@@ -26,6 +28,13 @@ def find_chat_settings(options: RowOptions, tokenizer: Tokenizer, eos: int | Non
         templates = _of_the_model(tokenizer, config)
     else:
         templates = {"default": _text(options.chat_template, _read(options.chat_template))}
+    if not templates.get("default"):
+        raise UsageError(
+            f"{tokenizer.file.name} has no chat template: none is in a chat_template.jinja or a "
+            f"{TOKENIZER_CONFIG} beside it. Give the folder or name of an instruct model, or a "
+            "file with --chat-template. To join a prompt and a completion as they are, pass "
+            "--chat-template none."
+        )
     mentioned = "\n".join([*templates.values(), "eos_token"])  # It also shows where a turn ends.
     tokens = {
         "eos_token": None if eos is None else tokenizer.id_to_token(eos)
@@ -36,6 +45,24 @@ def find_chat_settings(options: RowOptions, tokenizer: Tokenizer, eos: int | Non
         {name: token for name, token in sorted(tokens.items()) if token and name in mentioned},
         date if "strftime_now" in mentioned else None,
     )
+
+
+def find_settings_for_pairs(
+    options: RowOptions, tokenizer: Tokenizer, eos: int | None
+) -> ChatSettings:
+    """A model without a template gets its preference pairs as plain text, which ends in EOS."""
+    config = ModelConfig(tokenizer.file)
+    has_template = options.chat_template is not None or _of_the_model(tokenizer, config)
+    if has_template and not options.joins_plainly:
+        return find_chat_settings(options, tokenizer, eos)
+    if eos is None and options.eos != "none":
+        closing = build_template(
+            tokenizer.post_processor, pair=False, special_tokens=True
+        ).closing_ids
+        if not closing or "eos_token" in config.named_tokens():
+            eos = configured_eos(tokenizer, "--chosen-column")
+    token = None if eos is None else tokenizer.id_to_token(eos)
+    return ChatSettings({}, {"eos_token": token} if token else {})
 
 
 def _of_the_model(tokenizer: Tokenizer, config: ModelConfig) -> dict[str, str]:
@@ -52,14 +79,7 @@ def _of_the_model(tokenizer: Tokenizer, config: ModelConfig) -> dict[str, str]:
         templates = {
             n: named[n] for n in _TEMPLATE_FILES if isinstance(named.get(n), str)
         } | templates
-    if not templates.get("default"):
-        raise UsageError(
-            f"{file.name} has no chat template: none is in a chat_template.jinja or a "
-            f"{TOKENIZER_CONFIG} beside it. Give the folder or name of an instruct model, or a "
-            "file with --chat-template. To join a prompt and a completion as they are, pass "
-            "--chat-template none."
-        )
-    return templates
+    return templates if templates.get("default") else {}
 
 
 def _read(path: str) -> bytes:

@@ -35,7 +35,8 @@ def is_thought(content: Any) -> bool:
 
 def may_be_spliced(conversation: Conversation) -> bool:
     """Whether a made-up conversation with the same outline shows all that may be dropped."""
-    return not conversation.variables and all(map(_has_usual_keys, conversation.messages))
+    is_usual = not conversation.variables and not conversation.is_text
+    return is_usual and all(map(_has_usual_keys, conversation.messages))
 
 
 def _has_usual_keys(message: Message) -> bool:

@@ -39,7 +39,7 @@ class SimpleRows(NamedTuple):
         starts = [0]
         for each in conversations:
             shapes.append(None)
-            if isinstance(each, Conversation) and each.tools is None and not each.variables:
+            if isinstance(each, Conversation) and not any(each[1:]):  # It has only messages.
                 codes = bytes(map(_code_of, each.messages))
                 if _OTHER not in codes:
                     shapes[-1] = codes

@@ -47,7 +47,8 @@ class Written(NamedTuple):
     dropped: Dropped | None = None
     control_token: str | None = None
     """The first that a message spells."""
-    source: TemplateInput = TemplateInput([], None, {})
+    source: TemplateInput | None = None
+    """What the template was given. None if the text was joined without a template."""
 
 
 class _Findings(NamedTuple):

@@ -6,15 +6,17 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokshard.base import arrays
 from tokshard.base.arrays import FILL, Integers, splice, starts_of
-from tokshard.base.columns import NO_LOSS
+from tokshard.base.columns import INT32_MAX, NO_LOSS
 from tokshard.base.rows import Passage
 from tokshard.engine.tokens import Tokens
 from tokshard.shaping.eos import end_in, value_of_eos
-from tokshard.shaping.texts import Texts, TextTokenizer, ranges_of
+from tokshard.shaping.template import build_template
+from tokshard.shaping.texts import CutTexts, RowValues, Texts, TextTokenizer, ranges_of
 
 
 class RenderedTokenizer(TextTokenizer):
@@ -33,10 +35,8 @@ class RenderedTokenizer(TextTokenizer):
         return np.array(list(self.tokenizer.added_tokens.values()), np.int32)
 
     def tokenize(self, passage: Passage) -> Texts:
-        (text,), request = passage.texts, replace(self.requests[0], plain_special=False)
-        ranges = {name: ranges_of(each) for name, each in passage.notes.items()}
-        tokens = self.tokenizer.tokenize(text, request, plain_ranges=ranges.get("plain"))
-        loss = ranges["loss"]
+        (text,), loss = passage.texts, ranges_of(passage.notes["loss"])
+        tokens = _tokenized(self, text, passage.notes.get("plain"))
         if self.recipe.offset_unit == "byte":
             loss[:, 1:] = arrays.byte_offsets(text, loss[:, :1], loss[:, 1:])
         texts = self.joined([tokens])
@@ -45,12 +45,89 @@ class RenderedTokenizer(TextTokenizer):
         return texts if eos is None else _ending_in(eos, texts)
 
 
+class PromptTokenizer(TextTokenizer):
+    """A prompt has no labels, and never gains an EOS."""
+
+    engine_may_wrap = False
+
+    def tokenize(self, passage: Passage) -> Texts:
+        return self.joined([_tokenized(self, passage.texts[0], passage.notes.get("plain"))])
+
+    def row_values(self, passage: Passage, cut: CutTexts) -> RowValues:
+        return RowValues({"prompt_length": cut.sizes[0] + len(self.recipe.template.ids)})
+
+
+class PreferenceTokenizer(TextTokenizer):
+    """For either side of a pair. The chosen side has the notes "prompt" and maybe "prompt plain".
+
+    The note "is wrapped" says which rows get the tokenizer's special tokens around them.
+    """
+
+    engine_may_wrap = False
+
+    def tokenize(self, passage: Passage) -> Texts:
+        texts = self.joined([_tokenized(self, passage.texts[0], passage.notes.get("plain"))])
+        if (eos := self.recipe.text_eos) is not None:
+            texts = _ending_in(eos, texts)
+        return self._wrapped(texts, passage)
+
+    def row_values(self, passage: Passage, cut: CutTexts) -> RowValues:
+        """As in TRL, the prompt ends where its own ids first differ from those of either side."""
+        tokens = _tokenized(self, passage.notes["prompt"], passage.notes.get("prompt plain"))
+        prompt = self._wrapped(self.joined([tokens]), passage)
+        sides = (cut.texts, *cut.further.values())
+        lengths = np.minimum(*(_shared_lengths(prompt, side) for side in sides))
+        room = self.recipe.truncation.room if self.recipe.truncation else INT32_MAX
+        return RowValues({"prompt_length": lengths}, lack_loss=lengths >= room)
+
+    def _wrapped(self, texts: Texts, passage: Passage) -> Texts:
+        is_wrapped = arrays.to_numpy(passage.notes["is wrapped"]).astype(np.int64)
+        if not is_wrapped.any():
+            return texts
+        template = build_template(self.tokenizer.post_processor, pair=False, special_tokens=True)
+        ids, closing = texts.per_token["input_ids"], len(template.closing_ids)
+        opening = len(template.ids) - closing
+        at = np.full_like(is_wrapped, len(ids))
+        run_starts = np.column_stack([at, texts.starts[0], at + opening])
+        run_lengths = np.column_stack(
+            [opening * is_wrapped, texts.lengths[0], closing * is_wrapped]
+        )
+        source = np.concatenate([ids, np.array(template.ids, ids.dtype)])
+        lengths = run_lengths.sum(axis=1)
+        return replace(
+            texts,
+            starts=starts_of(lengths)[None, :-1],
+            lengths=lengths[None, :],
+            per_token={"input_ids": splice(source, run_starts, run_lengths, 0)},
+        )
+
+
+def _tokenized(by: TextTokenizer, text: pa.Array, plain: pa.Array | None) -> Tokens:
+    request = replace(by.requests[0], plain_special=False)
+    return by.tokenizer.tokenize(
+        text, request, plain_ranges=None if plain is None else ranges_of(plain)
+    )
+
+
+def _shared_lengths(one: Texts, other: Texts) -> Integers:
+    """For each row, how many ids the two have in common at their start."""
+    lengths = np.minimum(one.lengths[0], other.lengths[0])
+    first, second = (
+        splice(e.per_token["input_ids"], e.starts[0], lengths, 0) for e in (one, other)
+    )
+    starts = starts_of(lengths)
+    differences = np.append(np.flatnonzero(first != second), starts[-1])
+    shared: Integers = np.minimum(differences[differences.searchsorted(starts[:-1])], starts[1:])
+    return shared - starts[:-1]
+
+
 def _ending_in(eos: int, texts: Texts) -> Texts:
     (starts,), (lengths,), opening = texts.starts, texts.lengths, texts.opening_offsets
     lacks_eos = ~end_in(texts.per_token["input_ids"], starts + lengths, lengths, eos)
-    with_loss = np.flatnonzero(texts.per_token["labels"] != NO_LOSS)
-    # A row without loss is left out later, and must not be kept for the loss on its EOS.
-    lacks_eos &= with_loss.searchsorted(starts) < with_loss.searchsorted(starts + lengths)
+    if "labels" in texts.per_token:
+        # A row without loss is left out later, and must not be kept for the loss on its EOS.
+        with_loss = np.flatnonzero(texts.per_token["labels"] != NO_LOSS)
+        lacks_eos &= with_loss.searchsorted(starts) < with_loss.searchsorted(starts + lengths)
     runs = (
         np.column_stack([starts, np.full_like(starts, FILL)]),
         np.column_stack([lengths, lacks_eos]),

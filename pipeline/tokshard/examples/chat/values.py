@@ -5,6 +5,8 @@ from typing import Any
 
 import msgspec
 
+from tokshard.inputs.lists import ShortenedListError, parse_spelled
+
 Object = dict[str, Any]
 
 
@@ -13,11 +15,19 @@ class BadConversationError(Exception):
 
 
 def parse_json(text: str, what: str) -> Any:
+    """Also takes Python's spelling, in which pandas writes a list to a CSV file."""
     try:
         return msgspec.json.decode(text)
     except (msgspec.DecodeError, UnicodeError) as error:
-        why = "it has Python's single quotes" if text.lstrip("[{ ")[:1] == "'" else error
-        raise BadConversationError(f"{what} is not valid JSON ({why})") from None
+        why = str(error)
+    try:
+        if text.lstrip().startswith(("[", "{")):
+            return parse_spelled(text)
+    except ShortenedListError as error:
+        why = f"it has {error}"
+    except ValueError:
+        pass
+    raise BadConversationError(f"{what} is not valid JSON ({why})")
 
 
 def as_list(value: Any, what: str) -> list[Any]:

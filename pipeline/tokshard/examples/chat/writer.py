@@ -16,7 +16,6 @@ from tokshard.examples.chat.control import ControlTokens
 from tokshard.examples.chat.conversations import Conversation, check_answer, check_prompt
 from tokshard.examples.chat.dropped import Dropped
 from tokshard.examples.chat.limits import OverLimitError
-from tokshard.examples.chat.renderer import TemplateInput
 from tokshard.examples.chat.simple import SimpleRows
 from tokshard.examples.chat.splicing import Spliced, Splicer
 from tokshard.examples.chat.template import ChatTemplate, Written
@@ -73,7 +72,8 @@ class Writer:
                 self._templates[name] = f"the row has tools, and for those {error}"
         default = self._templates.get("default")
         self.template = default if isinstance(default, ChatTemplate) else None
-        self._special_tokens = ControlTokens(() if self.template else tokenizer.special_tokens)
+        self._special_tokens = ControlTokens(tokenizer.special_tokens)
+        self._closing = settings.tokens.get("eos_token", "") if purpose == "ranking" else ""
         self._splicer = None
         if SPLICES and self.template and not self.template.renderer.compares_prefixes:
             self._splicer = Splicer(self.template, self._check)
@@ -119,7 +119,7 @@ class Writer:
 
     def write_one(self, conversation: Conversation) -> Written:
         """Raises BadConversationError and OverLimitError."""
-        if not self.template:
+        if not self.template or conversation.is_text:
             self._check(conversation.messages)
             return self._joined(conversation)
         template = self._templates.get(
@@ -196,17 +196,20 @@ class Writer:
                 "without a template, a row can only be one text as a prompt and one as an answer: "
                 "no system prompt, history or list of messages"
             )
-        text = "".join(each.content for each in messages)
+        text = "".join(each.content for each in messages).removesuffix(self._closing)
         start = 0 if self._options.loss_on == "all" else len(messages[0].content)
         tokens, plain = self._special_tokens, list[int]()
         token = tokens.first_in_text(text)
+        if token and self.template and self._options.special_text is None:
+            raise BadConversationError(
+                f"the text spells {token!r}, so a template may have written it already. If so, "
+                "pass --special-text match, and else --special-text plain"
+            )
         if token and self._options.special_text != "match":
             _, plain = tokens.restored(tokens.hidden_in_text(text))
         has_more = conversation.tools or any(each.reasoning for each in messages)
         dropped = Dropped("the tools or the reasoning") if has_more else None
-        return Written(
-            text, [start, len(text)], plain, dropped, token, TemplateInput.of(conversation)
-        )
+        return Written(text + self._closing, [start, len(text)], plain, dropped, token)
 
 
 def _in_order(groups: list[Spliced]) -> tuple[pa.Array, pa.Array]:

@@ -37,7 +37,7 @@ def warnings(kind: Kind, counts: Counts, examples: Mapping[str, str]) -> Iterato
             "with the special token that is added there, such as BOS or EOS, so that token is "
             "doubled. If the text has its own, pass --no-special-tokens and no --eos."
         )
-    yield from _of_labels(kind, counts, examples)
+    yield from _of_labels(counts, examples)
     blank = counts.rows_empty + counts.rows_null
     if 2 * blank > counts.rows_tokenized:
         yield (
@@ -46,26 +46,15 @@ def warnings(kind: Kind, counts: Counts, examples: Mapping[str, str]) -> Iterato
         )
 
 
-def _of_labels(kind: Kind, counts: Counts, examples: Mapping[str, str]) -> Iterator[str]:
-    job = kind.options
-
+def _of_labels(counts: Counts, examples: Mapping[str, str]) -> Iterator[str]:
     def some_rows(name: str) -> tuple[str, str]:
         return plural(getattr(counts, name), "row"), f"The first: {examples.get(name)}."
 
-    if counts.rows_with_dropped_content:
-        rows, first = some_rows("rows_with_dropped_content")
-        yield f"the chat template dropped some content of {rows}. {first}"
-    if counts.rows_with_control_tokens and job.special_text == "match":
-        rows, first = some_rows("rows_with_control_tokens")
-        yield (
-            f"in {rows} a message spells a control token, which becomes that token. "
-            f"--special-text plain makes it ordinary text. {first}"
-        )
     if counts.rows_without_loss:
         rows, first = some_rows("rows_without_loss")
         yield (
-            f"dropped {rows} in which no token has loss: the assistant has no turn, or truncation "
-            f"has cut it off. {first}"
+            f"dropped {rows} in which no token has loss: the answers are flagged to have none, or "
+            f"--max-length has cut them off. {first}"
         )
     if counts.targets_truncated:
         yield f"--target-max-length cut the target of {plural(counts.targets_truncated, 'row')}."
