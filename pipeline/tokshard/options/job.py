@@ -118,6 +118,11 @@ class RowOptions(FinishingOptions, frozen=True, kw_only=True):
         shapes=True, metavar="NAME")] = None
     target_max_length: Annotated[int | None, Option(LABELS,
         "The most tokens in a target.", shapes=True, least=1, most=INT32_MAX)] = None
+    source_language: Annotated[str | None, Option(LABELS,
+        "A translation model's code for the language of the texts. Default: its config's.",
+        shapes=True, metavar="CODE")] = None
+    target_language: Annotated[str | None, Option(LABELS,
+        "The same for the targets.", shapes=True, metavar="CODE")] = None
     words_column: Annotated[str | None, Option(LABELS,
         "The column that holds a list of words, in place of a text.",
         shapes=True, metavar="NAME")] = None
