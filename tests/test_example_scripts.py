@@ -20,6 +20,12 @@ def example(name, *arguments, **variables):
     )
 
 
+def test_cron_keeps_a_set_up_to_date_in_silence(tmp_path):
+    result = example("cron.sh", ROOT / "jobs/sets.toml", "-o", tmp_path)
+    assert (result.returncode, result.stdout + result.stderr) == (0, "")
+    assert (tmp_path / "main/manifest.json").exists()
+
+
 def test_cron_speaks_only_of_trouble(space):
     space.add("a")
     job = [*space.arguments()[1:], "--no-json"]

@@ -30,6 +30,7 @@ from tokshard.cli.commands import commands
 from tokshard.options.job import FIELDS
 from tokshard.options.mix import MIX_FIELDS
 from tokshard.runner.summary import Status, Summary
+from tokshard.stages.jobfile import command_for
 
 NEEDS_MORE = re.compile(r"://|--dask|\$|\.\.\.")
 
@@ -103,7 +104,7 @@ def test_job_files(example, folder):
     skip_unless_it_can_run(example)
     path = "jobs/example.toml" if '"../' in example.code else "example.toml"
     Path(path).write_text(example.code)
-    succeed("run", path)
+    succeed(command_for(path) or "run", path)
 
 
 @each("python")

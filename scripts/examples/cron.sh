@@ -1,12 +1,15 @@
 #!/usr/bin/env bash
-# Runs a job from cron, which mails whatever it prints: warnings and errors, and nothing else.
+# Keeps a training set up to date from cron, which mails whatever it prints: warnings and errors.
 #
-#   0 * * * *  PATH=/opt/tokshard/.venv/bin:/usr/bin:/bin /opt/tokshard/scripts/examples/cron.sh /srv/jobs/nightly.toml
+#   0 * * * *  PATH=/opt/tokshard/.venv/bin:/usr/bin:/bin /opt/tokshard/scripts/examples/cron.sh /srv/jobs/sets.toml
 #
-# It needs no flock and no marker file. The arguments are those of `tokshard run`.
+# It needs no flock and no marker file. The arguments are those of `tokshard build`, with the file
+# first, or else those of `tokshard run`.
 set -uo pipefail
 
-messages=$(tokshard run --quiet --time-limit 50m "$@" 2>&1)
+command=run
+grep -qsE '^\s*\[(run|mix)\.' "${1-}" && command=build
+messages=$(tokshard "$command" --quiet --time-limit 50m "$@" 2>&1)
 code=$?
 
 # 75: an earlier run is still at work, or time ran out. Either way the next run carries on.

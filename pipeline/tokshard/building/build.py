@@ -4,7 +4,6 @@ import contextlib
 import logging
 import os
 import time
-from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -15,6 +14,7 @@ from tokshard.base.log_file import logging_to
 from tokshard.base.wording import some
 from tokshard.building.checks import Findings, check_steps
 from tokshard.building.file import BuildFile, Step, naming, read_build_file
+from tokshard.engine.hub import asking_once
 from tokshard.errors import DataError, ReadOnlyError, TokshardError, TryAgainError, UsageError
 from tokshard.options.build import BUILD_FIELDS
 from tokshard.options.declaring import convert
@@ -29,7 +29,7 @@ from tokshard.runner.stage import Stage
 from tokshard.runner.summary import Status, Summary
 from tokshard.stages.mix.stage import Mixing
 from tokshard.stages.run.stage import Tokenizing
-from tokshard.storage.folder import Folder
+from tokshard.storage.folder import STATE, Folder
 from tokshard.storage.retries import waiting_until
 
 log = logging.getLogger(__name__)
@@ -79,34 +79,21 @@ class Build:
         self._summaries: dict[str, Summary] = {}
         self._under_way: tuple[str, Attempt] | None = None
 
+    @asking_once()
     def execute(self) -> BuildSummary:
-        """A step that fails holds up only the steps that need it."""
         options = self._file.options
         # As in a run, a limit of 0 asks for a plan, and so does not cut planning short.
         deadline = self._started + (options.time_limit or float("inf")) + GRACE_SECONDS
-        with waiting_until(deadline):
-            findings = check_steps(self._file, deadline)
-        failures: list[TokshardError] = []
-        unfinished: list[str] = []
-        with self._claimed():
-            for step in self._file.steps:
-                if set(step.needs).intersection(unfinished):
-                    unfinished.append(step.name)
-                    continue
-                try:
-                    self._bring_up_to_date(step, findings.pop(step.name))
-                except (DataError, UsageError) as error:
-                    failures.append(error)
-                    unfinished.append(step.name)
-                except TryAgainError:
-                    if not failures:
-                        raise
-                    break  # A failure matters more, since trying again will not mend it.
-        if failures:
-            lines = [line for error in failures for line in error.args]
-            left = [s.name for s in self._file.steps if not self._is_complete(s.name)]
-            failures[0].args = (*lines, f"These steps are not up to date: {some(left, 10)}.")
-            raise failures[0]
+        with contextlib.ExitStack() as stack:
+            # A new folder is claimed only after the checks, so that a refusal leaves no trace.
+            is_new = not Folder(options.output).listing(STATE)
+            if not is_new:
+                self._claim(stack)
+            with waiting_until(deadline):
+                findings = check_steps(self._file, deadline)
+            if is_new:
+                self._claim(stack)
+            self._run_steps(findings)
         summary = self.summary("complete")
         log.info(f"every step is up to date, after {summary.seconds:.1f} s")
         return summary
@@ -119,22 +106,43 @@ class Build:
         seconds = round(time.monotonic() - self._started, 3)
         return BuildSummary(status=status, steps=steps, seconds=seconds, error=error)
 
+    def _run_steps(self, findings: dict[str, Findings]) -> None:
+        """A step that fails holds up only the steps that need it."""
+        failures: list[TokshardError] = []
+        unfinished: list[str] = []
+        for step in self._file.steps:
+            if set(step.needs).intersection(unfinished):
+                unfinished.append(step.name)
+                continue
+            try:
+                self._bring_up_to_date(step, findings.pop(step.name))
+            except (DataError, UsageError) as error:
+                failures.append(error)
+                unfinished.append(step.name)
+            except TryAgainError:
+                if not failures:
+                    raise
+                break  # A failure matters more, since trying again will not mend it.
+        if failures:
+            lines = [line for error in failures for line in error.args]
+            left = [s.name for s in self._file.steps if not self._is_complete(s.name)]
+            failures[0].args = (*lines, f"These steps are not up to date: {some(left, 10)}.")
+            raise failures[0]
+
     def _is_complete(self, name: str) -> bool:
         return name in self._summaries and self._summaries[name].status == "complete"
 
-    @contextlib.contextmanager
-    def _claimed(self) -> Iterator[None]:
+    def _claim(self, stack: contextlib.ExitStack) -> None:
         """Keeps a second build from changing a source while this build is mixing it."""
         options = self._file.options
-        with contextlib.ExitStack() as stack:
-            with contextlib.suppress(ReadOnlyError):  # There may be nothing to write.
-                stack.enter_context(Claim(Folder(options.output), options))
-            yield
+        with contextlib.suppress(ReadOnlyError):  # There may be nothing to write.
+            stack.enter_context(Claim(Folder(options.output), options))
 
     def _bring_up_to_date(self, step: Step, findings: Findings) -> None:
         log.info(step.heading)
         with naming(step.heading), logs.labelled(step.heading):
-            attempt = Attempt(self._stage(step.job, findings))
+            has_worked = any(summary.shards_run for summary in self._summaries.values())
+            attempt = Attempt(self._stage(step.job, findings), follows_work=has_worked)
             self._under_way = step.name, attempt
             try:
                 self._summaries[step.name] = attempt.execute()

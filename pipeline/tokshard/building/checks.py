@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from tokshard.base import logs
+from tokshard.base.counts import Counts
 from tokshard.building.file import BuildFile, Step, naming, place_of
 from tokshard.errors import DataError, UsageError
 from tokshard.inputs import Survey
@@ -81,8 +82,10 @@ class _Trial:
         plan, _ = planner.propose(ledger, stand_in, self._deadline)
         folder, tokenizer, manifest = Folder(stand_in), planner.tokenizer_file, plan.manifest({})
         settings = replace(manifest.settings, tokenizer_digest=tokenizer.digest)
+        # It claims a token, since a mix refuses an empty benchmark.
+        manifest = replace(manifest, settings=settings, counts=Counts(tokens=1))
         folder.write(TOKENIZER, tokenizer.data, sync=False)
-        folder.write(MANIFEST, replace(manifest, settings=settings).encode(), sync=False)
+        folder.write(MANIFEST, manifest.encode(), sync=False)
         self._stand_ins[place_of(job.output)] = stand_in
         return Findings(job.restart, {each.input: each.survey for each in plan.inputs})
 

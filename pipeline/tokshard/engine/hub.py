@@ -6,11 +6,27 @@ silence. So a file counts as absent only if a server has said so, now or earlier
 """
 
 import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 
 from tokshard.errors import TokenizerError
 from tokshard.storage.retries import http_status
+
+_answers: ContextVar["dict[tuple[HubModel, str], Path | None] | None"] = ContextVar(
+    "answers", default=None
+)
+
+
+@contextlib.contextmanager
+def asking_once() -> Iterator[None]:
+    """For several jobs in a row: they all get one commit of a model, with one request for it."""
+    token = _answers.set({})
+    try:
+        yield
+    finally:
+        _answers.reset(token)
 
 
 @dataclass(frozen=True)
@@ -29,6 +45,13 @@ class HubModel:
 
     def fetch(self, filename: str) -> Path | None:
         """A local copy of the file, or None if the model has no such file."""
+        if (answers := _answers.get()) is None:
+            return self._download(filename)
+        if (self, filename) not in answers:
+            answers[self, filename] = self._download(filename)
+        return answers[self, filename]
+
+    def _download(self, filename: str) -> Path | None:
         from huggingface_hub import errors, hf_hub_download
 
         if self._is_known_to_lack(filename):

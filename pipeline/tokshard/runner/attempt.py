@@ -54,7 +54,8 @@ class Attempt:
     _folder: Folder
     _claim: Claim
 
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: Stage, *, follows_work: bool = False) -> None:
+        """If it `follows_work` under the same time limit, the next attempt will have more time."""
         self._stage = stage
         self._job = job = stage.job
         self._started = time.monotonic()
@@ -63,7 +64,8 @@ class Attempt:
         # A limit of 0 asks for a plan and nothing more, so it does not cut planning short.
         self._planning_deadline = self._deadline + GRACE_SECONDS if job.time_limit else math.inf
         self.standing = Standing(stage)
-        self._has_planned = self._has_finished_a_task = False
+        self._has_planned = False
+        self._has_finished_a_task = follows_work
 
     def execute(self) -> Summary:
         job = self._job
