@@ -247,6 +247,16 @@ def show(
 
 @commands.command()
 @click.argument("output")
+@click.option("-o", "--output", "page", required=True, metavar="FILE.html", help="Where to write.")
+def report(output: str, page: str) -> None:
+    """Write one self-contained web page about an output: what it holds, and what it has lost."""
+    from tokshard.inspect.report import write_report
+
+    write_report(output, page)
+
+
+@commands.command()
+@click.argument("output")
 @click.option("--split", metavar="NAME", help="Give only the documents of this split.")
 def decode(output: str, split: str | None) -> None:
     """Print an output's documents as text again, in JSON Lines."""

@@ -81,7 +81,7 @@ def sample_removals(output: Output, per_reason: int) -> list[RemovalReport]:
             rows = np.flatnonzero(reasons == reason)[:count].tolist()
             removals += [batch[row : row + 1].to_pylist()[0] for row in rows]
             wanted[reason] -= len(rows)
-    return _with_texts(output, removals, whole=False)
+    return _with_texts(output, removals, whole=True)
 
 
 def _with_texts(
