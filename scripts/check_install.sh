@@ -38,8 +38,14 @@ for way in "$@"; do
     venv/bin/tokshard run jobs/quickstart.toml --output "out-$way" --workers 2 --shard-size 2kB
   venv/bin/tokshard verify "out-$way"
   venv/bin/tokshard run jobs/chat.toml --output "chat-$way"
-  venv/bin/tokshard mix "out-$way" --output "set-$way" --pack concat --max-length 64
+  venv/bin/tokshard mix "out-$way" --output "set-$way" --eos "[EOS]" --pack concat --max-length 64
   venv/bin/tokshard verify "set-$way" --sample 5
+  venv/bin/tokshard build jobs/sets.toml --output "sets-$way"
+  venv/bin/tokshard verify "sets-$way/main"
+  venv/bin/tokshard report "sets-$way/main" -o "report-$way.html"
+  grep -q '<svg' "report-$way.html" || fail "the report has no plot."
+  venv/bin/tokshard decode "sets-$way/main" >"text-$way.jsonl"
+  grep -q '"text"' "text-$way.jsonl" || fail "decode gave no text."
   venv/bin/tokshard count jobs/quickstart.toml --by topic
   venv/bin/python -c '
 from importlib.resources import files
