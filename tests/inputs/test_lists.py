@@ -1,10 +1,12 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from support.chats import assistant, run_chat, starter_model, user
 from tokshard.inputs.lists import ShortenedListError, parse_spelled
 
 SINGLE = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text()
@@ -66,3 +68,14 @@ def test_other_text_is_refused(text):
     with pytest.raises(ValueError) as raised:
         parse_spelled(text)
     assert raised.type is not ShortenedListError
+
+
+def test_conversations_in_a_csv_that_pandas_wrote(tmp_path):
+    frame = pd.DataFrame({"messages": [[user('it\'s "apa"\nyang'), assistant("ya")]]})
+    frame.to_parquet(tmp_path / "a.parquet")
+    frame.to_csv(tmp_path / "python.csv")
+    pd.read_parquet(tmp_path / "a.parquet").to_csv(tmp_path / "numpy.csv")
+    model = starter_model(tmp_path / "model")
+    _, expected = run_chat(model, tmp_path / "a.parquet", tmp_path / "out")
+    for name in ("python", "numpy"):
+        assert run_chat(model, tmp_path / f"{name}.csv", tmp_path / name)[1] == expected
