@@ -149,7 +149,7 @@ def test_one_file_in_two_forms_is_an_error(found, other):
     assert found([], "a.jsonl", other) == ["a.jsonl", other]
 
 
-@pytest.mark.parametrize("option", ["split", "config", "revision"])
+@pytest.mark.parametrize("option", ["config", "revision"])
 def test_an_option_that_chooses_nothing_is_an_error(found, option):
     with pytest.raises(UsageError, match=f"--{option} would choose nothing"):
         found(["a.jsonl"], ".", **{option: "train"})

@@ -161,9 +161,10 @@ def test_a_kept_column_is_filtered_by_its_own_values(space):
 )
 def test_a_null_target_is_a_bad_row_unless_left_out(space, content):
     written(space.corpus, "a.csv" if content[0] == "t" else "a.jsonl", content)
-    result = space.run("--target-column", "y")
+    flags = ("--target-column", "y", "--eos", "</s>")
+    result = space.run(*flags)
     assert (result.code, "'y' has no value" in result.stderr) == (1, True)
-    assert kept_rows(space, "y is not None", "--target-column", "y") == [0]
+    assert kept_rows(space, "y is not None", *flags) == [0]
 
 
 def test_the_text_that_is_tokenized_is_never_a_list(tmp_path):
@@ -207,7 +208,7 @@ def test_other_kinds_of_values(space):
         "clock > '10:00'": [1],
         "'k' in pairs": [0],
         "at in ('2024-01-01', '2025-01-01 09:00')": [1],
-        "at > day": [],
+        "at >= day": [0],
         "column('my score') > 1": [1, 2],
         "column('my score') % 10 == 5": [1],
         "1 / (len(text) - 3) < 9": [2],
