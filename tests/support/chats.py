@@ -5,11 +5,16 @@ import json
 import re
 import shutil
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import tokshard
 from support.paths import ROOT, SHARED
+from tokshard.base.rows import InputRows
+from tokshard.examples.chat.context import context_columns
+from tokshard.inputs.wanted import JSON_TEXT, json_key
 
 _LLAMA3 = ("llama3", [r"<\|start_header_id\|>assistant<\|end_header_id\|>\n\n"], "<|eot_id|>")
 _CHATML = ([r"<\|im_start\|>assistant\n"], "<|im_end|>")
@@ -89,6 +94,7 @@ def write_lines(path, rows):
 def run_chat(model, input, output, **options):
     """The summary, and the output's rows by their rows in the input."""
     options = {"chat": "messages", "columns": "input_ids,source_row", "workers": 1} | options
+    options.setdefault("max_unknown_rate", 1)  # The starter tokenizer cannot spell JSON.
     summary = tokshard.run(
         tokshard.Job(inputs=input, tokenizer=model, output=output, restart=True, **options)
     )
@@ -96,6 +102,21 @@ def run_chat(model, input, output, **options):
         row for part in sorted(output.glob("data/*")) for row in pq.read_table(part).to_pylist()
     ]
     return summary, {row.pop("source_row", index): row for index, row in enumerate(rows)}
+
+
+def batch_of(rows, options):
+    """The rows as the reader of JSON Lines hands them to a composer."""
+    columns = {}
+    for name in (options.chat, *context_columns(options)):
+        spelled = [
+            {JSON_TEXT[0].name: json.dumps(row[name])} if name in row else None for row in rows
+        ]
+        columns[json_key(name)] = pa.array(spelled, JSON_TEXT)
+    zeros = np.zeros(len(rows), np.int64)
+    places = {"files": ("f",), "file_index": zeros, "source_row": np.arange(len(rows))}
+    return InputRows(
+        columns=columns, kept={}, in_csv=zeros > 0, has_decimal_commas=zeros > 0, **places
+    )
 
 
 def user(content):

@@ -1,19 +1,17 @@
 """The fast layer is used where it can be proved, and never gives other text or other ranges."""
 
+import json
 import random
 
-import numpy as np
-import pyarrow as pa
 import pytest
 
+from support.chats import assistant, batch_of, user
 from support.effort import seeds
+from support.paths import SHARED, needs_shared
 from support.shaped import both
 from tokshard.base.chat_settings import ChatSettings
 from tokshard.base.counts import Tally
-from tokshard.base.rows import InputRows
 from tokshard.examples.chat import composer, writer
-from tokshard.examples.chat.context import context_columns
-from tokshard.inputs.wanted import json_key
 from tokshard.options.job import RowOptions
 
 TOKENIZER, _ = both("bpe-chat-markers")
@@ -79,24 +77,78 @@ def test_the_same_as_jinja(expression, ending, monkeypatch):
         + "{% endfor %}"
         "{% if add_generation_prompt %}assistant: a\n{% endif %}"
     )
-    listed = list(conversations(random.Random(expression)))
-    columns = {json_key(name): pa.nulls(len(listed)) for name in context_columns(OPTIONS)}
-    columns[json_key("chat")] = pa.array(listed)
-    numbers = np.arange(len(listed))
-    rows = InputRows(
-        columns=columns, kept={}, files=("f",), file_index=0 * numbers, source_row=numbers
-    )
+    listed = [{"chat": each} for each in conversations(random.Random(expression))]
+    spliced = spliced_rows(template, listed, monkeypatch)
+    assert (spliced > len(listed) / 25) == (expression in PROVABLE)
+
+
+def spliced_rows(template, listed, monkeypatch, tokenizer=TOKENIZER):
+    """Checks that Jinja2 gives the same, and says how many rows it was spared."""
+    rows = batch_of(listed, OPTIONS)
     rendered, write = [], writer.Writer.write_one
     monkeypatch.setattr(
         writer.Writer, "write_one", lambda *given: rendered.append(1) or write(*given)
     )
+    settings = ChatSettings(
+        {"default": template}, {"eos_token": "[EOS]", "bos_token": "[BOS]"}, "2020-01-01"
+    )
 
     def composed():
-        compose = composer.ChatComposer(OPTIONS, TOKENIZER, ChatSettings({"default": template}))
-        result = compose.compose(rows, tally := Tally(), (bad := []).append).passage
-        return result.texts[0].to_pylist(), result.notes["loss"].to_pylist(), bad, tally
+        tally, bad = Tally(), []
+        result = composer.ChatComposer(OPTIONS, tokenizer, settings).compose(
+            rows, tally, bad.append
+        )
+        notes = {name: each.to_pylist() for name, each in result.passage.notes.items()}
+        return result.passage.texts[0].to_pylist(), notes, bad, tally.counts
 
     fast, spliced = composed(), len(listed) - len(rendered)
     monkeypatch.setattr(writer, "SPLICES", False)
     assert fast == composed()
-    assert (spliced > len(listed) / 25) == (expression in PROVABLE)
+    return spliced
+
+
+def rows_with_tools_and_reasoning(rng, count):
+    pieces = ["\n", " ", '"', "é", "\\", "</think>", "<think>", "[EOS]", "<", *["Zq", "W7"] * 12]
+
+    def text():
+        return "".join(rng.choices(pieces, k=rng.choice([0, 3, 3, 3, 4, 5]))) + rng.choice(
+            ["", "\n"]
+        )
+
+    def call(number):
+        arguments = rng.choice(
+            [{}, {"k": text(), "n": [1e16, None, {}]}, json.dumps({"k": text()})]
+        )
+        function = {"name": f"f{rng.random()}", "arguments": arguments}
+        return {"id": f"call0000{number}", "type": "function", "function": function}
+
+    def answer():
+        thought = f"<think>{text()}{rng.random()}</think>{text()}"
+        forms = [
+            assistant(text()),
+            assistant(thought),
+            assistant(text(), reasoning=f"{rng.random()}"),
+        ]
+        return rng.choice(forms)
+
+    for _ in seeds(count):
+        messages, tools = [user(text())], []
+        if rng.random() < 0.6:
+            tools = [
+                {"type": "function", "function": {"name": "fxy", "description": f"Do {text()}."}}
+            ]
+            calls = list(map(call, range(rng.choice([1, 1, 2]))))
+            messages.append(assistant(rng.choice([None, ""]), tool_calls=calls))
+            messages += [
+                {"role": "tool", "content": text(), "tool_call_id": e["id"]} for e in calls
+            ]
+        messages += [answer(), user(text()), answer()][: rng.choice([1, 3])]
+        yield {"chat": messages, "tools": tools}
+
+
+@needs_shared
+@pytest.mark.parametrize("family", ["qwen3", "llama3.2", "deepseek-r1"])
+def test_rows_with_tools_and_reasoning(family, monkeypatch):
+    config = json.loads((SHARED / "chat/templates" / family / "tokenizer_config.json").read_text())
+    rows = list(rows_with_tools_and_reasoning(random.Random(family), 100))
+    assert spliced_rows(config["chat_template"], rows, monkeypatch) > 10

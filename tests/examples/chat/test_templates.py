@@ -2,23 +2,26 @@
 
 import json
 
-import numpy as np
-import pyarrow as pa
 import pytest
 import tokenizers
 
 import tokshard
-from support.chats import assistant, reference_for, run_chat, starter_model, user, write_lines
+from support.chats import (
+    assistant,
+    batch_of,
+    reference_for,
+    run_chat,
+    starter_model,
+    user,
+    write_lines,
+)
 from support.command import tokshard as command
 from support.shaped import both
 from tokshard.base.chat_settings import ChatSettings
 from tokshard.base.counts import Tally
-from tokshard.base.rows import InputRows
 from tokshard.examples.chat import limits, writer
 from tokshard.examples.chat.composer import ChatComposer
-from tokshard.examples.chat.context import context_columns
 from tokshard.examples.chat.sandbox import Sandbox
-from tokshard.inputs.wanted import json_key
 from tokshard.options.job import RowOptions
 
 TWO_ROUNDS = [user("apa"), assistant("yang"), user("dan"), assistant("mereka")]
@@ -147,12 +150,8 @@ def test_a_long_template_times_many_rows_is_written_a_few_rows_at_a_time(
     monkeypatch.setattr(writer, "SPLICES", splices)
     monkeypatch.setattr(writer, "MOST_BYTES", 20_000)
     settings = ChatSettings({"default": "x" * 5000 + loop("{{ m.content }}[EOS]")})
-    options, numbers = RowOptions(chat="chat"), np.arange(30)
-    columns = {json_key(name): pa.nulls(30) for name in context_columns(options)}
-    columns[json_key("chat")] = pa.array([TWO_ROUNDS] * 29 + [TWO_ROUNDS[:1]])
-    rows = InputRows(
-        columns=columns, kept={}, files=("f",), file_index=0 * numbers, source_row=numbers
-    )
+    options = RowOptions(chat="chat")
+    rows = batch_of([{"chat": TWO_ROUNDS}] * 29 + [{"chat": TWO_ROUNDS[:1]}], options)
     composer, bad = ChatComposer(options, both("bpe-chat-markers")[0], settings), []
     batches = list(composer.compose_in_batches(rows, Tally(), bad.append))
     assert max(each.passage.texts[0].nbytes for each in batches) < 40_000
