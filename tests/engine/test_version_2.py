@@ -238,7 +238,7 @@ def verify_with_1(output):
 @pytest.mark.usefixtures("library_1")
 def test_verify_says_what_it_compares_with(space):
     space.add("a", texts=["a red fox", "the era \u32ff", "a grey heron in the river"])
-    assert space.run().code == 0
+    assert space.run("--max-unknown-rate", 1).code == 0
     report, said = verify_with_1(space.out)
     assert report["rows_compared"] == 0 and "a tokenizer that it saved" in said
 
@@ -270,6 +270,7 @@ PAIR = [{"seq": "A"}, {"seq": "B"}]
         ({"pre_tokenizer": {"type": "ByteLevel"}}, "has no ByteLevel pre-tokenizer"),
         ({"pre_tokenizer": {"type": "Split", **regex("a", "pcre")}}, "Regex.syntax: .*'pcre'"),
         ({"pre_tokenizer": {"type": "Split", **regex(r"a\Kb")}}, r"sure what '\\\\Kb' means"),
+        ({"pre_tokenizer": {"type": "Split", **regex("[" + r"\w" * 9999)}}, "many large classes"),
         ({"post_processor": {"type": "BertProcessing"}}, "post_processor.type: .*BertProcessing"),
         ({"post_processor": TEMPLATE | {"pair": PAIR[::-1]}}, "pair: expected A and then B"),
         (

@@ -55,7 +55,7 @@ def _steps(pre_tokenizer: Any) -> list[_Json]:
 
 def _told(component: Any) -> Any:
     """A post-processor is told too, so that it does not trim a space that the text never had."""
-    if isinstance(component, dict) and component.get("type") == "Sequence":
-        return component | {"processors": list(map(_told, component.get("processors") or []))}
+    if isinstance(component, dict) and isinstance(members := component.get("processors"), list):
+        return component | {"processors": list(map(_told, members))}
     has_flag = isinstance(component, dict) and "add_prefix_space" in component
     return component | {"add_prefix_space": True} if has_flag else component

@@ -24,6 +24,8 @@ _OPERATIONS = {
     "--": operator.sub,
     "~~": lambda left, right: (left - right) | (right - left),
 }
+_MOST_LARGE_SETS = 500
+"""Such as \\w or \\p{L}. Each takes a millisecond or more to combine with others."""
 _ASCII = CharSet((0, 0x80))
 _SURROGATES = CharSet((0xD800, 0xE000))
 # Such as the contractions of the published patterns. No run of these letters folds to one letter.
@@ -48,7 +50,7 @@ class _Translator(Cursor):
         self.oniguruma_mode = oniguruma_mode
         self.options = frozenset("m" if oniguruma_mode else "")
         self.depth = 0
-        self.written = 0
+        self.written = self.large_sets = 0
         self.is_behind = False
 
     def translate(self) -> str:
@@ -205,6 +207,9 @@ class _Translator(Cursor):
         start = self.at
         if not self.take("\\"):
             return ord(self.next())
+        self.large_sets += self.sees("w", "W", "d", "D", "p", "P")
+        if self.large_sets > _MOST_LARGE_SETS:
+            self.fail("the pattern has too many large classes")
         if found := self.match("[wdshWDSH]"):
             name = _SHORTHANDS.get(found[0].lower())
             members = _property(name) if name else self._word(bracketed=bracketed)
