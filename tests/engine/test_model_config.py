@@ -93,7 +93,7 @@ def test_a_config_that_agrees_with_the_file_leaves_its_digest(tmp_path):
 
 
 def test_an_output_that_was_begun_without_the_configs_tokens_does_not_go_on_with_them(space):
-    space.add("a", texts=["red<|turn|>fox"])
+    space.add("a", texts=["red fox"])
     assert space.run().code == 0
     config = space.root / "tokenizer_config.json"
     config.write_text('{"additional_special_tokens": ["<|turn|>"]}')
