@@ -19,6 +19,7 @@ from tokshard.output.claims import running
 from tokshard.output.ledger import Ledger, part_of
 from tokshard.output.manifest import MANIFEST, Manifest, Part
 from tokshard.output.output import Output, not_an_output
+from tokshard.output.private import public_part, read_manifest
 from tokshard.output.receipts import SIDECARS, WrittenFile
 from tokshard.runner.cpus import usable_cpus
 from tokshard.storage.folder import Folder
@@ -64,7 +65,7 @@ def verify_report(location: str, sample: int = 0) -> VerifyReport:
 def _verified(location: str, sample: int) -> VerifyReport:
     folder = Folder(location)
     ledger = Ledger(folder)
-    written = Manifest.read(folder)
+    written = read_manifest(folder)
     planned = ledger.plan.manifest(ledger.receipts) if ledger.plan else None
     manifest = written or planned
     if not manifest:
@@ -116,7 +117,7 @@ def _check_lists(output: Output, ledger: Ledger, planned: Manifest | None) -> It
     manifest, url = output.manifest, output.folder.url
     if manifest.counts != add_up(part.counts for part in manifest.parts):
         yield f"{url(MANIFEST)}: its totals are not those of its parts"
-    elif planned and replace(planned, format_version=manifest.format_version) != manifest:
+    elif planned and not _agree(planned, output):
         yield f"{url(MANIFEST)} does not agree with the output's plan"
     else:
         yield from mixed.check_totals(output)
@@ -127,6 +128,13 @@ def _check_lists(output: Output, ledger: Ledger, planned: Manifest | None) -> It
     for path in sorted(ledger.files.keys() - listed):
         if part_of(path) not in pending and not path.startswith(SIDECARS):
             yield f"{url(path)} is no part of this output, but readers would load it. Move it away"
+
+
+def _agree(planned: Manifest, output: Output) -> bool:
+    """An earlier release published a manifest with its private values in it."""
+    written = Manifest.read(output.folder) or planned
+    planned = replace(planned, format_version=written.format_version)
+    return written in (public_part(planned), planned)
 
 
 def _check_part(output: Output, ledger: Ledger, part: Part) -> str | None:

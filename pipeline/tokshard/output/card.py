@@ -1,7 +1,6 @@
 """The dataset card, which lets `datasets.load_dataset` and the Hub find the parts."""
 
 import json
-import os
 import re
 from collections.abc import Mapping
 
@@ -11,6 +10,7 @@ from tokshard.base.logs import warn
 from tokshard.base.part_formats import PART_FORMATS
 from tokshard.options.declaring import Field
 from tokshard.output.manifest import Manifest, folder_of
+from tokshard.output.private import HIDDEN
 from tokshard.output.removed import REASONS
 
 CARD = "README.md"
@@ -83,10 +83,8 @@ def render(manifest: Manifest, fields: Mapping[str, Field]) -> bytes:
     }
     figures |= {"rows filtered": counts.rows_filtered} if counts.rows_filtered else {}
     figures |= {"tokens with loss": counts.loss_tokens} if counts.loss_tokens else {}
-    # The card may be published, so it shows no local folder.
-    name = settings.tokenizer
     shown = {
-        "tokenizer": os.path.basename(name) if os.path.isabs(name) else name,
+        "tokenizer": settings.tokenizer.replace(f"{HIDDEN}/", ""),
         "tokenizer_xxh3_128": settings.tokenizer_digest,
         **{
             key: value

@@ -14,7 +14,8 @@ from tokshard.output.card import CARD
 from tokshard.output.formats import sink_for
 from tokshard.output.manifest import MANIFEST, REMOVED, SKIPPED_ROWS, Manifest
 from tokshard.output.plan import Plan
-from tokshard.storage.folder import Folder
+from tokshard.output.private import PRIVATE, private_part, public_part
+from tokshard.storage.folder import STATE, Folder
 
 # Users may keep files beside ours, so a file is ours only if it also begins as ours do.
 _OUR_LISTS = {
@@ -26,13 +27,14 @@ _START_BYTES = 1 << 14
 
 def complete(folder: Folder, plan: Plan, manifest: Manifest) -> None:
     """Describes an output whose every shard is finished. A file that is right is left alone."""
-    present = folder.listing("")
+    present = {*folder.listing(""), *(f"{STATE}/{name}" for name in folder.listing(STATE))}
 
     def write(name: str, source: bytes | Callable[[], Iterable[bytes]]) -> None:
         content = source if callable(source) else lambda: [source]
         if name in present and folder.checksum(name) == _checksum(content()):
             return
-        if name in present and name not in (CARD, MANIFEST) and not _is_our_list(folder, name):
+        is_only_ours = name in (CARD, MANIFEST) or name.startswith(STATE)
+        if name in present and not is_only_ours and not _is_our_list(folder, name):
             raise UsageError(
                 f"{folder.url(name)} was not written by tokshard, which now needs that name. "
                 "Move the file away, and run again."
@@ -49,9 +51,11 @@ def complete(folder: Folder, plan: Plan, manifest: Manifest) -> None:
         write(name, listing)
     for name, content in plan.lists(folder).items():
         write(name, content)
+    write(PRIVATE, private_part(manifest))
+    public = public_part(manifest)
     if _may_replace_card(folder):
-        write(CARD, card.render(manifest, declared(plan.job_type)))
-    write(MANIFEST, manifest.encode())
+        write(CARD, card.render(public, declared(plan.job_type)))
+    write(MANIFEST, public.encode())
     folder.sync("")
 
 
@@ -75,7 +79,7 @@ def withdraw(folder: Folder) -> None:
     ours = [name for name in present if _is_our_list(folder, name)]
     if CARD in present and _may_replace_card(folder):
         ours.append(CARD)
-    folder.delete(ours)
+    folder.delete([*ours, f"{STATE}/{SKIPPED_ROWS}"])
 
 
 def _sinks_listings(folder: Folder, manifest: Manifest) -> dict[str, bytes]:

@@ -22,6 +22,7 @@ from tokshard.output.formats import Sink, Vocabulary, sink_for
 from tokshard.output.formats.base import RowEnds
 from tokshard.output.ledger import TOKENIZER, Ledger, read_tokenizer_copy
 from tokshard.output.manifest import Manifest, Part
+from tokshard.output.private import HIDDEN, read_manifest
 from tokshard.output.receipts import WrittenFile
 from tokshard.storage.folder import Folder
 
@@ -38,7 +39,7 @@ class Output:
     @classmethod
     def open(cls, location: str) -> "Output":
         folder = Folder(location)
-        if manifest := Manifest.read(folder):
+        if manifest := read_manifest(folder):
             return cls(folder, manifest, complete=True)
         ledger = Ledger(folder)
         if ledger.plan is None:
@@ -116,6 +117,8 @@ class Output:
     def original_tokenizer(self) -> TokenizerFile | None:
         """The tokenizer where it was when the output was begun, with the model's other files."""
         settings = self.manifest.settings
+        if f"{HIDDEN}/" in settings.tokenizer:
+            return None
         with contextlib.suppress(TokshardError):
             options = settings.resolved or settings.options
             load = partial(

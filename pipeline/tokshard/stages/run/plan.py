@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 
 import msgspec
 import xxhash
@@ -14,10 +15,11 @@ from tokshard.inputs import Shard, Survey
 from tokshard.options.job import FIELDS, Job
 from tokshard.output.manifest import SKIPPED_ROWS, InputFile, Manifest, Part
 from tokshard.output.plan import Plan, Task
+from tokshard.output.private import public_names
 from tokshard.output.receipts import Receipt
 from tokshard.stages.run import skipped
 from tokshard.storage.base import FileInfo
-from tokshard.storage.folder import Folder
+from tokshard.storage.folder import STATE, Folder
 
 
 class PlannedInput(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -109,7 +111,13 @@ class RunPlan(Plan, frozen=True, kw_only=True):
     def lists(self, folder: Folder) -> dict[str, Callable[[], Iterable[bytes]]]:
         if not any(receipt.skipped for receipt in self.receipts.values()):
             return {}
-        return {SKIPPED_ROWS: lambda: skipped.list_content(self.skipped_rows(folder))}
+        names = [each.input.name for each in self.inputs]
+        files = dict(zip(names, public_names(names), strict=True))
+        public = partial(skipped.as_published, files, self.settings.options)
+        return {
+            f"{STATE}/{SKIPPED_ROWS}": lambda: skipped.list_content(self.skipped_rows(folder)),
+            SKIPPED_ROWS: lambda: skipped.list_content(map(public, self.skipped_rows(folder))),
+        }
 
     def count_inputs(self) -> int:
         return len(self.inputs)

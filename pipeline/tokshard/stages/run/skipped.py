@@ -1,7 +1,8 @@
 """The rows that were skipped: in each shard's receipt or sidecar, and in one list at the end."""
 
 import io
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, cast
 
@@ -13,6 +14,8 @@ from tokshard.storage.folder import Folder
 
 IN_A_RECEIPT = 3
 AT_ONCE = 1 << 14
+_DETAIL = re.compile(r"""(?<!\w)b?'(?P<quoted>[^']*)'?|["(\[{]|: """)
+"""Where a reason may begin to quote a value. It may also quote a column that the job names."""
 
 
 def sidecar_path(part: str) -> str:
@@ -42,6 +45,19 @@ def of_part(
     with folder.open(sidecar_path(part)) as file:
         for row in map(msgspec.json.Decoder(BadRow).decode, io.BufferedReader(cast(Any, file))):
             yield msgspec.structs.replace(row, file=inputs[int(row.file)])
+
+
+def as_published(files: Mapping[str, str], options: Mapping[str, Any], row: BadRow) -> BadRow:
+    """With its file's public name, and its reason cut off before anything that may quote the row."""
+    reason = "--where cannot judge it" if "--where" in row.reason else row.reason
+    for detail in _DETAIL.finditer(reason):
+        name = detail["quoted"]
+        if not name or not any(
+            name in (each if type(each) is list else [each]) for each in options.values()
+        ):
+            reason = reason[: detail.start()].rstrip() + " ..."
+            break
+    return BadRow(files[row.file], row.row, reason, row.line)
 
 
 def list_content(rows: Iterator[BadRow]) -> Iterator[bytes]:

@@ -1,11 +1,12 @@
 """The files of OLMo and dolma: ids in a .npy that has no NumPy header, and a .csv.gz of the rows.
 
-A line of that index holds a row's start and end, its name, its source and its row there.
+A line of that index holds a row's start and end, its name, its file's name and its row there.
 """
 
 import csv
 import gzip
 import io
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import BinaryIO
@@ -33,7 +34,7 @@ class OlmoSink(BareSink):
                 write_array(data, narrowed(batch, self.unsigned_type()))
                 starts = (tokens + starts_of(lengths_of(batch["input_ids"]))).tolist()
                 sources = batch["source_file"].to_pylist()
-                shown = {name: one_line(name) for name in set(sources)}
+                shown = {name: one_line(os.path.basename(name)) for name in set(sources)}
                 names = range(rows, rows := rows + len(batch))
                 places = map(shown.__getitem__, sources), batch["source_row"].to_pylist()
                 yield from zip(starts[:-1], starts[1:], names, *places, strict=True)
