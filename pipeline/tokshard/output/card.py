@@ -6,7 +6,6 @@ from collections.abc import Mapping
 
 import xxhash
 
-from tokshard.base.logs import warn
 from tokshard.base.part_formats import PART_FORMATS
 from tokshard.options.declaring import Field
 from tokshard.output.manifest import Manifest, folder_of
@@ -43,15 +42,6 @@ def _description(manifest: Manifest) -> str:
     """`datasets` tells one output from another by the card alone, so this stands for the parts."""
     files = (f"{file.path} {file.xxh3_128}\n" for part in manifest.parts for file in part.files)
     return f"description: parts {xxhash.xxh3_128_hexdigest(''.join(files).encode())}"
-
-
-def check_edited(card: bytes, url: str, manifest: Manifest) -> None:
-    description = _description(manifest)
-    if b"configs:" in card and description.split()[-1].encode() not in card:
-        warn(
-            f"{url} has been edited, so it stays as it is, and load_dataset may give rows that it "
-            f"has cached earlier. Give its config the line '{description}', or remove the card."
-        )
 
 
 def render(manifest: Manifest, fields: Mapping[str, Field]) -> bytes:

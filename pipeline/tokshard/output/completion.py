@@ -53,16 +53,18 @@ def complete(folder: Folder, plan: Plan, manifest: Manifest) -> None:
         write(name, content)
     write(PRIVATE, private_part(manifest))
     public = public_part(manifest)
-    if _may_replace_card(folder):
-        write(CARD, card.render(public, declared(plan.job_type)))
+    text = card.render(public, declared(plan.job_type))
+    if not _may_replace_card(folder):
+        from tokshard.output.edited_card import with_current_config
+
+        text = with_current_config(folder.read(CARD) or b"", text, folder.url(CARD))
+    write(CARD, text)
     write(MANIFEST, public.encode())
     folder.sync("")
 
 
 def warn_of_pitfalls(folder: Folder, manifest: Manifest) -> None:
     """Warns of what would mislead the output's readers."""
-    if not _may_replace_card(folder):
-        card.check_edited(folder.read(CARD) or b"", folder.url(CARD), manifest)
     if _sinks_listings(folder, manifest) and re.search(r"\s", folder.location):
         warn(
             f"the path {folder.location!r} has a space in it, so Megatron's data path would split "

@@ -1,0 +1,62 @@
+"""Keeps the config of a card current after the user has edited it. The user's own text stays."""
+
+import re
+from typing import Any
+
+import yaml
+
+from tokshard.errors import UsageError
+
+_FRONT_MATTER = re.compile(r"\ufeff?\s*---[ \t]*\r?\n(?P<yaml>.*?)^---[ \t]*\r?$", re.S | re.M)
+_CONFIGS = re.compile(r"""^["']?configs["']?[ \t]*:.*\n(?:(?:[-\s#].*)?\n)*""", re.M)
+_DIGEST = re.compile(r"parts [0-9a-f]{32}")
+_OUR_PATH = re.compile(r"data(-[\w.]+)?/part-\*\.\w+")
+
+
+def with_current_config(edited: bytes, rendered: bytes, url: str) -> bytes:
+    """`rendered` is the card that tokshard would write."""
+    front = _FRONT_MATTER.match(rendered.decode())
+    assert front
+    if not (ours := yaml.safe_load(front["yaml"]).get("configs")):
+        return edited
+    text = edited.decode(errors="surrogateescape")
+    if not (front := _FRONT_MATTER.match(text)):
+        return f"---\n{_dumped(ours)}---\n".encode() + edited
+    block = _CONFIGS.search(text, *front.span("yaml"))
+    try:
+        theirs = yaml.safe_load(block[0])["configs"] if block else []
+        configs = [_current(each, ours[0]) for each in theirs or ours]
+    except (yaml.YAMLError, TypeError, AttributeError, RecursionError):
+        raise UsageError(
+            f"the configs at the top of {url} cannot be read, so load_dataset could give old rows. "
+            "Mend them, or remove them."
+        ) from None
+    if configs == theirs:
+        return edited
+    start, stop = block.span() if block else [front.end("yaml")] * 2
+    return (text[:start] + _dumped(configs) + text[stop:]).encode(errors="surrogateescape")
+
+
+def _current(config: dict[str, Any], ours: dict[str, Any]) -> dict[str, Any]:
+    """Every config gets the digest of the parts. One that lists our folders gets today's splits."""
+    description, found = _DIGEST.subn(ours["description"], str(config.get("description") or ""))
+    current = config | {
+        "description": description if found else f"{description} {ours['description']}".strip()
+    }
+    files = config.get("data_files")
+    paths = (
+        [each.get("path") for each in files if isinstance(each, dict)]
+        if isinstance(files, list)
+        else []
+    )
+    if (
+        config.get("config_name") == "default"
+        and paths
+        and all(_OUR_PATH.fullmatch(str(path)) for path in paths)
+    ):
+        current["data_files"] = ours["data_files"]
+    return current
+
+
+def _dumped(configs: list[dict[str, Any]]) -> str:
+    return str(yaml.safe_dump({"configs": configs}, sort_keys=False, allow_unicode=True))
