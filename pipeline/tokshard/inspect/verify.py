@@ -1,5 +1,6 @@
 """`tokshard verify`: reads every part, and compares it with what was recorded of it."""
 
+import contextlib
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -16,9 +17,11 @@ from tokshard.inspect import mixed
 from tokshard.inspect.removals import check_removed
 from tokshard.inspect.sample import compare_sample
 from tokshard.output.claims import running
+from tokshard.output.completion import checksum_of_blocks
 from tokshard.output.ledger import Ledger, part_of
 from tokshard.output.manifest import MANIFEST, Manifest, Part
 from tokshard.output.output import Output, not_an_output
+from tokshard.output.prefixes import prefixes_of
 from tokshard.output.private import public_part, read_manifest
 from tokshard.output.receipts import SIDECARS, WrittenFile
 from tokshard.runner.cpus import usable_cpus
@@ -121,6 +124,11 @@ def _check_lists(output: Output, ledger: Ledger, planned: Manifest | None) -> It
         yield f"{url(MANIFEST)} does not agree with the output's plan"
     else:
         yield from mixed.check_totals(output)
+    for path, content in prefixes_of(output).merged.items() if output.complete else ():
+        with contextlib.suppress(DataError):
+            if output.folder.checksum(path) == checksum_of_blocks(content()):
+                continue
+        yield f"{url(path)} is missing, or does not have what the parts have. Remove it"
     listed = {file.path for part in manifest.parts for file in part.files}
     listed |= {file.path for file in manifest.removed}
     # A run that was killed may have published a part without its receipt.

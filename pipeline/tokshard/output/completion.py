@@ -11,16 +11,17 @@ from tokshard.errors import UsageError
 from tokshard.options.declaring import declared
 from tokshard.output import card
 from tokshard.output.card import CARD
-from tokshard.output.formats import sink_for
 from tokshard.output.manifest import MANIFEST, REMOVED, SKIPPED_ROWS, Manifest
+from tokshard.output.output import Output
 from tokshard.output.plan import Plan
+from tokshard.output.prefixes import MERGED, prefixes_of, remove_merged
 from tokshard.output.private import PRIVATE, private_part, public_part
 from tokshard.storage.folder import STATE, Folder
 
 # Users may keep files beside ours, so a file is ours only if it also begins as ours do.
 _OUR_LISTS = {
     SKIPPED_ROWS: re.compile(rb'\{"file":".*","row":\d+,"reason":"'),
-    r"prefixes(-[\w.]+)?\.txt": re.compile(rb"(?s).*/part-\d{6,}-\d{6,}\n|\Z"),
+    r"prefixes(-[\w.]+)?\.txt": re.compile(rb"(?s).*(/part-\d{6,}-\d{6,}|-[0-9a-f]{32})\n|\Z"),
 }
 _START_BYTES = 1 << 14
 
@@ -31,7 +32,7 @@ def complete(folder: Folder, plan: Plan, manifest: Manifest) -> None:
 
     def write(name: str, source: bytes | Callable[[], Iterable[bytes]]) -> None:
         content = source if callable(source) else lambda: [source]
-        if name in present and folder.checksum(name) == _checksum(content()):
+        if name in present and folder.checksum(name) == checksum_of_blocks(content()):
             return
         is_only_ours = name in (CARD, MANIFEST) or name.startswith(STATE)
         if name in present and not is_only_ours and not _is_our_list(folder, name):
@@ -47,7 +48,12 @@ def complete(folder: Folder, plan: Plan, manifest: Manifest) -> None:
                 draft.write(block)
             folder.publish(draft, name)
 
-    for name, listing in _sinks_listings(folder, manifest).items():
+    prefixes = prefixes_of(Output(folder, manifest, complete=True))
+    remove_merged(folder, but=prefixes.merged)
+    for name in sorted(prefixes.merged.keys() - {f"{MERGED}/{n}" for n in folder.listing(MERGED)}):
+        write(name, prefixes.merged[name])
+        folder.sync(MERGED)
+    for name, listing in prefixes.lists.items():
         write(name, listing)
     for name, content in plan.lists(folder).items():
         write(name, content)
@@ -65,7 +71,7 @@ def complete(folder: Folder, plan: Plan, manifest: Manifest) -> None:
 
 def warn_of_pitfalls(folder: Folder, manifest: Manifest) -> None:
     """Warns of what would mislead the output's readers."""
-    if _sinks_listings(folder, manifest) and re.search(r"\s", folder.location):
+    if manifest.settings.format == "megatron" and re.search(r"\s", folder.location):
         warn(
             f"the path {folder.location!r} has a space in it, so Megatron's data path would split "
             "each line of prefixes.txt in two. Move the output, and run again."
@@ -81,18 +87,11 @@ def withdraw(folder: Folder) -> None:
     ours = [name for name in present if _is_our_list(folder, name)]
     if CARD in present and _may_replace_card(folder):
         ours.append(CARD)
+    remove_merged(folder)
     folder.delete([*ours, f"{STATE}/{SKIPPED_ROWS}"])
 
 
-def _sinks_listings(folder: Folder, manifest: Manifest) -> dict[str, bytes]:
-    prefixes: dict[str, list[str]] = {"train": []}
-    for part in manifest.parts:
-        if part.counts.tokens:
-            prefixes.setdefault(part.split, []).append(folder.url(f"{part.folder}/{part.name}"))
-    return sink_for(manifest.settings.format).listings(prefixes)
-
-
-def _checksum(blocks: Iterable[bytes]) -> str:
+def checksum_of_blocks(blocks: Iterable[bytes]) -> str:
     digest = xxhash.xxh3_128()
     for block in blocks:
         digest.update(block)

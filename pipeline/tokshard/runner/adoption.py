@@ -3,12 +3,13 @@
 import logging
 
 from tokshard.base.logs import warn
-from tokshard.base.wording import plural, some
+from tokshard.base.wording import plural
 from tokshard.errors import TryAgainError
 from tokshard.output import completion
 from tokshard.output.claims import Claim
-from tokshard.output.ledger import TOKENIZER, Ledger
+from tokshard.output.ledger import TOKENIZER, Ledger, part_of
 from tokshard.output.plan import Plan, Task
+from tokshard.output.prefixes import remove_indices
 from tokshard.runner.places import check_new_folders
 from tokshard.runner.stage import Stage
 
@@ -38,6 +39,9 @@ def adopt(stage: Stage, plan: Plan, tasks: list[Task], ledger: Ledger, claim: Cl
     is_unfinished = len(plan.receipts) < len(tasks) or stage.unreadable
     if ledger.holds_output and (takes_parts_back or not ledger.plan or is_unfinished):
         completion.withdraw(folder)
+    for prefix in ledger.trainers_caches:
+        if part_of(prefix) not in plan.receipts:
+            remove_indices(folder, prefix)
     _remove(ledger.stale_files(plan, unchanged), ledger)
     if file.digest == plan.settings.tokenizer_digest and folder.read(TOKENIZER) != file.data:
         folder.write(TOKENIZER, file.data)
@@ -60,8 +64,3 @@ def _remove(stale: list[str], ledger: Ledger) -> None:
     ledger.folder.delete(stale)
     for each in ledger.folders:
         ledger.folder.sync(each)
-    if caches := sorted({path.rpartition(".")[0] for path in stale} & {*ledger.trainers_caches}):
-        warn(
-            f"Megatron has cached indices of parts that are now replaced, in {some(caches)}. "
-            "Remove those folders before you train again."
-        )

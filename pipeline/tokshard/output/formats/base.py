@@ -1,7 +1,7 @@
 """What every format provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -92,10 +92,3 @@ class Sink(ABC):
 
     def check(self, schema: pa.Schema) -> None:  # noqa: B027 - most formats store any column
         """Raises UsageError for a column that the format cannot store."""
-
-    def listings(self, prefixes: Mapping[str, Sequence[str]]) -> dict[str, bytes]:
-        """Files to put beside the manifest, by name.
-
-        `prefixes` has each split's parts that hold any tokens, as full paths without a suffix.
-        """
-        return {}

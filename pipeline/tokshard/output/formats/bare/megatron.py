@@ -1,7 +1,7 @@
 """Megatron's indexed dataset: the ids in a .bin, and where each row lies in a .idx."""
 
 import struct
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, BinaryIO
 
 import numpy as np
@@ -40,12 +40,9 @@ class MegatronSink(BareSink):
         lengths = read_arrays(files[1], _LENGTH_TYPE, count)
         return _ID_TYPES[type_code], (some.astype(np.int64) for some in lengths)
 
-    def listings(self, prefixes: Mapping[str, Sequence[str]]) -> dict[str, bytes]:
-        files = {}
-        for split, paths in prefixes.items():
-            name = "prefixes.txt" if split == "train" else f"prefixes-{split}.txt"
-            files[name] = "".join(f"{path}\n" for path in paths).encode(errors="surrogateescape")
-        return files
+
+def type_code_of(id_bytes: int) -> int:
+    return _UINT16 if id_bytes == 2 else _INT32
 
 
 def write_index(file: BinaryIO, lengths: IO[bytes], type_code: int) -> None:
