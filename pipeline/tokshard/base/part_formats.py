@@ -15,6 +15,8 @@ class PartFormat:
     """Columns that it takes besides the ids, for its index."""
     prefers_one_part: bool = False
     """Its trainer reads several parts worse than one, so `mix` writes one for each split."""
+    least_tokens: int = 0
+    """Its trainer aborts on a part that does not fill a batch, which is usually this large."""
     how_to_read: str = 'dataset = datasets.load_dataset("path/to/this/folder", split="train")'
     """For the dataset card: a line of Python or, where `datasets` cannot read it, a sentence."""
 
@@ -34,6 +36,7 @@ PART_FORMATS = {
         suffixes=(".bin", ".ends"),
         ids_only=True,
         how_to_read="llm.c and modded-nanogpt read `data/*.bin`.",
+        least_tokens=1 << 19,
     ),
     "nanotron": PartFormat(
         sink="bare.nanotron.NanotronSink",

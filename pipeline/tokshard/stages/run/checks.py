@@ -4,16 +4,19 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from tokshard.base.counts import Counts
+from tokshard.base.part_formats import PART_FORMATS
 from tokshard.base.rows import BadRow
 from tokshard.base.wording import percent, plural, some
-from tokshard.errors import DataError, InputError, LimitError
+from tokshard.errors import DataError, InputError, LimitError, TokshardError
 from tokshard.options.job import Job
+from tokshard.output.plan import Task
 from tokshard.shaping.kind import Kind
 from tokshard.shaping.spelled import STILL_SPECIAL
 from tokshard.stages.run.plan import RunPlan, ShardReceipt
 
 JUDGED_BY_INPUT = ("rows_in", "rows_skipped", "rows_with_control_tokens")
 _MOST_SPELLED = 0.01
+_SMALLEST_BATCH = 4096
 
 
 def check_bad_rows(job: Job, row: BadRow, count: int) -> None:
@@ -60,6 +63,24 @@ def check_whole(job: Job, kind: Kind, plan: RunPlan, counts: Counts) -> None:
             "Check the inputs, and any --where or --min-tokens."
         )
     check_rates(job, plan, counts)
+    if PART_FORMATS[job.format].least_tokens:
+        tokens = [(task, plan.receipts[task.part].counts.tokens) for task in plan.tasks()]
+        check_part_sizes(job, tokens, DataError)
+
+
+def check_part_sizes(job: Job, tokens: list[tuple[Task, int]], error: type[TokshardError]) -> None:
+    """Raises if a part is too small for the format's trainer, and `mix` would make a larger one."""
+    least = PART_FORMATS[job.format].least_tokens
+    for split in {task.split for task, _ in tokens}:
+        own = [(size, str(task)) for task, size in tokens if size and task.split == split]
+        (smallest, name), (largest, _) = min(own, default=(0, "")), max(own, default=(0, ""))
+        is_uneven = largest >= max(8 * smallest, _SMALLEST_BATCH)
+        if len(own) > 1 and smallest <= least and (is_uneven or sum(n for n, _ in own) > 2 * least):
+            raise error(
+                f"the part of {name} has about {plural(smallest, 'token')}, and a trainer for "
+                f"--format {job.format} aborts on a file that is smaller than its batch.",
+                f"Run without --format, and then: tokshard mix OUTPUT -o SET --format {job.format}",
+            )
 
 
 def check_rates(job: Job, plan: RunPlan, counts: Counts) -> None:

@@ -10,9 +10,10 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from tokshard.base.logs import warn
+from tokshard.base.part_formats import PART_FORMATS
 from tokshard.base.rows import BadRow
 from tokshard.base.wording import plural, some
-from tokshard.errors import DataError, InputError
+from tokshard.errors import DataError, InputError, UsageError
 from tokshard.inputs import Reader, Survey, discover, kept_schema
 from tokshard.options.job import Job
 from tokshard.output.formats import sink_for
@@ -23,12 +24,15 @@ from tokshard.output.versions import FORMAT_VERSION
 from tokshard.runner.schedule import raise_together
 from tokshard.shaping.special import doubts
 from tokshard.stages.run.bundles import bundle
+from tokshard.stages.run.checks import check_part_sizes
 from tokshard.stages.run.matching import inputs_to_keep, match, refuse_doubt
 from tokshard.stages.run.plan import PlannedInput, RunPlan, ShardTask
 from tokshard.stages.run.rerun import Rerun
 from tokshard.stages.run.setup import Setup
 from tokshard.stages.run.surveys import SavedSurveys, survey_all
 from tokshard.storage.base import FileInfo
+
+_BYTES_A_TOKEN = 4
 
 
 class Planner(Setup):
@@ -91,6 +95,13 @@ class Planner(Setup):
         else:
             self._try_out(plan, tasks)
         _refuse_stranded(self.gone, tasks, plan)
+        if PART_FORMATS[job.format].least_tokens:
+            done = plan.receipts
+            tokens = [
+                (t, done[t.part].counts.tokens if t.part in done else t.size // _BYTES_A_TOKEN)
+                for t in tasks
+            ]
+            check_part_sizes(job, tokens, UsageError)
         return plan, tasks
 
     def _warnings(self, old: RunPlan | None, settings: Settings) -> list[str]:

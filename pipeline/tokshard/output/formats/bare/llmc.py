@@ -27,7 +27,8 @@ from tokshard.output.formats.base import RowEnds
 _MAGIC_AND_VERSION = {2: (20240520, 1), 4: (20240801, 7)}
 """By the bytes of an id."""
 _HEADER_VALUES = 256
-_MOST_TOKENS = 2**31 - 1
+_MOST_TOKENS = 2**30
+"""llm.c seeks with an int."""
 
 
 class LlmcSink(BareSink):
@@ -45,7 +46,7 @@ class LlmcSink(BareSink):
                 if tokens > _MOST_TOKENS:
                     raise UsageError(
                         f"an llmc file holds at most {_MOST_TOKENS:,} tokens. "
-                        "Lower --shard-size or --part-tokens."
+                        "Lower --shard-size, or let tokshard mix make parts of --part-tokens."
                     )
             header = np.zeros(_HEADER_VALUES, "<i4")
             header[:3] = *_MAGIC_AND_VERSION[id_type.itemsize], tokens
