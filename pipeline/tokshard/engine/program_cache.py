@@ -45,18 +45,18 @@ def cached(digest: str, kind: type[T], make: Callable[[], T]) -> T:
     """What `make` gives, or has given for this digest under this version of the engine."""
     name = f"{digest}-{_compiler_digest()}.program"
     try:
-        return msgspec.msgpack.decode(_content(_folder() / name), type=kind)
+        return msgspec.msgpack.decode(_content(cache_folder() / name), type=kind)
     except (OSError, RuntimeError, ValueError) as error:
         log.debug("the cache has no usable copy: %s", error)
     value = make()
     try:
-        _write(_folder() / name, value)
+        _write(cache_folder() / name, value)
     except (OSError, RuntimeError, ValueError, OverflowError) as error:
         log.debug("cannot cache the compiled tokenizer: %s", error)
     return value
 
 
-def _folder() -> Path:
+def cache_folder() -> Path:
     """Raises RuntimeError for a user without a home."""
     if chosen := os.environ.get("TOKSHARD_CACHE"):
         return Path(chosen)

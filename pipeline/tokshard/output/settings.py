@@ -16,6 +16,7 @@ from tokshard.errors import TokenizerError, UsageError
 from tokshard.options.common import RunnerOptions
 from tokshard.options.declaring import declared, flag_of
 from tokshard.output.formats import Vocabulary
+from tokshard.output.formats.bare.nanotron import loadable_name
 
 
 class Settings(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -64,7 +65,8 @@ class Settings(msgspec.Struct, frozen=True, omit_defaults=True):
             raise ValueError("the format is missing or misspelled")
 
     def vocabulary(self, tokenizer: Tokenizer) -> Vocabulary:
-        return Vocabulary(tokenizer.id_limit, self.tokenizer, self.token_ids.get("eos_id"))
+        name = loadable_name(self.tokenizer, tokenizer.file) if self.format == "nanotron" else ""
+        return Vocabulary(tokenizer.id_limit, name, self.token_ids.get("eos_id"))
 
     def digest(self) -> str:
         options = self.resolved or self.options
