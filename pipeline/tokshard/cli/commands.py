@@ -195,7 +195,7 @@ def verify(output: str, sample: int, strict: bool, as_json: bool) -> int:
 
     report = verify_report(output, sample)
     print_report(report, as_json)
-    return 1 if report.problems or (strict and report.warnings) else 0
+    return 1 if report.status != "ok" or (strict and report.warnings) else 0
 
 
 @_about_an_output

@@ -28,10 +28,11 @@ from tokshard.runner.cpus import usable_cpus
 from tokshard.storage.folder import Folder
 
 _PROBLEMS_SHOWN = 20
+Status = Literal["ok", "damaged", "incomplete", "not_compared"]
 
 
 class VerifyReport(msgspec.Struct):
-    status: Literal["ok", "damaged", "incomplete"]
+    status: Status
     parts: int
     rows_out: int
     tokens: int
@@ -94,7 +95,9 @@ def _verified(location: str, sample: int) -> VerifyReport:
         compare = mixed.compare_with_sources if output.is_mix else partial(compare_sample, ledger)
         compared, problems = compare(output, sample)
 
-    status: Literal["ok", "damaged", "incomplete"] = "damaged" if problems else "ok"
+    status: Status = "damaged" if problems else "ok"
+    if sample and not compared and not problems:
+        status = "not_compared"
     if not output.complete:
         status = "damaged" if problems else "incomplete"
         finished = f"{len(manifest.parts):,} of {plural(len(ledger.shards), 'shard')} finished"
