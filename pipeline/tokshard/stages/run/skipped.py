@@ -48,7 +48,7 @@ def of_part(
 
 
 def as_published(files: Mapping[str, str], options: Mapping[str, Any], row: BadRow) -> BadRow:
-    """With its file's public name, and its reason cut off before anything that may quote the row."""
+    """With its file's public name, and its reason cut off where it may quote the row."""
     reason = "--where cannot judge it" if "--where" in row.reason else row.reason
     for detail in _DETAIL.finditer(reason):
         name = detail["quoted"]
