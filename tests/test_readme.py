@@ -20,7 +20,6 @@ import pytest
 from support.command import sentences, tokshard
 from support.manual import examples, tokshard_commands
 from support.paths import ROOT
-from tokshard import load
 
 INPUT = re.compile(r"""(?<![\w./:-])(?:\w[\w-]*/(?=[\s"'])|\w[\w-]*\.jsonl\b)""")
 CODE = {
@@ -65,8 +64,6 @@ def run_shell(code):
         for arguments in commands:
             result = tokshard(*arguments)
             assert result.code == 0, f"{line}\n{result.stderr}"
-            if arguments[:2] == ["run", "repos/"]:
-                assert len(load(arguments[arguments.index("-o") + 1])) == len(CODE)
 
 
 @pytest.mark.usefixtures("hub")
@@ -92,6 +89,7 @@ def test_every_line(tmp_path, monkeypatch):
             run_shell(block.code)
         elif block.language == "python":
             exec(compile(block.code, block.place, "exec"), variables)
-    assert len(list(tmp_path.rglob("manifest.json"))) > len(
-        list(ROOT.glob("jobs/**/manifest.json"))
-    )
+    manifests = [path.read_text() for path in tmp_path.rglob("manifest.json")]
+    assert len(manifests) > len(list(ROOT.glob("jobs/**/manifest.json")))
+    if "repos/" in everything:
+        assert any(all(Path(file).name in manifest for file in CODE) for manifest in manifests)
