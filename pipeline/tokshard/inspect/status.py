@@ -6,6 +6,7 @@ import msgspec
 
 from tokshard.base.counts import Counts, add_up
 from tokshard.base.wording import byte_size, plural, some
+from tokshard.inspect.outdated import changed_sources, remark_on
 from tokshard.output.claims import running
 from tokshard.output.ledger import Ledger
 from tokshard.output.manifest import MANIFEST, Manifest
@@ -22,12 +23,16 @@ class StatusReport(Counts, kw_only=True):
     shards_total: int
     shards_finished: int
     output_bytes: int
+    changed_sources: list[str] = []
+    """For a mix, the places that have changed since it was made."""
 
     def __str__(self) -> str:
         ranks = [name.replace("-", " ") for name in self.running if name.startswith("rank")]
         remark = f": {some(ranks)}" if ranks else ""
         if self.status == "incomplete":
             remark = ": run the job again to finish it"
+        elif self.changed_sources:
+            remark = f": {remark_on(self.changed_sources)}"
         return (
             f"{self.status}{remark}\n"
             f"{self.shards_finished:,} of {plural(self.shards_total, 'shard')} finished, "
@@ -53,9 +58,12 @@ def status_report(location: str) -> StatusReport:
     else:
         raise not_an_output(folder)
     complete = MANIFEST in folder.listing("") and len(finished) == shards
+    changed = changed_sources(ledger.plan) if complete and not runs else []
+    at_rest: Literal["outdated", "complete"] = "outdated" if changed else "complete"
     return StatusReport(
         **msgspec.structs.asdict(add_up(counts for _, counts in finished)),
-        status="running" if runs else "complete" if complete else "incomplete",
+        status="running" if runs else at_rest if complete else "incomplete",
+        changed_sources=changed,
         running=runs,
         inputs=inputs,
         shards_total=shards,

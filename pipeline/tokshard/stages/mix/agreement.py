@@ -5,7 +5,6 @@ from itertools import pairwise
 import numpy as np
 
 from tokshard.base.arrays import flat_values
-from tokshard.base.part_formats import PART_FORMATS
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.errors import UsageError
 from tokshard.options.mix import Mix
@@ -21,17 +20,10 @@ def refuse_disagreement(sources: list[Source], tokenizer: Tokenizer) -> None:
     _refuse_missing_bos(sources, tokenizer)
 
 
-def joins_documents(mix: Mix) -> str | None:
-    """The flag with which documents lie back to back, and so need a token between them."""
-    if PART_FORMATS[mix.format].ids_only:
-        return f"--format {mix.format}"
-    return mix.pack and f"--pack {mix.pack}"
-
-
 def shared_eos(mix: Mix, sources: list[Source], tokenizer: Tokenizer) -> int | None:
     """The token that ends the set's documents. None if that is left to the sources' templates."""
     recorded = {each.settings.token_ids.get("eos_id") for each in sources}
-    if mix.eos == "none":
+    if mix.eos == "none" and mix.eos_id is None:
         return recorded.pop() if len(recorded) == 1 else None
     if (chosen := find_eos(tokenizer, mix)) is not None:
         return chosen
@@ -48,8 +40,7 @@ def shared_eos(mix: Mix, sources: list[Source], tokenizer: Tokenizer) -> int | N
     has_open_text = any(_last_id(each) is None and not each.has_chat_template for each in sources)
     if by_ending:
         return next(iter(by_ending)) if has_open_text or recorded != {None} else None
-    flag = joins_documents(mix)
-    return configured_eos(tokenizer, flag) if flag and has_open_text else None
+    return configured_eos(tokenizer, mix.joined_by) if mix.joined_by and has_open_text else None
 
 
 def _last_id(source: Source) -> int | None:

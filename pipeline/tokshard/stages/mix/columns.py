@@ -11,7 +11,7 @@ from tokshard.inputs.features import with_features
 from tokshard.inputs.kept import widen
 from tokshard.options.mix import Mix
 from tokshard.shaping.block import arrow_type
-from tokshard.shaping.conflicts import refuse
+from tokshard.shaping.conflicts import refuse, refuse_loose_labels
 from tokshard.stages.mix.classes import shared_features
 from tokshard.stages.mix.sources import SOURCE_COLUMN, Source
 
@@ -64,16 +64,9 @@ def meaning_of_labels(sources: list[Source]) -> Labels | None:
 def refuse_lost_labels(mix: Mix, sources: list[Source]) -> None:
     meaning, is_bare = meaning_of_labels(sources), PART_FORMATS[mix.format].ids_only
     labelled = some([each.name for each in sources if each.contents.labels])
-    flag = f"--format {mix.format}" if is_bare else f"--pack {mix.pack}"
     if meaning == "loss":
-        masked = [each.name for each in sources if each.has_masked_labels]
-        if masked and mix.loss_on != "all" and (is_bare or mix.pack == "concat"):
-            harm = "stores no labels" if is_bare else "cuts answers off from their prompts"
-            remedy = "--format parquet" if is_bare else "--pack best-fit"
-            raise UsageError(
-                f"{flag} {harm}, and only some tokens of {some(masked)} have loss. Pass {remedy}, "
-                "or --loss-on all to train on the prompts too."
-            )
+        if mix.loss_on != "all" and any(each.has_masked_labels for each in sources):
+            refuse_loose_labels(mix)
         for each in sources:
             refuse(
                 each.contents.labels is not None
@@ -89,7 +82,7 @@ def refuse_lost_labels(mix: Mix, sources: list[Source]) -> None:
         can_pack = meaning == "word classes" and mix.pack == "best-fit"
         refuse(
             is_bare or bool(mix.pack and not can_pack),
-            f"{flag} cannot keep the labels ({meaning}) of {labelled} with their rows. Drop it.",
+            f"{mix.joined_by} cannot keep the labels ({meaning}) of {labelled} with their rows. Drop it.",
         )
 
 

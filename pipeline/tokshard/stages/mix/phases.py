@@ -5,6 +5,7 @@ source that has grown, the rows that were there before are found by their parts'
 """
 
 import math
+import os
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ from tokshard.stages.mix.order import Order
 from tokshard.stages.mix.plan import MixPlan, Phase, PhaseSource, PlannedSource, Quota
 from tokshard.stages.mix.sources import Source, open_source, refuse_nesting
 from tokshard.stages.mix.values import Tags, read_values
+from tokshard.storage.locations import is_local, public_name
 
 _INHERITED = ("holdout", "dedup", "similarity", "dedup_scope")
 
@@ -45,7 +47,7 @@ def open_earlier(mix: Mix) -> MixPlan | None:
     return plan
 
 
-def phases_until(plan: MixPlan) -> list[Phase]:
+def phases_until(plan: MixPlan, location: str) -> list[Phase]:
     """The phases before a finished set, and then the set itself."""
     assert plan.layout
     options = plan.settings.options
@@ -53,11 +55,12 @@ def phases_until(plan: MixPlan) -> list[Phase]:
         PhaseSource(source.name, source.location, _rows_by_checksum(source), quota)
         for source, quota in zip(plan.sources, plan.layout.quotas, strict=True)
     ]
-    own = Phase(options["seed"], options["shuffle"], options.get("balance"), plan.form, sources)
-    return [*plan.phases, own]
+    place = os.path.realpath(public_name(location)) if is_local(location) else public_name(location)
+    order = options["seed"], options["shuffle"], options.get("balance")
+    return [*plan.phases, Phase(place, *order, plan.form, sources)]
 
 
-def continuing(mix: Mix, earlier: MixPlan) -> Mix:
+def continuing(mix: Mix, earlier: MixPlan, phase: Phase) -> Mix:
     """The job with the hold-out and the cleaning of the earlier set.
 
     Both depend on all of that set's sources, and on their order. So a source that the job does not
@@ -75,7 +78,7 @@ def continuing(mix: Mix, earlier: MixPlan) -> Mix:
         return replace(mix, **inherited)
 
     given = [open_source(*each)[0] for each in mix.sources]
-    before = phases_until(earlier)[-1].sources
+    before = phase.sources
     places = _places_of(before, given)
     old = [
         (each.location, 0.0) if place is None else mix.sources[place]

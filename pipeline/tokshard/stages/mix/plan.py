@@ -91,6 +91,7 @@ class PhaseSource(msgspec.Struct, frozen=True):
 class Phase(msgspec.Struct, frozen=True):
     """A set that this one comes after, with all that says which documents it has taken."""
 
+    location: str
     seed: int
     shuffle: bool
     balance: str | None
@@ -98,8 +99,9 @@ class Phase(msgspec.Struct, frozen=True):
     sources: list[PhaseSource]
 
     def content(self) -> "Phase":
-        """Without the sources' places, which decide nothing."""
-        return replace(self, sources=[replace(each, location="") for each in self.sources])
+        """Without the places, which decide nothing."""
+        sources = [replace(each, location="") for each in self.sources]
+        return replace(self, location="", sources=sources)
 
 
 class PartRange(msgspec.Struct, frozen=True):

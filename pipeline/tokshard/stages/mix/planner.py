@@ -37,9 +37,12 @@ class MixPlanner:
     def __init__(self, mix: Mix) -> None:
         recipe.refuse_conflicts(mix)
         self._earlier = phases.open_earlier(mix)
-        self.phases: list[Phase] = phases.phases_until(self._earlier) if self._earlier else []
-        self.mix = phases.continuing(mix, self._earlier) if self._earlier else mix
+        self.phases: list[Phase] = []
+        self.mix = mix
         """The job, with what it takes over from the set of `--after`."""
+        if self._earlier and mix.after:
+            self.phases = phases.phases_until(self._earlier, mix.after)
+            self.mix = phases.continuing(mix, self._earlier, self.phases[-1])
         self.sources, self.tokenizer_file = open_sources(self.mix)
         self.benchmarks = open_benchmarks(self.mix, self.sources[0])
 

@@ -21,7 +21,7 @@ from tokshard.shaping.packing import Packing
 from tokshard.shaping.padding import Padding, PadToken
 from tokshard.shaping.recipe import side_of_padding
 from tokshard.shaping.special import find_pad
-from tokshard.stages.mix.agreement import joins_documents, shared_eos
+from tokshard.stages.mix.agreement import shared_eos
 from tokshard.stages.mix.columns import meaning_of_labels
 from tokshard.stages.mix.plan import Form, Phase
 from tokshard.stages.mix.sources import SOURCE_COLUMN, Source
@@ -61,8 +61,9 @@ def refuse_conflicts(mix: Mix) -> None:
 
 def find_tokens(mix: Mix, sources: list[Source], tokenizer: Tokenizer) -> dict[str, int]:
     """The EOS and pad ids in use."""
-    needs_config = mix.eos == "auto" or joins_documents(mix) or _pads(mix)
-    originals = (source.output.original_tokenizer() for source in sources)
+    needs_config = mix.eos == "auto" or mix.joined_by or _pads(mix)
+    by_place = {source.settings.tokenizer: source.output for source in sources}
+    originals = (output.original_tokenizer() for output in by_place.values())
     if needs_config and (file := next(filter(None, originals), None)):
         tokenizer = Tokenizer(file)
     eos = shared_eos(mix, sources, tokenizer)
