@@ -187,3 +187,12 @@ def test_resume_show_stats_and_mix(tmp_path, flags):
     assert ASK["content"] in shown
     assert (NO["content"] in shown) == ("rejected_ids" in rows[0])
     assert command("stats", out, "--json").json["tokens"] > 0
+
+    assert command("mix", out, "-o", tmp_path / "set", "--workers", 1).code == 0
+    mixed = [{name: row[name] for name in rows[0]} for row in read_rows(tmp_path / "set")]
+    assert sorted(mixed, key=str) == sorted(rows, key=str)
+    assert command("verify", tmp_path / "set", "--sample", 3, "--json").json["status"] == "ok"
+    assert command("show", tmp_path / "set").code == 0
+    refused = command("mix", out, "-o", tmp_path / "cut", "--pack", "best-fit", "--max-length", 8)
+    assert refused.code == 2
+    assert "--pack" in refused.stderr

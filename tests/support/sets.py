@@ -30,6 +30,7 @@ def make_source(root, name, documents, *, words=WORDS, unknown="<unk>", columns=
     pq.write_table(table, root / f"{name}.parquet", row_group_size=max(len(texts) // 3, 1))
     places = {"inputs": root / f"{name}.parquet", "tokenizer": root / "tokenizer.json"}
     options = {"shard_size": 1, "workers": 1, "quiet": True} | options
+    options |= {} if {"eos", "eos_id"} & options.keys() else {"eos": "none"}
     tokshard.run(tokshard.Job(**places, output=root / name, **options))
     return root / name
 

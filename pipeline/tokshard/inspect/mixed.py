@@ -74,7 +74,7 @@ def check_sources(output: Output, part: Part) -> str | None:
         counted.append(sum((some[: len(names)] for some in each), 0 * counted[0]))
     if SOURCE_COLUMN in output.read_schema(part).names:
         counted.append(0 * counted[0])
-        sizes = "attention_mask" if part.counts.padding_tokens else "input_ids"
+        sizes = "attention_mask" if part.counts.padding_tokens else output.contents.ids_column
         for batch in output.read(part, [SOURCE_COLUMN, sizes]):
             tokens = lengths_of(batch[sizes])
             if part.counts.padding_tokens:
@@ -132,15 +132,15 @@ def ids_of_rows(
         for batch in output.read(part) if own else ():
             for row in own:
                 if start <= row < start + len(batch):
-                    ids[row] = _without_padding(batch, row - start)
+                    ids[row] = _without_padding(batch, output.contents.ids_column, row - start)
             start += len(batch)
         if ids:
             yield part, first, ids
         first += part.counts.rows_out
 
 
-def _without_padding(batch: Any, row: int) -> list[int]:
-    ids = batch["input_ids"][row].as_py()
+def _without_padding(batch: Any, column: str, row: int) -> list[int]:
+    ids = batch[column][row].as_py()
     has_mask = "attention_mask" in batch.schema.names
     return list(compress(ids, batch["attention_mask"][row].as_py())) if has_mask else ids
 

@@ -35,8 +35,6 @@ from tokshard.storage.retries import waiting_until
 
 log = logging.getLogger(__name__)
 
-_OUT_OF_TIME = "the time limit came. Run the same command again to go on."
-
 
 def run_from_python(stage: Stage) -> Summary:
     """Sets up the logs as the command line would, unless the caller has set them up."""
@@ -154,9 +152,14 @@ class Attempt:
                     completion.withdraw(self._folder)
             raise
 
+    def _out_of_time(self) -> TryAgainError:
+        starts_over = self._job.restart and not self._stage.resumes_a_restart
+        change = ", without --restart," if starts_over else ""
+        return TryAgainError(f"the time limit came. Run the same command again{change} to go on.")
+
     def _wait_for_other_ranks(self) -> None:
         if time.monotonic() > self._deadline:
-            raise TryAgainError(_OUT_OF_TIME)
+            raise self._out_of_time()
         # Each look reads the plan, so a long wait looks less and less often.
         time.sleep(min(0.1 + (time.monotonic() - self._started) / 20, 30))
 
@@ -197,7 +200,7 @@ class Attempt:
                     f"no task could be finished within the time limit of {job.time_limit:g} s, so "
                     "the same command would never get further. Raise --time-limit."
                 )
-        raise TryAgainError(_OUT_OF_TIME)
+        raise self._out_of_time()
 
     def _collect(self) -> tuple[Plan, list[Task]]:
         """Reads the state afresh, so the manifest rests on what is there, whoever wrote it."""

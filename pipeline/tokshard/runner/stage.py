@@ -19,6 +19,8 @@ class Stage(ABC):
     job: RunnerOptions
     unreadable: Sequence[InputError] = ()
     """After `propose`, the inputs that cannot be read. The run does the rest, and then fails."""
+    resumes_a_restart = False
+    """Whether `--restart` goes on with an unfinished output of the very same job."""
 
     @abstractmethod
     def tokenizer_file(self) -> TokenizerFile:

@@ -271,3 +271,54 @@ def test_a_job_file_has_paths_from_its_own_folder(root):
 def test_strict_leaves_no_manifest(root):
     assert mix("--max-length", 5, "--strict").code == 1
     assert not (root / "set/manifest.json").exists()
+
+
+def test_a_restart_that_runs_out_of_time_goes_on_with_the_same_command(root):
+    assert mix("--seed", 1).code == 0
+    flags = ("--restart", "--part-tokens", 100)
+    stopped = mix(*flags, "--time-limit", 0)
+    assert (stopped.code, "Run the same command again to go on" in stopped.stderr) == (75, True)
+    first = mix("--part-tokens", 100, "--rank", 0, "--world-size", 2).json["shards_run"]
+    assert mix(*flags).json["shards_reused"] == first > 0
+    assert mix(*flags).json["shards_reused"] == 0
+    again = ("run", "web.parquet", "-t", "tokenizer.json", "-o", "web", "--restart")
+    assert "again, without --restart, to go on" in tokshard(*again, "--time-limit", 0).stderr
+
+
+def test_all_ranks_give_one_reason_and_other_options_need_no_restart(root):
+    def rank(number, holdout):
+        return mix("--holdout", holdout, "--rank", number, "--world-size", 2)
+
+    first, second = rank(0, "0.01%"), rank(1, "0.01%")
+    assert (first.code, second.code, second.json["error"]) == (2, 2, first.json["error"])
+    assert "preparing" not in second.stderr
+    assert rank(1, "20%").code == rank(0, "20%").code == 0
+
+
+def test_folders_of_one_name_are_told_apart(root):
+    for place in ("2025/out/web", "2026/out/web"):
+        shutil.copytree(root / "web", root / place)
+    result = tokshard("mix", "web", "code", "2025/out/web", "2026/out/web", "-o", "set", "--json")
+    names = ["web", "code", "2025/out/web", "2026/out/web"]
+    assert list(result.json["sources"]) == names
+    assert {row["source"] for row in read_rows(root / "set")} == set(names)
+
+
+def test_the_summary_has_the_totals_of_each_split(root):
+    result = mix(*PACKED)
+    for split, totals in result.json["splits"].items():
+        rows = read_rows(root / "set", split)
+        ids = [id for each in documents_in(rows) for id in each]
+        assert totals == {"documents": ids.count(EOS), "rows": len(rows), "tokens": len(ids)}
+        assert f"split {split}: {ids.count(EOS)} documents in {len(rows)} rows" in result.stderr
+    assert list(result.json["splits"]) == ["train", "validation"]
+
+
+def test_status_says_when_a_set_is_older_than_its_sources(root):
+    assert mix().code == 0
+    make_source(root, "code", documents(3), keep="lang", columns={"lang": ["py"] * 60})
+    status = tokshard("status", "set", "--json").json
+    assert (status["status"], status["changed_sources"]) == ("outdated", [str(root / "code")])
+    assert "code changed after this set was made" in tokshard("status", "set").stdout
+    assert mix("--restart").code == 0
+    assert tokshard("status", "set", "--json").json["status"] == "complete"

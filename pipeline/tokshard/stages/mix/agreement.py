@@ -8,20 +8,28 @@ from tokshard.base.arrays import flat_values
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.errors import UsageError
 from tokshard.options.mix import Mix
+from tokshard.shaping.conflicts import refuse
 from tokshard.shaping.special import configured_eos, find_eos
 from tokshard.shaping.template import build_template
 from tokshard.stages.mix.sources import Source
 
+_PLACES = ("prompt_length", "start_positions")
+"""Columns that point into a row's ids, which must therefore stay as they are."""
 
-def refuse_disagreement(sources: list[Source], tokenizer: Tokenizer) -> None:
+
+def refuse_disagreement(mix: Mix, sources: list[Source], tokenizer: Tokenizer) -> None:
     for source in sources:
         _refuse_unreadable(source)
+    if fixed := _with_places(sources):
+        _refuse_moving_tokens(mix, fixed, sources)
     _refuse_different_templates([each for each in sources if each.has_chat_template])
     _refuse_missing_bos(sources, tokenizer)
 
 
 def shared_eos(mix: Mix, sources: list[Source], tokenizer: Tokenizer) -> int | None:
     """The token that ends the set's documents. None if that is left to the sources' templates."""
+    if _with_places(sources):
+        return None
     recorded = {each.settings.token_ids.get("eos_id") for each in sources}
     if mix.eos == "none" and mix.eos_id is None:
         return recorded.pop() if len(recorded) == 1 else None
@@ -43,6 +51,37 @@ def shared_eos(mix: Mix, sources: list[Source], tokenizer: Tokenizer) -> int | N
     return configured_eos(tokenizer, mix.joined_by) if mix.joined_by and has_open_text else None
 
 
+def _with_places(sources: list[Source]) -> Source | None:
+    return next((s for s in sources if any(name in s.contents.columns for name in _PLACES)), None)
+
+
+def _refuse_moving_tokens(mix: Mix, fixed: Source, sources: list[Source]) -> None:
+    kind = fixed.contents.kind
+    for each in sources:
+        refuse(
+            each.contents.kind != kind,
+            f"the rows of {fixed.name} are of the kind {kind!r}, and those of {each.name} of the "
+            f"kind {each.contents.kind!r}. No trainer takes both, so mix them apart.",
+        )
+        refuse(
+            each.contents.padding == "left" and "start_positions" in each.contents.columns,
+            f"{each.name} is padded on the left, and its answers' positions count that padding. "
+            "Tokenize it with --padding none.",
+        )
+    flags = {
+        mix.joined_by: True,
+        "--max-length": mix.max_length,
+        "--padding": mix.padding not in (None, "none"),
+        "--eos": mix.eos not in (None, "none") or mix.eos_id is not None,
+    }
+    for flag, is_given in flags.items():
+        refuse(
+            bool(flag and is_given),
+            f"{flag} cannot go with {fixed.name}, whose rows are of the kind {kind!r} and must "
+            "stay as `run` has made them. Drop it.",
+        )
+
+
 def _last_id(source: Source) -> int | None:
     """The token that `run` has put at the end of each row."""
     return source.settings.token_ids.get("eos_id", [None, *source.contents.closing_ids][-1])
@@ -50,7 +89,7 @@ def _last_id(source: Source) -> int | None:
 
 def _refuse_unreadable(source: Source) -> None:
     lacks = None
-    if "input_ids" not in source.contents.columns:
+    if source.contents.ids_column not in source.contents.columns:
         lacks = "input_ids"
     elif source.output.manifest.counts.padding_tokens and not source.contents.length_column:
         lacks = "attention_mask"
@@ -96,6 +135,6 @@ def _begins_with(bos: int, source: Source) -> bool | None:
         return True
     for part in source.planned.parts:
         source.output.check_files(part.files)
-        for batch in source.output.read(part, ["input_ids"]):
+        for batch in source.output.read(part, [source.contents.ids_column]):
             return bool(np.count_nonzero(flat_values(batch[0]) == bos) >= len(batch))
     return None

@@ -82,7 +82,7 @@ def refuse_lost_labels(mix: Mix, sources: list[Source]) -> None:
         can_pack = meaning == "word classes" and mix.pack == "best-fit"
         refuse(
             is_bare or bool(mix.pack and not can_pack),
-            f"{mix.joined_by} cannot keep the labels ({meaning}) of {labelled} with their rows. Drop it.",
+            f"{mix.joined_by} cannot keep the labels ({meaning}) of {labelled}. Drop it.",
         )
 
 

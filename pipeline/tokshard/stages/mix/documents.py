@@ -91,7 +91,8 @@ class DocumentReader:
 
     def of_ids_alone(self) -> "DocumentReader":
         """Reads the same documents more quickly, with only the columns that hold ids."""
-        fields = map(self.recipe.carried.field, ("input_ids", *self.recipe.contents.further))
+        names = self.contents.ids_column, *self.recipe.contents.further
+        fields = map(self.recipe.carried.field, names)
         return replace(self, recipe=replace(self.recipe, carried=pa.schema(fields)))
 
     def read(self, read: SourcePart) -> Iterator[Documents]:
@@ -193,20 +194,17 @@ class DocumentReader:
                 per_row[in_the_set] = (
                     column if numbers is None else renumbered_column(column, numbers)
                 )
-        ids = per_token["input_ids"]
+        ids = per_token["input_ids"] = per_token.pop(self.contents.ids_column)
         for name in self.made_columns:  # Plain text has loss on every token, and is of type 0.
             values = ids if name == "labels" else np.zeros_like(ids)
             per_token[name] = values.astype(COLUMNS[name].type, copy=False)
-        # Blocks of all the sources are joined, so their columns must be in one order.
-        per_token = {
-            name: per_token[name] for name in self.recipe.carried.names if name in per_token
-        }
-        return Block(starts_of(lengths_of(batch["input_ids"])), per_token, per_row)
+        per_token = dict(sorted(per_token.items()))  # in one order, whichever source it is
+        return Block(starts_of(lengths_of(batch[self.contents.ids_column])), per_token, per_row)
 
     def _real_lengths(self, batch: pa.RecordBatch) -> Integers:
         if self.unpads_by == "length":
             return np.array(batch["length"].to_pylist(), np.int64)
-        lengths = lengths_of(batch["input_ids"]).astype(np.int64)
+        lengths = lengths_of(batch[self.contents.ids_column]).astype(np.int64)
         if self.unpads_by is None:
             return lengths
         return np.diff(starts_of(flat_values(batch["attention_mask"]))[starts_of(lengths)])

@@ -153,7 +153,7 @@ def written_bytes_a_token(documents: Block, recipe: MixRecipe, sink: Sink) -> fl
 def _with_ids_to_write(block: Block, recipe: MixRecipe) -> Block:
     """Ids that are held in 16 bits stay so for a format of bare ids."""
     ids = block.per_token["input_ids"]
-    stays_narrow = recipe.schema.field("input_ids").type.value_type == pa.int16()
+    stays_narrow = recipe.schema.field(recipe.contents.ids_column).type.value_type == pa.int16()
     ids = ids.view(np.uint16) if stays_narrow else widened(ids)
     return replace(block, per_token=block.per_token | {"input_ids": ids})
 

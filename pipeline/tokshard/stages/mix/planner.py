@@ -66,7 +66,7 @@ class MixPlanner:
     def new_plan(self) -> MixPlan:
         """Refuses what no rows could make right. The sources need not have any."""
         mix, sources, tokenizer = self.mix, self.sources, self.tokenizer
-        refuse_disagreement(sources, tokenizer)
+        refuse_disagreement(mix, sources, tokenizer)
         columns.refuse_lost_labels(mix, sources)
         columns.check_balance(mix, sources)
         token_ids = recipe.find_tokens(mix, sources, tokenizer)

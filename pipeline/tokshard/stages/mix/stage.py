@@ -45,6 +45,7 @@ def mix(mix: Mix) -> MixSummary:
 
 class Mixing(Stage):
     job: Mix
+    resumes_a_restart = True
 
     def __init__(self, mix: Mix) -> None:
         self.job = mix
