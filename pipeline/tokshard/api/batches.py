@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokshard.base.columns import NO_LOSS
+from tokshard.base.columns import ANSWER_COLUMNS, NO_LOSS
 from tokshard.errors import UsageError
 
 Row = Mapping[str, Any]
 Batch = dict[str, Any]
-
-ANSWER_COLUMNS = ("start_positions", "end_positions")
 
 
 def collate(rows: Sequence[Row], return_tensors: str = "pt") -> Batch:

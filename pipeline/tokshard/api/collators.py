@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from tokshard.api import models
 from tokshard.api.batches import (
-    ANSWER_COLUMNS,
     Batch,
     Row,
     as_tensors,
@@ -29,7 +28,7 @@ from tokshard.api.batches import (
     real_tokens,
     width_of,
 )
-from tokshard.base.columns import NO_LOSS
+from tokshard.base.columns import ANSWER_COLUMNS, NO_LOSS
 from tokshard.errors import UsageError
 
 _PAIR_COLUMNS = ("chosen_ids", "rejected_ids")

@@ -63,6 +63,8 @@ COLUMNS = {
     ),
     "rejected_ids": Column(type="int32", holds="a list", on_request=False),
     "prompt_length": Column(type="int32", holds="one value", on_request=False),
+    "start_positions": Column(type="int32", holds="one value", on_request=False),
+    "end_positions": Column(type="int32", holds="one value", on_request=False),
     "length": Column(type="int32", holds="one value"),
     "source_file": Column(type="string", holds="one value"),
     "source_row": Column(type="int64", holds="one value"),
@@ -71,11 +73,14 @@ COLUMNS = {
 }
 TOKEN_COLUMNS = {name: each for name, each in COLUMNS.items() if each.holds == "a value a token"}
 DEFAULT_COLUMNS = ("input_ids", "attention_mask", "offset_mapping")
+ANSWER_COLUMNS = ("start_positions", "end_positions")
 
 KEPT_MARK = {b"tokshard": b"kept"}
 """The metadata of a kept column that has the name of one of ours, as `labels` often has."""
+CLASS_MARK = {b"tokshard": b"class"}
+"""The metadata of `labels` that hold classes or numbers in a type of their own."""
 
 
 def is_token_column(field: Any) -> bool:
     """For a field of a part's Arrow schema."""
-    return field.name in TOKEN_COLUMNS and field.metadata != KEPT_MARK
+    return field.name in TOKEN_COLUMNS and field.metadata not in (KEPT_MARK, CLASS_MARK)

@@ -4,6 +4,7 @@ from typing import Literal
 
 import msgspec
 
+from tokshard.base.classes import Classes
 from tokshard.base.columns import TOKEN_COLUMNS, Labels
 
 
@@ -11,6 +12,8 @@ class Contents(msgspec.Struct, frozen=True, kw_only=True):
     kind: str
     """The kind of example, or "several" for a mix of kinds."""
     labels: Labels | None
+    classes: Classes | None = None
+    """The type and the names of labels that are classes. Words' bare numbers have none."""
     columns: list[str]
     """The columns that tokshard made."""
     kept: list[str]

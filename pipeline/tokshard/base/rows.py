@@ -52,6 +52,8 @@ class Located:
     source_row: Integers
     """Each row's index in its file, from 0. Rows that were left out leave gaps."""
     lines: Integers | None = None
+    class_names: tuple[tuple[str, ...], ...] = ()
+    """For each of the `files`, the names that it gives the numbers in the column of labels."""
 
     def __len__(self) -> int:
         return len(self.source_row)

@@ -1,6 +1,8 @@
 """The kinds of example: what each reads, how it becomes tokens, and what its labels are."""
 
 from tokshard.errors import UsageError
+from tokshard.examples.answers import Answers
+from tokshard.examples.classified import ClassifiedPair, ClassifiedText
 from tokshard.examples.conversation import Conversation
 from tokshard.examples.preference import Preference
 from tokshard.examples.prompt import Prompt
@@ -10,7 +12,17 @@ from tokshard.options.declaring import declared
 from tokshard.options.job import RowOptions
 from tokshard.shaping.kind import Kind
 
-KINDS: list[type[Kind]] = [Preference, Prompt, Conversation, Words, Pair, Text]
+KINDS: list[type[Kind]] = [
+    Preference,
+    Prompt,
+    Conversation,
+    Words,
+    Answers,
+    ClassifiedPair,
+    ClassifiedText,
+    Pair,
+    Text,
+]
 """A job is of the first kind that one of its options asks for, and else of the last."""
 
 
@@ -18,7 +30,10 @@ def kind_of(options: RowOptions) -> Kind:
     """Raises UsageError if an option belongs to another kind."""
     fields = declared(type(options))
     given = [name for name, field in fields.items() if getattr(options, name) != field.default]
-    kind = next((each for each in KINDS if {*each.chosen_by} & {*given}), KINDS[-1])
+    asked = (
+        each for each in KINDS if {*each.chosen_by} & {*given} and {*each.only_with} <= {*given}
+    )
+    kind = next(asked, KINDS[-1])
     chosen_by = [fields[name].flag for name in kind.chosen_by if name in given]
     for name in given:
         others = [each for each in KINDS if name in (*each.chosen_by, *each.takes)]

@@ -43,6 +43,7 @@ def batches(
 ) -> Iterator[InputRows]:
     """Each of the `stored` rows comes with its shard's index in `shards`."""
     files = tuple(shard.input.name for shard in shards)
+    class_names = tuple(shard.extent.class_names for shard in shards)
     is_csv = np.array([shard.format == "csv" for shard in shards])
     has_decimal_commas = np.array([shard.extent.decimal_commas for shard in shards])
     for raw, file_index in _joined(stored):
@@ -60,6 +61,7 @@ def batches(
             file_index=file_index,
             source_row=raw.rows,
             lines=raw.lines,
+            class_names=class_names,
             in_csv=is_csv[file_index],
             has_decimal_commas=has_decimal_commas[file_index],
             faults=_missing_values(raw, columns, wanted, is_csv[file_index]),

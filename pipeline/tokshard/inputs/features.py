@@ -39,6 +39,15 @@ def class_labels(schema: pa.Schema, paths: Mapping[str, tuple[str, ...]]) -> Fea
     return found
 
 
+def class_names(feature: Any) -> tuple[str, ...]:
+    """Those of a ClassLabel, or of a list of them in any of the spellings of `datasets`."""
+    if isinstance(feature, list):
+        return class_names(feature[0])
+    if "feature" in feature:
+        return class_names(feature["feature"])
+    return tuple(map(str, feature.get("names") or ()))
+
+
 def agreed(schemas: Iterable[pa.Schema]) -> Features:
     """The schemas' features. Raises UsageError if two differ on a column."""
     variants: dict[str, list[Any]] = {}

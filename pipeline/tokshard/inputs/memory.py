@@ -100,8 +100,9 @@ def _schema(whole: pa.Schema, columns: Columns, options: RowOptions) -> pa.Schem
     """The columns that hold what is wanted."""
     found = columns.find(whole)
     names = dict.fromkeys(each.path[0] for each in found.values())
-    kept = {each.path[0]: each.path[:1] for w, each in found.items() if w.name in options.keep}
-    return with_features(pa.schema(map(whole.field, names)), class_labels(whole, kept))
+    labelled = (each for w, each in found.items() if w.name in options.keep or w.holds_classes)
+    paths = {each.path[0]: each.path[:1] for each in labelled}
+    return with_features(pa.schema(map(whole.field, names)), class_labels(whole, paths))
 
 
 def _holders(columns: Columns, present: Iterable[str]) -> list[str]:

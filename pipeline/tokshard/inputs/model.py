@@ -5,6 +5,7 @@ import sys
 
 import msgspec
 
+from tokshard.base.classes import LabelSurvey
 from tokshard.storage.base import FileInfo
 
 
@@ -22,6 +23,8 @@ class Extent(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """Whether the quotes of a TSV file are text. Only a look at the whole file may tell."""
     decimal_commas: bool = False
     """Whether a CSV file seems to write a half as 0,5, so that 1.234 may be over a thousand."""
+    class_names: tuple[str, ...] = ()
+    """Those of the column of labels, if it is a ClassLabel."""
     portion: tuple[int, int] | None = None
     """For a range that can only be read from its start: the rows that the shard takes of it.
 
@@ -70,6 +73,7 @@ class Survey(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """Keys that no JSON row has, each with the error to give if no other file has it."""
     warnings: list[str] = []
     """They are kept, so that a rerun which opens no file warns as the first run did."""
+    labels: LabelSurvey | None = None
 
     def of(self, file: FileInfo) -> "Survey":
         """This survey for a file with the same content."""

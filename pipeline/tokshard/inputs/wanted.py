@@ -22,6 +22,12 @@ class Wanted(NamedTuple):
     is_tokenized: bool = True
     may_be_null: bool = True
     """If not, a null makes a bad row, and so does an empty CSV field."""
+    holds_classes: bool = False
+    """Whether the names of a ClassLabel are read with it."""
+
+    @classmethod
+    def classes(cls, name: str, flag: str) -> "Wanted":
+        return cls(name, flag, "any", "every file", is_tokenized=False, holds_classes=True)
 
     @property
     def key(self) -> str:

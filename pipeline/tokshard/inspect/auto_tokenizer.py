@@ -30,7 +30,7 @@ def compare_with_auto_tokenizer(output: Output, kind: Kind, texts: dict[str, Any
             name = f"transformers:{model}"
             languages = Languages.of(asdict(job))
             theirs = load_tokenizer(
-                name, add_prefix_space=job.add_prefix_space, languages=languages
+                name, add_prefix_space=bool(job.add_prefix_space), languages=languages
             )
     if not theirs or not file:
         return

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from itertools import accumulate, pairwise, repeat
 from typing import Any, NamedTuple, cast
 
-from tokshard.base.columns import NO_LOSS, TOKEN_COLUMNS
+from tokshard.base.columns import ANSWER_COLUMNS, NO_LOSS, TOKEN_COLUMNS
 from tokshard.base.part_formats import PART_FORMATS
 from tokshard.engine.files import TokenizerFile
 from tokshard.engine.spec.models import EXACT_SCORES
@@ -52,6 +52,10 @@ class Example(NamedTuple):
     word_labels: list[int] | None = None
     is_rendered: bool = False
     """A chat template wrote the texts."""
+    label: Any = None
+    """For the whole row."""
+    answer: tuple[int, int] | None = None
+    """Its start and stop in the second text, in characters."""
     is_comparable: bool = True
     """The library cannot take some of a text's special tokens as text, and others as tokens."""
 
@@ -102,6 +106,9 @@ class Reference:
             for windows in encoded:
                 for window in windows:
                     self._pad(window, self._fixed_length() or longest)
+        for example, windows in zip(examples, encoded, strict=True):
+            for window, values in zip(windows, self._per_row(example, windows), strict=True):
+                window |= values
         if self._targets:
             for windows, target in zip(encoded, self._target_ids(examples), strict=True):
                 for window in windows:
@@ -116,6 +123,29 @@ class Reference:
         windows = [first, *first.overflowing * job.overflow]
         labels = repeat(None) if example.word_labels is None else self._word_labels(example)
         return list(map(self._columns, windows, repeat(example), labels))
+
+    def _per_row(self, example: Example, windows: list[Columns]) -> list[dict[str, Any]]:
+        """For each window, once it is padded: its label, or the positions of its answer."""
+        if example.answer is None or "sequence_ids" not in windows[0]:
+            return [{"labels": example.label} if self._job.label_column else {}] * len(windows)
+        (start, stop), tokenizer = example.answer, self._tokenizer
+
+        def answer_in(encoding: Any) -> list[int]:
+            tokens = enumerate(zip(encoding.sequence_ids, encoding.offsets, strict=True))
+            return [at for at, (text, (a, b)) in tokens if text == 1 and a < stop and b > start]
+
+        texts = (example.text, example.pair, False, self._job.special_tokens)
+        first, truncation = tokenizer.encode(*texts), tokenizer.truncation
+        tokenizer.no_truncation()
+        whole = len(answer_in(tokenizer.encode(*texts)))
+        if truncation:
+            tokenizer.enable_truncation(**truncation)
+        positions = []
+        for window, encoding in zip(windows, (first, *first.overflowing), strict=False):
+            found, padding = answer_in(encoding), [*window["attention_mask"], 1].index(1)
+            ends = (found[0], found[-1]) if whole and len(found) == whole else (0, 0)
+            positions.append({n: at + padding for n, at in zip(ANSWER_COLUMNS, ends, strict=True)})
+        return positions
 
     def _word_labels(self, example: Example) -> Iterator[list[int]]:
         """For each window. A text of one token a word, cut alike, shows each window's tokens."""
@@ -195,7 +225,8 @@ class Reference:
         if length is None or not self._cuts():
             return
         stride = saved.get("stride", 0) if job.stride is None else job.stride
-        strategy = job.truncation_strategy or saved.get("strategy", "longest_first")
+        default = "only_second" if job.answer_column else saved.get("strategy", "longest_first")
+        strategy = job.truncation_strategy or default
         self._tokenizer.enable_truncation(
             max(length - (self._eos is not None), 0),
             stride=stride if job.overflow else 0,

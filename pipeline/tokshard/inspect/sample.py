@@ -46,7 +46,13 @@ class _Row(NamedTuple):
         target = batch.further["labels"].texts[0] if "labels" in batch.further else None
         columns = (text, pair, target, batch.passage.notes.get("classes"))
         values: Any = [None if each is None else _value(each, index) for each in columns]
-        return Example(*values)
+        notes, example = batch.passage.notes, Example(*values)
+        if "start" in notes:
+            span = notes["start"][index].as_py(), notes["stop"][index].as_py()
+            return example._replace(answer=span)
+        if "labels" in batch.kept:
+            return example._replace(label=batch.kept["labels"][index].as_py())
+        return example
 
 
 def _value(column: Any, index: int) -> Any:
@@ -76,7 +82,9 @@ def compare_sample(ledger: Ledger, output: Output, count: int) -> tuple[int, lis
     reference = REFERENCES.get(output.contents.kind, installed.reference)(
         installed.library, job, settings.token_ids, output.tokenizer.file
     )
-    shaper = Shaper(output.tokenizer, kind_of(job), settings.token_ids)
+    kind = kind_of(job)
+    kind.classes = output.contents.classes
+    shaper = Shaper(output.tokenizer, kind, settings.token_ids)
     pipeline = ShardPipeline(shaper, ledger.plan.kept_schema(), settings.chat)
     example_of = partial(_rendered, chat, pipeline) if chat else partial(_as_read, shaper)
     tasks = {task.part: task for task in ledger.tasks if isinstance(task, ShardTask)}

@@ -8,7 +8,8 @@ import click
 import msgspec
 import pyarrow as pa
 
-from tokshard.base.columns import NO_LOSS, TOKEN_COLUMNS
+from tokshard.base.classes import Classes
+from tokshard.base.columns import ANSWER_COLUMNS, NO_LOSS, TOKEN_COLUMNS
 from tokshard.base.text_table import align, join
 from tokshard.base.wording import one_line, plural
 from tokshard.errors import DataError, UsageError
@@ -44,6 +45,10 @@ class ShowReport(msgspec.Struct, kw_only=True):
     """The decoded labels, if they are a target's own ids."""
     rejected: str | None = None
     """Decoded, for a preference pair. The tokens are then those of the chosen side."""
+    classes: list[str | None] | None = None
+    """The names of the row's classes or, for words, of each token's."""
+    answer: str | None = None
+    """The decoded tokens from `start_positions` to `end_positions`."""
     documents: list[Document]
     """In a mix: where each of the row's documents came from."""
 
@@ -80,9 +85,16 @@ class ShowReport(msgspec.Struct, kw_only=True):
             "",
             f"{'decoded' if self.rejected is None else 'chosen'}: {one_line(self.decoded)}",
             *([] if self.rejected is None else [f"rejected: {one_line(self.rejected)}"]),
+            *([] if self.answer is None else [f"answer: {one_line(self.answer)}"]),
+            *self._class_lines(),
             *([] if self.target is None else [f"target: {one_line(self.target)}"]),
         ]
         return "\n".join(lines)
+
+    def _class_lines(self) -> list[str]:
+        if self.classes is None or self.loss is not None:
+            return []
+        return [f"class: {one_line(', '.join(filter(None, self.classes))) or 'none'}"]
 
     def _is_per_token(self, name: str) -> bool:
         return self.loss is not None if name == "labels" else name in TOKEN_COLUMNS
@@ -101,10 +113,12 @@ class ShowReport(msgspec.Struct, kw_only=True):
         }
         if self.loss is not None:
             columns["loss"] = ["*" * has_loss for has_loss in self.loss]
+            if self.classes is not None:
+                columns["class"] = [one_line(name or "") for name in self.classes]
         if self.spans is not None:
             columns["text"] = [f'"{one_line(span)}"' for span in self.spans]
         rows = [[_cell(values[index]) for values in columns.values()] for index in shown]
-        numeric = [name not in ("token", "offsets", "text") for name in columns]
+        numeric = [name not in ("token", "offsets", "class", "text") for name in columns]
         header, *cells = align([list(columns), *rows], numeric)
         for row, colour in zip(cells, cycle(_COLOURS)):
             row[2] = click.style(row[2], fg=colour)
@@ -162,8 +176,25 @@ def show_report(
         rejected=None
         if rejected is None
         else tokenizer.decode(rejected, skip_special_tokens=False),
+        classes=_class_names(output.contents.classes, columns.get("labels")),
+        answer=_answer(output, batch) if "start_positions" in output.contents.columns else None,
         documents=documents,
     )
+
+
+def _class_names(classes: Classes | None, labels: Any) -> list[str | None] | None:
+    if classes is None or not classes.names:
+        return None
+    if classes.is_list:
+        return [name for name, number in zip(classes.names, labels, strict=True) if number]
+    indexes = labels if isinstance(labels, list) else [labels]
+    return [classes.names[index] if index >= 0 else None for index in indexes]
+
+
+def _answer(output: Output, batch: pa.RecordBatch) -> str:
+    start, end = (batch[name][0].as_py() for name in ANSWER_COLUMNS)
+    ids = batch["input_ids"][0].values[start : end + 1].to_pylist()
+    return output.tokenizer.decode(ids, skip_special_tokens=False)
 
 
 def _find(output: Output, row: int, split: str | None) -> tuple[Part, int]:

@@ -22,7 +22,17 @@ class Count(Job, frozen=True, kw_only=True):
 
 _ALSO = ("special_tokens", "special_text", "add_prefix_space", "eos", "eos_id", "on_bad_row")
 _RUNNING = ("shard_size", "workers", "dask", "json", "quiet")
-_NOT = ("keep", "keep_splits", "loss_on", "target_column", "target_max_length", "word_labels")
+_NOT = (
+    "keep",
+    "keep_splits",
+    "loss_on",
+    "target_column",
+    "target_max_length",
+    "word_labels",
+    "label_column",
+    "label_names",
+    "answer_column",
+)
 COUNT_FIELDS = {
     name: field
     for name, field in declared(Count).items()

@@ -127,7 +127,16 @@ class RowOptions(FinishingOptions, frozen=True, kw_only=True):
         "The column that holds a list of words, in place of a text.",
         shapes=True, metavar="NAME")] = None
     word_labels: Annotated[str | None, Option(LABELS,
-        "The column that holds an integer for each word.", shapes=True, metavar="NAME")] = None
+        "The column that holds a class for each word.", shapes=True, metavar="NAME")] = None
+    label_column: Annotated[str | None, Option(LABELS,
+        "The column that holds a row's class, number or list of numbers.",
+        shapes=True, metavar="NAME")] = None
+    label_names: Annotated[tuple[str, ...], Option(LABELS,
+        "The classes in order. Default: those of a ClassLabel, else the inputs' names, sorted.",
+        shapes=True, metavar="A,B")] = ()
+    answer_column: Annotated[str | None, Option(LABELS,
+        "The column that holds an answer's text and its place in the second text, as in SQuAD.",
+        shapes=True, metavar="NAME")] = None
 
     columns: Annotated[tuple[str, ...] | None, Option(OUTPUT,
         "The columns to write. Default: input_ids,attention_mask,offset_mapping.",
@@ -157,8 +166,9 @@ class RowOptions(FinishingOptions, frozen=True, kw_only=True):
     special_text: Annotated[Literal["match", "plain"] | None, Option(TOKENS,
         "Whether a special token that stands in the text is that token or ordinary text. "
         "Default: text, but stop if over 1% of an input's rows have one.", shapes=True)] = None
-    add_prefix_space: Annotated[bool, Option(TOKENS,
-        "Put a space before each text or word, for a byte-level tokenizer.", shapes=True)] = False
+    add_prefix_space: Annotated[bool | None, Option(TOKENS,
+        "Put a space before each text or word, for a byte-level tokenizer. Default: for words.",
+        shapes=True)] = None
     shard_size: Annotated[int | None, Option(OUTPUT,
         "The input text in a shard. Default: a sixteenth of its file, from 8MB to 256MB.",
         shapes=True, metavar="SIZE", parse=size, least=1)] = None

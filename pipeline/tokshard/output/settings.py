@@ -71,6 +71,8 @@ class Settings(msgspec.Struct, frozen=True, omit_defaults=True):
     def digest(self) -> str:
         options = self.resolved or self.options
         content = [self.tokenizer_digest, options, self.token_ids, *filter(None, [self.chat])]
+        if self.contents and self.contents.classes:
+            content.append(self.contents.classes)
         return xxhash.xxh3_128_hexdigest(msgspec.json.encode(content, order="sorted"))
 
     def changed_tokenizer(self, file: TokenizerFile, copy: TokenizerFile | None) -> list[str]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from tokshard.base.part_formats import PART_FORMATS
 from tokshard.errors import UsageError
 from tokshard.options.common import FinishingOptions
+from tokshard.options.job import RowOptions
 from tokshard.shaping.kind import Kind
 
 MAX_PADDED_LENGTH = 1 << 24
@@ -19,6 +20,13 @@ def refuse_with(flag: str, why: str, others: Mapping[str, object]) -> None:
     """`others` has the flags that cannot go with `flag`, each with whether it is given."""
     for other, given in others.items():
         refuse(bool(given), f"{flag} cannot go with {other}: {why}. Drop one of them.")
+
+
+def refuse_without_own_rows(flag: str, options: RowOptions) -> None:
+    """For an option that writes one value for each row."""
+    refuse_with(flag, "a packed row holds several documents", {"--pack": options.pack})
+    is_bare = {f"--format {options.format}": PART_FORMATS[options.format].ids_only}
+    refuse_with(flag, "that format stores ids alone", is_bare)
 
 
 def refuse_padded_length(length: int) -> None:

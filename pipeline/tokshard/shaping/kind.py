@@ -5,14 +5,17 @@ from collections.abc import Iterable, Iterator
 from typing import ClassVar
 
 import numpy as np
+import pyarrow as pa
 
 from tokshard.base.chat_settings import ChatSettings
+from tokshard.base.classes import Classes
 from tokshard.base.columns import DEFAULT_COLUMNS, Labels
 from tokshard.base.counts import Tally
 from tokshard.base.rows import InputRows, OnBadRow, Rows
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.inputs.wanted import Wanted, wanted_columns
 from tokshard.options.job import RowOptions
+from tokshard.shaping.block import Block
 from tokshard.shaping.texts import TextTokenizer
 
 
@@ -59,6 +62,8 @@ class Kind(ABC):
     """As the manifest records it."""
     chosen_by: ClassVar[tuple[str, ...]]
     """The options that ask for this kind."""
+    only_with: ClassVar[tuple[str, ...]] = ()
+    """Options that must be given too, or else the job is of a later kind."""
     takes: ClassVar[tuple[str, ...]] = ()
     """Further options. A kind refuses those that only other kinds list."""
     text_tokenizer: ClassVar[type[TextTokenizer]] = TextTokenizer
@@ -73,6 +78,8 @@ class Kind(ABC):
 
     def __init__(self, options: RowOptions) -> None:
         self.options = options
+        self.classes: Classes | None = None
+        """For labels that are classes. They are set once the inputs have been surveyed."""
 
     @abstractmethod
     def reads(self) -> list[Wanted]:
@@ -83,6 +90,14 @@ class Kind(ABC):
 
     def labels(self) -> Labels | None:
         return None
+
+    def label_type(self) -> pa.DataType | None:
+        """That of `labels`, unless they are a list of int32."""
+        return None
+
+    def finished(self, block: Block) -> Block:
+        """The last step before output rows are written, after padding or packing."""
+        return block
 
     def further(self) -> "dict[str, Kind]":
         """The kind of each passage in `Rows.further`. Each has options of its own."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tokshard.base.columns import KEPT_MARK, TOKEN_COLUMNS
+from tokshard.base.columns import CLASS_MARK, KEPT_MARK, TOKEN_COLUMNS
 from tokshard.base.contents import Contents
 from tokshard.base.counts import Counts, Tally
 from tokshard.base.part_formats import PART_FORMATS
@@ -14,6 +14,7 @@ from tokshard.engine.files import TokenizerFile
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.errors import DataError
 from tokshard.inputs.columns import matches
+from tokshard.inputs.features import features_of, with_features
 from tokshard.shaping.assembler import Assembler
 from tokshard.shaping.block import Block, arrow_type
 from tokshard.shaping.conflicts import refuse_conflicts
@@ -77,7 +78,18 @@ class Shaper:
     def schema(self, kept: pa.Schema) -> pa.Schema:
         check_kept(self.recipe, kept.names)
         marked = (f.with_metadata(KEPT_MARK) if f.name in TOKEN_COLUMNS else f for f in kept)
-        return pa.schema([*self._own_schema, *marked], kept.metadata)
+        schema = pa.schema([*self._own_schema, *marked], kept.metadata)
+        label_type, classes = self.kind.label_type(), self.kind.classes
+        if label_type is None or "labels" not in self.recipe.columns:
+            return schema
+        labels = pa.field("labels", label_type, metadata=CLASS_MARK)
+        schema = schema.set(schema.get_field_index("labels"), labels)
+        if feature := classes and classes.feature():
+            # Every release of `datasets` reads a list under the name Sequence.
+            of_lists = {"feature": feature, "_type": "Sequence"}
+            own = {"labels": of_lists if pa.types.is_list(label_type) else feature}
+            schema = with_features(schema, features_of(schema) | own)
+        return schema
 
     def shape(
         self, batches: Iterable[Rows], kept: pa.Schema, tally: Tally, on_bad_row: OnBadRow
@@ -91,7 +103,7 @@ class Shaper:
             blocks = step.apply(blocks, tally.counts)
         for block in blocks:
             tally.counts.rows_out += len(block)
-            yield block.to_batch(schema)
+            yield self.kind.finished(block).to_batch(schema)
 
     def shape_batch(self, rows: Rows, on_bad_row: OnBadRow) -> pa.RecordBatch:
         """One batch in and one out, with no kept columns. Nothing is counted, to save the time."""

@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO, Protocol, TypeVar, cast
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokshard.base.rows import OnBadRow
 from tokshard.inputs.columns import Columns, Found, Partition
-from tokshard.inputs.features import Features, class_labels
+from tokshard.inputs.features import Features, class_labels, class_names
 from tokshard.inputs.model import Extent
 from tokshard.inputs.wanted import Wanted
 from tokshard.options.job import RowOptions
@@ -109,6 +110,9 @@ class Division:
         """For a format that has a schema, in which the job's columns were `found`."""
         kept = {w.key: each for w, each in found.items() if w.key in opened.options.keep}
         features = class_labels(schema, {name: each.path for name, each in kept.items()})
+        labels = {w.key: each.path for w, each in found.items() if w.holds_classes}
+        for names in map(class_names, class_labels(schema, labels).values()):
+            extents = [msgspec.structs.replace(each, class_names=names) for each in extents]
         return cls(extents, {name: each.type for name, each in kept.items()}, features=features)
 
 

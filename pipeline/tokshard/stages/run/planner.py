@@ -25,6 +25,7 @@ from tokshard.runner.schedule import raise_together
 from tokshard.shaping.special import doubts
 from tokshard.stages.run.bundles import bundle
 from tokshard.stages.run.checks import check_part_sizes
+from tokshard.stages.run.classes import first_classes, refuse_new_classes
 from tokshard.stages.run.matching import inputs_to_keep, match, refuse_doubt
 from tokshard.stages.run.plan import PlannedInput, RunPlan, ShardTask
 from tokshard.stages.run.rerun import Rerun
@@ -84,6 +85,11 @@ class Planner(Setup):
             sorted([*present, *self.gone], key=lambda each: each.number), splits, job
         )
         inputs = bundle(inputs, {each.number for each in matching.added}, job)
+        if self.kind.labels() in ("class", "word classes"):
+            begun = old if ledger and ledger.receipts else None
+            settings = self._with_classes(settings, inputs, begun)
+            if rerun:
+                rerun.settings = settings
         kept = self._kept(inputs, old, bool(ledger and ledger.receipts))
         plan = RunPlan(settings=settings, kept=kept, inputs=inputs, receipts={}, warnings=warnings)
         is_same = old and (old.settings, old.kept, old.inputs) == (settings, kept, inputs)
@@ -145,6 +151,20 @@ class Planner(Setup):
             return False
 
         return [known[each.number] for each in present if each.number in known and is_empty(each)]
+
+    def _with_classes(
+        self, settings: Settings, inputs: list[PlannedInput], begun: RunPlan | None
+    ) -> Settings:
+        """`begun` is the plan of an output that has parts already. Its classes stay as they are."""
+        surveys = {each.input.name: each.survey.labels for each in inputs if each.survey.labels}
+        if begun:
+            classes = begun.settings.contents.classes if begun.settings.contents else None
+            refuse_new_classes(classes, surveys, self.kind)
+        else:
+            classes = first_classes(surveys, self.kind)
+        assert settings.contents
+        self.kind.classes = classes
+        return replace(settings, contents=replace(settings.contents, classes=classes))
 
     def _kept(self, inputs: list[PlannedInput], old: Plan | None, has_parts: bool) -> bytes:
         schema = kept_schema(each.survey for each in inputs)

@@ -9,6 +9,7 @@ from tokshard.engine.defaults import library_defaults
 from tokshard.engine.files import TokenizerFile
 from tokshard.engine.languages import Languages
 from tokshard.engine.loading import load_tokenizer
+from tokshard.engine.prefix_space import is_byte_level, with_prefix_space
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.examples import kind_of
 from tokshard.options.job import Job
@@ -27,16 +28,21 @@ class Setup:
         self._pipeline: ShardPipeline | None = None
 
     @cached_property
+    def _without_prefix_space(self) -> TokenizerFile:
+        return load_tokenizer(self._asked.tokenizer, languages=Languages.of(asdict(self._asked)))
+
+    @cached_property
     def tokenizer_file(self) -> TokenizerFile:
-        job, languages = self._asked, Languages.of(asdict(self._asked))
-        return load_tokenizer(
-            job.tokenizer, add_prefix_space=job.add_prefix_space, languages=languages
-        )
+        file = self._without_prefix_space
+        return with_prefix_space(file) if self.job.add_prefix_space else file
 
     @cached_property
     def job(self) -> Job:
         """With what a tokenizer of another library settles itself, such as its padding side."""
-        return replace(self._asked, **library_defaults(self.tokenizer_file, self._asked))
+        job, file = self._asked, self._without_prefix_space
+        if job.add_prefix_space is None:  # A word is to be spelled as it is inside a sentence.
+            job = replace(job, add_prefix_space=bool(job.words_column and is_byte_level(file)))
+        return replace(job, **library_defaults(file, job))
 
     @cached_property
     def job_for_workers(self) -> Job:

@@ -11,7 +11,36 @@ from tokshard.base.counts import Tally
 from tokshard.base.rows import BadRow, InputRows, OnBadRow
 from tokshard.errors import UsageError
 from tokshard.inputs import Reader, Shard
+from tokshard.options.job import RowOptions
 from tokshard.shaping import Shaper
+
+
+class Chooser:
+    """Leaves out the rows that `--where` drops, and reports those of the others that are bad."""
+
+    def __init__(self, options: RowOptions) -> None:
+        self.filter = None
+        if options.where is not None:
+            from tokshard.inputs.filtering import Filter  # It is slow to import.
+
+            self.filter = Filter(options.where)
+
+    def choose(self, rows: InputRows, tally: Tally, on_bad_row: OnBadRow) -> InputRows:
+        if self.filter is None and rows.faults is None:
+            return rows
+        is_kept = np.ones(len(rows), np.bool_)
+        faults: dict[int, str] = {}
+        if self.filter:
+            is_kept, faults = self.filter.evaluate(rows)
+        if rows.faults is not None:
+            faults |= {row: why for row, why in enumerate(rows.faults) if why and is_kept[row]}
+        for index, reason in sorted(faults.items()):
+            on_bad_row(rows.bad_row(index, reason))
+            is_kept[index] = False
+        filtered = len(rows) - len(faults) - int(is_kept.sum())
+        tally.counts.rows_in += filtered
+        tally.counts.rows_filtered += filtered
+        return rows.take(np.flatnonzero(is_kept))
 
 
 class ShardPipeline:
@@ -22,34 +51,14 @@ class ShardPipeline:
         kind, options = shaper.kind, shaper.kind.options
         self.composer = kind.composer(shaper.tokenizer, chat)
         self._reader = Reader(options, kind.wanted(), kept)
-        self._filter = None
-        if options.where is not None:
-            from tokshard.inputs.filtering import Filter  # It is slow to import.
-
-            self._filter = Filter(options.where)
+        self._chooser = Chooser(options)
+        self.choose = self._chooser.choose
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ShardPipeline, (self.shaper, self.kept, self._chat)
 
     def read(self, shards: Sequence[Shard], on_bad_row: OnBadRow) -> Iterator[InputRows]:
         return self._reader.read(shards, on_bad_row)
-
-    def choose(self, rows: InputRows, tally: Tally, on_bad_row: OnBadRow) -> InputRows:
-        if self._filter is None and rows.faults is None:
-            return rows
-        is_kept = np.ones(len(rows), np.bool_)
-        faults: dict[int, str] = {}
-        if self._filter:
-            is_kept, faults = self._filter.evaluate(rows)
-        if rows.faults is not None:
-            faults |= {row: why for row, why in enumerate(rows.faults) if why and is_kept[row]}
-        for index, reason in sorted(faults.items()):
-            on_bad_row(rows.bad_row(index, reason))
-            is_kept[index] = False
-        filtered = len(rows) - len(faults) - int(is_kept.sum())
-        tally.counts.rows_in += filtered
-        tally.counts.rows_filtered += filtered
-        return rows.take(np.flatnonzero(is_kept))
 
     def shape(
         self, read: Iterable[InputRows], tally: Tally, on_bad_row: OnBadRow
@@ -63,8 +72,8 @@ class ShardPipeline:
 
     def try_out(self, rows: InputRows) -> None:
         """Raises UsageError if a first batch shows that the options do not fit the columns."""
-        if self._filter:
-            self._filter.evaluate(rows, is_trial=True)
+        if self._chooser.filter:
+            self._chooser.filter.evaluate(rows, is_trial=True)
         bad: list[BadRow] = []
         if self.shaper.kind.checks_types:
             self.composer.compose(rows, Tally(), bad.append)

@@ -14,6 +14,7 @@ import msgspec
 from tokshard.errors import DataError, InputError, TryAgainError, UsageError
 from tokshard.inputs import Survey, survey_input
 from tokshard.shaping.kind import Kind
+from tokshard.stages.run.classes import with_labels
 from tokshard.storage.base import FileInfo
 from tokshard.storage.folder import STATE, Folder
 from tokshard.storage.locations import is_local
@@ -83,12 +84,15 @@ def survey_all(
         else:
             unseen.append(file)
 
+    def survey_one(file: FileInfo) -> Survey:
+        return with_labels(survey_input(file, options, wanted), kind)
+
     unsaved: list[tuple[FileInfo, Survey]] = []
     last_saved = time.monotonic()
     threads = ThreadPoolExecutor(_AT_ONCE)
     # Threads pay where the time goes into waiting or hashing; on small files they only contend.
     started: dict[FileInfo, Future[Survey]] = {
-        file: threads.submit(copy_context().run, survey_input, file, options, wanted)
+        file: threads.submit(copy_context().run, survey_one, file)
         for file in unseen
         if file.size > 1 << 20 or not is_local(file.name)
     }
@@ -101,7 +105,7 @@ def survey_all(
                 )
             try:
                 future = started.pop(file, None)
-                survey = future.result() if future else survey_input(file, options, wanted)
+                survey = future.result() if future else survey_one(file)
             except InputError as error:
                 result.failures[file.name] = error
                 continue

@@ -67,9 +67,7 @@ class Upgrade:
             flags.append("--eos none")
         if job.pack and job.padding is None and "pad_id" in before.token_ids.keys() - new.token_ids:
             flags.append("--padding max-length")
-        if new.resolved["add_prefix_space"] and not (
-            job.add_prefix_space or before.options.get("add_prefix_space")
-        ):
+        if new.resolved["add_prefix_space"] and not before.options.get("add_prefix_space"):
             flags.append("--no-add-prefix-space")
         finished: Any = self._ledger.finished(self._ledger.tasks, reread=False)
         output = Output(self._ledger.folder, self._old.manifest(finished), complete=False)
