@@ -13,7 +13,7 @@ import uuid
 import pytest
 
 from support.cluster import local_cluster
-from support.command import published, tokshard, wait_until
+from support.command import published, sentences, tokshard, wait_until
 from tokshard.errors import TryAgainError
 from tokshard.storage import leases
 from tokshard.storage.folder import Folder
@@ -252,18 +252,20 @@ def test_any_refusal_of_a_conditional_put_is_a_lost_race(
 
 def test_a_mix_from_s3_to_s3_gives_the_local_bytes(space, bucket):
     space.add("a", shards=6)
+    space.add("b", texts=[f"{text} a" for text in sentences("a", 24)])
     flags = ("--holdout", "20%", "--eos", "</s>", "--pack", "concat", "--max-length", "16")
-    flags += ("--part-tokens", "100")
+    flags += ("--part-tokens", "100", "--dedup", "near")
     assert (
         space.run().code == tokshard("mix", space.out, "-o", space.root / "set", *flags).code == 0
     )
     source = f"s3://{bucket.name}/elsewhere/out"
     assert space.run("-o", source).code == 0
-    result = tokshard("mix", source, "-o", bucket.out, *flags)
+    result = tokshard("mix", source, "-o", bucket.out, "--json", *flags)
     assert result.code == 0, result.stderr
     expected = {
         n: data for n, data in published(space.root / "set").items() if n.startswith("data")
     }
     assert bucket.objects("data") | bucket.objects("data-validation") == expected
-    assert not [name for name in bucket.objects(".state") if name.endswith(".tmp")]
+    assert result.json["documents_removed"] > 5
+    assert not [name for name in bucket.objects(".state") if name.endswith((".tmp", ".words"))]
     assert tokshard("verify", bucket.out, "--sample", "5").code == 0
