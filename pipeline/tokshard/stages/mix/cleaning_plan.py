@@ -48,8 +48,12 @@ class Cleaning(msgspec.Struct, frozen=True, kw_only=True):
     guards_rows: bool
     """Whether a training row might equal a row of another split."""
     benchmarks: list[Benchmark]
-    seen_rows: list[int] = []
-    """For each source, how many rows it had in an earlier phase. They win against newer rows."""
+    ranks: list[tuple[int, int]]
+    """Each position at which the *rank* of the rows changes, and their rank from there on.
+
+    Of two copies, the one of lower rank stays, and within a rank the earlier. So a row that an
+    earlier phase has seen can win against a newer row before it. Rank 0 is for rows that must stay.
+    """
     digest_shares: int = 1
     band_shares: int = 1
     """Among how many tasks the digests are divided, and the band keys."""
@@ -63,6 +67,10 @@ class Cleaning(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def needs_words(self) -> bool:
         return self.dedup == "near" or bool(self.benchmarks)
+
+    @property
+    def rank_count(self) -> int:
+        return 1 + max(rank for _, rank in self.ranks)
 
     @property
     def band_bins(self) -> int:
@@ -79,7 +87,7 @@ class Cleaning(msgspec.Struct, frozen=True, kw_only=True):
     def rules(self) -> list[object]:
         """All that decides what is removed, besides the sources and the mix's settings."""
         benchmarks = [(each.name, each.input.fingerprint) for each in self.benchmarks]
-        return [self.guards_rows, benchmarks, self.seen_rows]
+        return [self.guards_rows, benchmarks, self.ranks]
 
     def paths_of(self, step: Step, suffix: str) -> list[str]:
         """The files of a step that has at most one round."""

@@ -191,6 +191,14 @@ def taggers(sources: list[Source], balance: str | None, phases: list[Phase]) -> 
     ]
 
 
+def parts_seen(phases: list[Phase], sources: list[PlannedSource]) -> Iterator[tuple[int, str]]:
+    """The parts of each phase in its order, by their sources' present places and their names."""
+    for phase in phases:
+        for place, use in _uses(phase, sources):
+            for name in sorted(use.first_rows, key=use.first_rows.__getitem__):
+                yield place, name
+
+
 def _uses(phase: Phase, sources: list[PlannedSource]) -> Iterator[tuple[int, _Use]]:
     for before, place in zip(phase.sources, _places_of(phase.sources, sources), strict=True):
         if place is None:

@@ -81,6 +81,7 @@ class MixPlanner:
         splits += [part.split for source in sources for part in source.planned.parts]
         settled = settled_finish(steps.finish, token_ids)
         settings = Settings.of(MixPlan.stage, mix, tokenizer.file, steps.contents, settled)
+        seen = phases.parts_seen(self.phases, [source.planned for source in sources])
         plan = MixPlan(
             settings=replace(settings, tokenizer=sources[0].settings.tokenizer),
             kept=bytes(carried.serialize()),
@@ -89,7 +90,7 @@ class MixPlanner:
             sources=[source.planned for source in sources],
             splits=list(dict.fromkeys(splits)),
             phases=self.phases,
-            cleaning=rules.cleaning_for(mix, sources, self.benchmarks),
+            cleaning=rules.cleaning_for(mix, sources, self.benchmarks, seen),
         )
         if self._earlier:
             phases.refuse_other_cleaning(plan, self._earlier, self.benchmarks)

@@ -25,7 +25,7 @@ from support.cleaning import (
 )
 from support.command import tokshard as command
 from support.effort import seeds
-from support.sets import read_rows
+from support.sets import FIRST_WORD, WORDS, grow_source, read_rows
 
 pytestmark = pytest.mark.usefixtures("without_workers")
 
@@ -106,7 +106,7 @@ def test_random_mixes_equal_the_model(tmp_path, monkeypatch, seed, dedup):
         splits = {"train": random_texts(rng, 45, pool)}
         others = {each: random_texts(rng, 6, pool) for each in other_splits if seed % 4 != 1}
         format = rng.choice(["parquet", "arrow", "megatron"])
-        text_source(tmp_path, name, splits["train"], other_splits=others, format=format)
+        text_source(tmp_path, name, splits["train"], other_splits=others, format=format, eos="none")
         documents += documents_of(name, splits | others, holdout)
     options = {"dedup": dedup, "dedup_scope": ["all", "source"][seed % 2]} if dedup else {}
     options |= {"similarity": rng.choice([0.5, 0.8, 0.9])} if dedup == "near" else {}
@@ -263,3 +263,23 @@ def test_the_hold_out_keeps_windows_together_and_no_row_is_in_two_splits(tmp_pat
     for _, row, reason, _, match, _ in removed:
         assert (reason, rows[row]["input_ids"]) == ("held_out", rows[match]["input_ids"])
     assert removed
+
+
+def test_later_phases_keep_the_removals_although_a_source_grows(tmp_path, monkeypatch):
+    rng = random.Random(0)
+    a, b, c, d, *others = (rng.choices(range(FIRST_WORD, WORDS), k=60) for _ in range(16))
+    use_small_tasks(monkeypatch)
+    grow_source(tmp_path, "web", [a, [*a, 7], *others[:6]])
+    grow_source(tmp_path, "wiki", [b, c, a, *others[6:]])
+    mix(tmp_path, "web", "wiki", output="first", dedup="near", max_tokens=250)
+    first = [("web", 1, "near", "web", 0), ("wiki", 2, "exact", "web", 0)]
+    # The new rows of web come before the old rows of wiki, and must still lose to them.
+    grow_source(tmp_path, "web", [b, [*c, 7]])
+    grow_source(tmp_path, "wiki", [d])
+    mix(tmp_path, "web", "wiki", output="second", after=tmp_path / "first", max_tokens=250)
+    second = [*first, ("web", 8, "exact", "wiki", 0), ("web", 9, "near", "wiki", 1)]
+    grow_source(tmp_path, "web", [[*d, 7]])
+    mix(tmp_path, "web", "wiki", output="third", after=tmp_path / "second", max_tokens=250)
+    third = [*second, ("web", 10, "near", "wiki", 9)]
+    for name, expected in {"first": first, "second": second, "third": third}.items():
+        assert [each[:5] for each in read_removed(tmp_path / name)] == sorted(expected)

@@ -16,7 +16,7 @@ from tokshard.stages.mix.cleaning.exchange import (
     records_of,
 )
 from tokshard.stages.mix.cleaning.rows import OWN_SPLIT, TRAINING, Rows
-from tokshard.stages.mix.cleaning.verdicts import EXACT, IN_OTHER_SPLIT, RANKS, Context, Drafts
+from tokshard.stages.mix.cleaning.verdicts import EXACT, IN_OTHER_SPLIT, Context, Drafts
 from tokshard.stages.mix.cleaning_plan import file_path
 
 _KEY = np.dtype(
@@ -37,7 +37,7 @@ class KeyWriter:
         self._context, self._cleaning = context, context.cleaning
         self._shares = context.cleaning.digest_shares
         self._writer = SlotWriter(
-            draft(file_path("measured", stretch, "keys")), RANKS * self._shares
+            draft(file_path("measured", stretch, "keys")), self._cleaning.rank_count * self._shares
         )
 
     def add(self, rows: Rows) -> None:
@@ -68,7 +68,7 @@ class KeyWriter:
         )
         shares = (records["key"] % np.uint64(self._shares)).astype(np.int64)
         ranks = self._context.ranks_of(rows.positions, records["kind"] == _ROW_OF_OTHER_SPLIT)
-        self._writer.add(records, RANKS * shares + ranks)
+        self._writer.add(records, self._cleaning.rank_count * shares + ranks)
 
 
 def _digests(values: NDArray[np.generic], starts: Integers) -> _Digests:
@@ -92,7 +92,7 @@ def match(context: Context, share: int, draft: Drafts) -> None:
     """Writes a `MATCH` for each row of this share that must go, in the slot of its page."""
     positions = context.positions
     paths = [file_path("measured", each, "keys") for each in range(positions.stretch_count)]
-    slots = range(RANKS * share, RANKS * (share + 1))
+    slots = context.slots_of(share)
     reader = SlotReader(context.folder, paths, _KEY, slots)
     writer = SlotWriter(draft(file_path("matched", share, "matches")), positions.page_count)
     for records, repeats, firsts in grouped(chain.from_iterable(map(reader.read, slots))):

@@ -31,7 +31,6 @@ from tokshard.stages.mix.cleaning.verdicts import (
     KEPT,
     NEAR,
     NO_MATCH,
-    RANKS,
     UNDECIDED,
     Context,
     Drafts,
@@ -49,7 +48,7 @@ def pair(context: Context, share: int, draft: Drafts) -> None:
     """Writes the candidates that this share of the keys gives, in the slot of each page."""
     positions = context.positions
     paths = context.cleaning.paths_of("signed", "keys")
-    slots = range(RANKS * share, RANKS * (share + 1))
+    slots = context.slots_of(share)
     reader = SlotReader(context.folder, paths, BAND_KEY, slots)
     writer = SlotWriter(draft(file_path("paired", share, "pairs")), positions.page_count)
     batches = chain.from_iterable(map(reader.read, slots))

@@ -1,5 +1,9 @@
 """Settles what a mix's options ask of the cleaning, or refuses them."""
 
+from collections.abc import Iterable
+from itertools import groupby
+from operator import itemgetter
+
 from tokshard.base.wording import plural, some
 from tokshard.errors import UsageError
 from tokshard.options.mix import MIX_FIELDS, Mix
@@ -11,8 +15,13 @@ from tokshard.stages.mix.sources import Source
 MOST_BENCHMARK_TOKENS = 20_000_000
 
 
-def cleaning_for(mix: Mix, sources: list[Source], benchmarks: list[Source]) -> Cleaning | None:
-    """None if nothing is asked for, and no training row can be in another split."""
+def cleaning_for(
+    mix: Mix, sources: list[Source], benchmarks: list[Source], seen: Iterable[tuple[int, str]]
+) -> Cleaning | None:
+    """None if nothing is asked for, and no training row can be in another split.
+
+    `seen` has the source and name of each part that earlier phases had, in their order.
+    """
     refuse(
         mix.similarity != MIX_FIELDS["similarity"].default and mix.dedup != "near",
         "--similarity is the threshold of --dedup near. Add that, or drop --similarity.",
@@ -41,7 +50,22 @@ def cleaning_for(mix: Mix, sources: list[Source], benchmarks: list[Source]) -> C
         has_other_splits=has_own_splits or bool(mix.holdout),
         guards_rows=guards_rows,
         benchmarks=planned_benchmarks(benchmarks),
+        ranks=_ranks(sources, seen),
     ).sized_for(sum(source.planned.documents for source in sources))
+
+
+def _ranks(sources: list[Source], seen: Iterable[tuple[int, str]]) -> list[tuple[int, int]]:
+    """The fewest ranks that put the parts in the order in which the phases first met them."""
+    starts, position = {}, 0
+    for index, source in enumerate(sources):
+        for part in source.planned.parts:
+            starts[index, part.name] = position
+            position += part.counts.rows_out
+    rank_at, rank, before = {0: 1}, 1, 0
+    for start in map(starts.__getitem__, dict.fromkeys([*seen, *starts])):
+        rank += start < before
+        rank_at[start], before = rank, start
+    return [next(same) for _, same in groupby(sorted(rank_at.items()), itemgetter(1))]
 
 
 def planned_benchmarks(benchmarks: list[Source]) -> list[Benchmark]:

@@ -17,7 +17,6 @@ from tokshard.stages.mix.cleaning.verdicts import (
     EXCLUDED,
     KEPT,
     NO_MATCH,
-    RANKS,
     UNDECIDED,
     VERDICT,
     Context,
@@ -104,7 +103,8 @@ class Signer:
         if self._cleaning.dedup == "near":
             self._shares = self._cleaning.band_shares
             self._keys = SlotWriter(
-                draft(file_path("signed", stretch, "keys")), RANKS * self._shares
+                draft(file_path("signed", stretch, "keys")),
+                self._cleaning.rank_count * self._shares,
             )
             self._words = draft(file_path("signed", stretch, "words"))
 
@@ -173,7 +173,7 @@ class Signer:
             BAND_KEY, keys.size, key=keys.ravel(), position=positions.repeat(keys.shape[1])
         )
         shares = (keys % np.uint64(self._shares)).astype(np.int64)
-        self._keys.add(records, (RANKS * shares + ranks[:, None]).ravel())
+        self._keys.add(records, (self._cleaning.rank_count * shares + ranks[:, None]).ravel())
 
 
 def _batches(documents: Integers, ids: Texts) -> Iterator[Integers]:

@@ -37,9 +37,6 @@ NO_MATCH = -1
 JUDGEMENT = ("fate", "match", "similarity")
 """The fields that say what becomes of a row."""
 
-RANKS = 3
-"""Of two copies, the one of lower rank stays, and within a rank the earlier. See `ranks_of`."""
-
 Drafts = Callable[[str], BinaryIO]
 """Begins one of a task's files, by its path."""
 
@@ -63,14 +60,12 @@ class Context:
     positions: Positions
 
     def ranks_of(self, positions: Integers, must_stay: NDArray[np.bool_]) -> Integers:
-        """0 for the rows that must stay, 1 for those that an earlier phase has seen, else 2."""
-        ranks = np.full(len(positions), 2)
-        if seen_rows := self.cleaning.seen_rows:
-            sources = self.positions.sources_of(positions)
-            ranks -= (
-                positions - self.positions.source_starts[sources] < np.array(seen_rows)[sources]
-            )
-        return np.where(must_stay, 0, ranks)
+        starts, ranks = np.array(self.cleaning.ranks).T
+        return np.where(must_stay, 0, ranks[starts.searchsorted(positions, "right") - 1])
+
+    def slots_of(self, share: int) -> range:
+        """A share of the keys has a slot for each rank."""
+        return range(share * self.cleaning.rank_count, (share + 1) * self.cleaning.rank_count)
 
     def verdicts_of(self, stretch: int) -> Records:
         """The stretch's table as the last finished round has left it."""
