@@ -75,7 +75,7 @@ def test_a_composed_text_takes_values_as_data(space, form):
         (["--text-format", "{text"], "--text-format cannot be"),
         (["--text-format", "{text.__class__}"], "has no column"),
         (["--words-column", "text"], "is not a list of words"),
-        (["--words-column", "words", "--word-labels", "words"], "by its number"),
+        (["--words-column", "words", "--word-labels", "text"], "is not a list of classes"),
         (["--word-labels", "words"], "--word-labels needs --words-column"),
         (["--target-column", "words"], "holds list<"),
     ],

@@ -14,6 +14,7 @@ from tokshard.base.rows import InputRows, Located
 from tokshard.base.wording import some
 from tokshard.inputs.lists import parse_spelled
 
+NO_LIST = "is not a list of classes"
 MOST_NAMES = 10_000
 """A column with more is hardly one of classes. More may be declared, or given by name."""
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,30})")
@@ -71,7 +72,7 @@ def labels_in(value: Any, declared: Sequence[str], *, per_word: bool) -> Label |
         # In a row's list, true and false say which classes the row has.
         return [one(int(each) if type(each) is bool and not per_word else each) for each in value]
     if per_word and value not in (None, ""):
-        raise LabelError("is not a list")
+        raise LabelError(NO_LIST)
     return [] if per_word else one(value)
 
 

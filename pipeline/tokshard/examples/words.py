@@ -14,7 +14,7 @@ from tokshard.base.columns import NO_LOSS, Labels
 from tokshard.base.counts import Tally
 from tokshard.base.rows import BadRow, InputRows, OnBadRow, Passage, Rows
 from tokshard.engine.tokens import Tokens
-from tokshard.examples.labels import Numbering
+from tokshard.examples.labels import NO_LIST, Numbering
 from tokshard.examples.text import Text
 from tokshard.inputs.lists import parse_spelled
 from tokshard.inputs.wanted import Wanted
@@ -25,7 +25,10 @@ from tokshard.shaping.texts import Texts, TextTokenizer, as_one
 
 _WORDS, _CLASSES = pa.list_(pa.string()), pa.list_(pa.int64())
 _NO_WORDS = "is not a list of words"
-_REMEDY = "Name a column of lists with --words-column, or one of text with --text-column."
+_REMEDIES = {
+    _NO_WORDS: "Name a column of lists with --words-column, or one of text with --text-column.",
+    NO_LIST: "Name a column that has a class for each word with --word-labels.",
+}
 
 
 class WordTokenizer(TextTokenizer):
@@ -119,7 +122,8 @@ class Words(Text):
 
         def report(row: BadRow) -> None:
             # If every row is bad, then skipping them would leave nothing.
-            remedy = _REMEDY if len(wrong) == len(rows) else msgspec.UNSET
+            remedies = (remedy for why, remedy in _REMEDIES.items() if row.reason.endswith(why))
+            remedy = next(remedies, msgspec.UNSET) if len(faults) == len(rows) else msgspec.UNSET
             on_bad_row(msgspec.structs.replace(row, remedy=remedy))
 
         return self.with_target(rows, Passage([words], notes)).without_bad(faults, report)

@@ -108,5 +108,5 @@ def _refuse_bare_numbers(surveys: Mapping[str, LabelSurvey], names: Sequence[str
     if numbered and orders != {tuple(names)}:
         raise UsageError(
             f"{numbered[0]} has numbers as labels, but other labels are names: {some([*names])}. "
-            "Correct the labels, or list the classes in order with --label-names."
+            "Correct the labels, drop rows with --where, or list the classes with --label-names."
         )
