@@ -2,8 +2,8 @@
 
 Each `sh`, `toml` or `python` block runs alone, in a folder that holds `corpus/`, `tokenizer.json`,
 `job.toml`, `jobs/` and `configs/`. A block that runs no job itself also finds the finished outputs
-`out`, `out/quickstart`, `out/chat` and `out/mixture`. One that trains finds a tiny `model`, and
-is skipped without PyTorch.
+`out`, `out/quickstart`, `out/chat` and `out/mixture`. One that trains finds a tiny `model`,
+`encoder` or `translator` and the output of the job that it loads, and is skipped without PyTorch.
 
 - Of an `sh` block, the `tokshard` commands run. Other programs (pip, sbatch, the scripts) do not.
 - A command or a `toml` or `python` block that has a URL, `--dask`, `$` or `...` in it needs what
@@ -22,9 +22,10 @@ from pathlib import Path
 
 import pytest
 
-from support.chats import starter_model, tiny_model
+from support.chats import starter_model
 from support.command import tokshard
 from support.manual import FENCE, PAGES, examples, tokshard_commands
+from support.models import tiny
 from support.paths import ROOT
 from tokshard.cli.commands import commands
 from tokshard.options.job import FIELDS
@@ -32,6 +33,11 @@ from tokshard.options.mix import MIX_FIELDS
 from tokshard.runner.summary import Status, Summary
 from tokshard.stages.jobfile import command_for
 
+TINY_MODELS = {
+    "model": ("llama", "CausalLM"),
+    "encoder": ("bert", "MaskedLM"),
+    "translator": ("t5", "Seq2SeqLM"),
+}
 NEEDS_MORE = re.compile(r"://|--dask|\$|\.\.\.")
 
 
@@ -114,8 +120,13 @@ def test_python(example, folder):
     for library, sign in {"torch": r"torch|Trainer", "trl": "from trl"}.items():
         if re.search(sign, example.code):
             pytest.importorskip(library)
-    if '"model"' in example.code:
-        tiny_model().save_pretrained(starter_model(Path("model"), pad_token="[PAD]"))
+    for name, (family, head) in TINY_MODELS.items():
+        if f'"{name}"' in example.code:
+            saved = starter_model(Path(name), pad_token="[PAD]", mask_token="[UNK]")
+            tiny(family, head, pad_token_id=0).save_pretrained(saved)
+    for name in re.findall(r'load\("out/([\w-]+)"', example.code):
+        if not Path("out", name).exists() and Path(f"jobs/{name}.toml").exists():
+            succeed("run", f"jobs/{name}.toml")
     exec(code, {"__name__": "example"})
 
 

@@ -8,7 +8,6 @@ import shutil
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-import pytest
 
 import tokshard
 from support.paths import ROOT, SHARED
@@ -125,13 +124,3 @@ def user(content):
 
 def assistant(content, **more):
     return {"role": "assistant", "content": content, **more}
-
-
-def tiny_model(kind="llama", **settings):
-    torch = pytest.importorskip("torch")
-    import transformers
-
-    torch.manual_seed(0)
-    sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "vocab_size": 300}
-    config = transformers.AutoConfig.for_model(kind, intermediate_size=32, **sizes)
-    return transformers.AutoModelForCausalLM.from_config(config, **settings).eval()
