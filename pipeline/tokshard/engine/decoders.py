@@ -1,5 +1,6 @@
 """Turns tokens back into text. Each decoder maps a list of strings to another."""
 
+import functools
 import re
 from collections.abc import Iterator
 from itertools import groupby
@@ -79,6 +80,7 @@ def _join_byte_tokens(tokens: list[str]) -> Iterator[str]:
             yield from "\ufffd" * len(data)
 
 
+@functools.lru_cache(1 << 16)
 def _byte_level_bytes(token: str) -> bytes:
     """A token with any character outside the alphabet, such as an added one, stands for itself."""
     try:

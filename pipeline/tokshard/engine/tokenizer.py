@@ -113,7 +113,7 @@ class Tokenizer:
             )
         tokens = [
             self._to_decode.get(id, token)
-            for id, token in zip(ids, map(self.id_to_token, ids), strict=True)
+            for id, token in zip(ids, self.vocabulary.tokens_of(ids), strict=True)
             if token is not None and not (skip_special_tokens and self.vocabulary.is_special(token))
         ]
         return decode(self._decoder, tokens)

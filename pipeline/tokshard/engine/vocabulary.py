@@ -1,5 +1,6 @@
 """Looks tokens and ids up in a compiled tokenizer, mostly with no dictionary of them all."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -18,6 +19,7 @@ class TokenLookup:
         self._bounds = np.frombuffer(program.vocabulary.tokens.bounds, np.uint32).copy()
         self._ids = np.frombuffer(program.vocabulary.ids, np.int32).copy()
         self.id_limit = 1 + max([int(self._ids.max(initial=-1)), *self._added.tokens])
+        self._tokens_by_id: dict[int, str | None] = {}
         # Made on first use. `cached_property` has a lock in Python 3.11, which a fork can strand.
         self._shared_ids: set[int] | None = None
         self._index_by_id: NDArray[np.int32] | None = None
@@ -46,6 +48,12 @@ class TokenLookup:
         if not 0 <= id < self.id_limit or (index := self._indexes()[id]) < 0:
             return None
         return str(self._data[self._bounds[index] : self._bounds[index + 1]], "utf-8")
+
+    def tokens_of(self, ids: Sequence[int]) -> list[str | None]:
+        """It remembers each id's token, which pays when many texts are decoded."""
+        for id in set(ids).difference(self._tokens_by_id):
+            self._tokens_by_id[id] = self.token_of(id)
+        return list(map(self._tokens_by_id.get, ids))
 
     def is_special(self, token: str) -> bool:
         return token in self._added.special
