@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from support.command import environment, published, tokshard
+from support.effort import seeds
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the fault server forks")
 
@@ -24,6 +25,8 @@ inputs = ["corpus/"]
 sources = ["web"]
 """
 STEPS = ("web", "main")
+# Only these change what a later build finds. More effort tries all the others too, which is slow.
+OPERATIONS = ["replace", "unlink"] if len(seeds(1)) == 1 else None
 
 
 def test_a_crash_at_any_file_operation_ends_in_the_same_bytes(space, monkeypatch):
@@ -55,7 +58,7 @@ def test_a_crash_at_any_file_operation_ends_in_the_same_bytes(space, monkeypatch
             shutil.rmtree(space.out)
             shutil.copytree(start, space.out)
             request = {"arguments": arguments, "folder": str(space.out), "mode": "crash", "at": at}
-            print(json.dumps(request), file=server.stdin, flush=True)
+            print(json.dumps(request | {"only": OPERATIONS}), file=server.stdin, flush=True)
             outcome = json.loads(server.stdout.readline())
             if outcome["count"] < at:
                 break
@@ -63,5 +66,5 @@ def test_a_crash_at_any_file_operation_ends_in_the_same_bytes(space, monkeypatch
             for name, found in outputs().items():
                 assert "manifest.json" not in found or found in (before[name], after[name]), place
             assert build() == after, place
-    assert at > 100
+    assert at > 30
     assert (outcome["code"], outputs()) == (0, after)

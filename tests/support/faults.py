@@ -24,8 +24,8 @@ _FILE_OPERATIONS = {
 }
 
 
-def _install(folder, mode, at, count, trace):
-    """Watches the operations on files in `folder`."""
+def _install(folder, mode, at, count, trace, only):
+    """Watches the operations on files in `folder`: all of them, or `only` those of some names."""
     paths = {}
     real_write = os.write
 
@@ -54,7 +54,8 @@ def _install(folder, mode, at, count, trace):
 
     for module, names in _FILE_OPERATIONS.items():
         for name in names:
-            setattr(module, name, watched(name, getattr(module, name)))
+            if not only or name in only:
+                setattr(module, name, watched(name, getattr(module, name)))
 
 
 def _serve(request):
@@ -63,7 +64,14 @@ def _serve(request):
     if (pid := os.fork()) == 0:
         try:
             os.setsid()
-            _install(request["folder"], request["mode"], request["at"], count, writing)
+            _install(
+                request["folder"],
+                request["mode"],
+                request["at"],
+                count,
+                writing,
+                request.get("only"),
+            )
             result = command.tokshard(*request["arguments"])
             os.write(writing, json.dumps(["end", result.code, result.stderr]).encode() + b"\n")
         finally:
