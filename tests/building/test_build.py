@@ -18,6 +18,10 @@ output = "sets"
 workers = 1
 seed = 7
 
+[mix.anneal]
+sources = { web = 1, code = 1 }
+after = "main"
+
 [mix.main]
 sources = { web = 2, code = 1 }
 exclude = ["exam"]
@@ -33,7 +37,7 @@ inputs = ["code.jsonl"]
 [run.exam]
 inputs = ["exam.jsonl"]
 """
-STEPS = ["web", "code", "exam", "only_code", "main"]
+STEPS = ["web", "code", "exam", "only_code", "main", "anneal"]
 
 
 class Project:
@@ -92,6 +96,9 @@ def test_a_build_writes_what_the_commands_write(project):
     ]
     tokshard("mix", *sources, "--max-tokens", 150, "--seed", 7, "-o", apart / "main")
     assert published(apart / "main") == published(project.sets / "main")
+    sources = [f"{project.sets}/web=1", f"{project.sets}/code=1", "--after", project.sets / "main"]
+    tokshard("mix", *sources, "--seed", 7, "-o", apart / "anneal")
+    assert published(apart / "anneal") == published(project.sets / "anneal")
 
 
 def test_only_what_has_changed_is_done_again(project):
@@ -106,11 +113,11 @@ def test_only_what_has_changed_is_done_again(project):
     assert (steps["main"]["shards_reused"], steps["only_code"]["shards_run"]) == (0, 0)
 
     project.add("exam", sentences("web/a", 1))
-    assert project.worked() == {"exam", "main"}
+    assert project.worked() == {"exam", "main", "anneal"}
     project.edit("web = 2", "web = 3")
-    assert project.worked() == {"main"}
+    assert project.worked() == {"main", "anneal"}
     project.edit("seed = 7", "seed = 8")
-    assert project.worked() == {"main", "only_code"}
+    assert project.worked() == {"main", "only_code", "anneal"}
     project.edit("workers = 1", "workers = 2 # no byte depends on it")
     assert project.worked() == set()
     shutil.rmtree(project.sets / "code")
@@ -120,6 +127,7 @@ def test_only_what_has_changed_is_done_again(project):
 def test_prune_takes_a_file_out_of_every_output(project):
     project.edit("max_tokens = 150", "")
     project.edit("{ web = 2, code = 1 }", '["web", "code"]')
+    project.edit("{ web = 1, code = 1 }", '["web"]\nmax_epochs = 2')
     project.add("web/gone", ["heron heron heron"])
     project.worked()
 
@@ -127,8 +135,11 @@ def test_prune_takes_a_file_out_of_every_output(project):
         texts = {name: tokshard("decode", project.sets / name).stdout for name in STEPS}
         return {name for name in STEPS if '"heron heron heron"' in texts[name]}
 
-    assert holders() == {"web", "main"}
+    assert holders() == {"web", "main", "anneal"}
     (project.root / "web/gone.jsonl").unlink()
+    refusal = project.build()
+    assert (refusal.code, "--prune" in refusal.stderr) == (2, True)
+    assert project.worked("--no-prune") == set()
     project.worked("--prune")
     assert holders() == set()
 
@@ -141,6 +152,11 @@ def test_prune_takes_a_file_out_of_every_output(project):
         ("= 150", '= "lots"', "[mix.main]: --max-tokens cannot be 'lots'"),
         ("max_tokens = 150", 'pack = "concat"', "[mix.main]: --pack"),
         ("max_tokens = 150", 'eos = "<no>"', "[mix.main]: --eos"),
+        ('after = "main"', 'after = "anneal"', "no mix can come first in: anneal after anneal"),
+        ('after = "main"', 'after = "web"', "web is a run step"),
+        ('after = "main"', 'after = "main"\ndedup = "near"', "[mix.anneal]: --dedup is taken"),
+        ('after = "main"', 'after = "main"\nexclude = ["web"]', "[mix.anneal]: exclude is taken"),
+        ("max_tokens = 150", 'balance = "lang"', "[mix.main]: --balance"),
         ("web = 2", "wbe = 2", "there is no step 'wbe'"),
         ('["exam"]', '["only_code"]', "only_code is a mix"),
         ('["exam.jsonl"]', '["exma.jsonl"]', "exma.jsonl does not exist"),
@@ -189,7 +205,7 @@ def test_a_failure_holds_up_only_the_steps_that_need_the_failed_one(project):
     assert result.code == 1
     assert "error: [run.web]: " in result.stderr and "not up to date: web, main" in result.stderr
     project.add("web/b")
-    assert project.worked() == {"web", "main"}
+    assert project.worked() == {"web", "main", "anneal"}
 
 
 def test_a_warning_names_its_step_and_stays_in_its_summary(project):
@@ -209,7 +225,7 @@ def test_out_of_time_a_build_keeps_the_old_set_and_goes_on_later(project):
     result = project.build("--time-limit", 0)
     assert (result.code, result.json["status"]) == (75, "try_again")
     assert published(project.sets / "main") == before
-    assert project.worked("--time-limit", "1h") == {"main"}
+    assert project.worked("--time-limit", "1h") == {"main", "anneal"}
 
 
 def test_a_second_build_leaves_the_first_alone(project):
@@ -230,9 +246,13 @@ def test_plan_and_status_take_the_file(project):
     complete = dict.fromkeys(STEPS, "complete")
     assert project.statuses() == ("complete", complete)
     project.edit("web = 2", "web = 3")
-    assert project.statuses() == ("incomplete", complete | {"main": "outdated"})
+    assert project.statuses() == (
+        "incomplete",
+        complete | {"main": "outdated", "anneal": "outdated"},
+    )
     plans = project.build(command="plan").json["steps"]
-    assert [name for name in STEPS if plans[name]["shards_to_run"]] == ["main"]
+    assert [name for name in STEPS if plans[name].get("shards_to_run")] == ["main"]
+    assert plans["anneal"] == {"waits_for": ["main"]}
     assert "main\n  outdated" in tokshard("status", project.file).stdout
 
 

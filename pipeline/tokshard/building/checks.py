@@ -16,7 +16,9 @@ from tokshard.options.job import Job
 from tokshard.options.mix import Mix
 from tokshard.output.ledger import TOKENIZER, Ledger
 from tokshard.output.manifest import MANIFEST
+from tokshard.output.settings import shaping_options
 from tokshard.runner.places import check_output
+from tokshard.stages.mix.phases import inherited_options, open_earlier
 from tokshard.stages.mix.plan import MixPlan
 from tokshard.stages.mix.stage import Mixing
 from tokshard.stages.run.planner import Planner
@@ -58,15 +60,20 @@ class _Trial:
         self._deadline = deadline
         self._stand_ins: dict[str, str | None] = {place_of(s.job.output): None for s in file.steps}
         """By the place of each step's output. None for a mix, or for a run that is failing."""
+        self._mixes: dict[str, Mix] = {}
+        """By the place of its output, each mix so far, with the options that it inherits."""
 
     def check(self, step: Step) -> Findings:
-        ledger = Ledger(Folder(step.job.output), forgive_damage=self._may_restart)
+        job = step.job
+        if isinstance(job, Mix):
+            job = self._mixes[place_of(job.output)] = self._without_after(job)
+        ledger = Ledger(Folder(job.output), forgive_damage=self._may_restart)
         try:
-            return self._check(step.name, step.job, ledger)
+            return self._check(step.name, job, ledger)
         except UsageError:
             if not self._may_restart:
                 raise
-        return self._check(step.name, replace(step.job, restart=True), ledger)
+        return self._check(step.name, replace(job, restart=True), ledger)
 
     def _check(self, name: str, job: Job | Mix, ledger: Ledger) -> Findings:
         check_output(ledger, job)
@@ -88,6 +95,19 @@ class _Trial:
         folder.write(MANIFEST, manifest.encode(), sync=False)
         self._stand_ins[place_of(job.output)] = stand_in
         return Findings(job.restart, {each.input: each.survey for each in plan.inputs})
+
+    def _without_after(self, mix: Mix) -> Mix:
+        """The earlier set may be still to be made, so only its options are taken into account."""
+        if mix.after is None:
+            return mix
+        if earlier := self._mixes.get(place_of(mix.after)):
+            if {*map(place_of, mix.exclude)} not in (set(), {*map(place_of, earlier.exclude)}):
+                raise UsageError("exclude is taken from the mix that `after` names. Drop it here.")
+            mix, options = replace(mix, exclude=earlier.exclude), shaping_options(earlier)
+        else:
+            plan = open_earlier(mix)
+            options = plan.settings.options if plan else {}
+        return replace(mix, after=None, **inherited_options(mix, options))
 
     def _check_mix(self, mix: Mix) -> None:
         def readable(location: str) -> str | None:

@@ -144,7 +144,7 @@ def place_of(location: str) -> str:
 def _check_kinds(step: Step, steps: dict[str, Step]) -> None:
     if not isinstance(step.job, Mix):
         return
-    earlier = None  # AFTER
+    earlier = step.job.after and place_of(step.job.after)
     read = {*map(place_of, (*(path for path, _ in step.job.sources), *step.job.exclude))}
     for other in map(steps.__getitem__, step.needs):
         place, is_mix = place_of(other.job.output), isinstance(other.job, Mix)

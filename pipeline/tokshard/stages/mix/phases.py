@@ -66,12 +66,7 @@ def continuing(mix: Mix, earlier: MixPlan, phase: Phase) -> Mix:
     Both depend on all of that set's sources, and on their order. So a source that the job does not
     name comes along with the weight 0.
     """
-    inherited: dict[str, Any] = {}
-    for name in _INHERITED:
-        default = MIX_FIELDS[name].default
-        theirs = inherited[name] = earlier.settings.options.get(name, default)
-        if getattr(mix, name) not in (default, theirs or 0, theirs):
-            raise _differing(flag_of(name), theirs or "none")
+    inherited = inherited_options(mix, earlier.settings.options)
     benchmarks = earlier.cleaning.benchmarks if earlier.cleaning else []
     inherited["exclude"] = mix.exclude or tuple(each.input.name for each in benchmarks)
     if not (earlier.cleaning or inherited["holdout"]):
@@ -86,6 +81,17 @@ def continuing(mix: Mix, earlier: MixPlan, phase: Phase) -> Mix:
     ]
     new = [each for place, each in enumerate(mix.sources) if place not in places]
     return replace(mix, sources=(*old, *new), **inherited)
+
+
+def inherited_options(mix: Mix, earlier: dict[str, Any]) -> dict[str, Any]:
+    """Those of the `earlier` set's options that a phase takes over, and may not contradict."""
+    inherited = {}
+    for name in _INHERITED:
+        default = MIX_FIELDS[name].default
+        theirs = inherited[name] = earlier.get(name, default)
+        if getattr(mix, name) not in (default, theirs or 0, theirs):
+            raise _differing(flag_of(name), theirs or "none")
+    return inherited
 
 
 def refuse_other_cleaning(plan: MixPlan, earlier: MixPlan, benchmarks: list[Source]) -> None:
