@@ -50,6 +50,12 @@ def decoded(*arguments):
     return [json.loads(line) for line in result.stdout.splitlines()]
 
 
+def rendered(model, messages):
+    reference, tokens = reference_for(model)
+    ids = reference.apply_chat_template(messages, return_dict=False, **tokens)
+    return reference.backend_tokenizer.decode(ids, skip_special_tokens=False)
+
+
 def texts_of(*arguments):
     return [document["text"] for document in decoded(*arguments)]
 
@@ -110,6 +116,16 @@ def test_pairs_and_targets(make):
     assert decoded(output) == [{"text": "one", "target": "two"}]
 
 
+def test_a_preference_pair(tmp_path):
+    model, prompt = starter_model(tmp_path / "model"), [user("Hi")]
+    answers = {"chosen": [*prompt, assistant("Hello")], "rejected": [*prompt, assistant("Go")]}
+    pairs = write_lines(tmp_path / "pairs.jsonl", [answers])
+    flags = ["--chosen-column", "chosen", "--rejected-column", "rejected", "-o", tmp_path / "out"]
+    assert tokshard("run", pairs, "-t", model, *flags).code == 0
+    wanted = {name: rendered(model, messages) for name, messages in answers.items()}
+    assert decoded(tmp_path / "out") == [{"text": wanted["chosen"], **wanted}]
+
+
 def test_splits(make):
     texts = [f"text {number}" for number in range(20)]
     documents = decoded(make(mix="--holdout 30%", texts=texts))
@@ -125,10 +141,7 @@ def test_a_conversation_is_what_its_template_wrote(tmp_path):
     model, messages = starter_model(tmp_path / "model"), [user("Hi"), assistant("Hello")]
     chats = write_lines(tmp_path / "chats.jsonl", [{"messages": messages}])
     assert tokshard("run", chats, "-t", model, "--chat", "messages", "-o", tmp_path / "o").code == 0
-    reference, tokens = reference_for(model)
-    ids = reference.apply_chat_template(messages, return_dict=False, **tokens)
-    wanted = reference.backend_tokenizer.decode(ids, skip_special_tokens=False)
-    assert texts_of(tmp_path / "o") == [wanted]
+    assert texts_of(tmp_path / "o") == [rendered(model, messages)]
 
 
 def test_damage_is_not_passed_off_as_text(make, tmp_path):

@@ -147,6 +147,18 @@ def test_a_packed_mix(space):
     assert "In tokenizing web" in text_of(page.root)
 
 
+def test_a_balanced_mix(space):
+    texts, langs = sentences("web", 40), ["en", "en", "en", "cs"] * 10
+    web = source(space, "web", texts, "--keep", "lang", lang=langs)
+    succeed("mix", web, "--balance", "lang", "--max-tokens", 200, "-o", space.out)
+    tokens = Counter()
+    for row in read_rows(space.out):
+        tokens[row["lang"]] += len(row["input_ids"])
+    page = page_of(space.out)
+    assert {line[0]: line[1] for line in page.table("balance-1")} == tokens
+    assert {line[0]: line[2] for line in page.table("kept-1")} == tokens
+
+
 @pytest.fixture
 def cleaned(space):
     """Row 6 copies row 0, row 7 nearly copies row 1, and row 8 holds the question."""

@@ -32,7 +32,7 @@ class AddedTokens:
         eos = [settings.token_ids["eos_id"]] if "eos_id" in settings.token_ids else []
         # A mix does not record whether its sources have the template's tokens.
         has_template = settings.options.get("special_tokens", True)
-        if settings.chat.templates if settings.chat else kind == "conversation":
+        if settings.chat.templates if settings.chat else kind in ("conversation", "preference"):
             has_template = False  # The chat template has written them, as a part of the text.
             eos = eos if settings.chat and not _ends_turns(output, tokenizer, eos) else []
         template = build_template(

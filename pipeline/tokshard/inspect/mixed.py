@@ -90,7 +90,7 @@ def check_sources(output: Output, part: Part) -> str | None:
 def compare_with_sources(output: Output, count: int) -> tuple[int, list[str]]:
     """For `verify --sample`: how many rows were compared, and a line for each that differs."""
     parts = [part for part in output.parts() if has_origins(output, part)]
-    sources = dict(_unchanged_sources(output))
+    sources = dict(unchanged_sources(output))
     if len(parts) < len(output.parts()) or len(sources) < len(output.manifest.sources):
         warn("--sample needs the set's .state folder, and its sources as they were.")
         return 0, []
@@ -114,7 +114,7 @@ def compare_with_sources(output: Output, count: int) -> tuple[int, list[str]]:
     return len(chosen), problems
 
 
-def _unchanged_sources(output: Output) -> Iterator[tuple[str, Output]]:
+def unchanged_sources(output: Output) -> Iterator[tuple[str, Output]]:
     for name, input in zip(output.manifest.sources, output.manifest.inputs, strict=True):
         with contextlib.suppress(TokshardError):
             if fingerprint_of(source := Output.open(input.name)) == input.fingerprint:

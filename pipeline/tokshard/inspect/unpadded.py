@@ -16,7 +16,7 @@ from tokshard.output.output import Output
 @dataclass(frozen=True)
 class UnpaddedRow:
     passages: dict[str, list[int]]
-    """The ids in `input_ids`, and then in each further column, such as that of a target."""
+    """The row's own ids, and then those in each further column, such as that of a target."""
     padding: int
     """The tokens that the first passage was padded with."""
     labels: list[int] | None
@@ -37,7 +37,7 @@ class UnpaddedRow:
 def id_columns(output: Output) -> list[str]:
     """Raises UsageError if the output has none."""
     contents = output.contents
-    names = [name for name in ("input_ids", *contents.further) if name in contents.columns]
+    names = [name for name in (contents.ids_column, *contents.further) if name in contents.columns]
     if not names:
         raise UsageError(
             f"{output.folder.location} has no input_ids, so there are no tokens to read. "

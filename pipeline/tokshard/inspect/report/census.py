@@ -136,8 +136,9 @@ def _size_column(output: Output) -> str | None:
     contents = output.contents
     if contents.packed:
         return "seq_lengths"
-    others = (name for name in contents.columns if contents.is_per_token(name))
-    return contents.length_column or next(others, None) or next(iter(contents.further), None)
+    per_token = filter(contents.is_per_token, contents.columns)
+    telling = (contents.length_column, contents.ids_column, *per_token)
+    return next((name for name in telling if name in contents.columns), None)
 
 
 def _tokens_of_rows(output: Output, batch: pa.RecordBatch, column: str | None) -> Integers:
@@ -149,7 +150,7 @@ def _tokens_of_rows(output: Output, batch: pa.RecordBatch, column: str | None) -
     real: NDArray[Any]
     if column in ("seq_lengths", "attention_mask"):
         real = flat_values(batch[column])
-    elif output.contents.padding and column.endswith("_ids"):
+    elif output.contents.padding and column == "input_ids":
         real = flat_values(batch[column]) != output.manifest.settings.token_ids.get("pad_id")
     else:
         return lengths

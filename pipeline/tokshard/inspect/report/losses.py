@@ -14,7 +14,7 @@ from tokshard.base.counts import Counts, add_up
 from tokshard.base.rows import BadRow
 from tokshard.base.wording import plural
 from tokshard.errors import TokshardError
-from tokshard.inspect.mixed import _unchanged_sources as unchanged_sources
+from tokshard.inspect.mixed import unchanged_sources
 from tokshard.inspect.report.census import input_names
 from tokshard.output.ledger import Ledger
 from tokshard.output.manifest import SKIPPED_ROWS

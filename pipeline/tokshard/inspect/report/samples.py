@@ -18,7 +18,7 @@ _TRAINING_ROWS, _OTHER_ROWS = 4, 1
 _MOST_SPLITS = 5
 _MOST_SEQUENCES = 8
 _TOKENS_A_ROW = 480
-"""A row's sequences share these. A longer sequence loses its middle."""
+"""A row's sequences share these. A sequence that is far longer than its share loses its middle."""
 _LONGEST_TOKEN = 80
 
 
@@ -56,7 +56,8 @@ class Sample:
 
 
 def sample_rows(output: Output, tokenizer: Tokenizer) -> list[Sample]:
-    if not {"input_ids", *output.contents.further}.intersection(output.contents.columns):
+    contents = output.contents
+    if not {contents.ids_column, *contents.further}.intersection(contents.columns):
         return []
     samples = []
     for split in list(dict.fromkeys(part.split for part in output.parts()))[:_MOST_SPLITS]:
@@ -109,7 +110,7 @@ def _sequences(
         ]
 
     def sequence(ids: list[int], labels: list[int] | None) -> Sequence:
-        ends = (slice(room), slice(0)) if len(ids) <= room else _ends(room)
+        ends = (slice(None), slice(0)) if len(ids) <= 1.25 * room else _ends(room)
         head, tail = (tokens(ids[end], labels and labels[end]) for end in ends)
         return Sequence(len(ids), head, tail)
 
