@@ -252,7 +252,7 @@ def text_source(
     for split, rows in {**(other_splits or {}), "train": texts}.items():
         table = pa.table({"text": pa.array(rows, pa.string()), **(columns or {})})
         pq.write_table(table, inputs / f"{split}.parquet", row_group_size=len(rows) // 4 + 1)
-    options = {"shard_size": 1, "workers": 1, "quiet": True} | options
+    options = {"shard_size": 1, "workers": 1, "quiet": True, "eos": "none"} | options
     options |= {"keep_splits": True} if other_splits else {}
     job = tokshard.Job(
         inputs=inputs, tokenizer=root / f"{kind}.json", output=root / name, **options

@@ -15,6 +15,7 @@ from support.cluster import local_cluster
 from support.command import Process, fingerprint, published, tokshard
 from tokshard.inspect.removals import sample_removals
 from tokshard.output.output import Output
+from tokshard.runner.pool import _can_fork
 from tokshard.stages.mix.cleaning import rules
 
 _rng = random.Random(0)
@@ -135,15 +136,19 @@ def test_workers_ranks_and_dask_give_the_same_bytes(root, monkeypatch):
     ranks = [Process([*command, "--rank", rank, "--world-size", 2]) for rank in range(2)]
     assert [process.result().code for process in ranks] == [0, 0]
     assert mix(*flags).code == 0
-    with local_cluster(1) as client:
-        assert mix(*flags, "--dask", client.scheduler.address, output="cluster").code == 0
-    assert published(root / "at-once") == published(root / "cluster") == published(root / "set")
+    assert published(root / "at-once") == published(root / "set")
 
     use_small_tasks(monkeypatch)
-    assert mix(*flags, output="one").code == mix(*flags, "--workers", 3, output="three").code == 0
+    assert mix(*flags, output="one").code == 0
+    with monkeypatch.context() as forking:
+        forking.setattr("tokshard.runner.pool._can_fork", _can_fork)
+        assert mix(*flags, "--workers", 3, output="three").code == 0
     for rank in (2, 0, 1):
         assert mix(*flags, "--rank", rank, "--world-size", 3, output="in-turn").code == 0
-    assert published(root / "one") == published(root / "three") == published(root / "in-turn")
+    with local_cluster(1) as client:
+        assert mix(*flags, "--dask", client.scheduler.address, output="cluster").code == 0
+    for other in ("three", "in-turn", "cluster"):
+        assert published(root / other) == published(root / "one")
     assert read_removed(root / "one") == read_removed(root / "set")
 
 

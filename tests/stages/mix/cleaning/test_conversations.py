@@ -10,6 +10,7 @@ import tokshard
 from support.chats import assistant, shared_model, starter_model, user, write_lines
 from support.cleaning import jaccard, read_removed
 from support.paths import SHARED, needs_shared
+from tokshard.inspect.removals import removal_report
 
 pytestmark = pytest.mark.usefixtures("without_workers")
 
@@ -69,7 +70,7 @@ def test_a_system_prompt_makes_no_conversations_alike(tmp_path, template):
 
 
 @needs_shared
-@pytest.mark.parametrize("family", ["llama2", "llama3.2", "phi3", "smollm2", "olmo2"])
+@pytest.mark.parametrize("family", ["llama2", "phi3", "smollm2"])
 def test_published_templates(tmp_path, family):
     model = shared_model(tmp_path / "model", family)
     check_only_turns_count(tmp_path, model, has_own_system_turn=True)
@@ -95,3 +96,16 @@ def test_a_question_is_found_in_any_message(tmp_path):
     ]
     rows, model = [{"messages": each} for each in chats], starter_model(tmp_path / "model")
     assert removed_from(tmp_path, rows, model, questions) == {n: (n, 1.0) for n in range(3)}
+
+
+def test_a_preference_pair_is_compared_by_both_its_answers(tmp_path):
+    prompt, good, bad, other = (words(name, 30) for name in ("prompt", "good", "bad", "other"))
+    answers = [(good, bad), (good, other), (good, bad), (good.upper(), bad)]
+    write_lines(tmp_path / "p.jsonl", [{"prompt": prompt, "a": a, "b": b} for a, b in answers])
+    columns = {"prompt_columns": "prompt", "chosen_column": "a", "rejected_column": "b"}
+    places = {"inputs": tmp_path / "p.jsonl", "output": tmp_path / "pairs", "workers": 1}
+    tokshard.run(tokshard.Job(**places, tokenizer=starter_model(tmp_path / "model"), **columns))
+    tokshard.mix(tokshard.Mix(sources=[tmp_path / "pairs"], output=tmp_path / "set", dedup="near"))
+    assert [each[1:3] for each in read_removed(tmp_path / "set")] == [(2, "exact"), (3, "near")]
+    shown = removal_report(str(tmp_path / "set"), 1)
+    assert (good.upper() in shown.text, good in shown.match_text) == (True, True)

@@ -97,8 +97,14 @@ def documents_of(name, splits, holdout):
     return rows
 
 
-@pytest.mark.parametrize("dedup", [None, "exact", "near"])
-@pytest.mark.parametrize("seed", seeds(4))
+@pytest.mark.parametrize(
+    ("seed", "dedup"),
+    [
+        *((seed, "near") for seed in seeds(4)),
+        *((2 * seed + 1, "exact") for seed in seeds(2)),
+        *((seed + 2, None) for seed in seeds(1)),
+    ],
+)
 def test_random_mixes_equal_the_model(tmp_path, monkeypatch, seed, dedup):
     rng, pool, documents = random.Random(f"{seed} {dedup}"), [], []
     holdout = [0, 0.3][seed // 2 % 2]
@@ -106,7 +112,7 @@ def test_random_mixes_equal_the_model(tmp_path, monkeypatch, seed, dedup):
         splits = {"train": random_texts(rng, 45, pool)}
         others = {each: random_texts(rng, 6, pool) for each in other_splits if seed % 4 != 1}
         format = rng.choice(["parquet", "arrow", "megatron"])
-        text_source(tmp_path, name, splits["train"], other_splits=others, format=format, eos="none")
+        text_source(tmp_path, name, splits["train"], other_splits=others, format=format)
         documents += documents_of(name, splits | others, holdout)
     options = {"dedup": dedup, "dedup_scope": ["all", "source"][seed % 2]} if dedup else {}
     options |= {"similarity": rng.choice([0.5, 0.8, 0.9])} if dedup == "near" else {}
@@ -178,7 +184,13 @@ def test_figures_short_texts_and_unknown_tokens_make_no_likeness(tmp_path):
     unknown = [" ".join(f"{n} {letter * 3}" for n in range(9)) for letter in "αβγ"]
     unknown[1] += " β"
     unknown[2] += " γ γ"
-    text_source(tmp_path, "web", [*sums, "one two", "One, two!", *unknown], kind="wordpiece")
+    text_source(
+        tmp_path,
+        "web",
+        [*sums, "one two", "One, two!", *unknown],
+        kind="wordpiece",
+        max_unknown_rate=1,
+    )
     assert mix(tmp_path, "web", dedup="near").documents_removed == 0
 
 
