@@ -13,11 +13,15 @@ from collections import Counter
 from itertools import chain, groupby
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import tokenizers
+from msgspec.structs import replace
 
 from support.command import files_in, tokshard
+from tokshard.output.plan import Plan
+from tokshard.stages.mix.sources import open_source
 
 
 @pytest.fixture(autouse=True)
@@ -100,3 +104,53 @@ def documents_in(folder):
     (eos,) = encoded("</s>")
     runs = groupby(chain(*column(folder)), lambda id: id == eos)
     return Counter(tuple(ids) for is_eos, ids in runs if not is_eos)
+
+
+def as_if_begun_with(output, **changes):
+    """Changes the plan of a mix of format 2, which keeps its format."""
+    path = Path(output, ".state/plan.json")
+    plan = Plan.decode(path.read_bytes(), "")
+    settings = replace(plan.settings, options=plan.settings.options | changes.pop("options", {}))
+    settings = replace(settings, token_ids=changes.pop("token_ids", settings.token_ids))
+    path.write_bytes(replace(plan, settings=settings, **changes).encode())
+
+
+def test_a_packed_mix_without_eos_stops_until_the_flag_keeps_it_so():
+    Path("mix.toml").write_text(Path("mix.toml").read_text().replace('eos = "</s>"', ""))
+    as_if_begun_with("mix-measured", options={"eos": None}, token_ids={"pad_id": 0}, layout=None)
+    before = files_in("mix-measured/.state/sidecars")
+    stopped = tokshard("mix", "mix.toml", "-o", "mix-measured")
+    assert (stopped.code, "--eos none" in stopped.stderr) == (2, True), stopped.stderr
+    assert files_in("mix-measured/.state/sidecars") == before
+    result = tokshard("mix", "mix.toml", "-o", "mix-measured", "--eos", "none", "--json")
+    assert result.code == 0, result.stderr
+    assert result.json["sources"]["finished"]["tokens"] + 2 * result.json["splits"]["validation"][
+        "tokens"
+    ] == 2 * sum(map(len, reference_ids()))
+
+
+@pytest.mark.parametrize(
+    ("options", "carried", "flags", "message"),
+    [
+        ({"pack": None}, ["input_ids", "labels"], ["--max-length", 999], None),
+        ({"pack": None}, ["input_ids"], ["--max-length", 999], "--loss-on all keeps it so"),
+        ({"pack": None}, ["input_ids", "labels"], ["--max-length", 9], "has cut rows of chats"),
+        ({"pack": "concat"}, ["input_ids", "labels"], ["--max-length", 999], "cut off from their"),
+    ],
+)
+def test_a_mix_of_conversations_goes_on_only_if_it_is_unharmed(options, carried, flags, message):
+    assert tokshard("run", "chat.toml", "-o", "chats", "--columns", "input_ids,labels").code == 0
+    flags = [*flags, *(["--pack", options["pack"]] if options["pack"] else [])]
+    as_if_begun_with(
+        "mix-measured",
+        options=options | {"max_length": flags[1], "eos": None, "holdout": None},
+        token_ids={},
+        kept=bytes(pa.schema(dict.fromkeys(carried, pa.list_(pa.int32()))).serialize()),
+        sources=[open_source("chats", None)[0]],
+        layout=None,
+    )
+    same = ("--seed", 7, "--max-epochs", 2, "--part-tokens", 3000)
+    result = tokshard("mix", "chats", "-o", "mix-measured", *same, *flags)
+    assert (result.code, (message or "") in result.stderr) == (2 if message else 0, True), (
+        result.stderr
+    )

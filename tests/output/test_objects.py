@@ -269,3 +269,9 @@ def test_a_mix_from_s3_to_s3_gives_the_local_bytes(space, bucket):
     assert result.json["documents_removed"] > 5
     assert not [name for name in bucket.objects(".state") if name.endswith((".tmp", ".words"))]
     assert tokshard("verify", bucket.out, "--sample", "5").code == 0
+
+
+def test_a_large_file_is_uploaded_in_small_chunks(bucket):
+    Folder(bucket.out).write("large", content := bytes(17 << 20))
+    assert bucket.objects("") == {"large": content}
+    assert bucket.fs.info(f"{bucket.out}/large")["ETag"].endswith('-3"')

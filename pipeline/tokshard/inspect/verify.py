@@ -14,6 +14,7 @@ from tokshard.base.logs import collecting, warn
 from tokshard.base.wording import one_line, plural
 from tokshard.errors import DataError
 from tokshard.inspect import mixed
+from tokshard.inspect.outdated import changed_sources, remark_on
 from tokshard.inspect.removals import check_removed
 from tokshard.inspect.sample import compare_sample
 from tokshard.output.claims import running
@@ -90,6 +91,8 @@ def _verified(location: str, sample: int) -> VerifyReport:
         _note_damage(ledger, damaged)
     else:
         problems += check_removed(output)
+    if changed := changed_sources(ledger.plan):
+        warn(f"the set is outdated: {remark_on(changed)}")
     compared = 0
     if sample and not problems:
         compare = mixed.compare_with_sources if output.is_mix else partial(compare_sample, ledger)

@@ -169,7 +169,7 @@ def classified(root, name, names, values, **options):
     return root / name
 
 
-@pytest.mark.parametrize(("option", "column"), [("keep", "topic")])
+@pytest.mark.parametrize(("option", "column"), [("keep", "topic"), ("label_column", "labels")])
 def test_classes_are_matched_by_their_names(tmp_path, option, column):
     one = classified(tmp_path, "one", ["cat", "dog"], [0, 1], **{option: "topic"})
     other = classified(tmp_path, "other", ["owl", "cat"], [0, 1, -1], **{option: "topic"})
@@ -180,6 +180,27 @@ def test_classes_are_matched_by_their_names(tmp_path, option, column):
     unnamed = classified(tmp_path, "unnamed", None, [0], **{option: "topic"})
     with pytest.raises(tokshard.UsageError, match="one number would mean different classes"):
         mixed(tmp_path, one, unnamed, output="three")
+
+
+def test_the_classes_of_words_are_matched_by_their_names(tmp_path):
+    def tagged(name, tags):
+        columns = {"words": [["3", "4"]], "tags": [tags]}
+        options = {"words_column": "words", "word_labels": "tags"}
+        return make_source(tmp_path, name, [[]], columns=columns, **options)
+
+    rows = mixed(tmp_path, tagged("a", ["O", "PER"]), tagged("b", ["O", "LOC"]), eos="</s>")
+    assert [row["labels"] for row in rows] == [[0, 1, -100], [0, 2, -100]]
+    assert tokshard.load(tmp_path / "set").features["labels"].feature.names == ["O", "PER", "LOC"]
+
+
+def test_the_places_of_answers_stay_true(tmp_path):
+    columns = {"context": ["4 5 6"], "answers": [{"text": ["5"], "answer_start": [2]}]}
+    options = {"pair_column": "context", "answer_column": "answers"}
+    source = make_source(tmp_path, "qa", [[3]], columns=columns, **options)
+    (row,) = mixed(tmp_path, source)
+    assert row["input_ids"][row["start_positions"] : row["end_positions"] + 1] == [5]
+    with pytest.raises(tokshard.UsageError, match="--max-length cannot go with qa"):
+        mixed(tmp_path, source, output="cut", max_length=2)
 
 
 def test_llmc_has_two_training_files_of_one_size(tmp_path):

@@ -314,11 +314,13 @@ def test_the_summary_has_the_totals_of_each_split(root):
     assert list(result.json["splits"]) == ["train", "validation"]
 
 
-def test_status_says_when_a_set_is_older_than_its_sources(root):
+def test_status_and_verify_say_when_a_set_is_older_than_its_sources(root):
     assert mix().code == 0
     make_source(root, "code", documents(3), keep="lang", columns={"lang": ["py"] * 60})
     status = tokshard("status", "set", "--json").json
     assert (status["status"], status["changed_sources"]) == ("outdated", [str(root / "code")])
     assert "code changed after this set was made" in tokshard("status", "set").stdout
+    verified = tokshard("verify", "set", "--strict")
+    assert (verified.code, "the set is outdated" in verified.stderr) == (1, True)
     assert mix("--restart").code == 0
     assert tokshard("status", "set", "--json").json["status"] == "complete"

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 
 from tokshard.base.arrays import Integers, to_arrow, to_numpy, valid_rows
+from tokshard.base.classes import Classes
 from tokshard.errors import UsageError
 from tokshard.inputs.features import Features, features_of
 from tokshard.stages.mix.sources import Source
@@ -23,6 +25,22 @@ def shared_features(sources: list[Source], columns: list[str]) -> Features:
         if first:
             shared[column] = first
     return shared
+
+
+def shared_classes(sources: list[Source]) -> Classes | None:
+    """Of the labels. Only those that are an index can be given other numbers."""
+    first, *others = sources
+    own = first.contents.classes
+    for other in others:
+        theirs = other.contents.classes
+        if own != theirs and not (own and own.feature() and theirs and theirs.feature()):
+            raise UsageError(
+                f"the labels of {first.name} and {other.name} differ in their type or their names, "
+                "so one number would mean different classes. Give both the same --label-names, or "
+                "mix them apart."
+            )
+    names = (name for s in sources if s.contents.classes for name in s.contents.classes.names)
+    return own and replace(own, names=list(dict.fromkeys(names)))
 
 
 def renumbering(

@@ -79,7 +79,8 @@ def refuse_lost_labels(mix: Mix, sources: list[Source]) -> None:
             raise UsageError(
                 f"{labelled} has labels ({meaning}), and {some(lacking)} has none. Mix them apart."
             )
-        can_pack = meaning == "word classes" and mix.pack == "best-fit"
+        has_names = any(each.contents.classes for each in sources)
+        can_pack = meaning == "word classes" and mix.pack == "best-fit" and not has_names
         refuse(
             is_bare or bool(mix.pack and not can_pack),
             f"{mix.joined_by} cannot keep the labels ({meaning}) of {labelled}. Drop it.",

@@ -21,7 +21,7 @@ from tokshard.stages.mix.plan import Layout, PartRange
 
 BUCKET_BYTES = 32 << 20
 MOST_PARTS = 20_000
-"""More would make the plan, which every run and rank holds, take over 400 MB."""
+"""The plan, which every run and rank holds in memory, grows with the parts."""
 _MOST_CELL_BITS = 21
 _USUAL_PARTS, _LEAST_PART_TOKENS, _MOST_PART_TOKENS = 16, 4_000_000, 256_000_000
 

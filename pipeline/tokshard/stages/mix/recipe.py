@@ -22,6 +22,7 @@ from tokshard.shaping.padding import Padding, PadToken
 from tokshard.shaping.recipe import side_of_padding
 from tokshard.shaping.special import find_pad
 from tokshard.stages.mix.agreement import shared_eos
+from tokshard.stages.mix.classes import shared_classes
 from tokshard.stages.mix.columns import meaning_of_labels
 from tokshard.stages.mix.plan import Form, Phase
 from tokshard.stages.mix.sources import SOURCE_COLUMN, Source
@@ -113,6 +114,7 @@ def resolve(
         kind=first.kind if all(each.kind == first.kind for each in theirs) else "several",
         labels=meaning_of_labels(sources) if has_labels else None,
         columns=["input_ids"] if PART_FORMATS[mix.format].ids_only else own,
+        classes=shared_classes(sources),
         kept=kept,
         further=further,
         padding=side_of_padding(finish),
