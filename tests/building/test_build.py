@@ -225,7 +225,20 @@ def test_out_of_time_a_build_keeps_the_old_set_and_goes_on_later(project):
     result = project.build("--time-limit", 0)
     assert (result.code, result.json["status"]) == (75, "try_again")
     assert published(project.sets / "main") == before
-    assert project.worked("--time-limit", "1h") == {"main", "anneal"}
+    assert project.worked() == {"main", "anneal"}
+
+
+def test_the_rest_of_a_time_limit_may_be_too_short_for_a_later_step(project, monkeypatch):
+    """That is no failure, as the same limit would be for a whole run."""
+    project.worked()
+    shutil.rmtree(project.sets / "web")
+    (part,) = (project.sets / "code/data").iterdir()
+    part.unlink()
+    time_left = iter([None, 1e-9])
+    monkeypatch.setattr("tokshard.building.build.Build._time_left", lambda _: next(time_left))
+    result = project.build()
+    statuses = {name: step["status"] for name, step in result.json["steps"].items()}
+    assert (result.code, statuses) == (75, {"web": "complete", "code": "try_again"})
 
 
 def test_a_second_build_leaves_the_first_alone(project):

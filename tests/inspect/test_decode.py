@@ -11,6 +11,7 @@ from tokenizers import decoders, models, pre_tokenizers, processors
 
 from support.chats import assistant, reference_for, starter_model, user, write_lines
 from support.command import tokshard
+from support.paths import STARTERS
 from support.sets import FORMATS
 
 # A byte is a token here, so that packing splits characters. One text fills two rows of 16 exactly.
@@ -94,7 +95,9 @@ def test_a_mix_gives_each_copy_of_each_document_whole(make, flags):
 def test_a_published_set_needs_no_state_folder(make):
     make(mix="--eos </s> --pack concat --max-length 16 --part-tokens 50 --no-shuffle")
     shutil.rmtree("set/.state")
-    assert texts_of("set") == TEXTS
+    assert texts_of("set", "-t", "tokenizer.json") == TEXTS
+    assert "Pass it with -t" in tokshard("decode", "set").stderr
+    assert "is not the tokenizer" in tokshard("decode", "set", "-t", STARTERS[0]).stderr
 
 
 def test_best_fit_says_when_it_cannot_join_a_document(make):
@@ -112,6 +115,8 @@ def test_a_special_token_of_the_text_stays(make):
 
 def test_pairs_and_targets(make):
     assert texts_of(make("--pair-column other", texts=["one "])) == ["one two"]
+    labelled = make("--restart --pair-column other --label-column text", "--no-shuffle", ["a", "b"])
+    assert texts_of(labelled) == ["atwo", "btwo"]
     output = make("--restart --target-column other", texts=["one"])
     assert decoded(output) == [{"text": "one", "target": "two"}]
 

@@ -46,6 +46,10 @@ def _about_an_output(function: Callable[..., Any]) -> click.Command:
     return commands.command()(click.argument("output")(as_json(function)))
 
 
+_its_tokenizer = click.option(
+    "-t", "--tokenizer", metavar="NAME", help="The output's, if it has no .state folder."
+)
+
 _RUN_EXAMPLES = """\b
 Examples:
   tokshard run corpus/ -t tokenizer.json -o out
@@ -248,21 +252,23 @@ def show(
 @commands.command()
 @click.argument("output")
 @click.option("-o", "--output", "page", required=True, metavar="FILE.html", help="Where to write.")
-def report(output: str, page: str) -> None:
+@_its_tokenizer
+def report(output: str, page: str, tokenizer: str | None) -> None:
     """Write one self-contained web page about an output: what it holds, and what it has lost."""
     from tokshard.inspect.report import write_report
 
-    write_report(output, page)
+    write_report(output, page, tokenizer)
 
 
 @commands.command()
 @click.argument("output")
 @click.option("--split", metavar="NAME", help="Give only the documents of this split.")
-def decode(output: str, split: str | None) -> None:
+@_its_tokenizer
+def decode(output: str, split: str | None, tokenizer: str | None) -> None:
     """Print an output's documents as text again, in JSON Lines."""
     from tokshard.inspect.decode import decode_documents
 
-    print_json_lines(decode_documents(output, split))
+    print_json_lines(decode_documents(output, split, tokenizer))
 
 
 def _options(

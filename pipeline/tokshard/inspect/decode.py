@@ -8,6 +8,7 @@ from tokshard.base.logs import warn
 from tokshard.base.wording import some
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.errors import UsageError
+from tokshard.examples import KINDS
 from tokshard.inspect.unpacking import unpack
 from tokshard.inspect.unpadded import checked_rows
 from tokshard.output.manifest import Part
@@ -35,8 +36,9 @@ class AddedTokens:
         if settings.chat.templates if settings.chat else kind in ("conversation", "preference"):
             has_template = False  # The chat template has written them, as a part of the text.
             eos = eos if settings.chat and not _ends_turns(output, tokenizer, eos) else []
+        is_pair = any(each.is_pair for each in KINDS if each.name == kind)
         template = build_template(
-            tokenizer.post_processor, pair=kind == "pair", special_tokens=has_template
+            tokenizer.post_processor, pair=is_pair, special_tokens=has_template
         )
         opening = [slot.id for slot in takewhile(lambda slot: slot.text is None, template.slots)]
         closing = [*template.closing_ids]
@@ -68,7 +70,9 @@ def _ends_turns(output: Output, tokenizer: Tokenizer, eos: list[int]) -> bool:
     return any(each in template for template in chat.templates.values() for each in spellings)
 
 
-def decode_documents(location: str, split: str | None = None) -> Iterator[dict[str, str]]:
+def decode_documents(
+    location: str, split: str | None = None, tokenizer_name: str | None = None
+) -> Iterator[dict[str, str]]:
     """Each document's `text` and further passages, with its `source` and `split` if it has any."""
     output = Output.open(location)
     splits = list(dict.fromkeys(part.split for part in output.manifest.parts)) or ["train"]
@@ -80,7 +84,12 @@ def decode_documents(location: str, split: str | None = None) -> Iterator[dict[s
         warn(f"{output.folder.location} is incomplete, so these are only its documents so far.")
     if not output.parts():
         return
-    tokenizer = Tokenizer(output.find_tokenizer() or output.tokenizer_file())
+    if (file := output.find_tokenizer(tokenizer_name)) is None:
+        raise UsageError(
+            f"{output.folder.location} has no copy of its tokenizer. Pass it with -t, or copy the "
+            "output's .state folder too."
+        )
+    tokenizer = Tokenizer(file)
     added = AddedTokens.of(output, tokenizer)
 
     def text_of(ids: list[int]) -> str:

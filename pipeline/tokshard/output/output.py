@@ -116,24 +116,30 @@ class Output:
 
     def original_tokenizer(self) -> TokenizerFile | None:
         """The tokenizer where it was when the output was begun, with the model's other files."""
-        settings = self.manifest.settings
-        if f"{HIDDEN}/" in settings.tokenizer:
-            return None
-        with contextlib.suppress(TokshardError):
-            options = settings.resolved or settings.options
-            load = partial(
-                load_tokenizer,
-                settings.tokenizer,
-                add_prefix_space=bool(options.get("add_prefix_space")),
-            )
-            # Formats 1 and 2 had neither the config's tokens nor the languages.
-            if (file := load(config_tokens=False)).digest == settings.tokenizer_digest:
-                return file
-            if (file := load(languages=Languages.of(options))).digest == settings.tokenizer_digest:
-                return file
+        if f"{HIDDEN}/" not in (name := self.manifest.settings.tokenizer):
+            with contextlib.suppress(TokshardError):
+                return self._load_tokenizer(name)
         return None
 
-    def find_tokenizer(self) -> TokenizerFile | None:
+    def _load_tokenizer(self, name: str) -> TokenizerFile:
+        """Raises UsageError unless it is the one that the output was made with."""
+        settings = self.manifest.settings
+        options = settings.resolved or settings.options
+        load = partial(load_tokenizer, name, add_prefix_space=bool(options.get("add_prefix_space")))
+        # Formats 1 and 2 had neither the config's tokens nor the languages.
+        if (file := load(config_tokens=False)).digest == settings.tokenizer_digest:
+            return file
+        if (file := load(languages=Languages.of(options))).digest == settings.tokenizer_digest:
+            return file
+        raise UsageError(
+            f"{name} is not the tokenizer that {self.folder.location} was made with. "
+            f"Give that one, {settings.tokenizer}."
+        )
+
+    def find_tokenizer(self, name: str | None = None) -> TokenizerFile | None:
+        """The user may `name` it, for an output that was published without its .state folder."""
+        if name:
+            return self._load_tokenizer(name)
         copy = read_tokenizer_copy(self.folder, self.manifest.settings.tokenizer_digest)
         return copy or self.original_tokenizer()
 

@@ -11,6 +11,7 @@ import jinja2
 
 from tokshard import __version__
 from tokshard.base.wording import byte_size, percent, plural, printable
+from tokshard.engine.files import TokenizerFile
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.errors import UsageError
 from tokshard.inspect.lengths import histogram, percentiles
@@ -28,10 +29,10 @@ from tokshard.storage.locations import is_local
 log = logging.getLogger(__name__)
 
 
-def write_report(location: str, path: str) -> None:
+def write_report(location: str, path: str, tokenizer_name: str | None = None) -> None:
     output = Output.open(location)
     _check_place(path, output)
-    page = _template().render(_sections(output))
+    page = _template().render(_sections(output, output.find_tokenizer(tokenizer_name)))
     with failing_as("write", path):
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         Path(path).write_text(page, encoding="utf-8")
@@ -46,8 +47,8 @@ def _check_place(path: str, output: Output) -> None:
         raise UsageError(f"-o {path}: a folder of parts may hold nothing else. Write it elsewhere.")
 
 
-def _sections(output: Output) -> dict[str, Any]:
-    manifest, file = output.manifest, output.find_tokenizer()
+def _sections(output: Output, file: TokenizerFile | None) -> dict[str, Any]:
+    manifest = output.manifest
     census = take_census(output)
     bins = histogram(census.lengths)
     return {
