@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from itertools import repeat
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -39,12 +38,14 @@ def read_each(
     columns = [name and rows.columns[json_key(name)] for name in context_columns(options)]
     columns = [None if each is None or each.null_count == len(rows) else each for each in columns]
     columns += [rows.columns[json_key(name)] for name in names]
-    readers = [_as_it_is if each is None else _column_reader(each.type) for each in columns]
-    stored = [repeat(None, len(rows)) if e is None else _stored_values(e) for e in columns]
+    filled = [(at, each) for at, each in enumerate(columns) if each is not None]
+    readers = [(at, _column_reader(each.type)) for at, each in filled]
     width = len(Context._fields)
-    for row in zip(*stored, strict=True):
+    for row in zip(*(_stored_values(each) for _, each in filled), strict=True):
         try:
-            values = [read(value) for read, value in zip(readers, row, strict=True)]
+            values = [None] * len(columns)
+            for (at, read), value in zip(readers, row, strict=True):
+                values[at] = read(value)
             yield build(Context(*values[:width]), *values[width:])
         except BadConversationError as error:
             yield str(error)
@@ -72,8 +73,12 @@ def from_messages(context: Context, value: Any) -> Conversation:
 def from_exchange(context: Context, completion: Any, *prompts: Any) -> Conversation:
     if completion is None:
         raise BadConversationError("the completion is null or missing")
-    prompt, answer = prompt_messages(prompts), spoken_by("assistant", completion, "the completion")
-    messages = answered(prompt, answer)
+    prompt = prompt_messages(prompts)
+    if type(completion) is str and all(type(each) is str for each in prompts):
+        asked = Message("user", prompt[0]["content"], has_loss=False)
+        messages = [asked, Message("assistant", completion)]
+    else:
+        messages = answered(prompt, spoken_by("assistant", completion, "the completion"))
     if context.history:  # Its exchanges must not stand in for the row's own.
         check_answer(messages)
     return in_context(context, messages, prompt)

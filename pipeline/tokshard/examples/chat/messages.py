@@ -81,7 +81,9 @@ def is_text_part(part: Any) -> bool:
 
 
 def has_role(value: Any) -> bool:
-    return isinstance(value, dict) and any(value.get(key) is not None for key in _ROLE_KEYS)
+    if not isinstance(value, dict):
+        return False
+    return value.get("role") is not None or any(value.get(key) is not None for key in _ROLE_KEYS)
 
 
 def is_usual_message(value: Any) -> bool:
@@ -96,12 +98,19 @@ def read_messages(listed: list[Any]) -> list[Message]:
     """Raises BadConversationError."""
     reader = _Reader()
     for number, item in enumerate(listed, 1):
-        if has_role(item):
+        if type(item) is dict and item.keys() == _PLAIN_KEYS and _is_plain(item):
+            reader.messages.append(Message(item["role"], item["content"], given=item))
+        elif has_role(item):
             reader.add(item, number)
         else:
             for fields in _messages_of_pair(item, number):
                 reader.add(fields, number)
     return reader.messages
+
+
+def _is_plain(message: Object) -> bool:
+    """Most messages are, and need no closer look."""
+    return message["role"] in ("system", "user", "assistant") and type(message["content"]) is str
 
 
 class _Reader:
@@ -113,18 +122,16 @@ class _Reader:
         self._made_ids = False
 
     def add(self, given: Object, number: int) -> None:
-        role, content = given.get("role"), given.get("content")
-        if role in ("user", "assistant") and type(content) is str and given.keys() == _PLAIN_KEYS:
-            self.messages.append(Message(role, content, given=given))
-            return
         fields = {key: value for key, value in given.items() if value is not None}
         speaker = _take(fields, _ROLE_KEYS)
         if not isinstance(speaker, str):
             raise BadConversationError(f"the role of message {number} is not text")
         spelling = speaker.strip().lower()
         message = Message(ROLES.get(spelling, speaker), _take(fields, _CONTENT_KEYS), given=fields)
-        message.reasoning = _reasoning(fields, number)
-        message.calls = read_calls(_take(fields, _CALL_KEYS), number)
+        if not fields.keys().isdisjoint(REASONING_KEYS):
+            message.reasoning = _reasoning(fields, number)
+        if calls := _take(fields, _CALL_KEYS):
+            message.calls = read_calls(calls, number)
         if not message.calls:  # Some templates only ask whether the key is there.
             fields.pop("tool_calls", None)
         if spelling in _CALLERS:
@@ -137,7 +144,9 @@ class _Reader:
                 return
         if message.role == "assistant":
             message.has_loss = _has_loss(fields, number)
-        self._link(message, is_openai=role == message.role and "function_call" not in given)
+        self._link(
+            message, is_openai=given.get("role") == message.role and "function_call" not in given
+        )
         if spelling not in _CALLERS or not self._joins_the_last(message):
             self.messages.append(message)
 
@@ -170,9 +179,10 @@ class _Reader:
 
 def _take(fields: Object, spellings: tuple[str, ...]) -> Any:
     """The first of these keys' values that is not blank. The usual spelling keeps its place."""
+    usual = fields.get(spellings[0])
+    if (type(usual) is str and not is_blank(usual)) or fields.keys().isdisjoint(spellings):
+        return usual
     present = [key for key in spellings if key in fields]
-    if not present:
-        return None
     key = next((key for key in present if not is_blank(fields[key])), present[0])
     if key == spellings[0]:
         return fields[key]

@@ -80,6 +80,8 @@ class Prover:
         pieces = [proof.slot_of(text[a:b]) or text[a:b] for a, b in pairwise(cuts)]
         if any(slot.cuts_text for slot in pieces if isinstance(slot, Slot)):
             raise UnprovableError  # Only the real text shows whether some of it is dropped.
+        if trial.dropped and not trial.dropped.is_convention:
+            proof.spell_every_object()  # A control token is counted even in what is left out.
         pattern = Pattern(proof, pieces, list(map(cuts.index, borders)), trial.dropped)
         pattern.json_texts(TemplateInput.of(example))
         return pattern

@@ -61,7 +61,11 @@ class Renderer:
         self._learn_calls()
 
     def fitted(self, conversation: Conversation) -> Conversation:
-        messages = [self._fitted(each, n) for n, each in enumerate(conversation.messages, 1)]
+        takes_text = self.content_form is not list
+        messages = [
+            each if takes_text and _is_plain(each) else self._fitted(each, number)
+            for number, each in enumerate(conversation.messages, 1)
+        ]
         return Conversation(messages, *conversation[1:])
 
     def render(self, given: TemplateInput) -> tuple[TemplateInput, Rendering]:
@@ -211,6 +215,10 @@ class Renderer:
             for index, message in enumerate(given.messages)
             if message["role"] == "assistant"
         }
+
+
+def _is_plain(message: Message) -> bool:
+    return type(message.content) is str and not message.calls and message.role in _USUAL_ROLES
 
 
 def describe_other_part(parts: list[Any]) -> str:

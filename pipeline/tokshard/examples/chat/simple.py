@@ -1,5 +1,6 @@
 """Picks out the conversations that are quickest to splice: each message is a role and a text."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from itertools import chain, pairwise
@@ -99,7 +100,10 @@ class SimpleRows(NamedTuple):
 
 def _decoded(spelled: list[bytes | None], form: tuple[str, str]) -> list[list[Any]]:
     """No messages for a row that is not simple."""
-    decode, rows = _decoder(form), []
+    decode = _decoder(form)
+    with contextlib.suppress(msgspec.DecodeError, UnicodeError, TypeError):
+        return list(map(decode, spelled))  # type: ignore[arg-type]
+    rows = []
     for row in spelled:
         try:
             rows.append(decode(row or b""))

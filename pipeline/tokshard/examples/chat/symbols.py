@@ -76,6 +76,11 @@ class Proof:
             self.as_json.append(wanted)
         return self.symbol("{}", self.texts + self.as_json.index(wanted))
 
+    def spell_every_object(self) -> None:
+        for _, value in self._paths.values():
+            if isinstance(value, SymbolicJson):
+                self.json_of(value, {})
+
     def character_for(self, slot: Slot) -> str:
         if len(self.slots) == _MOST_SLOTS:
             raise UnprovableError
