@@ -182,6 +182,18 @@ def test_alpaca_with_a_system_prompt_and_history(job, tmp_path, name):
     assert found["input_ids"] == job.ids_of(COLOUR)
 
 
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
+def test_each_row_of_a_batch_gets_its_own_system_prompt(job, tmp_path, name):
+    systems = ["Be brief.", "", None, "[Be] long.", " ", "Be brief."]
+    rows = [{"system": each, "messages": [ASK, WREN], "history": []} for each in systems]
+    rows[-1]["messages"] = [BRIEF, ASK, WREN]
+    write_lines(tmp_path / "a.jsonl", rows)
+    pq.write_table(pa.Table.from_pylist(rows), tmp_path / "a.parquet")
+    for found, system in zip(job(tmp_path / name), systems, strict=True):
+        first = [say("system", system)] if system and system.strip() else []
+        assert found["input_ids"] == job.ids_of([*first, ASK, WREN])
+
+
 def test_a_completion_may_repeat_its_prompt_or_be_one_message(job):
     rows = [
         {"prompt": "Name a bird.", "answer": [ASK, WREN]},

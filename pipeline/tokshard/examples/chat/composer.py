@@ -4,15 +4,15 @@ from abc import abstractmethod
 from collections.abc import Iterator
 
 import numpy as np
+import pyarrow as pa
 
-from tokshard.base.arrays import valid_rows
 from tokshard.base.chat_settings import ChatSettings
 from tokshard.base.counts import Tally
 from tokshard.base.rows import InputRows, OnBadRow, Rows
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.examples.chat.context import context_columns
 from tokshard.examples.chat.conversations import Conversation, conversations, prompts
-from tokshard.examples.chat.simple import SimpleRows
+from tokshard.examples.chat.simple import SimpleRows, are_filled
 from tokshard.examples.chat.template import Written
 from tokshard.examples.chat.writer import Writer
 from tokshard.inputs.wanted import json_key
@@ -73,15 +73,25 @@ class ChatComposer(TemplateComposer):
         return [self._writer.write_one(conversation)]
 
     def _simple(self, rows: InputRows) -> SimpleRows | None:
-        """Straight from the column of messages, for the rows that have nothing beside it."""
-        if self._options.chat is None:
-            return None
-        beside = (rows.columns[json_key(name)] for name in context_columns(self._options) if name)
+        """Straight from the columns, for the rows that have only messages and a system prompt."""
+        options = self._options
+
+        def column(name: str | None) -> pa.Array:
+            return rows.columns[json_key(name or "")]
+
+        names = context_columns(options)
         has_more = np.zeros(len(rows), np.bool_)
-        for column in beside:
-            if column.null_count < len(rows):
-                has_more |= valid_rows(column)
+        for name in filter(None, names._replace(system=None)):
+            if column(name).null_count < len(rows):
+                has_more |= are_filled(column(name))
         if has_more.all():
             return None
-        simple = SimpleRows.of_arrow(rows.columns[json_key(self._options.chat)])
-        return simple and simple.without(has_more)
+        simple: SimpleRows | None
+        if options.chat is None:
+            parts = list(map(column, options.prompt_columns))
+            simple = SimpleRows.of_exchanges(parts, column(options.completion_column))
+        elif not (simple := SimpleRows.of_arrow(column(options.chat))):
+            return None
+        if names.system and column(names.system).null_count < len(rows):
+            simple = simple.with_system(column(names.system))
+        return simple.without(has_more) if has_more.any() else simple

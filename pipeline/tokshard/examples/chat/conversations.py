@@ -74,11 +74,7 @@ def from_exchange(context: Context, completion: Any, *prompts: Any) -> Conversat
     if completion is None:
         raise BadConversationError("the completion is null or missing")
     prompt = prompt_messages(prompts)
-    if type(completion) is str and all(type(each) is str for each in prompts):
-        asked = Message("user", prompt[0]["content"], has_loss=False)
-        messages = [asked, Message("assistant", completion)]
-    else:
-        messages = answered(prompt, spoken_by("assistant", completion, "the completion"))
+    messages = answered(prompt, spoken_by("assistant", completion, "the completion"))
     if context.history:  # Its exchanges must not stand in for the row's own.
         check_answer(messages)
     return in_context(context, messages, prompt)

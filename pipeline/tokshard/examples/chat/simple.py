@@ -2,8 +2,8 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
-from itertools import chain, pairwise
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -12,7 +12,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tokshard.base.arrays import Integers, lengths_of, starts_of, to_numpy, to_strings, valid_rows
+from tokshard.base.arrays import (
+    Integers,
+    lengths_of,
+    starts_of,
+    to_arrow,
+    to_numpy,
+    to_strings,
+    valid_rows,
+)
 from tokshard.examples.chat.conversations import Conversation
 from tokshard.examples.chat.messages import ROLES, Message
 from tokshard.inputs.wanted import JSON_TEXT
@@ -27,26 +35,35 @@ _PLAIN_KEYS = {"role", "content"}
 
 
 class SimpleRows(NamedTuple):
-    shapes: list[bytes | None]
-    """For each row of a batch, a code for each message. None if it is not simple."""
+    """A batch of conversations. A row with no message, or with the code `_OTHER`, is not simple."""
+
+    codes: NDArray[np.uint8]
+    """For each message of the batch."""
     starts: Integers
-    """Where each row's messages start among the contents."""
+    """Where each row's messages start."""
     contents: pa.Array
 
     @classmethod
     def of_conversations(cls, conversations: Sequence[Conversation | str]) -> "SimpleRows":
-        shapes: list[bytes | None] = []
-        contents: list[str] = []
-        starts = [0]
-        for each in conversations:
-            shapes.append(None)
-            if isinstance(each, Conversation) and not any(each[1:]):  # It has only messages.
-                codes = bytes(map(_code_of, each.messages))
-                if _OTHER not in codes:
-                    shapes[-1] = codes
-                    contents += [message.content for message in each.messages]
-            starts.append(len(contents))
-        return cls(shapes, np.array(starts), to_strings(contents))
+        rows = [
+            each.messages if isinstance(each, Conversation) and not any(each[1:]) else []
+            for each in conversations
+        ]
+        messages = list(chain.from_iterable(rows))
+        codes = bytes(map(_code_of, messages))
+        contents = [each.content if type(each.content) is str else "" for each in messages]
+        return cls._of_lists(rows, codes, contents)
+
+    @classmethod
+    def of_exchanges(cls, prompts: list[pa.Array], completions: pa.Array) -> "SimpleRows":
+        """A row with anything but texts gets a blank one, and so is not spliced."""
+        contents = [""] * (2 * len(completions))
+        parts = zip(*map(_texts_of, prompts), strict=True)
+        contents[::2] = ["" if None in each else "\n".join(filter(None, each)) for each in parts]
+        contents[1::2] = [each or "" for each in _texts_of(completions)]
+        exchange = np.array([_CODES["user", True], _CODES["assistant", True]], np.uint8)
+        starts = np.arange(0, len(contents) + 1, 2)
+        return cls(np.tile(exchange, len(completions)), starts, to_strings(contents))
 
     @classmethod
     def of_arrow(cls, lists: pa.Array) -> "SimpleRows | None":
@@ -71,7 +88,7 @@ class SimpleRows(NamedTuple):
             to_numpy(found), mode="clip"
         )
         codes = np.where(is_simple, codes, np.uint8(_OTHER))
-        return cls._of_messages(codes.tobytes(), starts_of(lengths_of(lists)), contents)
+        return cls(codes, starts_of(lengths_of(lists)), contents)
 
     @classmethod
     def _of_json(cls, spelled: list[bytes | None]) -> "SimpleRows":
@@ -81,21 +98,65 @@ class SimpleRows(NamedTuple):
             rows = _decoded(spelled, _FORMS[not is_sharegpt])
         messages = list(chain.from_iterable(rows))
         codes = bytes([_CODES_BY_SPELLING[message.role] for message in messages])
-        starts = starts_of(np.fromiter(map(len, rows), np.int64, len(rows)))
-        return cls._of_messages(codes, starts, to_strings([each.content for each in messages]))
+        return cls._of_lists(rows, codes, [each.content for each in messages])
 
     @classmethod
-    def _of_messages(cls, codes: bytes, starts: Integers, contents: pa.Array) -> "SimpleRows":
-        """`codes` has one for each message of the batch."""
-        each_row = [codes[start:stop] for start, stop in pairwise(starts.tolist())]
-        shapes = {row: row if row and _OTHER not in row else None for row in set(each_row)}
-        return cls(list(map(shapes.__getitem__, each_row)), starts, contents)
+    def _of_lists(cls, rows: list[list[Any]], codes: bytes, contents: list[str]) -> "SimpleRows":
+        starts = starts_of(np.fromiter(map(len, rows), np.int64, len(rows)))
+        return cls(np.frombuffer(codes, np.uint8), starts, to_strings(contents))
 
     def without(self, is_left_out: NDArray[np.bool_]) -> "SimpleRows":
-        shapes = list(self.shapes)
-        for row in np.flatnonzero(is_left_out).tolist():
-            shapes[row] = None
-        return self._replace(shapes=shapes)
+        is_other = np.repeat(is_left_out, np.diff(self.starts))
+        return self._replace(codes=np.where(is_other, np.uint8(_OTHER), self.codes))
+
+    def with_system(self, column: pa.Array) -> "SimpleRows":
+        """Puts each row's system prompt first. A row that has one already is not simple then."""
+        texts = _texts_of(column)
+        is_given = np.array([each != "" for each in texts]) & (np.diff(self.starts) > 0)
+        rows = np.flatnonzero(is_given)
+        firsts, system = self.starts[rows], _CODES["system", True]
+        codes = np.insert(
+            self.codes, firsts, np.where(self.codes[firsts] == system, _OTHER, system)
+        )
+        order = np.insert(np.arange(len(self.codes)), firsts, len(self.codes) + rows)
+        contents = pa.concat_arrays([self.contents, to_strings([each or "" for each in texts])])
+        return SimpleRows(codes, self.starts + starts_of(is_given), contents.take(to_arrow(order)))
+
+    def by_shape(self) -> Iterator[tuple[bytes, Integers]]:
+        """The simple rows, by their messages' codes."""
+        buffers = [None, pa.py_buffer(self.starts.astype(np.int64)), pa.py_buffer(self.codes)]
+        shapes = pa.Array.from_buffers(pa.large_binary(), len(self.starts) - 1, buffers)
+        numbered = shapes.dictionary_encode()
+        numbers = to_numpy(numbered.indices)
+        groups = np.split(numbers.argsort(kind="stable"), np.bincount(numbers).cumsum()[:-1])
+        for shape, rows in zip(numbered.dictionary.to_pylist(), groups, strict=True):
+            if shape and _OTHER not in shape:
+                yield shape, rows
+
+
+def are_filled(column: pa.Array) -> NDArray[np.bool_]:
+    """Which rows have more than a null, an empty text or an empty list."""
+    values = column.flatten()[0] if column.type == JSON_TEXT else column
+    is_filled = valid_rows(values)
+    if isinstance(values, pa.ListArray | pa.LargeListArray):
+        is_filled = is_filled & (lengths_of(values) > 0)
+    elif values.type in (pa.string(), pa.large_string()):
+        empty = to_strings(["", "[]"] if values is column else ["null", "[]", '""', '"[]"'])
+        is_filled = is_filled & ~valid_rows(pc.index_in(values.cast(pa.large_string()), empty))
+    return is_filled
+
+
+def _texts_of(column: pa.Array) -> list[str | None]:
+    """An empty text for a null, and None for what is no text or may spell messages."""
+    if column.type == JSON_TEXT:
+        spelled = [each or b"null" for each in column.flatten()[0].view(pa.binary()).to_pylist()]
+        with contextlib.suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+            values = msgspec.json.decode(b"[%s]" % b",".join(spelled))
+            return [each if type(each) is str else "" if each is None else None for each in values]
+    elif column.type in (pa.string(), pa.large_string()):
+        texts = (each or "" for each in column.to_pylist())
+        return [None if each.startswith(("[", "{")) else each for each in texts]
+    return [None if is_valid else "" for is_valid in valid_rows(column)]
 
 
 def _decoded(spelled: list[bytes | None], form: tuple[str, str]) -> list[list[Any]]:

@@ -69,14 +69,10 @@ class Splicer:
         self._proving = threading.Lock()
 
     def splice_simple(self, simple: SimpleRows, most_bytes: int) -> Spliced | None:
-        by_shape: dict[bytes | None, list[int]] = {}
-        for row, shape in enumerate(simple.shapes):
-            by_shape.setdefault(shape, []).append(row)
         groups = [
             (pattern, rows)
-            for shape, rows in by_shape.items()
-            if shape
-            and (pattern := self._pattern(shape, len(shape), partial(_example_of, shape)))
+            for shape, rows in simple.by_shape()
+            if (pattern := self._pattern(shape, len(shape), partial(_example_of, shape)))
             and not pattern.proof.as_json
         ]
         return self._splice(groups, simple.starts, simple.contents, most_bytes)
@@ -124,7 +120,7 @@ class Splicer:
 
     def _splice(
         self,
-        groups: list[tuple[Pattern, list[int]]],
+        groups: Sequence[tuple[Pattern, list[int] | Integers]],
         starts: Integers,
         texts: pa.Array,
         most_bytes: int,
@@ -137,7 +133,7 @@ class Splicer:
         is_usual = np.diff(unusual.searchsorted(starts)) == 0
         passed, dropped = [], dict[int, Dropped]()
         for pattern, listed in groups:
-            rows = np.array(listed)
+            rows = np.asarray(listed)
             passed.append(rows[is_usual[rows] & contents.pass_guards(pattern.proof, starts[rows])])
             if pattern.dropped:
                 dropped |= dict.fromkeys(passed[-1].tolist(), pattern.dropped)
