@@ -43,6 +43,8 @@ class VerifyReport(msgspec.Struct):
     rows_asked: int = 0
     """For comparing."""
     warnings: list[str] = []
+    left_unchecked: str | None = None
+    """What no reference can say of the rows that were compared."""
 
     def __str__(self) -> str:
         if not self.problems:
@@ -51,7 +53,9 @@ class VerifyReport(msgspec.Struct):
                 f"{plural(self.tokens, 'token')} match their checksums and counts"
             )
             if self.rows_compared:
-                return f"ok: {verdict}; {plural(self.rows_compared, 'row')} equal the reference"
+                same = f"{plural(self.rows_compared, 'row')} equal the reference"
+                but = f" in all but {self.left_unchecked}" if self.left_unchecked else ""
+                return f"ok: {verdict}; {same}{but}"
             if self.rows_asked:
                 why = self.warnings[0] if self.warnings else "there is none to compare."
                 return f"no row was compared with the reference: {why}\n{verdict}"
@@ -106,9 +110,9 @@ def _verified(location: str, sample: int) -> VerifyReport:
         finished = f"{len(manifest.parts):,} of {plural(len(ledger.shards), 'shard')} finished"
         problems.append(f"{folder.url(MANIFEST)} is missing, with {finished}")
     counts = manifest.counts
-    return VerifyReport(
-        status, len(output.parts()), counts.rows_out, counts.tokens, compared, problems
-    )
+    unchecked = "which tokens have loss" if compared and output.contents.labels == "loss" else None
+    totals = len(output.parts()), counts.rows_out, counts.tokens
+    return VerifyReport(status, *totals, compared, problems, left_unchecked=unchecked)
 
 
 def _note_damage(ledger: Ledger, parts: Iterable[str]) -> None:

@@ -292,6 +292,7 @@ def test_llmc_refuses_a_cut_conversation_since_it_has_no_eos_to_move(job, tmp_pa
     _, whole = job(rows, eos="[EOS]")
     options = {"inputs": tmp_path / "a.jsonl", "tokenizer": tmp_path / "model", "chat": "messages"}
     options |= {"output": tmp_path / "out", "format": "llmc", "eos": "[EOS]", "restart": True}
+    options["loss_on"] = "all"
     with pytest.raises(tokshard.UsageError, match="needs an EOS on every row"):
         tokshard.run(tokshard.Job(**options, max_length=32))
     tokshard.run(tokshard.Job(**options))
@@ -302,6 +303,10 @@ def test_show_marks_loss_and_stats_gives_its_share(job, tmp_path):
     _, rows = job([[user("apa"), assistant("yang")]], columns=None)
     has_loss = [label != -100 for label in rows[0]["labels"]]
     assert list(rows[0]) == ["input_ids", "attention_mask", "labels"]
+    assert (
+        "in all but which tokens have loss"
+        in command("verify", tmp_path / "out", "--sample", 1).stdout
+    )
     table = command("show", tmp_path / "out").stdout.split("\n\n")[1].splitlines()[1:]
     assert [line.endswith("*") for line in table] == has_loss
     assert command("stats", tmp_path / "out", "--json").json["loss_share"] == sum(has_loss) / len(

@@ -258,20 +258,9 @@ def test_the_template_its_variables_and_its_date_are_settings(tmp_path):
     (corpus := tmp_path / "corpus").mkdir()
     write_lines(corpus / "a.jsonl", [{"messages": TWO_ROUNDS}])
 
-    def run(*flags):
-        return command(
-            "run",
-            corpus,
-            "-t",
-            model,
-            "-o",
-            out,
-            "--chat",
-            "messages",
-            "--chat-variables",
-            '{"mood": "a"}',
-            *flags,
-        )
+    def run(*flags, variables='{"mood": "a"}'):
+        chat = ["--chat", "messages", "--chat-variables", variables]
+        return command("run", corpus, "-t", model, "-o", out, *chat, *flags)
 
     assert run("--chat-date", "2001-02-03").code == 0
     write_lines(corpus / "b.jsonl", [{"messages": TWO_ROUNDS[:2]}])
@@ -282,6 +271,6 @@ def test_the_template_its_variables_and_its_date_are_settings(tmp_path):
     verified = command("verify", out, "--sample", 2, "--json").json
     assert (verified["status"], verified["rows_compared"]) == ("ok", 2)
     assert "--chat-date: the output has 2001-02-03" in run("--chat-date", "2002-02-03").stderr
-    assert "--chat-variables: the output has" in run("--chat-variables", "{}").stderr
+    assert "--chat-variables: the output has" in run(variables="{}").stderr
     starter_model(model, template + " ")
     assert "the chat template's content" in run().stderr
