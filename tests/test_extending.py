@@ -33,7 +33,7 @@ def test_a_kind_gets_shaping_mixing_and_the_reports(space, monkeypatch):
     places = {"inputs": space.corpus, "tokenizer": space.tokenizer, "output": space.out}
     with pytest.raises(tokshard.UsageError, match="--echo-column cannot go with --pair-column"):
         tokshard.run(EchoJob(**places, echo_column="text", pair_column="text"))
-    tokshard.run(EchoJob(**places, echo_column="text", padding="longest", pad_id=0))
+    tokshard.run(EchoJob(**places, echo_column="text", padding="longest", pad_id=0, eos="none"))
 
     mixed = space.root / "set"
     tokshard.mix(tokshard.Mix(sources=space.out, output=mixed, shuffle=False))

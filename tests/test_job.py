@@ -61,7 +61,7 @@ def test_natural_spellings_are_understood(written, field, value):
         ({"shard_size": "big"}, "such as 1MB"),
         ({"shard_size": "0MB"}, "the least is 1"),
         ({"time_limit": "5 fortnights"}, "such as 90s"),
-        ({"max_unknown_rate": float("nan")}, "the least is 0"),
+        ({"max_unknown_rate": float("nan")}, "give a share such as"),
         ({"max_truncated_rate": 5}, "the most is 1"),
         ({"truncation": True, "no_truncation": True}, "given twice"),
         ({"rank": 0}, "go together"),

@@ -25,7 +25,8 @@ ENGINE = Engine.load(starter("wordlevel-chars"))
 def test_a_batch_equals_the_references(path, paired, special_tokens):
     texts = [*HARD_STRINGS, "a " * 700]
     pairs = texts[::-1] if paired else None
-    batch = Engine.load(path).encode_batch(texts, pairs=pairs, special_tokens=special_tokens)
+    options = {"pairs": pairs, "special_tokens": special_tokens, "truncation": True}
+    batch = Engine.load(path).encode_batch(texts, **options)
     encodings = tokenizers.Tokenizer.from_file(str(path)).encode_batch(
         list(zip(texts, pairs, strict=True)) if paired else texts, add_special_tokens=special_tokens
     )

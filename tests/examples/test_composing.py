@@ -34,7 +34,7 @@ def reference_for(path):
     return reference
 
 
-PLAIN = ("-t", ROBERTA, "--padding", "none", "--no-truncation")
+PLAIN = ("-t", ROBERTA, "--padding", "none", "--no-truncation", "--max-unknown-rate", 1)
 
 
 @pytest.mark.parametrize("form", ["parquet", "jsonl"])
@@ -77,7 +77,7 @@ def test_a_composed_text_takes_values_as_data(space, form):
         (["--words-column", "text"], "is not a list of words"),
         (["--words-column", "words", "--word-labels", "text"], "is not a list of classes"),
         (["--word-labels", "words"], "--word-labels needs --words-column"),
-        (["--target-column", "words"], "holds list<"),
+        (["--target-column", "words", "--eos", "</s>"], "holds list<"),
     ],
 )
 def test_options_that_do_not_fit_the_columns(space, flags, message):
@@ -118,6 +118,10 @@ def test_words_and_their_labels_from_json_and_csv(space):
         "--add-prefix-space",
         "--shard-size",
         "1MB",
+        "--max-bad-rows",
+        3,
+        "--max-unknown-rate",
+        1,
     )
     assert "a.jsonl, row 2: 'words' is not a list of words" in space.run(*flags).stderr
     assert space.run(*flags, "--on-bad-row", "skip").json["rows_skipped"] == 3
@@ -176,6 +180,8 @@ def test_targets_are_cut_and_padded_apart_from_their_texts(space):
         "--padding",
         "longest",
         "--no-truncation",
+        "--max-unknown-rate",
+        1,
     )
     assert space.run(*flags).json["targets_truncated"] >= 1
     reference = reference_for(ROBERTA)
@@ -211,8 +217,8 @@ def test_window_text_runs_from_a_windows_first_token_to_its_last(space, unit):
         ["--where", "len(text) > 40"],
         ["--min-tokens", "9"],
         ["--text-format", "a {text}"],
-        ["--target-column", "text"],
-        ["--keep-splits"],
+        ["--target-column", "text", "--eos", "none"],
+        ["--no-keep-splits"],
     ],
 )
 def test_ranks_give_the_same_bytes_and_a_rerun_checks_the_setting(space, flags):
@@ -221,7 +227,7 @@ def test_ranks_give_the_same_bytes_and_a_rerun_checks_the_setting(space, flags):
         assert space.run(*flags, "--rank", rank, "--world-size", 2).code == 0
     assert published(space.out) == space.fresh(*flags)
     assert space.run(*flags).shards == (0, 0, 4)
-    assert f"{flags[0]}: the output has" in space.run().stderr
+    assert f"{flags[0].replace('no-', '')}: the output has" in space.run(*flags[2:]).stderr
 
 
 @pytest.mark.parametrize("format", ["{text}" + " " * 100_000, "{text}" * 1000], ids=range(2))

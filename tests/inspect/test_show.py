@@ -14,7 +14,7 @@ def space(tmp_path):
 @pytest.mark.parametrize("format", ["parquet", "arrow", "megatron"])
 def test_a_row_of_a_later_part(space, format):
     texts = space.add("a", shards=3)
-    assert space.run("--format", format).code == 0
+    assert space.run("--format", format, "--eos", "none").code == 0
     shown = tokshard("show", space.out, "--row", 9, "--json").json
     assert shown["columns"]["input_ids"] == space.reference_ids(texts)[9]
     assert shown["tokens"] == texts[9].split()
@@ -66,7 +66,7 @@ def test_nothing_to_show(space, flags, row, message):
 @pytest.mark.parametrize("format", ["parquet", "arrow", "megatron"])
 def test_a_long_row_shows_its_head_and_tail_unless_all_is_asked_for(space, format):
     space.add("a", texts=["a", "red " + "fox " * 60_000 + "heron"])
-    space.run("--format", format)
+    space.run("--format", format, "--eos", "none")
     shown = tokshard("show", space.out, "--row", 1, "--json").json
     assert shown["tokens"] == ["red", *["fox"] * 198, "heron"]
     assert shown["tokens_left_out"] == 60_002 - 200

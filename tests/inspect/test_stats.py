@@ -1,4 +1,5 @@
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ KINDS = ["x", "y", "x", None, "y", "x"]
 def space(tmp_path):
     space = Workspace(tmp_path)
     space.add("a", texts=TEXTS, kind=KINDS)
+    space.run = partial(space.run, "--max-unknown-rate", 1, "--eos", "none")
     return space
 
 
@@ -87,8 +89,8 @@ def test_a_column_that_cannot_group(space, column):
 
 def test_an_output_with_no_rows(tmp_path):
     space = Workspace(tmp_path)
-    space.add("a", texts=[""])
-    space.run("--pack", "concat", "--max-length", 8)
+    (space.corpus / "a.jsonl").write_text('{"text": "\\ud800"}\n')
+    assert space.run("--on-bad-row", "skip", "--max-bad-rows", 1).code == 0
     assert stats(space)["rows"] == 0
 
 

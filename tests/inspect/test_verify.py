@@ -28,13 +28,13 @@ def verify(space, *flags):
 @pytest.mark.parametrize("options", OPTIONS)
 def test_a_sample_passes_on_right_ids_and_fails_on_wrong_ones(space, monkeypatch, options):
     space.add("a", texts=[None, *sentences("a", 7)], second=sentences("b", 8))
-    flags = ["-t", ROBERTA, *options.split()]
+    flags = ["-t", ROBERTA, "--max-unknown-rate", 1, *options.split()]
     assert space.run(*flags).code == 0
     result = verify(space, "--sample", "100")
     assert (result.code, result.json["rows_compared"]) == (0, 8), result.stdout
 
-    def off_by_one(*arguments, tokenize=Tokenizer.tokenize):
-        tokens = tokenize(*arguments)
+    def off_by_one(*arguments, tokenize=Tokenizer.tokenize, **named):
+        tokens = tokenize(*arguments, **named)
         tokens.ids[:] += 1
         return tokens
 
@@ -57,13 +57,14 @@ def test_a_sample_says_when_it_cannot_be_taken(space, monkeypatch):
     space.add("a", shards=1)
     space.run()
     space.add("a", seed="changed")
-    assert "is not compared" in verify(space, "--sample", "2").stderr
+    result = verify(space, "--sample", "2")
+    assert (result.code, "is not compared" in result.stderr) == (1, True)
     monkeypatch.setitem(sys.modules, "tokenizers", None)
     result = verify(space, "--sample", "2")
-    assert (result.code, result.json["rows_compared"]) == (0, 0)
+    assert (result.code, result.json["rows_compared"]) == (1, 0)
     assert "tokshard[verify]" in result.json["warnings"][0]
-    assert tokshard("verify", space.out, "--sample", "2").stdout.startswith("no row was compared")
-    assert verify(space, "--sample", "2", "--strict").code == 1
+    assert tokshard("verify", space.out, "--sample", "2").stdout.count("no row was compared") == 1
+    assert verify(space).code == 0
 
 
 @pytest.mark.parametrize("wrong", [{"left": True}, {"multiple": 16}, {"batch_size": 1}])

@@ -69,7 +69,7 @@ def mix_that_cleans(space):
 def restart_in_another_format(space):
     space.add("a", shards=1)
     space.run()
-    return ["--restart", "--format", "megatron"]
+    return ["--restart", "--format", "megatron", "--eos", "</s>"]
 
 
 @pytest.mark.parametrize(

@@ -122,9 +122,7 @@ def test_a_changed_input_is_replaced_even_with_its_old_time(done, shards):
     status = path.stat()
     texts = done.add("b", shards, seed="changed")
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
-    result = done.run()
-    assert result.shards == (0, shards, 2)
-    assert ("warning: now empty" in result.stderr) == (shards == 0)
+    assert done.run(*["--prune"] * (shards == 0)).shards == (0, shards, 2)
     assert holds(done, texts, done.texts["d"])
     assert published(done.out) == done.fresh()
 
@@ -149,10 +147,8 @@ def test_a_touched_input_or_a_copied_output_is_reused(done):
 def test_a_gone_input_stays_until_pruned(done):
     (done.corpus / "b.parquet").unlink()
     for _ in range(2):
-        result = done.run()
-        assert result.shards == (0, 0, 4)
-        assert "warning: gone from the inputs" in result.stderr
-        assert "b.parquet" in result.json["warnings"][0]
+        assert "b.parquet (gone). Pass --prune to drop them, or --no-prune" in refused(done)
+        assert done.run("--no-prune").shards == (0, 0, 4)
         assert holds(done, *done.texts.values())
     assert done.run("--prune").shards == (0, 0, 2)
     assert holds(done, done.texts["d"])
@@ -166,9 +162,8 @@ def test_a_gone_input_may_still_be_named(done, name):
         return tokshard(command, *(done.corpus / each for each in names), *options)
 
     (done.corpus / "b.parquet").unlink()
-    result = run()
-    assert result.shards == (0, 0, 4)
-    assert "b.parquet" in result.json["warnings"][0]
+    assert "b.parquet (gone)" in run().stderr
+    assert run("--no-prune").shards == (0, 0, 4)
     # A name that the output never knew is a mistake, and so is a job with nothing left.
     assert run(names=("c.parquet", "d.parquet")).code == run("--prune", names=[name]).code == 2
     assert run("--prune").shards == (0, 0, 2)
@@ -178,7 +173,7 @@ def test_a_gone_input_may_still_be_named(done, name):
 def test_a_gone_input_that_is_half_done_is_an_error(done):
     done.parts()[0].unlink()
     (done.corpus / "b.parquet").unlink()
-    result = done.run()
+    result = done.run("--no-prune")
     assert result.code == 1
     assert "b.parquet is gone, and is needed to write 1 part of its 2" in result.stderr
     assert not done.complete
@@ -209,7 +204,8 @@ def test_a_folder_that_may_have_moved_is_refused_until_pruned(done):
     shutil.rmtree(done.corpus)
     done.corpus = done.root / "mounted"
     texts = done.add("b", seed="changed")
-    assert "pass --prune" in refused(done)
+    assert "Pass --prune" in refused(done)
+    assert "has the same name" in refused(done, "--no-prune")
     assert done.run("--prune").code == 0
     assert holds(done, texts)
 
@@ -229,7 +225,7 @@ def test_a_spool_folder_may_reuse_file_names(space):
     space.run()
     shutil.rmtree(space.corpus / "monday")
     tuesday = space.add("tuesday/news")
-    assert space.run().shards == (0, 2, 2)
+    assert space.run("--no-prune").shards == (0, 2, 2)
     assert holds(space, monday, tuesday)
 
 
@@ -283,14 +279,15 @@ def flip_a_bit(path):
 @pytest.mark.parametrize("damage", [os.unlink, cut_short, flip_a_bit])
 def test_a_damaged_part_is_found_and_repaired(space, format, damage):
     space.add("a", shards=3)
-    space.run("--format", format)
+    flags = ("--format", format, "--eos", "</s>")
+    space.run(*flags)
     expected = published(space.out)
     part = space.parts()[1]
     damage(part)
     result = tokshard("verify", space.out)
     assert result.code == 1
     assert str(part) in result.stdout
-    assert space.run("--format", format).shards == (0, 1, 2)
+    assert space.run(*flags).shards == (0, 1, 2)
     assert published(space.out) == expected
     assert tokshard("verify", space.out).code == 0
 

@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 import tokshard
-from support.command import published
+from support.command import MEGATRON, published
 from support.paths import ROOT
 from tokshard.runner import progress
 from tokshard.runner.cpus import usable_cpus
@@ -21,7 +21,7 @@ def test_the_summary_counts_and_warns_also_when_all_is_reused(space):
     space.add("a", texts=["red fox sees the heron", "red wolf", None, "a"])
     expected = {"rows_in": 4, "rows_out": 4, "rows_null": 1, "rows_truncated": 1, "tokens": 6}
     for reused in (0, 1):
-        result = space.run("--max-length", "3", "--quiet")
+        result = space.run("--max-length", "3", "--max-unknown-rate", 0.2, "--quiet")
         assert result.json.items() >= (expected | {"shards_reused": reused}).items()
         cut, unknown = result.stderr.splitlines()
         assert cut.startswith("warning: truncation cut 1 row (25%) and lost 2 tokens. Pass --no-")
@@ -31,10 +31,10 @@ def test_the_summary_counts_and_warns_also_when_all_is_reused(space):
 def test_dropped_characters_warn_and_count_against_the_gate(space):
     space.add("a", texts=["a 東京 fox"])
     flags = ("-t", ROOT / "configs/tokenizers/bpe-ascii-no-unk.json")
-    result = space.run(*flags)
+    result = space.run(*flags, "--max-unknown-rate", 0.5)
     assert result.json["dropped_characters"] >= 2
     assert "warning: the tokenizer dropped" in result.stderr
-    assert space.run(*flags, "--max-unknown-rate", "0").code == 1
+    assert space.run(*flags).code == 1
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ def test_dropped_characters_warn_and_count_against_the_gate(space):
 def test_a_gate_fails_the_run_and_leaves_no_manifest(space, gate, rate):
     space.add("a", texts=["red fox sees the heron", "red wolf"])
     for limit, code in ((rate - 0.01, 1), (rate, 0), (0, 1)):
-        result = space.run("--max-length", "3", gate, limit)
+        result = space.run("--max-length", "3", "--max-unknown-rate", 1, gate, limit)
         assert (result.code, space.complete) == (code, code == 0)
         assert (f"above {gate}" in result.stderr) == (code == 1)
     assert result.json["shards_reused"] == 1
@@ -76,8 +76,8 @@ def test_rows_skipped_earlier_count_in_a_stricter_run(space, flawed):
     skip = ("--on-bad-row", "skip", "--max-bad-rows")
     for flags, code in [((*skip, 1), 1), ((*skip, 2), 0), ((*skip, 1), 1), ((), 1)]:
         assert (flawed(*flags).code, space.complete) == (code, code == 0)
-    for name in "bc":
-        (space.corpus / f"{name}.jsonl").write_text(f'{{"text": "a {name}"}}')
+    for name, text in {"b": "a fox", "c": "a heron"}.items():
+        (space.corpus / f"{name}.jsonl").write_text(json.dumps({"text": text}))
     assert flawed().code == 0
     assert not (space.out / "skipped-rows.jsonl").exists()
 
@@ -85,15 +85,14 @@ def test_rows_skipped_earlier_count_in_a_stricter_run(space, flawed):
 def test_a_shard_with_no_rows_has_no_file(space):
     space.add("a", texts=[])
     (space.corpus / "b.jsonl").write_bytes(b'{"text": "\xff"}\n')
-    result = space.run("--on-bad-row", "skip", "--shard-size", "1MB")
+    result = space.run("--on-bad-row", "skip", "--max-bad-rows", 1, "--shard-size", "1MB")
     assert (result.code, space.parts(), space.complete) == (0, [], True)
-    assert "the output has no rows" in result.stderr
 
 
 def test_four_readers_see_the_same_rows(space):
     texts = space.add("dev") + space.add("test")
     (space.corpus / "z.jsonl").write_bytes(b'{"text": "\xff"}\n')
-    assert space.run("--on-bad-row", "skip").code == 0
+    assert space.run("--on-bad-row", "skip", "--max-bad-rows", 1, "--no-keep-splits").code == 0
     expected, data = space.reference_ids(texts), str(space.out / "data")
     loaded = datasets.load_dataset(str(space.out))
     assert list(loaded) == ["train"]
@@ -116,8 +115,8 @@ def test_a_column_name_stays_text_in_the_card(space):
 def test_run_from_python_on_a_dataset(space, caplog):
     def run(texts):
         dataset = datasets.Dataset.from_dict({"text": texts})
-        job = tokshard.Job(inputs=dataset, tokenizer=space.tokenizer, output=space.out, workers=1)
-        return tokshard.run(job)
+        places = {"inputs": dataset, "tokenizer": space.tokenizer, "output": space.out}
+        return tokshard.run(tokshard.Job(**places, workers=1, max_unknown_rate=1))
 
     assert run(["red fox", "heron"]).shards_run == 1
     assert run(["red fox", "heron"]).shards_reused == 1
@@ -130,11 +129,11 @@ def test_run_from_python_on_a_dataset(space, caplog):
 
 def test_megatrons_prefixes_follow_a_moved_output(space):
     space.add("a")
-    space.run("--format", "megatron")
+    space.run(*MEGATRON)
     space.out = space.out.rename(space.root / "moved")
-    assert space.run("--format", "megatron").shards == (0, 0, 2)
-    prefixes = published(space.out)["prefixes.txt"].decode().split()
-    assert [f"{prefix}.bin" for prefix in prefixes] == list(map(str, space.parts()[::2]))
+    assert space.run(*MEGATRON).shards == (0, 0, 2)
+    (prefix,) = published(space.out)["prefixes.txt"].decode().split()
+    assert [f"{prefix}.bin"] == list(map(str, space.out.glob("merged/*.bin")))
 
 
 def test_without_a_terminal_progress_is_a_few_lines(space, monkeypatch):

@@ -78,6 +78,7 @@ def random_file(rng):
 def random_flags(rng, reference, pair):
     """Draws flags, and sets the reference to do the same."""
     flags = {"special_tokens": rng.random() < 0.8, "batch_size": rng.randint(1, 6)}
+    flags["special_text"] = "match"
     if rng.random() < 0.1:
         flags["truncation"] = False
         reference.no_truncation()

@@ -28,14 +28,14 @@ def pack_random_texts(seed, method):
     """Gives the documents by the reference, the packed rows' pieces, and the row length."""
     rng = random.Random(seed)
     texts = ["".join(rng.choices("abc yn", k=rng.choice([0, 2, 7, 40]))) for _ in range(30)]
-    length, eos = rng.choice([1, 4, 16, 500]), rng.choice(["[EOS]", None])
+    length, eos = rng.choice([1, 4, 16, 500]), rng.choice(["[EOS]", "none"])
     options = {"pack": method, "max_length": length, "eos": eos, "columns": COLUMNS}
     options["padding"] = "max-length"
     shaped = shape(TOKENIZER, texts, cuts=random_cuts(rng, len(texts)), **options)
     assert shaped.rows == shape(TOKENIZER, texts, **options).rows
 
     documents = [
-        [*zip(encoding.ids, encoding.offsets, strict=True), *[(EOS, (0, 0))] * bool(eos)]
+        [*zip(encoding.ids, encoding.offsets, strict=True), *[(EOS, (0, 0))] * (eos != "none")]
         for encoding in REFERENCE.encode_batch(texts)
     ]
     tokens = sum(map(len, documents))
@@ -89,21 +89,20 @@ def test_best_fit_splits_only_documents_that_are_longer_than_a_row(seed):
 
 def test_best_fit_takes_the_tightest_row():
     texts = ["x" * count for count in (3, 8, 6, 2, 1, 4, 6)]
-    rows = shape(TOKENIZER, texts, pack="best-fit", max_length=10).rows
+    rows = shape(TOKENIZER, texts, pack="best-fit", max_length=10, eos="none").rows
     assert sorted(sorted(row["seq_lengths"]) for row in rows) == [[1, 3, 6], [2, 8], [4, 6]]
 
 
 def test_best_fit_rows_are_padded_only_if_asked():
     for padding, lengths in ((None, [7, 8]), ("max-length", [10, 10])):
-        rows = shape(
-            TOKENIZER, ["x" * 7, "x" * 8], pack="best-fit", max_length=10, padding=padding
-        ).rows
+        options = {"pack": "best-fit", "max_length": 10, "padding": padding, "eos": "none"}
+        rows = shape(TOKENIZER, ["x" * 7, "x" * 8], **options).rows
         assert sorted(len(row["input_ids"]) for row in rows) == lengths
 
 
 @pytest.mark.parametrize("method", ["concat", "best-fit"])
 def test_no_tokens_make_no_rows(method):
-    assert shape(TOKENIZER, ["", None], pack=method, max_length=4).rows == []
+    assert shape(TOKENIZER, ["", None], pack=method, max_length=4, eos="none").rows == []
 
 
 @needs_shared

@@ -75,9 +75,12 @@ def test_byte_offsets_and_plain_special_text():
 @pytest.mark.parametrize("options", [{}, {"max_length": 100}])
 def test_rows_that_are_not_cut_are_not_copied(options, monkeypatch):
     results, tokenize = [], Tokenizer.tokenize
-    monkeypatch.setattr(
-        Tokenizer, "tokenize", lambda *given: results.append(tokenize(*given)) or results[-1]
-    )
+
+    def recording(*given, **named):
+        results.append(tokenize(*given, **named))
+        return results[-1]
+
+    monkeypatch.setattr(Tokenizer, "tokenize", recording)
     (batch,) = shape(CHARS, ["abc", "de"], **options).batches
     assert batch["input_ids"].values.buffers()[1].address == results[0].ids.ctypes.data
     assert batch["offset_mapping"].values.buffers()[2].address == results[0].offsets.ctypes.data
@@ -124,7 +127,7 @@ class TestEos:
 
     def test_is_a_special_token_even_after_the_same_token_in_the_text(self):
         columns = ["input_ids", "special_tokens_mask", "word_ids"]
-        (row,) = shape(BYTES, ["[EOS]"], eos="[EOS]", columns=columns).rows
+        (row,) = shape(BYTES, ["[EOS]"], eos="[EOS]", special_text="match", columns=columns).rows
         assert list(row.values()) == [[3, 3], [0, 1], [0, None]]
 
     @needs_shared
@@ -175,7 +178,7 @@ def test_packing_and_megatron_ignore_the_files_truncation_and_padding(options):
     reference.no_truncation()
     reference.no_padding()
     texts = ["a" * 2000, "b"]
-    shaped = shape(tokenizer, texts, **options)
+    shaped = shape(tokenizer, texts, eos="none", **options)
     expected = [id for text in texts for id in reference.encode(text).ids]
     written = [id for row in ids_of(shaped) for id in row]
     assert written[: len(expected)] == expected

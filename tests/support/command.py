@@ -21,6 +21,7 @@ from tokshard import cli
 
 WORDS = ["red", "fox", "grey", "heron", "sees", "the", "a", "river", "naïve", "東京", "."]
 ROWS_PER_SHARD = 4
+MEGATRON = ("--format", "megatron", "--eos", "</s>")
 
 
 def write_tokenizer(path, words=WORDS):

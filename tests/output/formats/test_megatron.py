@@ -71,6 +71,8 @@ def test_megatron_core_reads_the_reference_ids(tmp_path, large_vocabulary):
             format="megatron",
             eos="[EOS]",
             shard_size=100,
+            max_unknown_rate=1,
+            special_text="match",
             workers=1,
         )
     )

@@ -73,18 +73,19 @@ def test_a_new_file_is_tokenized_alone_and_a_changed_one_with_its_bundle(many):
 @pytest.mark.parametrize("rows", [0, 200])
 def test_a_file_that_is_small_no_more_leaves_its_bundle(many, rows):
     write(many, 1, sentences("grown", rows))
-    assert many.run(*FLAGS).json["shards_reused"] == many.shards - 1
+    assert many.run(*FLAGS, "--prune").json["shards_reused"] == many.shards - 1
     check_rows(many)
 
 
 def test_a_gone_files_rows_stay_until_pruned(many):
     gone = many.corpus / "002.jsonl"
     gone.unlink()
-    assert many.run(*FLAGS).shards == (0, 0, many.shards)
+    assert many.run(*FLAGS).code == 2
+    assert many.run(*FLAGS, "--no-prune").shards == (0, 0, many.shards)
     check_rows(many)
     parts = [part.read_bytes() for part in many.parts()]
     write(many, 4, ["a changed heron"])
-    result = many.run(*FLAGS)
+    result = many.run(*FLAGS, "--no-prune")
     assert result.code == 1
     assert "002.jsonl is gone" in result.stderr
     assert [part.read_bytes() for part in many.parts()] == parts
@@ -94,9 +95,9 @@ def test_a_gone_files_rows_stay_until_pruned(many):
 
 
 def test_a_bundle_may_mix_formats_and_have_bad_rows(many):
-    (many.corpus / "000.csv").write_text("id,text\n1,red\n2,too,many\n")
-    many.add("001", texts=["fox"])
+    (many.corpus / "000a.csv").write_text("id,text\n1,red\n2,too,many\n")
+    many.add("001a", texts=["fox"])
     assert many.run("--restart", "--shard-size", "1MB", "--on-bad-row", "skip").shards == (0, 1, 0)
     (skipped,) = map(json.loads, (many.out / "skipped-rows.jsonl").read_text().splitlines())
-    assert (skipped["file"], skipped["line"]) == (str(many.corpus / "000.csv"), 3)
+    assert (skipped["file"], skipped["line"]) == ("000a.csv", 3)
     assert many.ids()[:3] == many.reference_ids(["red", *sentences(1, 1), "fox"])

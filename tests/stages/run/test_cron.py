@@ -87,13 +87,13 @@ def test_planning_that_the_time_limit_cuts_short_goes_on_from_there(space, monke
 
 def test_a_great_many_skipped_rows_stay_out_of_the_plan(space):
     (space.corpus / "a.jsonl").write_text('{"text": "red"}\n' + "not JSON\n" * 40_000)
-    flags = ("--on-bad-row", "skip", "--shard-size", "1MB")
+    flags = ("--on-bad-row", "skip", "--max-bad-rows", 40_000, "--shard-size", "1MB")
     assert space.run(*flags).json["rows_skipped"] == 40_000
     assert (space.out / ".state/plan.json").stat().st_size < 5000
     (space.corpus / "a.jsonl").rename(space.corpus / "b.jsonl")
     assert space.run(*flags).shards == (0, 0, 1)
     listed = map(json.loads, (space.out / "skipped-rows.jsonl").read_text().splitlines())
-    expected = [(str(space.corpus / "b.jsonl"), row) for row in range(1, 40_001)]
+    expected = [("b.jsonl", row) for row in range(1, 40_001)]
     assert [(row["file"], row["row"]) for row in listed] == expected
     assert tokshard("verify", space.out, "--sample", 1).code == 0
 

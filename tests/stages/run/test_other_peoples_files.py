@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.command import files_in, tokshard
+from support.command import MEGATRON, files_in, tokshard
 
 
 @pytest.mark.parametrize("name", ["permits", "drafts", "receipts", "sidecars", "surveys", "leases"])
@@ -26,8 +26,8 @@ def test_a_users_file_with_the_name_of_one_of_our_lists_stays(space, name):
     (space.out / name).write_text('{"mine": true}\n')
     space.add("b")
     assert space.run().code == space.run("--restart").code == 0
-    (space.corpus / "c.jsonl").write_text("not JSON\n")
-    result = space.run("--on-bad-row", "skip", "--format", "megatron", "--restart")
+    (space.corpus / "c.jsonl").write_text('{"text": "red"}\nnot JSON\n')
+    result = space.run("--on-bad-row", "skip", *MEGATRON, "--restart")
     assert (result.code, space.complete) == (2, False)
     assert name in result.stderr
     assert (space.out / name).read_text() == '{"mine": true}\n'
@@ -48,18 +48,20 @@ def test_a_log_file_that_is_one_of_the_jobs_files_is_refused(space, name):
 def test_a_log_may_lie_among_the_inputs_or_be_shared(space):
     space.add("a")
     (space.root / "cron.log").write_text("another job's line\n")
-    for log in (space.corpus / "log.txt", space.corpus / "log.txt", space.root / "cron.log"):
+    for log in (space.root / "cron.log", space.corpus / "log.txt", space.corpus / "log.txt"):
         assert space.run("--log-file", log).code == 0
 
 
 def test_megatrons_cache_folders_are_no_damage(space):
     space.add("a", shards=1)
-    space.run("--format", "megatron")
+    space.run(*MEGATRON)
     cache = space.out / "data/part-000000-000000/cache/index.npy"
     cache.parent.mkdir(parents=True)
     cache.write_text("theirs")
     assert tokshard("verify", space.out).code == 0
-    assert space.run("--format", "megatron").shards == (0, 0, 1)
+    assert space.run(*MEGATRON).shards == (0, 0, 1)
+    index = cache.with_name(f"{'0' * 32}-GPTDataset-train-document_index.npy")
+    index.write_text("of the old part")
     space.add("a", shards=1, seed="changed")
-    assert "Megatron has cached" in space.run("--format", "megatron").json["warnings"][0]
-    assert cache.exists()
+    assert space.run(*MEGATRON).json["warnings"] == []
+    assert (cache.exists(), index.exists()) == (True, False)

@@ -90,7 +90,8 @@ def test_a_stream_longer_than_any_buffer_goes_on_where_it_paused(space, name, su
     rng, (spell, flags) = random.Random(0), LARGE_FORMS[name]
     texts = [rng.randbytes(500).hex() for _ in range(4000)]
     (space.corpus / (name + suffix)).write_bytes(STORED_AS[suffix](spell(texts)))
-    assert space.run("--shard-size", "500kB", "--keep", "text", *flags).code == 0
+    flags = ("--shard-size", "500kB", "--keep", "text", "--max-unknown-rate", 1, *flags)
+    assert space.run(*flags).code == 0
     assert len(space.parts()) > 6
     assert pq.read_table(space.out / "data", columns=["text"])[0].to_pylist() == texts
 
@@ -128,8 +129,8 @@ def test_a_bad_row_is_counted_once_and_a_cut_file_is_noticed(space):
 
 
 def test_dask_writes_the_same_parts(space):
-    for name in ("a.jsonl.gz", "a.parquet", "a.csv.gz"):
-        (space.corpus / name).write_bytes(FILES[name])
+    for number, name in enumerate(["a.jsonl.gz", "a.parquet", "a.csv.gz"]):
+        (space.corpus / f"{number}{name}").write_bytes(FILES[name])
     with local_cluster(workers=1) as client:
         assert space.run(*FLAGS, "--dask", client.scheduler.address).code == 0
     assert published(space.out) == space.fresh(*FLAGS)

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 import tokenizers
 
-from support.command import tokshard, write_tokenizer
+from support.command import MEGATRON, tokshard, write_tokenizer
 
 
 @pytest.fixture
@@ -48,18 +48,6 @@ def test_load_dataset_never_gives_another_outputs_rows(space, tmp_path):
         space.run("--restart", "-o", output)
         assert loaded(output) == space.reference_ids(texts)
         write_tokenizer(space.tokenizer, ["red", "heron", "a"])
-
-
-def test_an_edited_card_that_no_longer_fits_gets_a_warning(space):
-    space.add("a")
-    space.run()
-    card = space.out / "README.md"
-    card.write_text(card.read_text() + "Licence: ours.\n")
-    assert space.run().json["warnings"] == []
-    space.add("b")
-    line = only_warning(space.run()).split("'")[1]
-    card.write_text(card.read_text().replace("description:", f"{line} #"))
-    assert space.run().json["warnings"] == []
 
 
 @pytest.mark.parametrize(("flag", "other"), [("--eos", "--eos-id"), ("--pad-token", "--pad-id")])
@@ -109,11 +97,12 @@ def test_tokens_that_only_the_config_has_are_not_split(space, name, content):
 
 def test_text_that_has_its_own_bos_or_eos_keeps_its_ids(with_bos):
     texts = with_bos.add("a", texts=["<s> red", "red </s>", "red <s> fox", ""])
-    result = with_bos.run()
+    flags = ("--special-text", "match")
+    result = with_bos.run(*flags)
     assert with_bos.ids() == with_bos.reference_ids(texts)
     assert "in 1 row" in only_warning(result)
     assert "--no-special-tokens" in only_warning(result)
-    assert with_bos.run("--eos", "</s>", "--restart").json["rows_with_doubled_special"] == 2
+    assert with_bos.run(*flags, "--eos", "</s>", "--restart").json["rows_with_doubled_special"] == 2
 
 
 def test_empty_texts_are_counted(space):
@@ -146,13 +135,6 @@ def test_a_cache_folder_of_datasets_gives_each_row_once(space):
     rows.map(lambda row: {"size": len(row["text"])})
     assert space.run().json["warnings"] == []
     assert space.ids() == space.reference_ids(["red fox", "a heron"])
-
-
-@pytest.mark.parametrize("names", [["train", "dev", "test"], ["train/a", "test/a"]])
-def test_files_of_several_splits_get_a_warning(space, names):
-    for name in names:
-        space.add(name)
-    assert "named for the splits test, train" in only_warning(space.run())
 
 
 @pytest.mark.parametrize("depth", [33, 50, 400])
@@ -200,11 +182,11 @@ def test_strict_fails_every_run_that_warns_and_keeps_the_parts(space):
     assert space.run().shards == (0, 0, 3)
 
 
-def test_megatron_is_told_of_blends_and_of_spaces(space):
+def test_megatron_is_told_of_spaces(space):
     space.add("a")
-    assert "tokshard mix" in only_warning(space.run("--format", "megatron"))
+    assert space.run(*MEGATRON).json["warnings"] == []
     space.out = shutil.move(space.out, space.root / "my out")
-    assert "has a space in it" in space.run("--format", "megatron").json["warnings"][1]
+    assert "has a space in it" in only_warning(space.run(*MEGATRON))
 
 
 def test_a_row_with_too_many_windows_is_refused_by_run_and_plan(space):
