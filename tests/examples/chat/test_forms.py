@@ -63,6 +63,10 @@ SAME_MESSAGES = [
     ([{"output": "The wren.", "input": "Name a bird.", "system": "Be brief."}], [BRIEF, ASK, WREN]),
     ([["Name a bird.", "The wren."], ["Its colour?", "Brown."]], [ASK, WREN, *COLOUR]),
     ({"from": ["human", "gpt"], "value": ["Name a bird.", "The wren."]}, [ASK, WREN]),
+    (
+        [*ONE_CALL[:2], result({"at": 6}) | {"role": "ipython"}, WREN],
+        [*ONE_CALL[:2], result({"at": 6}), WREN],
+    ),
     ([say("developer", "Be brief."), ASK, WREN], [BRIEF, ASK, WREN]),
     ([ASK | {"tool_calls": [], "id": "m 1"}, WREN | {"tool_calls": "[]", "score": 2}], [ASK, WREN]),
     ([user(7), assistant(None, refusal="No.")], [user("7"), assistant("No.")]),
@@ -252,6 +256,7 @@ def test_flags_that_take_the_loss_from_a_message(job):
         ({"prompt": "Name a bird.", "answer": ""}, "no answer"),
         ({"prompt": [ASK, WREN, COLOUR[0]], "answer": ""}, "no answer"),
         ({"prompt": "Its colour?", "answer": "", "history": TURNS}, "no answer"),
+        ({"history": "A long one.", "messages": TURNS}, "in the history.*--history-column ''"),
         ({"prompt": "", "answer": "A stray answer."}, "no prompt"),
         ({"prompt": "Name a fish.", "answer": [ASK, WREN]}, "not the row's own"),
         (

@@ -77,11 +77,13 @@ def model_for(folder, source):
 
 
 def forms_of(messages):
-    """A template may take a content only as parts, and arguments only as text."""
+    """A template may take only parts, arguments only as text, or calls only with no content."""
     yield messages
     yield [each | {"content": [{"type": "text", "text": each["content"]}]} for each in messages]
     spelled = json.dumps(messages)
-    yield json.loads(re.sub(r'\{"port": "A\d"\}', lambda found: json.dumps(found[0]), spelled))
+    with_texts = re.sub(r'\{"port": "A\d"\}', lambda found: json.dumps(found[0]), spelled)
+    yield json.loads(with_texts)
+    yield from (json.loads(each.replace('"content": "", ', "")) for each in (spelled, with_texts))
 
 
 def texts_by_transformers(source, row):

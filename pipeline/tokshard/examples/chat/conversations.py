@@ -170,7 +170,12 @@ def in_context(context: Context, messages: list[Message], given: list[Any]) -> C
     """Adds the system prompt, history and tools. `given` shows the form that the row is in."""
     if not any(context):
         return Conversation(messages)
-    history = read_messages(as_list(context.history, "the history"))
+    try:
+        history = read_messages(as_list(context.history, "the value"))
+    except BadConversationError as error:
+        raise BadConversationError(
+            f"in the history, {error}. If that column holds no exchanges, pass --history-column ''"
+        ) from None
     if history and _end_of_repeat(history, messages) is None:
         start = int(messages[0].role == "system")
         messages = messages[:start] + history + messages[start:]

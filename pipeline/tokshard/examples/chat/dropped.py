@@ -70,7 +70,7 @@ class DropFinder:
             stretches = rendering.stretches.get(index, ())
             own = "".join([text[start:stop] for start, stop in stretches])
             searched = own if own and message.role == "assistant" else text
-            if message.role != "tool" and _has_other_part(message):
+            if not message.is_result and _has_other_part(message):
                 yield dropped(describe_other_part(message.content), index)
             for what, content in _texts(message):
                 if content in own or self._is_in(content, searched):

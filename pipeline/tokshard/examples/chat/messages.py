@@ -55,6 +55,11 @@ class Message(msgspec.Struct, gc=False):
     """Its keys in their order, but for other spellings of the fields above."""
 
     @property
+    def is_result(self) -> bool:
+        """Some templates have a role of their own for a tool."""
+        return self.role in ("tool", "ipython", "environment")
+
+    @property
     def has_text(self) -> bool:
         if not isinstance(self.content, list):
             return not is_blank(self.content)
@@ -136,7 +141,7 @@ class _Reader:
             fields.pop("tool_calls", None)
         if spelling in _CALLERS:
             _read_content_as_calls(message, number)
-        elif message.role != "tool":
+        elif not message.is_result:
             results = _read_content(message, number)
             for result in results:
                 self.add(result, number)
@@ -248,7 +253,7 @@ def _read_content(message: Message, number: int) -> list[Object]:
     content = message.content
     if isinstance(content, int | float):
         message.content = str(content)
-    if not isinstance(content, list | dict):
+    if isinstance(message.content, str | None):
         return []
     parts, results = [], []
     for part in content if isinstance(content, list) else [content]:

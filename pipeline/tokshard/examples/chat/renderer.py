@@ -135,9 +135,9 @@ class Renderer:
             is_joined = self.content_form is str
             return "".join(part["text"] for part in content) if is_joined else content
         if content is not None and not isinstance(content, str):
-            if message.role == "tool" and not self._takes_json_results:
+            if message.is_result and not self._takes_json_results:
                 content = json.dumps(content, ensure_ascii=False)
-            elif message.role != "tool" and self.content_form is str:
+            elif not message.is_result and self.content_form is str:
                 raise BadConversationError(
                     f"{describe_other_part(content)} of message {number} is not text, and the "
                     "template takes only text"

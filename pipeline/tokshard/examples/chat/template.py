@@ -117,7 +117,9 @@ class ChatTemplate:
         else:
             given, rendering = self.renderer.render(given)
         findings = self._findings(
-            outline_of(messages), conversation.tools is not None, json.dumps(conversation.variables)
+            outline_of(messages),
+            conversation.tools is not None,
+            json.dumps(conversation.variables, default=str),
         )
         if findings.fault:
             raise BadConversationError(
