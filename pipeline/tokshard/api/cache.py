@@ -23,6 +23,8 @@ from tokshard.storage.locations import is_local
 _OUTPUT = "output.txt"
 """Holds the output's location. Each process that has loaded the copy has a shared lock on it."""
 _LOCK = "lock"
+_MOST_IN_USE = 100
+"""Each lock takes a file descriptor, so a process holds only those of its latest loads."""
 
 _in_use: dict[str, BinaryIO] = {}
 """By output: the locked file of the copy that this process loaded last."""
@@ -62,7 +64,8 @@ class Copy:
         return path
 
     def _mark_in_use(self) -> None:
-        _release(self._location)
+        for location in [self._location, *[*_in_use][:-_MOST_IN_USE]]:
+            _release(location)
         (self._folder / _OUTPUT).write_bytes(os.fsencode(self._location))
         _in_use[self._location] = file = (self._folder / _OUTPUT).open("rb")
         fcntl.flock(file, fcntl.LOCK_SH)
