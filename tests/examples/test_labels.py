@@ -10,6 +10,7 @@ import tokenizers
 import tokshard
 from support.chats import write_lines
 from support.command import files_in
+from support.command import tokshard as command
 from support.shaped import starter
 
 TOKENIZER = starter("bpe-chat-markers")
@@ -156,6 +157,8 @@ def test_a_run_that_was_stopped_goes_on_to_the_same_bytes(run, tmp_path):
     [
         ([0.5, "N/A"], "numbers as labels, but other labels are names: N/A"),
         (["Pos", "pos"], "letter case"),
+        (["caf\u00e9", "cafe\u0301."], "spelling"),
+        (["75%", "25%"], "no unit"),
         (["0,75", "0,25"], "decimal comma"),
     ],
 )
@@ -221,3 +224,15 @@ def test_words_have_named_classes_and_the_spelling_of_a_sentence(run, tmp_path):
     assert dataset[0]["input_ids"] == reference.encode(" " + " ".join(SENTENCE)).ids
     joined = reference.encode(SENTENCE, is_pretokenized=True).ids
     assert run(**WORDS, add_prefix_space=False, restart=True)[0]["input_ids"] == joined
+
+
+def test_show_names_the_classes(run, tmp_path):
+    write_lines(
+        tmp_path / "in/a.jsonl",
+        [{"words": SENTENCE, "tags": ["O", "O", "B-LOC"], **rows_with(["pos"])[0]}],
+    )
+    run()
+    assert "class: pos" in command("show", tmp_path / "out").stdout
+    run(**WORDS, restart=True)
+    classes = command("show", tmp_path / "out", "--json").json["classes"]
+    assert [*filter(None, classes)] == ["O", "O", "B-LOC"]

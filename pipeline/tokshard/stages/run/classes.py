@@ -1,6 +1,7 @@
 """Settles an output's classes from its inputs' labels, or refuses inputs that would change them."""
 
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ from tokshard.shaping.kind import Kind
 from tokshard.stages.run.shard import Chooser
 
 _BOOLEANS = ["false", "true"]
+_WRITTEN_NUMBER = re.compile(r"(?=.*[0-9])(?=.*[,%$€£])[-+0-9.,%$€£ ]+")
 
 
 def with_labels(survey: Survey, kind: Kind) -> Survey:
@@ -84,21 +86,26 @@ def _names_found(surveys: Mapping[str, LabelSurvey]) -> list[str]:
             f"the labels have over {MOST_NAMES:,} different names, such as {others[0]!r:.60} in "
             f"{holder(others[0])}. Name another column, or list the classes with --label-names."
         )
-    spellings = {name.casefold(): name for name in declared}
+    spellings = {_loosely(name): name for name in declared}
     for name in others:
-        if re.fullmatch(r"-?[0-9]+,[0-9]+", name):
+        if _WRITTEN_NUMBER.fullmatch(name):
             raise UsageError(
-                f"{holder(name)} has the label {name!r}. If that is a number with a decimal "
-                "comma, write it with a point. If it is a list, put it in brackets."
+                f"{holder(name)} has the label {name!r}. Write a number with no unit and no "
+                "decimal comma, and a list in brackets. If it is a class, pass --label-names."
             )
-        if (twin := spellings.setdefault(name.casefold(), name)) != name:
+        if (twin := spellings.setdefault(_loosely(name), name)) != name:
             raise UsageError(
                 f"{holder(name)} has the class {name!r}, which differs from {twin!r} only in "
-                f"letter case. {remedy}"
+                f"letter case or spelling. {remedy}"
             )
     if names := [*declared, *others]:
         _refuse_bare_numbers(surveys, names)
     return names
+
+
+def _loosely(name: str) -> str:
+    """The same for "Pos", "pos." and a "pos" in full-width letters."""
+    return unicodedata.normalize("NFKC", name).casefold().rstrip(".") or name
 
 
 def _refuse_bare_numbers(surveys: Mapping[str, LabelSurvey], names: Sequence[str]) -> None:
