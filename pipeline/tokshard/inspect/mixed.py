@@ -128,12 +128,14 @@ def ids_of_rows(
     first = 0
     for part in output.parts():
         own = [row - first for row in wanted if first <= row < first + part.counts.rows_out]
-        ids, start = {}, 0
-        for batch in output.read(part) if own else ():
+        ids, start = {}, min(own, default=0)
+        for batch in output.read(part, None, start) if own else ():
             for row in own:
                 if start <= row < start + len(batch):
                     ids[row] = _without_padding(batch, output.contents.ids_column, row - start)
             start += len(batch)
+            if len(ids) == len(own):
+                break
         if ids:
             yield part, first, ids
         first += part.counts.rows_out

@@ -116,7 +116,8 @@ def _texts_of(input: InputFile, rows: set[int]) -> Iterator[tuple[int, str]]:
     """Gives nothing for an output that is gone or has changed."""
     with contextlib.suppress(TokshardError):
         if fingerprint_of(source := Output.open(input.name)) == input.fingerprint:
-            for _, first, found in ids_of_rows(source, rows):
+            # They are few and far apart, so each is looked up alone.
+            for _, first, found in chain.from_iterable(ids_of_rows(source, {r}) for r in rows):
                 for row, ids in found.items():
                     yield first + row, source.tokenizer.decode(ids, skip_special_tokens=False)
 
