@@ -147,6 +147,24 @@ def test_dask_reads_from_and_writes_to_s3(space, bucket):
     assert bucket.objects("data") == expected
 
 
+def test_a_build_on_dask_keeps_its_steps_in_a_bucket(space, bucket):
+    texts = space.add("a")
+    file = space.root / "sets.toml"
+    file.write_text(
+        f'tokenizer = "tokenizer.json"\noutput = "{bucket.out}"\n'
+        '[run.web]\ninputs = "corpus"\n[mix.main]\nsources = ["web"]\nshuffle = false\n'
+    )
+    with local_cluster(workers=1) as client:
+        for is_first in (True, False):
+            result = tokshard("build", file, "--dask", client.scheduler.address, "--json")
+            assert result.code == 0, result.stderr
+            assert {step["shards_run"] > 0 for step in result.json["steps"].values()} == {is_first}
+    lines = tokshard("decode", f"{bucket.out}/main").stdout.splitlines()
+    assert [json.loads(line)["text"] for line in lines] == texts
+    assert tokshard("status", file, "--json").json["status"] == "complete"
+    assert tokshard("report", f"{bucket.out}/main", "-o", space.root / "main.html").code == 0
+
+
 def test_ranks_at_once_share_a_bucket(space, bucket):
     space.add("a", shards=6)
     expected = bucket.take_over()
