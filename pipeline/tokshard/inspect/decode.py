@@ -13,6 +13,7 @@ from tokshard.inspect.unpacking import unpack
 from tokshard.inspect.unpadded import checked_rows
 from tokshard.output.manifest import Part
 from tokshard.output.output import Output
+from tokshard.shaping.kind import Kind
 from tokshard.shaping.template import build_template
 
 
@@ -29,16 +30,16 @@ class AddedTokens:
 
     @classmethod
     def of(cls, output: Output, tokenizer: Tokenizer) -> "AddedTokens":
-        settings, kind = output.manifest.settings, output.contents.kind
+        settings = output.manifest.settings
+        kind = next((each for each in KINDS if each.name == output.contents.kind), Kind)
         eos = [settings.token_ids["eos_id"]] if "eos_id" in settings.token_ids else []
         # A mix does not record whether its sources have the template's tokens.
         has_template = settings.options.get("special_tokens", True)
-        if settings.chat.templates if settings.chat else kind in ("conversation", "preference"):
+        if settings.chat.templates if settings.chat else kind.is_rendered:
             has_template = False  # The chat template has written them, as a part of the text.
             eos = eos if settings.chat and not _ends_turns(output, tokenizer, eos) else []
-        is_pair = any(each.is_pair for each in KINDS if each.name == kind)
         template = build_template(
-            tokenizer.post_processor, pair=is_pair, special_tokens=has_template
+            tokenizer.post_processor, pair=kind.is_pair, special_tokens=has_template
         )
         opening = [slot.id for slot in takewhile(lambda slot: slot.text is None, template.slots)]
         closing = [*template.closing_ids]
