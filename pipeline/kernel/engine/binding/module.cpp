@@ -119,7 +119,7 @@ struct SharedEncoder {
 class PyEncoder {
  public:
   PyEncoder(nb::handle program, bool cache, bool cuts, bool vector, size_t working_bytes) {
-    shared_->encoder = LoadEncoder(program, {cache, cuts, vector && HasAvx2(), working_bytes});
+    shared_->encoder = LoadEncoder(program, {cache, cuts, vector && HasVectors(), working_bytes});
   }
 
   // Not even the destructors of an abandoned encoder are safe to run.
@@ -194,14 +194,14 @@ nb::object InvalidUtf8Rows(
   std::vector<int64_t> invalid;
   {
     const nb::gil_scoped_release release;
-    invalid = InvalidRows(memory.text(), bounds, HasAvx2());
+    invalid = InvalidRows(memory.text(), bounds, HasVectors());
   }
   return ToArray(std::move(invalid));
 }
 
 std::vector<std::string> Normalize(nb::handle stages, std::vector<std::string> texts) {
   RowLimits limits(size_t{1} << 30);
-  Normalizer normalizer(LoadNormalizer(stages, HasAvx2()), {}, limits);
+  Normalizer normalizer(LoadNormalizer(stages, HasVectors()), {}, limits);
   for (std::string& text : texts) {
     const std::string padded = text + std::string(kPadding, '\0');
     limits.Reset(text.size());

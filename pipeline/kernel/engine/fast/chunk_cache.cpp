@@ -144,36 +144,33 @@ inline void CopyAll(const Tile& tile, size_t end, const char* records,
   progress = {i, cursor.index()};
 }
 
-#if TOKSHARD_X86
-[[gnu::flatten]] TOKSHARD_AVX2 uint16_t* LocateAvx2(Tile& tile, const uint32_t* slots,
-                                                    uint32_t mask) {
+#ifdef TOKSHARD_VECTOR
+[[gnu::flatten]] TOKSHARD_VECTOR uint16_t* LocateByVector(Tile& tile, const uint32_t* slots,
+                                                          uint32_t mask) {
   const size_t count = tile.chunk_count;
   BitLister long_chunks(tile.listed);
-  for (size_t i = 0; i < count; i += 32) {
-    auto sizes_at = [&](size_t at) TOKSHARD_AVX2 {
-      return _mm256_sub_epi16(Load256(tile.bounds + at + 1), Load256(tile.bounds + at));
+  for (size_t i = 0; i < count; i += kByteLanes) {
+    auto sizes_at = [&](size_t at) TOKSHARD_VECTOR {
+      return Load<U16s>(tile.bounds + at + 1) - Load<U16s>(tile.bounds + at);
     };
-    const __m256i sizes =
-        _mm256_permute4x64_epi64(_mm256_packus_epi16(sizes_at(i), sizes_at(i + 16)), 0xD8);
-    Store256(tile.sizes + i, sizes);
-    Store256(tile.slack + i, _mm256_subs_epu8(_mm256_set1_epi8(kKeySize), sizes));
-    if (const uint32_t is_long = Bits(_mm256_adds_epu8(sizes, _mm256_set1_epi8(127 - kKeySize)))) {
-      long_chunks.Add<4>(is_long);
-    } else {
-      long_chunks.Skip(32);
-    }
+    const U8s sizes = Narrow(sizes_at(i), sizes_at(i + kByteLanes / 2));
+    const U8s key_size = U8s{} + uint8_t{kKeySize};
+    Store(tile.sizes + i, sizes);
+    Store(tile.slack + i, key_size - Min(sizes, key_size));
+    long_chunks.AddSparse(Bits(U8s(sizes > key_size)));
   }
-  HashAll<Avx2Records>(tile, {tile.listed, long_chunks.end()}, slots, mask);
+  HashAll<VectorRecords>(tile, {tile.listed, long_chunks.end()}, slots, mask);
 
   BitLister unfound(tile.listed);
-  const __m256i most = _mm256_set1_epi32(kUnits - 1);
-  for (size_t i = 0; i < count; i += 8) {
-    const __m256i tags =
-        _mm256_andnot_si256(most, Load256(tile.hashes + i)) | _mm256_set1_epi32(kUnits);
-    const __m256i units = Load256(tile.addresses + i) ^ tags;
-    Store256(tile.addresses + i, _mm256_slli_epi32(units, std::countr_zero(kUnit)));
-    const __m256i found = _mm256_cmpeq_epi32(units & most, units);
-    unfound.Add<1>(~_mm256_movemask_ps(_mm256_castsi256_ps(found)));
+  for (size_t from = 0; from < count; from += 8) {
+    uint32_t found = 0;
+    for (size_t k = 0; k < 8; k += kU32Lanes) {
+      const U32s tags = (Load<U32s>(tile.hashes + from + k) & ~(kUnits - 1)) | kUnits;
+      const U32s units = Load<U32s>(tile.addresses + from + k) ^ tags;
+      Store(tile.addresses + from + k, units * kUnit);
+      found |= Bits(U32s((units & (kUnits - 1)) == units)) << k;
+    }
+    unfound.Add<8>(~found);
   }
   uint16_t* end = unfound.end();
   while (end > tile.listed && end[-1] >= count) --end;
@@ -181,9 +178,11 @@ inline void CopyAll(const Tile& tile, size_t end, const char* records,
 }
 
 template <bool kSpans>
-[[gnu::flatten]] TOKSHARD_AVX2 void CopyAvx2(const Tile& tile, size_t end, const char* records,
-                                             ChunkCache::Progress& progress, TokenBuffer& out) {
-  CopyAll<Avx2Records, kSpans>(tile, end, records, progress, out);
+[[gnu::flatten]] TOKSHARD_VECTOR void CopyByVector(const Tile& tile, size_t end,
+                                                   const char* records,
+                                                   ChunkCache::Progress& progress,
+                                                   TokenBuffer& out) {
+  CopyAll<VectorRecords, kSpans>(tile, end, records, progress, out);
 }
 #endif
 
@@ -194,8 +193,8 @@ std::span<uint16_t> ChunkCache::Locate(Tile& tile) {
   MakeRoom(count, tile.size);
   std::fill_n(tile.bounds + count + 1, Tile::kAhead, tile.bounds[count]);
   auto locate = LocatePortably;
-#if TOKSHARD_X86
-  if (vector_) locate = LocateAvx2;
+#ifdef TOKSHARD_VECTOR
+  if (vector_) locate = LocateByVector;
 #endif
   uint16_t* const end = locate(tile, slots_.data(), mask_);
   std::fill_n(tile.addresses + count, Tile::kAhead + 1, 0);
@@ -222,8 +221,8 @@ uint32_t ChunkCache::Search(uint32_t hash) {
 void ChunkCache::Copy(const Tile& tile, size_t end, Progress& progress, TokenBuffer& out) {
   out.Reserve(kMostTokensPerByte * (end - tile.bounds[progress.chunk]) + kTokenStep);
   auto copy = out.with_offsets ? CopyAll<PortableRecords, true> : CopyAll<PortableRecords, false>;
-#if TOKSHARD_X86
-  if (vector_) copy = out.with_offsets ? CopyAvx2<true> : CopyAvx2<false>;
+#ifdef TOKSHARD_VECTOR
+  if (vector_) copy = out.with_offsets ? CopyByVector<true> : CopyByVector<false>;
 #endif
   copy(tile, end, records_.data(), progress, out);
   // The slot led to another text with the same tag. Free it, or this chunk is never remembered.
@@ -260,8 +259,8 @@ void ChunkCache::Reindex(size_t size) {
     for (; count < waiting.size() && address < end_; ++count) {
       const char* const record = &records_[address];
       const Text text = Between(record, FindMark(record));
-#if TOKSHARD_X86
-      const uint32_t hash = vector_ ? Hash<Avx2Records>(text) : Hash<PortableRecords>(text);
+#ifdef TOKSHARD_VECTOR
+      const uint32_t hash = vector_ ? Hash<VectorRecords>(text) : Hash<PortableRecords>(text);
 #else
       const uint32_t hash = Hash<PortableRecords>(text);
 #endif

@@ -72,7 +72,7 @@ uint16_t* Cuts::FindPortably(const Tile& tile, size_t start, size_t end, uint16_
   return cuts;
 }
 
-#if TOKSHARD_X86
+#ifdef TOKSHARD_VECTOR
 [[gnu::noinline]] void Cuts::LookUpLongChars(const char* text, std::span<const uint16_t> starts) {
   const uint32_t* const rows = rows_.data();
   const uint16_t* const values = values_.data();
@@ -95,7 +95,7 @@ uint16_t* Cuts::FindPortably(const Tile& tile, size_t start, size_t end, uint16_
 
 // Four passes: look up the ASCII bytes, look up the other characters, mark the ends of pieces, and
 // compare neighbours.
-[[gnu::flatten]] TOKSHARD_AVX2 uint16_t* Cuts::FindAvx2(Tile& tile) {
+[[gnu::flatten]] TOKSHARD_VECTOR uint16_t* Cuts::FindByVector(Tile& tile) {
   const char* const p = tile.text;
   const char* const upcoming = tile.upcoming;
   const size_t size = tile.size;
@@ -104,21 +104,16 @@ uint16_t* Cuts::FindPortably(const Tile& tile, size_t start, size_t end, uint16_
   uint8_t* const allows = allows_.data();
 
   const AsciiTable table = classes_;  // A copy, which can stay in registers.
-  const __m256i afters = Twice(after_by_class_), befores = Twice(before_by_class_);
-  const __m256i alloweds = Twice(allowed_by_class_);
+  const U8s afters = LoadTable(after_by_class_), befores = LoadTable(before_by_class_);
+  const U8s alloweds = LoadTable(allowed_by_class_);
   BitLister leads(tile.listed);
-  for (size_t i = 0; i < size; i += 32) {
+  for (size_t i = 0; i < size; i += kByteLanes) {
     PrefetchLater(upcoming, i);
-    const __m256i bytes = Load256(p + i);
-    if (const uint32_t high = Bits(bytes)) {
-      leads.Add<4>(high & Bits(_mm256_add_epi8(bytes, bytes)));
-    } else {
-      leads.Skip(32);
-    }
-    const __m256i classes = table.LookUp(bytes);
-    Store256(after + i, _mm256_shuffle_epi8(afters, classes));
-    Store256(before + i, _mm256_shuffle_epi8(befores, classes));
-    Store256(allows + i, _mm256_shuffle_epi8(alloweds, classes));
+    const U8s bytes = Load(p + i), classes = table[bytes];
+    leads.AddSparse(Bits(bytes & (bytes + bytes)));  // The top two bits are set in a lead.
+    Store(after + i, LookUp(afters, classes));
+    Store(before + i, LookUp(befores, classes));
+    Store(allows + i, LookUp(alloweds, classes));
   }
 
   LookUpLongChars(p, {tile.listed, leads.end()});
@@ -132,9 +127,9 @@ uint16_t* Cuts::FindPortably(const Tile& tile, size_t start, size_t end, uint16_
   std::memset(before + size + 1, 0, 32);
 
   BitLister cuts(tile.bounds);
-  for (size_t i = 0; i <= size; i += 32) {
-    const __m256i rules = Load256(after + i - 1) & Load256(before + i) & Load256(allows + i + 1);
-    cuts.Add<4>(~Bits(_mm256_cmpeq_epi8(rules, _mm256_setzero_si256())));
+  for (size_t i = 0; i <= size; i += kByteLanes) {
+    const U8s rules = Load(after + i - 1) & Load(before + i) & Load(allows + i + 1);
+    cuts.Add(~Bits(U8s(rules == 0)));
   }
   return cuts.end();
 }
@@ -142,8 +137,8 @@ uint16_t* Cuts::FindPortably(const Tile& tile, size_t start, size_t end, uint16_
 
 void Cuts::Find(Tile& tile) {
   uint16_t* end = nullptr;
-#if TOKSHARD_X86
-  if (vector_) end = FindAvx2(tile);
+#ifdef TOKSHARD_VECTOR
+  if (vector_) end = FindByVector(tile);
 #endif
   if (!end) {
     end = tile.bounds;

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "fast/tile.h"
-#include "text/ascii_table.h"
 #include "text/buffer.h"
+#include "text/simd.h"
 #include "text/tables.h"
 
 namespace tokshard {
@@ -24,7 +24,7 @@ class Cuts {
 
  private:
   uint16_t* FindPortably(const Tile& tile, size_t start, size_t end, uint16_t* cuts) const;
-  uint16_t* FindAvx2(Tile& tile);
+  uint16_t* FindByVector(Tile& tile);
   void LookUpLongChars(const char* text, std::span<const uint16_t> starts);
   void TabulateAscii();
   void TabulatePairs();

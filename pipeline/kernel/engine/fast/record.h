@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "text/cpu.h"
+#include "text/simd.h"
 #include "text/token_buffer.h"
 
 namespace tokshard {
@@ -83,12 +83,12 @@ struct PortableRecords {
   };
 };
 
-#if TOKSHARD_X86
-struct Avx2Records {
+#ifdef TOKSHARD_VECTOR
+struct VectorRecords {
+#ifdef __x86_64__
   // Two AES rounds spread each byte over the whole block.
-  TOKSHARD_AVX2 static uint32_t Hash(const char* text, size_t slack) {
-    const __m256i mask = Load256(PortableRecords::Mask(slack));
-    const __m256i key = _mm256_andnot_si256(Load256(text), mask);
+  TOKSHARD_VECTOR static uint32_t Hash(const char* text, size_t slack) {
+    const __m256i key = __m256i(~Load(text) & Load(PortableRecords::Mask(slack)));
     const __m128i low = _mm256_castsi256_si128(key), high = _mm256_extracti128_si256(key, 1);
     const __m128i both = _mm_aesenc_si128(low, high);
     return _mm_cvtsi128_si32(_mm_aesenc_si128(_mm_aesenc_si128(both, low), low));
@@ -96,24 +96,38 @@ struct Avx2Records {
 
   // Adding 1 clears the run of ones at the mask's low end, and sets the bit after it. `size` is
   // below 256.
-  TOKSHARD_AVX2 static bool Equal(const char* a, const char* b, size_t size) {
-    return _bzhi_u64(uint64_t{Bits(_mm256_cmpeq_epi8(Load256(a), Load256(b)))} + 1, size) == 0;
+  TOKSHARD_VECTOR static bool Equal(const char* a, const char* b, size_t size) {
+    return _bzhi_u64(uint64_t{Bits(U8s(Load(a) == Load(b)))} + 1, size) == 0;
+  }
+#else
+  // Not every Arm processor has AES.
+  static uint32_t Hash(const char* text, size_t slack) {
+    return PortableRecords::Hash(text, slack);
   }
 
+  static bool Equal(const char* a, const char* b, size_t size) {
+    if (size > kKeySize) return false;
+    const uint8_t* const mask = PortableRecords::Mask(kKeySize - size);
+    auto differs = [&](size_t at) { return U8s(Load(a + at) != Load(b + at)) & Load(mask + at); };
+    return !AnyTopBit(differs(0) | differs(kByteLanes));
+  }
+#endif
+
   struct Cursor {
-    TOKSHARD_AVX2 explicit Cursor(int32_t start) : first(_mm256_set1_epi32(start)) {}
-    TOKSHARD_AVX2 int32_t index() const { return _mm256_extract_epi32(first, 0); }
+    TOKSHARD_VECTOR explicit Cursor(uint32_t start) : first(U32s{} + start) {}
+    TOKSHARD_VECTOR int32_t index() const { return first[0]; }
 
-    TOKSHARD_AVX2 void Pass(const RecordHeader& header) {
-      const __m256i headers = _mm256_set1_epi32(std::bit_cast<int32_t>(header));
-      first = _mm256_add_epi32(first, _mm256_srli_epi32(headers, 24));  // `chars` is the top byte.
+    TOKSHARD_VECTOR void Pass(const RecordHeader& header) {
+      first += (U32s{} + std::bit_cast<uint32_t>(header)) >> 24;  // `chars` is the top byte.
     }
 
-    TOKSHARD_AVX2 void WriteSpans(const char* spans, Span* to) const {
-      Store256(to, _mm256_add_epi32(first, _mm256_cvtepu8_epi32(_mm_loadu_si64(spans))));
+    TOKSHARD_VECTOR void WriteSpans(const char* spans, Span* to) const {
+      for (size_t at = 0; at < 2 * kTokenStep; at += kU32Lanes) {
+        Store(to + at / 2, first + LoadWidened(spans + at));
+      }
     }
 
-    __m256i first;
+    U32s first;
   };
 };
 #endif

@@ -1,6 +1,6 @@
 #include "models/rounds.h"
 
-#include "text/cpu.h"
+#include "text/simd.h"
 
 namespace tokshard {
 namespace {
@@ -48,7 +48,7 @@ struct PortableLanes {
   }
 };
 
-#if TOKSHARD_X86
+#ifdef TOKSHARD_VECTOR
 // For each set of four lanes, the shuffle that moves them to the front.
 alignas(64) constexpr auto kKeepLanes = [] {
   std::array<std::array<uint32_t, 4>, 16> shuffles{};
@@ -60,62 +60,45 @@ alignas(64) constexpr auto kKeepLanes = [] {
   return shuffles;
 }();
 
-struct Avx2Lanes {
-  TOKSHARD_AVX2 static __m256i Step(const uint32_t* priorities, size_t size) {
-    return _mm256_min_epu32(Load256(priorities) | Load256(&kOffsets[size][0]),
-                            Load256(priorities + 8) | Load256(&kOffsets[size][8]));
+struct VectorLanes {
+  TOKSHARD_VECTOR static U32s Step(const uint32_t* priorities, size_t size) {
+    U32s best = ~U32s{};
+    for (size_t at = 0; at < kStep; at += kU32Lanes) {
+      best = Min(best, Load<U32s>(priorities + at) | Load<U32s>(&kOffsets[size][at]));
+    }
+    return best;
   }
 
-  TOKSHARD_AVX2 static uint32_t Least(__m256i values) {
-    __m128i half =
-        _mm_min_epu32(_mm256_castsi256_si128(values), _mm256_extracti128_si256(values, 1));
-    half = _mm_min_epu32(half, _mm_shuffle_epi32(half, 0x4E));
-    return _mm_cvtsi128_si32(_mm_min_epu32(half, _mm_shuffle_epi32(half, 0xB1)));
-  }
-
-  TOKSHARD_AVX2 static size_t KeepOfFourShort(const uint32_t* priorities, const Word* four,
-                                              Word* words, uint32_t* bests) {
-    __m256i each[4];
+  TOKSHARD_VECTOR static size_t KeepOfFourShort(const uint32_t* priorities, const Word* four,
+                                                Word* words, uint32_t* bests) {
+    U32s each[4];
     for (int i = 0; i < 4; ++i) each[i] = Step(priorities + four[i].start, four[i].size);
-    // Each step interleaves two vectors and halves the lanes of each word.
-    const __m256i ab = _mm256_min_epu32(_mm256_unpacklo_epi32(each[0], each[1]),
-                                        _mm256_unpackhi_epi32(each[0], each[1]));
-    const __m256i cd = _mm256_min_epu32(_mm256_unpacklo_epi32(each[2], each[3]),
-                                        _mm256_unpackhi_epi32(each[2], each[3]));
-    const __m256i all =
-        _mm256_min_epu32(_mm256_unpacklo_epi64(ab, cd), _mm256_unpackhi_epi64(ab, cd));
-    const __m128i best =
-        _mm_min_epu32(_mm256_castsi256_si128(all), _mm256_extracti128_si256(all, 1));
-    const uint32_t merging =
-        _mm_movemask_ps(_mm_castsi128_ps(_mm_cmplt_epi32(best, _mm_set1_epi32(kNever))));
-    Store128(words, _mm_shuffle_epi8(Load128(four), Load128(&kKeepLanes[merging])));
-    Store128(bests, _mm_shuffle_epi8(best, Load128(&kKeepLanes[merging])));
+    const FourU32s best = LeastOfEach(each[0], each[1], each[2], each[3]);
+    const uint32_t merging = Bits(FourU32s(best < kNever));
+    const FourU32s keep = Load<FourU32s>(&kKeepLanes[merging]);
+    Store(words, ShuffleBytes(Load<FourU32s>(four), keep));
+    Store(bests, ShuffleBytes(best, keep));
     return std::popcount(merging);
   }
 
-  TOKSHARD_AVX2 static uint32_t Best(const uint32_t* priorities, size_t size) {
-    __m256i best = _mm256_set1_epi32(-1), base = _mm256_setzero_si256();
-    for (; size > kStep; size -= kStep, priorities += kStep) {
-      best = _mm256_min_epu32(best, Step(priorities, kStep) | base);
-      base = _mm256_add_epi32(base, _mm256_set1_epi32(kStep));
+  TOKSHARD_VECTOR static uint32_t Best(const uint32_t* priorities, size_t size) {
+    U32s best = ~U32s{}, base{};
+    for (; size > kStep; size -= kStep, priorities += kStep, base += kStep) {
+      best = Min(best, Step(priorities, kStep) | base);
     }
-    return Least(_mm256_min_epu32(best, Step(priorities, size) | base));
+    return Least(Min(best, Step(priorities, size) | base));
   }
 };
 
-TOKSHARD_AVX2 uint16_t* ListLongCharsAvx2(Text text, uint16_t* list) {
+TOKSHARD_VECTOR uint16_t* ListLongCharsByVector(Text text, uint16_t* list) {
   BitLister lister(list);
-  for (size_t i = 0; i < text.size(); i += 32) {
-    const __m256i bytes = Load256(&text[i]);
-    const uint32_t leads = Bits(bytes & _mm256_add_epi8(bytes, bytes) &
-                                _mm256_cmpgt_epi8(_mm256_set1_epi8(WordList::kGap), bytes));
-    if (leads == 0) {
-      lister.Skip(32);
-    } else {
-      lister.Add<4>(_bzhi_u32(leads, std::min<size_t>(text.size() - i, 32)));
-    }
+  for (size_t i = 0; i < text.size(); i += kByteLanes) {
+    const U8s bytes = Load(&text[i]);
+    lister.AddSparse(Bits(bytes & (bytes + bytes) & ~U8s(bytes == uint8_t(WordList::kGap))));
   }
-  return lister.end();
+  uint16_t* end = lister.end();
+  while (end > list && end[-1] >= text.size()) --end;
+  return end;
 }
 #endif
 
@@ -155,8 +138,8 @@ std::span<const uint16_t> Rounds::Begin(const WordList& words) {
   }
   std::memset(sizes_.data(), 1, text.size());
 
-#if TOKSHARD_X86
-  if (vector_) return {char_starts_.data(), ListLongCharsAvx2(text, char_starts_.data())};
+#ifdef TOKSHARD_VECTOR
+  if (vector_) return {char_starts_.data(), ListLongCharsByVector(text, char_starts_.data())};
 #endif
   uint16_t* end = char_starts_.data();
   for (size_t i = 0; i < text.size(); ++i) {
@@ -271,15 +254,15 @@ inline void Rounds::Merge(const WordList& list) {
   }
 }
 
-#if TOKSHARD_X86
-[[gnu::flatten]] TOKSHARD_AVX2 void Rounds::MergeAvx2(const WordList& words) {
-  Merge<Avx2Lanes>(words);
+#ifdef TOKSHARD_VECTOR
+[[gnu::flatten]] TOKSHARD_VECTOR void Rounds::MergeByVector(const WordList& words) {
+  Merge<VectorLanes>(words);
 }
 #endif
 
 void Rounds::Finish(const WordList& words, WordTokens& out) {
-#if TOKSHARD_X86
-  vector_ ? MergeAvx2(words) : Merge<PortableLanes>(words);
+#ifdef TOKSHARD_VECTOR
+  vector_ ? MergeByVector(words) : Merge<PortableLanes>(words);
 #else
   Merge<PortableLanes>(words);
 #endif

@@ -62,7 +62,7 @@ class Rounds {
   void MakeMerges(size_t count);
   template <typename Lanes>
   void Merge(const WordList& words);
-  void MergeAvx2(const WordList& words);
+  void MergeByVector(const WordList& words);
 
   MergeTable::View table_;
   std::array<uint32_t, 256> byte_ids_;

@@ -33,15 +33,15 @@ const char* CharMap::FindChange(const char* p, const char* end) const {
   return end;
 }
 
-#if TOKSHARD_X86
+#ifdef TOKSHARD_VECTOR
 // Rewrites up to `size` bytes, for as long as ASCII gives ASCII, and returns their number.
-TOKSHARD_AVX2 size_t CharMap::MapAscii(const char* p, size_t size, char* to) const {
+TOKSHARD_VECTOR size_t CharMap::MapAscii(const char* p, size_t size, char* to) const {
   const AsciiTable table = to_ascii_;  // A copy, which can stay in registers.
-  for (size_t i = 0; i < size; i += 32) {
-    const __m256i bytes = Load256(p + i), mapped = table.LookUp(bytes);
-    Store256(to + i, mapped);
-    if (const uint32_t others = Bits(bytes | mapped))
-      return std::min(i + std::countr_zero(others), size);
+  for (size_t i = 0; i < size; i += kByteLanes) {
+    const U8s bytes = Load(p + i), mapped = table[bytes];
+    Store(to + i, mapped);
+    if (AnyTopBit(bytes | mapped))
+      return std::min(i + std::countr_zero(Bits(bytes | mapped)), size);
   }
   return size;
 }
@@ -62,7 +62,7 @@ const char* CharMap::MapStretch(const char* p, const char* end, Rewriter& out) c
   uint32_t old_chars = 0, chars = 0;
   [[maybe_unused]] const char* next_try = vector_ && stretch >= 32 ? p : stop;
   for (; p < stop; ++old_chars) {
-#if TOKSHARD_X86
+#ifdef TOKSHARD_VECTOR
     if (!kSpread && p >= next_try) {
       const auto size = static_cast<uint32_t>(MapAscii(p, stop - p, to));
       p += size, to += size, chars += size;

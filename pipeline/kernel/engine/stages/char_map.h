@@ -2,8 +2,8 @@
 #pragma once
 
 #include "stages/stage.h"
-#include "text/ascii_table.h"
 #include "text/byte_set.h"
+#include "text/simd.h"
 #include "text/tables.h"
 
 namespace tokshard {

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <array>
 
-#include "text/cpu.h"
+#include "text/simd.h"
 #include "text/utf8.h"
 
 namespace tokshard {
@@ -23,27 +23,24 @@ class ByteSet {
 
   // The first member in [p, end), or end. It may read 32 bytes past `end`.
   const char* Find(const char* p, const char* end) const {
-#if TOKSHARD_X86
-    if (vector_) return p < end && !Has(*p) ? FindAvx2(p, end) : p;
+#ifdef TOKSHARD_VECTOR
+    if (vector_) return p < end && !Has(*p) ? FindByVector(p, end) : p;
 #endif
     while (p < end && !Has(*p)) ++p;
     return p;
   }
 
  private:
-#if TOKSHARD_X86
-  // The low nibble of a byte picks a row of eight bits, and the high nibble picks the bit. A
-  // shuffle gives 0 for an index with its top bit set.
-  TOKSHARD_AVX2 const char* FindAvx2(const char* p, const char* end) const {
-    const __m256i low_rows = Twice(rows_[0].data()), high_rows = Twice(rows_[1].data());
-    for (; p < end; p += 32) {
-      const __m256i bytes = Load256(p), flipped = bytes ^ _mm256_set1_epi8(-128);
-      const __m256i row =
-          _mm256_shuffle_epi8(low_rows, bytes) | _mm256_shuffle_epi8(high_rows, flipped);
-      const __m256i high = _mm256_srli_epi16(bytes, 4) & _mm256_set1_epi8(7);
-      const __m256i bit = _mm256_shuffle_epi8(_mm256_set1_epi64x(0x8040201008040201), high);
-      const uint32_t found = Bits(_mm256_cmpeq_epi8(row & bit, bit));
-      if (found != 0) return std::min(p + std::countr_zero(found), end);
+#ifdef TOKSHARD_VECTOR
+  // The low nibble of a byte picks a row of eight bits, and the high nibble picks the bit.
+  TOKSHARD_VECTOR const char* FindByVector(const char* p, const char* end) const {
+    static constexpr uint8_t kBits[16] = {1, 2, 4, 8, 16, 32, 64, 128, 1, 2, 4, 8, 16, 32, 64, 128};
+    const U8s low_rows = LoadTable(&rows_[0]), high_rows = LoadTable(&rows_[1]);
+    for (; p < end; p += kByteLanes) {
+      const U8s bytes = Load(p), row = LookUp(low_rows, bytes) | LookUp(high_rows, bytes ^ 0x80);
+      const U8s bit = LookUp(LoadTable(kBits), U8s(U16s(bytes) >> 4) & 15);
+      const U8s found = U8s((row & bit) == bit);
+      if (AnyTopBit(found)) return std::min(p + std::countr_zero(Bits(found)), end);
     }
     return end;
   }

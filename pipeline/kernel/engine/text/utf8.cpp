@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "text/cpu.h"
+#include "text/simd.h"
 
 namespace tokshard {
 namespace {
@@ -60,57 +60,48 @@ bool IsValid(Text text) {
   return (state & 63) == kReady;
 }
 
-#if TOKSHARD_X86
-// `block` moved `kBack` bytes back in the text. `last` is the block before it.
-template <int kBack>
-TOKSHARD_AVX2 __m256i Earlier(__m256i last, __m256i block) {
-  return _mm256_alignr_epi8(block, _mm256_permute2x128_si256(last, block, 0x21), 16 - kBack);
+#ifdef TOKSHARD_VECTOR
+// The top bit of a lane is set if its byte is at least kLeast, which is over 0x80.
+template <uint8_t kLeast>
+TOKSHARD_VECTOR U8s AtLeast(U8s bytes) {
+  return bytes & (bytes - uint8_t{kLeast - 0x80});
 }
 
-// For unsigned bytes. The comparison is signed, so both sides have their top bit flipped.
-TOKSHARD_AVX2 __m256i AtLeast(__m256i bytes, int least) {
-  return _mm256_cmpgt_epi8(_mm256_xor_si256(bytes, _mm256_set1_epi8(-128)),
-                           _mm256_set1_epi8(static_cast<char>(least - 1 - 128)));
+// Sets the top bit at each fault. A byte must be a continuation exactly where a lead calls for one,
+// and four leads narrow the range of the byte after them.
+TOKSHARD_VECTOR U8s Faults(U8s last, U8s block) {
+  const U8s lead = Earlier<1>(last, block);
+  const U8s called = AtLeast<0xC0>(lead) | AtLeast<0xE0>(Earlier<2>(last, block)) |
+                     AtLeast<0xF0>(Earlier<3>(last, block));
+  const U8s continues = U8s(I8s(block) < -64);
+  const U8s from_a0 = AtLeast<0xA0>(block), from_90 = AtLeast<0x90>(block);
+  return (called ^ continues) | AtLeast<0xF5>(block) | U8s((block & 0xFE) == 0xC0) |
+         (U8s(lead == 0xE0) & ~from_a0) | (U8s(lead == 0xED) & from_a0) |
+         (U8s(lead == 0xF0) & ~from_90) | (U8s(lead == 0xF4) & from_90);
 }
 
-TOKSHARD_AVX2 __m256i Is(__m256i bytes, int value) {
-  return _mm256_cmpeq_epi8(bytes, _mm256_set1_epi8(static_cast<char>(value)));
-}
-
-// A byte must be a continuation exactly where a lead calls for one, and four leads narrow the
-// range of the byte after them.
-TOKSHARD_AVX2 __m256i Faults(__m256i last, __m256i block) {
-  const __m256i lead = Earlier<1>(last, block);
-  const __m256i called = AtLeast(lead, 0xC0) | AtLeast(Earlier<2>(last, block), 0xE0) |
-                         AtLeast(Earlier<3>(last, block), 0xF0);
-  const __m256i continues = _mm256_cmpgt_epi8(_mm256_set1_epi8(-64), block);
-  const __m256i from_a0 = AtLeast(block, 0xA0), from_90 = AtLeast(block, 0x90);
-  return (called ^ continues) | AtLeast(block, 0xF5) | Is(block & _mm256_set1_epi8(-2), 0xC0) |
-         (Is(lead, 0xE0) & ~from_a0) | (Is(lead, 0xED) & from_a0) | (Is(lead, 0xF0) & ~from_90) |
-         (Is(lead, 0xF4) & from_90);
-}
-
-[[gnu::flatten]] TOKSHARD_AVX2 bool IsValidAvx2(Text text) {
-  __m256i last = _mm256_setzero_si256(), faults = last;
+[[gnu::flatten]] TOKSHARD_VECTOR bool IsValidByVector(Text text) {
+  constexpr size_t kStep = 2 * kByteLanes;
+  U8s last{}, faults{};
   size_t i = 0;
-  for (; i + 64 <= text.size(); i += 64) {
-    const __m256i first = Load256(&text[i]), second = Load256(&text[i + 32]);
-    if (Bits(last | first | second) != 0) faults |= Faults(last, first) | Faults(first, second);
+  for (; i + kStep <= text.size(); i += kStep) {
+    const U8s first = Load(&text[i]), second = Load(&text[i + kByteLanes]);
+    if (AnyTopBit(last | first | second)) faults |= Faults(last, first) | Faults(first, second);
     last = second;
   }
   // Zeros after the rest show a character that is cut short.
-  char rest[64] = {};
+  char rest[kStep] = {};
   text.copy(rest, sizeof rest, i);
-  faults |= Faults(last, Load256(rest)) | Faults(Load256(rest), Load256(rest + 32));
-  return Bits(faults) == 0;
+  faults |= Faults(last, Load(rest)) | Faults(Load(rest), Load(rest + kByteLanes));
+  return !AnyTopBit(faults);
 }
 #endif
 
 }  // namespace
 
 size_t ValidPrefix(Text text, [[maybe_unused]] bool vector) {
-#if TOKSHARD_X86
-  if (vector && IsValidAvx2(text)) return text.size();
+#ifdef TOKSHARD_VECTOR
+  if (vector && IsValidByVector(text)) return text.size();
 #endif
   if (IsValid(text)) return text.size();
   size_t valid = 0;
