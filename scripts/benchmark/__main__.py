@@ -22,7 +22,7 @@ from tokshard.runner.cpus import usable_cpus
 
 SECTIONS = {
     "engines": engines.measure,
-    "slices": engines.slices,
+    "other-text": engines.other_text,
     "sentences": engines.sentences,
     "job": jobs.against_peers,
     "layouts": layouts.measure,
@@ -49,7 +49,8 @@ def parse() -> argparse.Namespace:
         "--chat-models", nargs="+", type=Path, default=[], help="folders, each with a chat template"
     )
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
-    parser.add_argument("--repeats", type=int, default=5, help="trials behind each median")
+    parser.add_argument("--peers", nargs="+", choices=engines.PEERS, default=engines.PEERS)
+    parser.add_argument("--repeats", type=int, default=5, help="trials behind each figure")
     parser.add_argument("--batch-rows", type=int, default=1000, help="rows in a call to an engine")
     parser.add_argument("--chart", type=Path, help="draw the engines' speeds in this file")
     options = parser.parse_args()
@@ -80,6 +81,7 @@ def main() -> None:
             corpora=[corpus.absolute() for corpus in options.corpora],
             tokenizers=[plain_copy(source, Path(name)) for source in options.tokenizers],
             chat_models=options.chat_models,
+            peers=options.peers,
             repeats=options.repeats,
             batch_rows=options.batch_rows,
             chart=options.chart,

@@ -1,6 +1,6 @@
-"""One timed pass of one engine over one corpus, in a process of its own and so with a cold cache.
+"""One engine takes some files in turn, in a process of its own, so its cache starts cold.
 
-Usage: engine_trial.py ENGINE TOKENIZER CORPUS ROWS [--check]. It runs in the engine's own
+Usage: engine_trial.py ENGINE TOKENIZER ROWS FILE.arrow... [--check]. It runs in the engine's own
 environment, and prints JSON. Each engine gets its fastest call and input form; loading, reading and
 converting are not timed.
 """
@@ -18,7 +18,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 CHECKED_EVERY = 50
 
@@ -167,24 +166,30 @@ def load_reference(path: str) -> Any:
     return Tokenizer.from_file(path)
 
 
-def main(name: str, tokenizer: str, corpus: str, rows: str, *flags: str) -> None:
+def timed_pass(engine: Contestant, file: str, rows: int, checked_with: str | None) -> Any:
+    seconds, size, checksum = 0.0, 0, 0
+    for batch in pa.ipc.open_file(pa.memory_map(file)).read_all().to_batches(rows):
+        texts = pa.concat_arrays([batch["text"]])  # A copy, as text that was just read would be.
+        size += texts.buffers()[2].size
+        prepared = engine.prepare(texts)
+        started = time.process_time()
+        result = engine.encode(prepared)
+        seconds += time.process_time() - started
+        for ids in engine.ids(result):
+            checksum = zlib.crc32(np.asarray(ids).astype(np.uint32), checksum)
+        if checked_with:
+            check(checked_with, texts, result)
+        result = ids = None
+    return {"bytes": size, "seconds": seconds, "checksum": checksum}
+
+
+def main(name: str, tokenizer: str, rows: str, *arguments: str) -> None:
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     engine = ENGINES[name](tokenizer)
-    seconds, size, checksum = 0.0, 0, 0
-    for batch in pq.ParquetFile(corpus).iter_batches(int(rows), columns=["text"]):
-        texts = batch["text"].fill_null("")
-        size += texts.buffers()[2].size
-        prepared = engine.prepare(texts)
-        started = time.perf_counter()
-        result = engine.encode(prepared)
-        seconds += time.perf_counter() - started
-        for ids in engine.ids(result):
-            checksum = zlib.crc32(np.asarray(ids).astype(np.uint32).tobytes(), checksum)
-        if "--check" in flags:
-            check(tokenizer, texts, result)
-        result = ids = None
-    print(json.dumps({"mb_per_second": size / seconds / 1e6, "checksum": checksum}))
+    checked_with = tokenizer if "--check" in arguments else None
+    files = [argument for argument in arguments if argument != "--check"]
+    print(json.dumps([timed_pass(engine, file, int(rows), checked_with) for file in files]))
 
 
 if __name__ == "__main__":

@@ -1,109 +1,149 @@
-"""Each engine on one core, for every tokenizer: on whole corpora, on slices and on sentences."""
+"""Each engine on one core, for every tokenizer: with a cold cache, and with a warm one."""
 
 import contextlib
 import json
-import re
+import random
 import sys
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import engine_texts
 import engine_trial
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
-from harness import HERE, Setting, TrialError, medians, print_head, print_row, python_with, run
+from engine_texts import Texts
+from harness import HERE, Setting, TrialError, print_head, print_row, python_with, run
 
 PEERS = [load.__name__ for load in engine_trial.PEERS]
-SLICE_BYTES, SENTENCE_BYTES, SENTENCES_PER_CALL = 10_000_000, 32_000_000, 10_000
+SENTENCE_BYTES, SENTENCES_PER_CALL = 32_000_000, 10_000
+SAMPLE, FIRST_PASS, SECOND_PASS, STREAM = CASES = ("sample", "first pass", "second pass", "stream")
+
+Speeds = dict[str, float]
+"""MB per CPU second, by case."""
 
 
-def slices(setting: Setting) -> None:
-    """In so little text, many more of the words are new to an engine's cache."""
-    print(f"The last {SLICE_BYTES / 1e6:.0f} MB of each corpus.")
-    corpora = [
-        saved(last_rows(corpus, SLICE_BYTES), setting.scratch / "slices" / corpus.name)
-        for corpus in setting.corpora
-    ]
-    measure(replace(setting, corpora=corpora, chart=None))
+class Trial(NamedTuple):
+    speeds: Speeds
+    checksum: int
+    """Of the ids of the first pass."""
+
+
+def measure(setting: Setting) -> None:
+    rows = {corpus.stem: engine_texts.rows_of(corpus) for corpus in setting.corpora}
+    compare(setting, [engine_texts.prepared(name, rows[name], setting.scratch) for name in rows])
+
+
+def other_text(setting: Setting) -> None:
+    print("The top modules of Python's standard library.")
+    texts = engine_texts.prepared("library", engine_texts.python_library(), setting.scratch)
+    compare(replace(setting, chart=None), [texts])
 
 
 def sentences(setting: Setting) -> None:
     corpus = setting.corpora[0]
-    texts = last_rows(corpus, SENTENCE_BYTES).to_pylist()
-    rows = pa.array(row for text in texts for row in re.split(r"(?<=[.!?])\s+", text) if row)
-    mean = pc.mean(pc.binary_length(rows)).as_py()
+    rows = engine_texts.rows_of(corpus)
+    rows = engine_texts.sentences_of(rows[: engine_texts.rows_holding(rows, SENTENCE_BYTES)])
     print(
-        f"The last {SENTENCE_BYTES / 1e6:.0f} MB of {corpus.stem}, as rows of one sentence: "
-        f"{mean:.0f} bytes on average, and {SENTENCES_PER_CALL:,} to a call."
+        f"The first {SENTENCE_BYTES / 1e6:.0f} MB of {corpus.stem}, as {len(rows):,} rows of one "
+        f"sentence, with {SENTENCES_PER_CALL:,} to a call."
     )
-    corpora = [saved(rows, setting.scratch / "sentences" / corpus.name)]
-    measure(replace(setting, corpora=corpora, batch_rows=SENTENCES_PER_CALL, chart=None))
-
-
-def last_rows(corpus: Path, size: int) -> pa.ChunkedArray:
-    """The fewest rows at the corpus's end that hold `size` bytes."""
-    texts = pq.read_table(corpus, columns=["text"])["text"].fill_null("")
-    sizes = pc.binary_length(texts).to_numpy()
-    return texts[-1 - int(np.cumsum(sizes[::-1]).searchsorted(size)) :]
-
-
-def saved(texts: pa.Array | pa.ChunkedArray, path: Path) -> Path:
-    path.parent.mkdir(exist_ok=True)
-    pq.write_table(pa.table({"text": texts}), path)
-    return path
+    texts = engine_texts.prepared("sentences", rows, setting.scratch)
+    compare(replace(setting, batch_rows=SENTENCES_PER_CALL, chart=None), [texts])
 
 
 def trial(
-    engine: str, tokenizer: Path, corpus: Path, rows: int, *flags: str, python: Path | None = None
-) -> Any:
+    engine: str,
+    tokenizer: Path,
+    texts: Texts,
+    rows: int,
+    *flags: str,
+    warm: bool = True,
+    python: Path | None = None,
+) -> Trial:
+    """One process takes the corpus, and with `warm` the corpus again and then the stream."""
+    files = [texts.sample, texts.rest] + warm * [texts.sample, texts.rest, texts.stream]
     python = python or (Path(sys.executable) if engine == "tokshard" else python_with(engine))
-    command = (python, HERE / "engine_trial.py", engine, tokenizer, corpus, rows, *flags)
-    return json.loads(run(*command, RAYON_NUM_THREADS=1, OPENBLAS_NUM_THREADS=1).stdout)
+    command = (python, HERE / "engine_trial.py", engine, tokenizer, rows, *files, *flags)
+    passes = json.loads(run(*command, RAYON_NUM_THREADS=1, OPENBLAS_NUM_THREADS=1).stdout)
+
+    def speed(taken: list[dict[str, Any]]) -> float:
+        return sum(each["bytes"] for each in taken) / sum(each["seconds"] for each in taken) / 1e6
+
+    cases = zip(CASES, (passes[:1], passes[:2], passes[2:4], passes[4:]), strict=True)
+    if warm and engine == "tokshard" and passes[1]["checksum"] != passes[3]["checksum"]:
+        sys.exit(f"error: two passes of {tokenizer} over {texts.name} gave different ids")
+    speeds = {case: speed(taken) for case, taken in cases if taken}
+    return Trial(speeds, passes[0]["checksum"] ^ passes[1]["checksum"])
 
 
-def measure(setting: Setting) -> None:
-    for peer in PEERS:
+def best_speeds(trials: Mapping[str, Callable[[], Trial]], repeats: int) -> dict[str, Speeds]:
+    """Takes the trials in shuffled rounds. The best counts, since the machine only ever slows an
+    engine down: above all where memory is touched for the first time."""
+    rng, names = random.Random(0), list(trials)
+    best = {name: dict.fromkeys(CASES, 0.0) for name in names}
+    for _ in range(repeats):
+        for name in rng.sample(names, len(names)):
+            for case, speed in trials[name]().speeds.items():
+                best[name][case] = max(best[name][case], speed)
+    return best
+
+
+def compare(setting: Setting, corpora: list[Texts]) -> None:
+    for peer in setting.peers:
         python_with(peer)
-    print("MB/s. A dash: the peer cannot run the tokenizer. A star: its ids are not exact.")
+    print(f"MB per CPU second of a first pass; the best of {setting.repeats} trials.")
+    print("A dash: the peer cannot run the tokenizer. A star: its ids are not exact.")
     print("A peer that takes over twice as long as the fastest peer is timed only once.\n")
-    print_head("tokenizer", "corpus", "tokshard", *PEERS, "ratio to the fastest", labels=2)
-    results: dict[str, dict[str, dict[str, float]]] = {}
+    print_head("tokenizer", "corpus", "tokshard", *setting.peers, labels=2)
+    results = {}
     for tokenizer in setting.tokenizers:
-        for corpus in setting.corpora:
-            speeds, inexact = cell(setting, tokenizer, corpus)
-            results.setdefault(corpus.stem, {})[tokenizer.stem] = speeds
+        for texts in corpora:
+            speeds, inexact = cell(setting, tokenizer, texts)
+            results[tokenizer.stem, texts.name] = speeds
             figures = [
-                f"{speeds[name]:.0f}{'*' * (name in inexact)}" if name in speeds else "-"
-                for name in ("tokshard", *PEERS)
+                f"{speeds[name][FIRST_PASS]:.0f}{'*' * (name in inexact)}"
+                if name in speeds
+                else "-"
+                for name in ("tokshard", *setting.peers)
             ]
-            fastest = max((speeds[peer] for peer in PEERS if peer in speeds), default=None)
-            ratio = f"{speeds['tokshard'] / fastest:.2f}" if fastest else "-"
-            print_row(tokenizer.stem, corpus.stem, *figures, ratio)
+            print_row(tokenizer.stem, texts.name, *figures)
+
+    print("\nOur speed, and in brackets its ratio to the fastest peer's.\n")
+    print_head("tokenizer", "corpus", *CASES, labels=2)
+    for labels, speeds in results.items():
+        print_row(*labels, *(against_fastest(speeds, case) for case in CASES))
     if setting.chart:
-        run(python_with("chart"), HERE / "chart.py", setting.chart, json.dumps(results))
+        bars: dict[str, dict[str, dict[str, float]]] = {texts.name: {} for texts in corpora}
+        for (name, corpus), speeds in results.items():
+            bars[corpus][name] = {engine: speeds[engine][FIRST_PASS] for engine in speeds}
+        run(python_with("chart"), HERE / "chart.py", setting.chart, json.dumps(bars))
 
 
-def cell(setting: Setting, tokenizer: Path, corpus: Path) -> tuple[dict[str, float], set[str]]:
-    """The speed of each engine that runs, and the peers whose ids differ from ours."""
-    place = (tokenizer, corpus, setting.batch_rows)
+def against_fastest(speeds: dict[str, Speeds], case: str) -> str:
+    ours = speeds["tokshard"][case]
+    fastest = max(speeds.get(peer, {}).get(case, 0) for peer in PEERS)
+    return f"{ours:.0f} ({ours / fastest:.2f})" if fastest else f"{ours:.0f}"
+
+
+def cell(setting: Setting, tokenizer: Path, texts: Texts) -> tuple[dict[str, Speeds], set[str]]:
+    """The speeds of each engine that runs, and the peers whose ids differ from ours."""
+    place = (tokenizer, texts, setting.batch_rows)
     # A first round checks our rows against the reference, and finds the peers that work.
-    first = {"tokshard": trial("tokshard", *place, "--check")}
-    for peer in PEERS:
+    first = {"tokshard": trial("tokshard", *place, "--check", warm=False)}
+    for peer in setting.peers:
         with contextlib.suppress(TrialError):
-            first[peer] = trial(peer, *place)
-    speeds = {engine: result["mb_per_second"] for engine, result in first.items()}
-    checksum = first["tokshard"]["checksum"]
+            first[peer] = trial(peer, *place, warm=False)
+    checksum = first["tokshard"].checksum
 
-    def speed(engine: str) -> float:
+    def repeated(engine: str) -> Trial:
         result = trial(engine, *place)
-        if engine == "tokshard" and result["checksum"] != checksum:
-            sys.exit(f"error: two runs of {tokenizer.stem} on {corpus} gave different ids")
-        return float(result["mb_per_second"])
+        if engine == "tokshard" and result.checksum != checksum:
+            sys.exit(f"error: two runs of {tokenizer.stem} on {texts.name} gave different ids")
+        return result
 
-    fastest = max((speeds[peer] for peer in PEERS if peer in speeds), default=0)
-    contenders = [name for name in speeds if name == "tokshard" or speeds[name] >= fastest / 2]
-    speeds |= medians({name: partial(speed, name) for name in contenders}, setting.repeats)
-    return speeds, {peer for peer in first if first[peer]["checksum"] != checksum}
+    speeds = {engine: result.speeds for engine, result in first.items()}
+    peers = {peer: speeds[peer][FIRST_PASS] for peer in PEERS if peer in speeds}
+    contenders = ["tokshard", *(peer for peer in peers if 2 * peers[peer] >= max(peers.values()))]
+    speeds |= best_speeds({name: partial(repeated, name) for name in contenders}, setting.repeats)
+    return speeds, {peer for peer in first if first[peer].checksum != checksum}

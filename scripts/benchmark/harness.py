@@ -35,6 +35,7 @@ class Setting:
     corpora: list[Path]
     tokenizers: list[Path]
     chat_models: list[Path]
+    peers: list[str]
     repeats: int
     batch_rows: int
     chart: Path | None
