@@ -1,12 +1,14 @@
 import json
 import sys
 
+import pyarrow.compute as pc
 import pytest
 
 from support.command import sentences, tokshard
 from support.paths import ROOT
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.shaping import resolving
+from tokshard.shaping.block import Block
 from tokshard.shaping.padding import Padding
 
 ROBERTA = ROOT / "configs/tokenizers/bpe-fraktur-roberta.json"
@@ -101,3 +103,45 @@ def test_a_manifest_with_wrong_counts_does_not_pass(space):
     path.write_text("{")
     assert verify(space).code == 1
     assert space.run().code == verify(space).code == 0
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--label-column topic --max-length 9 --overflow",
+        "--words-column words --word-labels tags",
+        "--words-column words --word-labels tags --pack best-fit --max-length 64 --eos </s>",
+        "--pair-column second --answer-column answers --padding longest --padding-side left",
+    ],
+)
+def test_a_sample_fails_on_a_wrong_class_or_position(space, monkeypatch, options):
+    second = sentences("b", 4)
+    answers = [{"text": [text.split()[0]], "answer_start": [0]} for text in second]
+    columns = {"words": [["red", "fox"]] * 4, "tags": [["O", "B"]] * 4, "topic": [*"abab"]}
+    space.add("a", texts=sentences("a", 4), second=second, answers=answers, **columns)
+    flags = ["-t", ROBERTA, "--max-unknown-rate", 1, *options.split()]
+    assert space.run(*flags).code == 0
+    assert verify(space, "--sample", "9").json["rows_compared"] == 4
+
+    def with_zeros(block, schema, to_batch=Block.to_batch):
+        names = {"labels", "end_positions"}
+        block.per_token.update({n: 0 * block.per_token[n] for n in names & {*block.per_token}})
+        block.per_row.update({n: pc.negate(block.per_row[n]) for n in names & {*block.per_row}})
+        return to_batch(block, schema)
+
+    monkeypatch.setattr(Block, "to_batch", with_zeros)
+    assert space.run(*flags, "--restart").code == 0
+    problem = verify(space, "--sample", "9").json["problems"][0]
+    assert "labels differs" in problem or "end_positions differs" in problem
+
+
+@pytest.mark.parametrize("packing", ["", "--pack concat --max-length 9 --eos </s>"])
+def test_rows_with_no_column_to_compare_do_not_count_as_compared(space, packing):
+    space.add("a", shards=1)
+    assert (
+        space.run(
+            "-t", ROBERTA, "--max-unknown-rate", 1, "--columns", "length", *packing.split()
+        ).code
+        == 0
+    )
+    assert verify(space, "--sample", "9").json["status"] == "not_compared"

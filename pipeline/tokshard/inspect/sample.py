@@ -96,6 +96,9 @@ def compare_sample(ledger: Ledger, output: Output, count: int) -> tuple[int, lis
         except DataError as error:
             warn(f"{part.name} is not compared, since its input cannot be read: {error}")
             continue
+        if not _can_compare(output, expected):
+            warn("--sample: the output has no column that the reference can be compared with.")
+            break
         texts |= {each.name: each.text for each in expected.values()}
         differences = _not_packed if job.pack else _differences
         problems += [
@@ -182,6 +185,14 @@ def _expected(
         first += len(batch)
 
 
+def _can_compare(output: Output, expected: Expected) -> bool:
+    """Packed documents are found by their ids."""
+    columns = {*output.contents.columns}
+    if output.contents.packed:
+        return "input_ids" in columns
+    return all(columns & row.windows[0].keys() for row in expected.values())
+
+
 def _differences(output: Output, part: Part, expected: Expected) -> Iterator[tuple[str, str]]:
     written: dict[int, list[Columns]] = defaultdict(list)
     place = -1
@@ -212,13 +223,20 @@ def _labels_are_ids(row: Columns) -> bool:
 
 
 def _not_packed(output: Output, part: Part, expected: Expected) -> Iterator[tuple[str, str]]:
-    """Wherever a document went, each row's length of it is unbroken in the part's ids."""
+    """Wherever a document went, each row's length of it is unbroken in the part's tokens."""
     length = output.manifest.settings.options["max_length"]
-    if "input_ids" not in output.contents.columns:
-        return
-    batches = output.read(part, ["input_ids"])
-    stream = b"".join(flat_values(batch.column(0)).tobytes() for batch in batches)
+    has_classes = expected and all("labels" in row.windows[0] for row in expected.values())
+    names = ["input_ids", "labels"] if has_classes else ["input_ids"]
+
+    def as_bytes(columns: list[Any]) -> bytes:
+        return np.column_stack(columns).astype(np.int32).tobytes()
+
+    batches = output.read(part, names)
+    stream = b"".join(as_bytes([flat_values(batch[name]) for name in names]) for batch in batches)
     for row, _, (document,) in expected.values():
-        ids = np.array(document["input_ids"], np.int32)
-        if any(ids[at : at + length].tobytes() not in stream for at in range(0, len(ids), length)):
-            yield row, "input_ids"
+        pieces = (
+            as_bytes([document[name][at : at + length] for name in names])
+            for at in range(0, len(document["input_ids"]), length)
+        )
+        if any(piece not in stream for piece in pieces):
+            yield row, " or ".join(names)
