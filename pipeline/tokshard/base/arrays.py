@@ -34,7 +34,9 @@ def splice(source: NDArray[Any], starts: Integers, lengths: Integers, fills: Any
     out = np.empty(int(lengths.sum()), source.dtype)
     each_fill = np.empty(lengths.shape, source.dtype)
     each_fill[...] = fills
-    _columns.splice(source, starts.ravel(), lengths.ravel(), each_fill.ravel(), out)
+    signed = f"i{source.itemsize}"
+    runs = starts.ravel(), lengths.ravel(), each_fill.ravel().view(signed)
+    _columns.splice(source.view(signed), *runs, out.view(signed))
     return out
 
 

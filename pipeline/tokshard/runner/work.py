@@ -36,6 +36,8 @@ class Written:
     tally: Tally = field(default_factory=Tally)
     details: dict[str, Any] = field(default_factory=dict)
     """Further fields of the receipt."""
+    needs_sync: bool = True
+    """False for temporary files whose readers would notice what a power cut has done to them."""
 
     def discard(self) -> None:
         for draft in self.drafts.values():
@@ -112,7 +114,7 @@ class OutputWork(Work):
             cleanup.callback(written.discard)
             check_permit(self.folder, self.permit)
             for path, draft in drafts.items():
-                self.folder.publish(draft, path)
+                self.folder.publish(draft, path, sync=written.needs_sync)
             files = [
                 WrittenFile(path, draft.size, draft.checksum) for path, draft in drafts.items()
             ]

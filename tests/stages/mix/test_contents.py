@@ -59,3 +59,10 @@ def test_word_classes_are_not_mixed_with_the_labels_of_a_conversation(tmp_path):
     chat = make_source(tmp_path, "c", [[]], columns=columns, eos="</s>", **options)
     with pytest.raises(tokshard.UsageError, match="word classes in w and loss in c"):
         mixed(tmp_path, words(tmp_path), chat)
+
+
+@pytest.mark.parametrize("options", [{"pack": "concat"}, {"padding": "max-length"}])
+def test_a_pad_that_fills_16_bits(tmp_path, options):
+    source = make_source(tmp_path, "a", [[3, 40_000]], words=40_002)
+    (row,) = mixed(tmp_path, source, max_length=4, eos="none", pad_id=40_001, **options)
+    assert row["input_ids"] == [3, 40_000, 40_001, 40_001]

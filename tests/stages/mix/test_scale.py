@@ -10,6 +10,7 @@ from support.sets import FIRST_WORD, WORDS, make_source
 from tokshard.runner import pool
 from tokshard.stages.mix import buckets, layout, passes
 from tokshard.storage.folder import Folder
+from tokshard.storage.local import LocalStore
 
 
 def source_of(root, count):
@@ -81,3 +82,22 @@ def test_ranks_share_the_work_on_one_megatron_file(tmp_path, monkeypatch, shuffl
         ours, theirs = (tmp_path / each / ".state/sidecars" / name for each in ("set", "whole"))
         assert ours.read_bytes() == theirs.read_bytes()
     assert not list(tmp_path.glob("set/.state/sidecars/*.tmp"))
+
+
+def test_a_temporary_file_that_a_power_cut_has_damaged_is_written_again(tmp_path, monkeypatch):
+    source, options = source_of(tmp_path, 50), {"part_tokens": 200}
+    mix(source, tmp_path / "whole", **options)
+    mix(source, tmp_path / "set", rank=1, world_size=2, **options)
+    (path,) = tmp_path.glob("set/.state/sidecars/grouped-*")
+    stamp = Folder(str(tmp_path / "set")).listing(".state/sidecars")[path.name].stamp
+    content = path.read_bytes()
+    path.write_bytes(bytes(1000) + content[1000:])
+    # The file's times would not show it.
+    real = LocalStore.part_stamp
+    monkeypatch.setattr(
+        LocalStore, "part_stamp", lambda self, f: stamp if f.name == str(path) else real(self, f)
+    )
+    with pytest.raises(tokshard.DataError, match="as by a power cut"):
+        mix(source, tmp_path / "set", **options)
+    mix(source, tmp_path / "set", **options)
+    assert published(tmp_path / "set") == published(tmp_path / "whole")

@@ -2,9 +2,13 @@
 
 A file is a series of *sections*, each as much as a worker holds at once. A section is an Arrow
 record batch for each group that it has documents for. The file ends with the schema, a table of the
-batches, and the sizes of those two. So any group can be read without the others.
+batches, and where those two lie. So any group can be read without the others.
+
+The files are not synced, since most are removed before they would reach the disk. So the table and
+each batch have a checksum, which shows any damage from a power cut.
 """
 
+import struct
 from collections.abc import Iterator
 from functools import partial
 from itertools import chain, pairwise
@@ -13,6 +17,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
 
 from tokshard.base.arrays import (
     Integers,
@@ -23,13 +28,17 @@ from tokshard.base.arrays import (
     to_arrow,
     to_lists,
 )
+from tokshard.errors import DataError
 from tokshard.shaping.block import BLOCK_TOKENS, Block
 from tokshard.stages.mix import passes
 from tokshard.stages.mix.pile import Pile
 from tokshard.storage.folder import Folder
 
-_BATCH = np.dtype([("group", "<i8"), ("start", "<i8"), ("size", "<i8")])
-_ENDING_BYTES = 16
+_BATCH = np.dtype([("group", "<i8"), ("start", "<i8"), ("size", "<i8"), ("checksum", "<u8")])
+_ENDING = struct.Struct("<QQQ")
+"""The sizes of the schema and the table, and the checksum of both."""
+_Place = tuple[int, int, int]
+"""The start, size and checksum of some bytes."""
 _LEAST_GAP = 256
 """A file's range of groups is only divided where it lacks this many in a row."""
 
@@ -40,7 +49,7 @@ class GroupWriter:
         self._blocks: list[Block] = []
         self._groups: list[Integers] = []
         self._held_bytes = 0
-        self._table: list[tuple[int, int, int]] = []
+        self._table: list[tuple[int, int, int, int]] = []
         self._schema = b""
         self._position = 0
 
@@ -57,8 +66,10 @@ class GroupWriter:
         if self._blocks:
             self._write_section()
         table = np.array(self._table, _BATCH)
-        ending = np.array([len(self._schema), table.nbytes], "<i8")
-        self._file.write(self._schema + table.tobytes() + ending.tobytes())
+        both = self._schema + table.tobytes()
+        self._file.write(
+            both + _ENDING.pack(len(self._schema), table.nbytes, xxh3_64_intdigest(both))
+        )
         groups = np.sort(table["group"])
         runs = np.split(groups, np.flatnonzero(np.diff(groups) > _LEAST_GAP) + 1)
         return [(int(run[0]), int(run[-1]) + 1) for run in runs if len(run)]
@@ -75,8 +86,10 @@ class GroupWriter:
             batch = _to_batch(pile.take(rows))
             self._schema = bytes(batch.schema.serialize())
             for start, stop in pairwise(firsts[some.start : some.stop + 1] - firsts[some.start]):
-                size = self._file.write(batch[start:stop].serialize())
-                self._table.append((groups[rows[start]], self._position, size))
+                size = self._file.write(data := batch[start:stop].serialize())
+                self._table.append(
+                    (groups[rows[start]], self._position, size, xxh3_64_intdigest(data))
+                )
                 self._position += size
 
 
@@ -95,31 +108,37 @@ class GroupReader:
         wanted = self._table["group"] == group
         paths, batches = self._paths[wanted], self._table[wanted]
         for some in slices_by_weight(batches["size"], passes.SECTION_BYTES // 2):
-            places: dict[str, list[tuple[int, int]]] = {}
-            for path, (_, start, size) in zip(paths[some], batches[some].tolist(), strict=True):
-                places.setdefault(path, []).append((start, size))
+            places: dict[str, list[_Place]] = {}
+            for path, batch in zip(paths[some], batches[some].tolist(), strict=True):
+                places.setdefault(path, []).append(batch[1:])
             yield from chain(*self._folder.for_each(partial(self._read_batches, places), places))
 
     def _read_table(self, groups: range, path: str) -> NDArray[Any]:
         with self._folder.open(path) as file:
-            file.seek(-_ENDING_BYTES, 2)
-            schema_size, table_size = np.frombuffer(file.read(_ENDING_BYTES), "<i8").tolist()
-            file.seek(-_ENDING_BYTES - table_size - schema_size, 2)
-            content = file.read(schema_size + table_size)
+            stop = file.seek(-_ENDING.size, 2)
+            schema_size, table_size, checksum = _ENDING.unpack(file.read(_ENDING.size))
+            size = min(schema_size + table_size, stop)
+            content = self._checked(file, path, (stop - size, size, checksum))
         self._schemas[path] = pa.ipc.read_schema(pa.py_buffer(content[:schema_size]))
         table = np.frombuffer(content[schema_size:], _BATCH)
         return table[(table["group"] >= groups.start) & (table["group"] < groups.stop)]
 
-    def _read_batches(
-        self, places: dict[str, list[tuple[int, int]]], path: str
-    ) -> list[tuple[Block, int]]:
-        blocks = []
+    def _read_batches(self, places: dict[str, list[_Place]], path: str) -> list[tuple[Block, int]]:
+        schema = self._schemas[path]
         with self._folder.open(path) as file:
-            for start, size in places[path]:
-                file.seek(start)
-                batch = pa.ipc.read_record_batch(pa.py_buffer(file.read(size)), self._schemas[path])
-                blocks.append((_to_block(batch), size))
-        return blocks
+            batches = [pa.py_buffer(self._checked(file, path, place)) for place in places[path]]
+        return [(_to_block(pa.ipc.read_record_batch(each, schema)), each.size) for each in batches]
+
+    def _checked(self, file: BinaryIO, path: str, place: _Place) -> bytes:
+        start, size, checksum = place
+        file.seek(start)
+        if xxh3_64_intdigest(content := file.read(size)) != checksum:
+            self._folder.delete([path])
+            raise DataError(
+                f"the temporary file {self._folder.url(path)} was damaged, as by a power cut, and "
+                "is now removed. Run the same command again."
+            )
+        return content
 
 
 _PER_TOKEN = "per token:"

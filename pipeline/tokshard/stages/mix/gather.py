@@ -23,7 +23,6 @@ from tokshard.shaping.block import BLOCK_TOKENS, Block
 from tokshard.shaping.packing import Packing
 from tokshard.stages.mix import origins
 from tokshard.stages.mix.buckets import GroupReader
-from tokshard.stages.mix.documents import widened
 from tokshard.stages.mix.origins import OriginWriter
 from tokshard.stages.mix.pile import Pile
 from tokshard.stages.mix.plan import Layout, MixReceipt, PartRange, temporary_path
@@ -91,7 +90,7 @@ class Gatherer:
                 rows = np.repeat(counts.rows_out + np.arange(len(block)), lengths_of(sequences))
                 sidecar.add(rows, block.origins, flat_values(sequences))
             counts.rows_out += len(block)
-            yield block.to_batch(self.recipe.schema)
+            yield _to_batch(block, self.recipe)
 
     def _sorted(self, part: PartRange) -> Iterator[Block]:
         """The part's documents in order, a few at a time."""
@@ -118,7 +117,7 @@ class Gatherer:
             if runs_on:
                 head, tail = part.start - starts[some][0], stops[some][-1] - part.stop
                 block = _trimmed(block, max(int(head), 0), max(int(tail), 0))
-            yield _with_ids_to_write(block, self.recipe)
+            yield _with_unsigned_ids(block)
 
 
 def piece_paths(name: str, sink: Sink) -> list[str]:
@@ -140,22 +139,29 @@ def _trimmed(block: Block, head: int, tail: int) -> Block:
 def written_bytes_a_token(documents: Block, recipe: MixRecipe, sink: Sink) -> float:
     """Writes some documents to memory, as they would be in a part."""
     counts, files = Counts(), [io.BytesIO() for _ in sink.format.suffixes]
-    documents = _with_ids_to_write(documents, recipe)
+    documents = _with_unsigned_ids(documents)
     blocks: Iterable[Block] = [
         _with_row_columns(documents, np.arange(len(documents)), recipe, [""])
     ]
     for step in recipe.finish:
         blocks = step.apply(blocks, counts)
-    sink.write((block.to_batch(recipe.schema) for block in blocks), recipe.schema, files)
+    sink.write((_to_batch(block, recipe) for block in blocks), recipe.schema, files)
     return sum(file.tell() for file in files) / max(int(documents.starts[-1]), 1)
 
 
-def _with_ids_to_write(block: Block, recipe: MixRecipe) -> Block:
-    """Ids that are held in 16 bits stay so for a format of bare ids."""
+def _with_unsigned_ids(block: Block) -> Block:
+    """Ids that are held in 16 bits stay so while they are packed, but show their real values."""
     ids = block.per_token["input_ids"]
-    stays_narrow = recipe.schema.field(recipe.contents.ids_column).type.value_type == pa.int16()
-    ids = ids.view(np.uint16) if stays_narrow else widened(ids)
+    ids = ids.view(np.uint16) if ids.itemsize == 2 else ids
     return replace(block, per_token=block.per_token | {"input_ids": ids})
+
+
+def _to_batch(block: Block, recipe: MixRecipe) -> pa.RecordBatch:
+    """A format of bare ids takes them as they are held."""
+    if recipe.schema.field(recipe.contents.ids_column).type.value_type != pa.int16():
+        ids = block.per_token["input_ids"].astype(np.int32, copy=False)
+        block = replace(block, per_token=block.per_token | {"input_ids": ids})
+    return block.to_batch(recipe.schema)
 
 
 def _with_row_columns(block: Block, origin: Integers, recipe: MixRecipe, names: list[str]) -> Block:

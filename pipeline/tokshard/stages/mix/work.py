@@ -81,7 +81,7 @@ class SortingWork(OutputWork):
         else:
             assert isinstance(task, RegroupTask)
             regroup(task, self.folder, self._gatherer.last_pass, writer)
-        written.details = {"groups": writer.close()}
+        written.details, written.needs_sync = {"groups": writer.close()}, False
 
     def _write_rows(self, task: GatherTask | JoinTask, written: Written) -> None:
         gatherer, sink = self._gatherer, self._sink
