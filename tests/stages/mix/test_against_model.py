@@ -274,7 +274,8 @@ def test_ids_that_fill_16_bits_or_need_more(tmp_path, format, stored, words, eos
     rng = random.Random(words)
     ids = [7, 32_767, 32_768, 40_000, eos]
     documents = [rng.choices(ids, k=rng.randint(0, 9)) for _ in range(60)]
-    source = make_source(tmp_path, "web", documents, words=words, unknown="40000", format=stored)
+    unknown = {"unknown": "40000", "max_unknown_rate": 1}
+    source = make_source(tmp_path, "web", documents, words=words, format=stored, **unknown)
     ended = [each + [eos] * (each[-1:] != [eos]) for each in documents]
     for holdout in (0, 0.25):
         output = tmp_path / f"set-{holdout}"

@@ -10,6 +10,7 @@ import pytest
 
 from support.command import Process, fingerprint, published, tokshard
 from support.sets import EOS, FIRST_WORD, PAD, WORDS, documents_in, make_source, read_rows
+from tokshard.stages.mix.stage import Mixing
 
 
 def documents(seed, count=60):
@@ -324,3 +325,15 @@ def test_status_and_verify_say_when_a_set_is_older_than_its_sources(root):
     assert (verified.code, "the set is outdated" in verified.stderr) == (1, True)
     assert mix("--restart").code == 0
     assert tokshard("status", "set", "--json").json["status"] == "complete"
+
+
+def test_a_source_that_is_damaged_after_it_was_measured_is_named(root, monkeypatch):
+    part, real = min(root.glob("web/data/*")), Mixing.work
+
+    def work(stage, folder, plan, permit):
+        if plan.layout:
+            part.write_bytes(part.read_bytes()[:-1] + b"?")
+        return real(stage, folder, plan, permit)
+
+    monkeypatch.setattr(Mixing, "work", work)
+    assert f"{part} does not match its checksum" in mix().stderr

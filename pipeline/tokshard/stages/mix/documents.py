@@ -1,6 +1,6 @@
 """Reads a source's rows as documents, and tells which are held out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -81,6 +81,8 @@ class DocumentReader:
     """For each column whose classes have other numbers in the set, those numbers."""
     unpads_by: str | None
     """The column that shows the padding, if there is any."""
+    checked: Mapping[str, str]
+    """The stamps that files had when they were measured."""
     joins_windows: bool = False
     """Whether the source has windows, and those of one text must stay together."""
 
@@ -89,6 +91,12 @@ class DocumentReader:
         """What the source's rows hold."""
         return self.trimmer.contents
 
+    def stamps(self, part: Part) -> dict[str, str]:
+        """Of a part that is one file, since measuring checks only the index of any other."""
+        folder, (file, *others) = self.output.folder, part.files
+        stamp = "" if others else folder.stat(file.path).stamp
+        return {folder.url(file.path): stamp} if stamp else {}
+
     def of_ids_alone(self) -> "DocumentReader":
         """Reads the same documents more quickly, with only the columns that hold ids."""
         names = self.contents.ids_column, *self.recipe.contents.further
@@ -96,7 +104,9 @@ class DocumentReader:
         return replace(self, recipe=replace(self.recipe, carried=pa.schema(fields)))
 
     def read(self, read: SourcePart) -> Iterator[Documents]:
-        self.output.check_files(read.part.files)
+        stamps = self.stamps(read.part) if self.checked else {}
+        if not any(self.checked.get(url) == stamp for url, stamp in stamps.items()):
+            self.output.check_files(read.part.files)
         number = read.first_document
         for rows, lengths, opens in self._rows(read.part):
             block, lost = self.trimmer.trimmed(rows, lengths)

@@ -180,6 +180,8 @@ class JoinTask(Task, frozen=True, gc=False, kw_only=True):
 class MixReceipt(Receipt, frozen=True, omit_defaults=True, gc=False):
     by_source: list[tuple[int, int]] = []
     """For a part, its documents and tokens from each source."""
+    checked: dict[str, str] = {}
+    """For a task that measures: the stamp of each file that it has found whole, by its URL."""
     groups: list[tuple[int, int]] = []
     """For a file of scattered documents, some ranges that hold all its groups."""
     undecided: int = 0
@@ -201,6 +203,8 @@ class MixPlan(Plan, frozen=True, kw_only=True):
     """None if no document can be removed."""
     layout: Layout | None = None
     """None until the sources are measured and cleaned."""
+    checked: dict[str, str] = {}
+    """Those of the receipts of measuring. While a stamp holds, its file needs no second check."""
     passes: list[int] = msgspec.field(default_factory=lambda: [0])
     """Those of `all_passes` whose files are being written, or are still needed."""
     is_gathered: bool = False

@@ -199,6 +199,7 @@ class MixPlanner:
                 cut_in_run=source.option("max_length") if counts.rows_truncated else None,
             ),
             class_numbers={name: each for name, each in class_numbers.items() if each is not None},
+            checked=plan.checked,
             unpads_by=source.contents.length_column if counts.padding_tokens else None,
             joins_windows=plan.cleaning is not None and "window" in source.contents.columns,
         )

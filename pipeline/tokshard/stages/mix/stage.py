@@ -107,10 +107,12 @@ class Mixing(Stage):
             raise UsageError(plan.refusal)
         plan = rounds.advance(plan)
         if plan.layout is None and _are_finished(plan.tasks(), plan):
-            plan = self._laid_out(ledger, plan)
+            checked = {url: s for each in plan.receipts.values() for url, s in each.checked.items()}
+            plan = replace(self._laid_out(ledger, plan), checked=checked)
         if plan.layout:
             if _are_finished([task for task in plan.tasks() if not task.prepares], plan):
-                plan = rounds.without_temporary_files(replace(plan, is_gathered=True, passes=[0]))
+                plan = replace(plan, is_gathered=True, passes=[0], checked={})
+                plan = rounds.without_temporary_files(plan)
             else:
                 plan = replace(plan, passes=self._needed_passes(plan))
             planned = (task.part for task in plan.tasks())

@@ -49,6 +49,10 @@ class MeasuringWork(OutputWork):
             assert cleaner
             written.details = cleaner.run(task, draft)
             return
+        stamps = (self._readers[read.source].stamps(read.part) for read in task.reads)
+        written.details = {
+            "checked": {url: stamp for each in stamps for url, stamp in each.items()}
+        }
         file = draft(temporary_path(task.part))
         measured = (
             each for read in task.reads for each in self._readers[read.source].measure(read)
