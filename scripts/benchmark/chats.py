@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -25,19 +26,39 @@ def conversations(corpus: Path) -> Iterator[list[dict[str, str]]]:
         yield [{"role": role, "content": text} for role, text in zip(roles, contents, strict=True)]
 
 
+def with_tools(messages: list[dict[str, Any]]) -> dict[str, Any]:
+    """The last answer gains reasoning, and follows a call of a tool of the row's own."""
+    *earlier, answer = messages
+    question, name = earlier[-1]["content"], f"look_up_{len(answer['content'])}"
+    parameters = {"type": "object", "properties": {"query": {"type": "string"}}}
+    tool = {"name": name, "description": question[::-1], "parameters": parameters}
+    call = {"type": "function", "function": {"name": name, "arguments": {"query": question}}}
+    further = [
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+        {"role": "tool", "content": answer["content"].upper()},
+        answer | {"reasoning_content": question.lower()},
+    ]
+    return {"messages": earlier + further, "tools": [{"type": "function", "function": tool}]}
+
+
 def measure(setting: Setting) -> None:
     if not setting.chat_models:
         print("Give --chat-models to measure this.")
         return
-    rows, scratch = list(conversations(setting.corpora[0])), setting.scratch
-    pq.write_table(pa.table({"messages": rows}), scratch / "chats.parquet", 4000)
+    plain = list(conversations(setting.corpora[0]))
+    compare(setting, [{"messages": each} for each in plain], "of plain text")
+    compare(setting, list(map(with_tools, plain[::2])), "with a tool, its call and reasoning")
+
+
+def compare(setting: Setting, rows: list[dict[str, Any]], what: str) -> None:
+    scratch = setting.scratch
+    pq.write_table(pa.Table.from_pylist(rows), scratch / "chats.parquet", 4000)
     with open(scratch / "chats.jsonl", "w") as file:
-        file.writelines(json.dumps({"messages": row}) + "\n" for row in rows)
+        file.writelines(json.dumps(row) + "\n" for row in rows)
 
     def ours(model: Path, name: str) -> float:
-        return job(
-            [scratch / name], model, scratch / "out", "--chat", "messages", "--workers", 2
-        ).seconds
+        flags = ("--chat", "messages", "--dropped-content", "allow", "--workers", 2)
+        return job([scratch / name], model, scratch / "out", *flags).seconds
 
     def theirs(model: Path) -> float:
         output = emptied(scratch / "datasets") / "data"
@@ -51,7 +72,7 @@ def measure(setting: Setting) -> None:
         )
         return run(*command, TOKENIZERS_PARALLELISM="false").seconds
 
-    print(f"{len(rows):,} conversations, on two processes. Our ids equal those of datasets.\n")
+    print(f"\n{len(rows):,} conversations {what}, on two processes, with the same ids.\n")
     print_head("model", "ours, s", "`datasets.map`, s", "times ours", "ours from JSON Lines, s")
     for model in setting.chat_models:
         ours(model, "chats.parquet")  # compiles the tokenizer

@@ -84,10 +84,19 @@ def with_chat_template(model: str, output: Path, corpora: list[str]) -> None:
 
     tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(model)
     dataset = datasets.Dataset.from_parquet(corpora, cache_dir=str(output.parent / "cache"))
+
+    def tokenize(rows: dict[str, list[Any]]) -> dict[str, Any]:
+        if "tools" not in rows:
+            return {"input_ids": tokenizer.apply_chat_template(rows["messages"])["input_ids"]}
+        texts = [
+            tokenizer.apply_chat_template(messages, tools=tools, tokenize=False)
+            for messages, tools in zip(rows["messages"], rows["tools"], strict=True)
+        ]
+        return {"input_ids": tokenizer(texts, add_special_tokens=False)["input_ids"]}
+
     dataset.map(
-        lambda rows: {"input_ids": tokenizer.apply_chat_template(rows)["input_ids"]},
-        input_columns="messages",
-        remove_columns="messages",
+        tokenize,
+        remove_columns=dataset.column_names,
         features=datasets.Features(input_ids=datasets.List(datasets.Value("int32"))),
         batched=True,
         num_proc=2,
