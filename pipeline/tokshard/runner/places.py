@@ -9,6 +9,7 @@ from tokshard.errors import UsageError
 from tokshard.inputs.formats import by_name
 from tokshard.options.common import RunnerOptions
 from tokshard.output.ledger import Ledger
+from tokshard.output.manifest import DATA, REMOVED
 from tokshard.output.plan import Task
 from tokshard.output.receipts import SIDECARS
 from tokshard.storage.locations import public_name
@@ -47,6 +48,8 @@ def _shows_other_use(name: str, ledger: Ledger, job: RunnerOptions) -> bool:
     """Whether `name`, at the top of a new output, is something that no empty folder has."""
     if name.startswith(".") or name in ("data", "lost+found"):
         return False
+    if name == REMOVED or name.startswith(f"{DATA}-"):  # A discarded output leaves these, empty.
+        return bool(ledger.folder.listing("")[name].stamp or ledger.folder.listing(name))
     log_file = os.path.abspath(job.log_file or "/") + "/"
     return not log_file.startswith(os.path.abspath(ledger.folder.url(name)) + "/")
 
