@@ -144,6 +144,17 @@ def test_prune_takes_a_file_out_of_every_output(project):
     assert holders() == set()
 
 
+def test_pruned_rows_leave_a_set_that_cannot_be_made_anew(project):
+    project.edit("max_tokens = 150", "max_tokens = 300")
+    project.edit('after = "main"', "")
+    project.worked()
+    (project.root / "web/a.jsonl").unlink()
+    result = project.build("--prune")
+    assert (result.code, "[mix.main]" in result.stderr) == (2, True)
+    assert not published(project.sets / "main")
+    assert published(project.sets / "only_code")
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [

@@ -13,13 +13,14 @@ from tokshard.base import logs
 from tokshard.base.log_file import logging_to
 from tokshard.base.wording import some
 from tokshard.building.checks import Findings, check_steps
-from tokshard.building.file import BuildFile, Step, naming, read_build_file
+from tokshard.building.file import BuildFile, Step, naming, place_of, read_build_file
 from tokshard.engine.hub import asking_once
 from tokshard.errors import DataError, ReadOnlyError, TokshardError, TryAgainError, UsageError
 from tokshard.options.build import BUILD_FIELDS
 from tokshard.options.declaring import convert
 from tokshard.options.job import Job
 from tokshard.options.mix import Mix
+from tokshard.output import completion
 from tokshard.output.claims import Claim
 from tokshard.output.ledger import Ledger
 from tokshard.runner.attempt import Attempt
@@ -141,6 +142,8 @@ class Build:
     def _bring_up_to_date(self, step: Step, findings: Findings) -> None:
         log.info(step.heading)
         with naming(step.heading), logs.labelled(step.heading):
+            if findings.prunes:
+                self._discard_sets_of(step)
             has_worked = any(summary.shards_run for summary in self._summaries.values())
             attempt = Attempt(self._stage(step.job, findings), follows_work=has_worked)
             self._under_way = step.name, attempt
@@ -152,6 +155,16 @@ class Build:
                 self._under_way = None
                 raise
             self._under_way = None
+
+    def _discard_sets_of(self, source: Step) -> None:
+        """So pruned rows leave even a set that cannot be made anew, for lack of tokens or time."""
+        for job in (step.job for step in self._file.steps if isinstance(step.job, Mix)):
+            folder = Folder(job.output)
+            if place_of(source.job.output) in {place_of(path) for path, _ in job.sources}:
+                with Claim(folder, job):
+                    if (ledger := Ledger(folder, forgive_damage=True)).holds_output:
+                        completion.withdraw(folder)
+                        folder.delete(ledger.files)
 
     def _stage(self, job: Job | Mix, findings: Findings) -> Stage:
         job = replace(job, restart=findings.restarts, time_limit=self._time_left())

@@ -16,11 +16,13 @@ from tokshard.options.job import Job
 from tokshard.options.mix import Mix
 from tokshard.output.ledger import TOKENIZER, Ledger
 from tokshard.output.manifest import MANIFEST
+from tokshard.output.plan import Plan
 from tokshard.output.settings import shaping_options
 from tokshard.runner.places import check_output
 from tokshard.stages.mix.phases import inherited_options, open_earlier
 from tokshard.stages.mix.plan import MixPlan
 from tokshard.stages.mix.stage import Mixing
+from tokshard.stages.run.plan import RunPlan
 from tokshard.stages.run.planner import Planner
 from tokshard.storage.base import FileInfo
 from tokshard.storage.folder import Folder
@@ -35,6 +37,8 @@ class Findings:
     """It cannot go on from what its output holds, and `--restart` lets it start over."""
     surveys: dict[FileInfo, Survey] = field(default_factory=dict)
     """They spare a `run` step a second look at its new inputs."""
+    prunes: bool = False
+    """It is about to drop the rows of an input that is gone."""
 
 
 def check_steps(file: BuildFile, deadline: float | None = None) -> dict[str, Findings]:
@@ -94,7 +98,8 @@ class _Trial:
         folder.write(TOKENIZER, tokenizer.data, sync=False)
         folder.write(MANIFEST, manifest.encode(), sync=False)
         self._stand_ins[place_of(job.output)] = stand_in
-        return Findings(job.restart, {each.input: each.survey for each in plan.inputs})
+        surveys = {each.input: each.survey for each in plan.inputs}
+        return Findings(job.restart, surveys, bool(job.prune) and _lacks_inputs(plan, ledger.plan))
 
     def _without_after(self, mix: Mix) -> Mix:
         """The earlier set may be still to be made, so only its options are taken into account."""
@@ -122,3 +127,13 @@ class _Trial:
         except UsageError as error:  # The message is to name the steps' own folders.
             lines = (line.replace(self._scratch, self._root) for line in error.args)
             raise type(error)(*lines) from None
+
+
+def _lacks_inputs(plan: RunPlan, old: Plan | None) -> bool:
+    """An input that has only moved, or only changed, is still there."""
+    filled = [each for each in plan.inputs if each.survey.shards]
+    present = {mark for each in filled for mark in (each.input.name, each.survey.fingerprint)}
+    return isinstance(old, RunPlan) and any(
+        each.survey.shards and present.isdisjoint((each.input.name, each.survey.fingerprint))
+        for each in old.inputs
+    )
