@@ -10,7 +10,6 @@ from tokshard.base.wording import percent, plural, some
 from tokshard.errors import DataError, InputError, LimitError, TokshardError
 from tokshard.options.job import Job
 from tokshard.output.plan import Task
-from tokshard.shaping.kind import Kind
 from tokshard.shaping.spelled import STILL_SPECIAL
 from tokshard.stages.run.plan import RunPlan, ShardReceipt
 
@@ -36,10 +35,10 @@ def check_shard(job: Job, receipt: ShardReceipt) -> None:
     """Raises if one shard shows that the job must make a choice."""
     counts = receipt.counts
     if counts.rows_truncated and not job.asks_to_cut():
-        place = receipt.examples.get("rows_truncated", "the output")
+        first = receipt.examples.get("rows_truncated")
         raise LimitError(
             f"the tokenizer file's own limit cuts {plural(counts.truncated_tokens, 'token')} off "
-            f"{plural(counts.rows_truncated, 'row')}, first in {place}.",
+            f"{plural(counts.rows_truncated, 'row')}{f', first in {first}' if first else ''}.",
             "Pass --truncation to cut long rows, --overflow to make windows of them, or "
             "--no-truncation to keep them whole.",
         )
@@ -47,15 +46,15 @@ def check_shard(job: Job, receipt: ShardReceipt) -> None:
         raise LimitError(
             f"{receipt.examples[STILL_SPECIAL]} stands in the text, and this tokenizer's "
             "vocabulary has no way to spell it as text: it becomes the control token.",
-            "Leave such rows out with --where, or accept the token with --special-text plain or "
-            "--special-text match.",
+            "Accept the token with --special-text plain or --special-text match, or leave such "
+            "rows out with --where and --restart.",
         )
 
 
-def check_whole(job: Job, kind: Kind, plan: RunPlan, counts: Counts) -> None:
+def check_whole(job: Job, plan: RunPlan, counts: Counts) -> None:
     if counts.rows_skipped or counts.rows_with_control_tokens:
         for name, own in _counts_by_input(plan):
-            _check_input(job, kind, name, own, plan)
+            _check_input(job, name, own, plan)
     if not counts.rows_out and not (counts.rows_skipped and job.max_bad_rows is not None):
         raise DataError(
             f"no row is left: {counts.rows_in:,} were read, {counts.rows_filtered:,} filtered out "
@@ -105,7 +104,7 @@ def check_rates(job: Job, plan: RunPlan, counts: Counts) -> None:
         )
 
 
-def _check_input(job: Job, kind: Kind, name: str, counts: Counter[str], plan: RunPlan) -> None:
+def _check_input(job: Job, name: str, counts: Counter[str], plan: RunPlan) -> None:
     rows, skipped, spelled = (counts[each] for each in JUDGED_BY_INPUT)
     if 2 * skipped > rows and job.max_bad_rows is None:
         raise LimitError(
@@ -113,7 +112,8 @@ def _check_input(job: Job, kind: Kind, name: str, counts: Counter[str], plan: Ru
             "Run without --on-bad-row skip to see why, or allow that many with --max-bad-rows.",
         )
     # A message never forges a turn, however often it spells one.
-    if spelled > _MOST_SPELLED * rows and job.special_text is None and not kind.is_rendered:
+    has_turns = plan.settings.chat and plan.settings.chat.templates
+    if spelled > _MOST_SPELLED * rows and job.special_text is None and not has_turns:
         examples = [r.examples.get("rows_with_control_tokens") for r in plan.receipts.values()]
         first = min(filter(None, examples), key=lambda each: (not each.startswith(name), each))
         raise LimitError(

@@ -70,6 +70,10 @@ class Rerun:
             self._refuse_unmade_choices(plan, finished)
         if self._upgrade and deadline is not None:
             finished = self._upgrade.recheck(plan, finished, gone, deadline)
+        if self._upgrade and self._upgrade.names_unloadable_tokenizer():
+            unread = {each.input.name for each in gone}
+            stranded = {task.part for task in tasks if not unread.isdisjoint(task.inputs)}
+            finished = {part: each for part, each in finished.items() if part in stranded}
         return {
             task.part: replace(finished[task.part], key=task.key, rechecked_for="")
             for task in tasks
@@ -139,6 +143,6 @@ class Rerun:
                 checks.check_shard(job, receipt)
             if self._upgrade and self._is_complete() and len(finished) == len(plan.tasks()):
                 done = replace(plan, receipts=finished)
-                checks.check_whole(job, self._setup.kind, done, total(finished.values()))
+                checks.check_whole(job, done, total(finished.values()))
         except LimitError as error:
             raise UsageError(*error.args) from None

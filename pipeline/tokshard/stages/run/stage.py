@@ -81,7 +81,7 @@ class Tokenizing(Stage):
         if whole and self._has_worked:
             self._check_inputs_unchanged(plan)
         if whole:
-            checks.check_whole(self._planner.job, self._planner.kind, plan, counts)
+            checks.check_whole(self._planner.job, plan, counts)
         examples: dict[str, str] = {}
         for _, receipt in sorted(plan.receipts.items(), reverse=True):
             examples |= receipt.examples
