@@ -67,14 +67,15 @@ def test_a_run_reuses_its_parts_and_finishes_it(output, shards):
     assert (result.code, result.json["rows_compared"]) == (0, 15)
 
 
-def test_the_card_is_mended_unless_it_was_edited():
+def test_the_card_gets_a_digest_even_if_it_was_edited():
     card = Path("finished/README.md")
     edited = card.read_text() + "Licence: ours.\n"
     assert tokshard("run", "job.toml", "-o", "finished", "--json").json["warnings"] == []
     assert "description: parts" in card.read_text()
     card.write_text(edited)
-    assert "has been edited" in tokshard("run", "job.toml", "-o", "finished").stderr
-    assert card.read_text() == edited
+    assert tokshard("run", "job.toml", "-o", "finished", "--json").json["warnings"] == []
+    assert "description: parts" in card.read_text()
+    assert card.read_text().endswith(edited.split("---\n", 2)[2])
 
 
 def test_inputs_that_are_now_divided_otherwise_keep_their_parts(monkeypatch):

@@ -22,7 +22,7 @@ from tokshard.output.completion import checksum_of_blocks
 from tokshard.output.ledger import Ledger, part_of
 from tokshard.output.manifest import MANIFEST, Manifest, Part
 from tokshard.output.output import Output, not_an_output
-from tokshard.output.prefixes import prefixes_of
+from tokshard.output.prefixes import MERGED_SINCE_FORMAT, prefixes_of
 from tokshard.output.private import public_part, read_manifest
 from tokshard.output.receipts import SIDECARS, WrittenFile
 from tokshard.runner.cpus import usable_cpus
@@ -134,7 +134,8 @@ def _check_lists(output: Output, ledger: Ledger, planned: Manifest | None) -> It
         yield f"{url(MANIFEST)} does not agree with the output's plan"
     else:
         yield from mixed.check_totals(output)
-    for path, content in prefixes_of(output).merged.items() if output.complete else ():
+    is_merged = output.complete and manifest.format_version >= MERGED_SINCE_FORMAT
+    for path, content in prefixes_of(output).merged.items() if is_merged else ():
         with contextlib.suppress(DataError):
             if output.folder.checksum(path) == checksum_of_blocks(content()):
                 continue

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
+from typing import Any
 
 import msgspec
 import xxhash
@@ -70,6 +71,8 @@ class RunPlan(Plan, frozen=True, kw_only=True):
     receipts: Mapping[str, ShardReceipt]
     inputs: list[PlannedInput] = msgspec.field(name="entries")
     """In the order of their numbers."""
+    kept_defaults: dict[str, Any] = {}
+    """What options come to that a job leaves out, if an earlier release began the output."""
 
     def parts(self) -> Iterator[tuple[str, list[int], list[Shard]]]:
         """Each part's name, the indexes of its inputs, and its shards."""
@@ -90,6 +93,8 @@ class RunPlan(Plan, frozen=True, kw_only=True):
         known = {name: value for name, value in self.settings.options.items() if name in FIELDS}
         if self.settings.chat and not self.settings.chat.templates:
             known["chat_template"] = "none"
+        if self.settings.chat and not self.settings.resolved:  # as earlier releases rendered it
+            known |= {"system_column": "", "history_column": "", "dropped_content": "allow"}
         return Job(inputs=(output,), tokenizer=self.settings.tokenizer, output=output, **known)
 
     def skipped_rows(self, folder: Folder) -> Iterator[BadRow]:

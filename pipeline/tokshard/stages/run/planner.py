@@ -31,6 +31,7 @@ from tokshard.stages.run.plan import PlannedInput, RunPlan, ShardTask
 from tokshard.stages.run.rerun import Rerun
 from tokshard.stages.run.setup import Setup
 from tokshard.stages.run.surveys import SavedSurveys, survey_all
+from tokshard.stages.run.upgrade import kept_defaults
 from tokshard.storage.base import FileInfo
 
 _BYTES_A_TOKEN = 4
@@ -52,7 +53,9 @@ class Planner(Setup):
 
         A job that has no output has no `ledger`.
         """
-        job, old = self.job, ledger.plan_as(RunPlan) if ledger and not self.job.restart else None
+        old = ledger.plan_as(RunPlan) if ledger and not self.job.restart else None
+        self.fall_back_on(defaults := kept_defaults(old) if old else {})
+        job = self.job
         rerun = Rerun(self, ledger, old) if ledger and old else None
         settings = rerun.settings if rerun else self.new_settings
         known = old.inputs if old else []
@@ -91,7 +94,14 @@ class Planner(Setup):
             if rerun:
                 rerun.settings = settings
         kept = self._kept(inputs, old, bool(ledger and ledger.receipts))
-        plan = RunPlan(settings=settings, kept=kept, inputs=inputs, receipts={}, warnings=warnings)
+        plan = RunPlan(
+            settings=settings,
+            kept=kept,
+            inputs=inputs,
+            receipts={},
+            warnings=warnings,
+            kept_defaults=defaults,
+        )
         is_same = old and (old.settings, old.kept, old.inputs) == (settings, kept, inputs)
         tasks = ledger.tasks if ledger and is_same else plan.tasks()
         if rerun:

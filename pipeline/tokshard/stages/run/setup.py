@@ -1,6 +1,8 @@
 """A job's tokenizer, kind of example and settings, each made when it is first needed."""
 
+from collections.abc import Mapping
 from functools import cached_property
+from typing import Any
 
 import pyarrow as pa
 from msgspec.structs import asdict, replace
@@ -26,6 +28,16 @@ class Setup:
     def __init__(self, job: Job) -> None:
         self._asked = job
         self._pipeline: ShardPipeline | None = None
+
+    def fall_back_on(self, defaults: Mapping[str, Any]) -> None:
+        """Gives these values to the options that the job leaves out."""
+        unset = {
+            name: each for name, each in defaults.items() if getattr(self._asked, name) is None
+        }
+        if unset:
+            self._asked = replace(self._asked, **unset)
+            for name in ("job", "job_for_workers", "kind", "shaper", "new_settings"):
+                vars(self).pop(name, None)
 
     @cached_property
     def _without_prefix_space(self) -> TokenizerFile:

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from tokshard.base.counts import Counts
 from tokshard.base.wording import plural
 from tokshard.errors import InputError, TryAgainError, UsageError
+from tokshard.inputs.wanted import json_key
 from tokshard.output.formats import Sink, sink_for
 from tokshard.output.ledger import Ledger, write_receipt
 from tokshard.output.manifest import Manifest, Part
@@ -24,7 +25,7 @@ from tokshard.output.receipts import WrittenFile
 from tokshard.runner.dispatch import dispatch
 from tokshard.runner.schedule import Schedule, raise_together
 from tokshard.runner.work import Written
-from tokshard.stages.run.plan import PlannedInput, RunPlan, ShardReceipt
+from tokshard.stages.run.plan import PlannedInput, RunPlan, ShardReceipt, ShardTask
 from tokshard.stages.run.setup import Setup
 from tokshard.stages.run.work import ShardWork
 
@@ -40,6 +41,14 @@ _EARLIER_DEFAULTS = {
     **dict.fromkeys(("eos", "padding", "columns")),
 }
 """Of the options whose default has changed, or that may now be needed to get the same rows."""
+
+
+def kept_defaults(old: RunPlan) -> dict[str, Any]:
+    """An earlier release's defaults that did the output no harm, and so stay with it."""
+    options = old.settings.options
+    if not old.settings.resolved and options["pack"] == "best-fit" and not options["padding"]:
+        return {"padding": "max-length"}
+    return old.kept_defaults
 
 
 class Upgrade:
@@ -65,8 +74,6 @@ class Upgrade:
             and {"eos_id", "target_eos_id"} & (new.token_ids.keys() - before.token_ids)
         ):
             flags.append("--eos none")
-        if job.pack and job.padding is None and "pad_id" in before.token_ids.keys() - new.token_ids:
-            flags.append("--padding max-length")
         if new.resolved["add_prefix_space"] and not before.options.get("add_prefix_space"):
             flags.append("--no-add-prefix-space")
         finished: Any = self._ledger.finished(self._ledger.tasks, reread=False)
@@ -76,6 +83,13 @@ class Upgrade:
             if "token_type_ids" in {*new.contents.columns}.difference(names):
                 flags.append("--columns input_ids,attention_mask,offset_mapping")
         return flags
+
+    def names_unloadable_tokenizer(self) -> bool:
+        """Whether the parts are nanotron's, and must be written again with a name that it loads."""
+        settings = self._old.settings
+        if settings.format != "nanotron":
+            return False
+        return settings.vocabulary(self._setup.shaper.tokenizer).name != settings.tokenizer
 
     def refusal(self, flags: list[str], detail: str = "") -> UsageError:
         keep = f"To go on as before, pass {' '.join(flags)}. " if flags else ""
@@ -116,7 +130,10 @@ class Upgrade:
             is_same, counts, details = result
             old = finished[task.part]
             if not is_same or counts.rows_skipped != old.counts.rows_skipped:
-                raise self.refusal(self._flags_for_rows(old.counts, counts), f" for {task}")
+                flags = self._flags_for_rows(old.counts, counts) + self._flags_for_columns(
+                    plan, task
+                )
+                raise self.refusal(flags, f" for {task}")
             details["skipped"] = old.skipped  # They go with the old sidecar.
             checked[task.part] = replace(old, counts=counts, rechecked_for=digest, **details)
 
@@ -146,6 +163,21 @@ class Upgrade:
         if before.rows_with_dropped_content and job.dropped_content != "allow":
             flags.append("--dropped-content allow")
         return flags
+
+    def _flags_for_columns(self, plan: RunPlan, task: Task) -> list[str]:
+        """Earlier releases read no conversation's system prompt or history from a column."""
+        assert isinstance(task, ShardTask)
+        job, filled = self._setup.job, set[str]()
+        if plan.settings.chat:
+            pipeline = self._setup.pipeline(plan.settings, plan.kept_schema())
+            for rows in pipeline.read(task.shards, lambda bad: None):
+                filled |= {key for key, each in rows.columns.items() if each.null_count < len(each)}
+        given = {"system": job.system_column, "history": job.history_column}
+        return [
+            f"--{name}-column ''"
+            for name, column in given.items()
+            if column is None and json_key(name) in filled
+        ]
 
     def _work(self, plan: RunPlan, finished: dict[str, ShardReceipt]) -> "_Comparing":
         setup, folder = self._setup, self._ledger.folder
