@@ -20,6 +20,7 @@ from tokshard.output.output import Output
 from tokshard.storage.folder import Folder
 
 MERGED = "merged"
+MERGED_SINCE_FORMAT = 3
 _MERGED_NAME = re.compile(r"[\w.]+-[0-9a-f]{32}")
 _CACHED_INDEX = re.compile(r"[0-9a-f]{32}-.+")
 _BLOCK_BYTES = 1 << 22
@@ -63,9 +64,11 @@ def remove_merged(folder: Folder, but: Iterable[str] = ()) -> None:
 
 
 def remove_indices(folder: Folder, prefix: str) -> None:
-    """Those that Megatron has cached for this pair of files."""
-    names = filter(_CACHED_INDEX.fullmatch, folder.listing(f"{prefix}/cache"))
-    folder.delete([f"{prefix}/cache/{name}" for name in names])
+    """Those that Megatron has cached for this pair of files, as in cache/GPTDataset_indices/."""
+    for kind in folder.listing(f"{prefix}/cache"):
+        if kind.endswith("_indices"):
+            names = filter(_CACHED_INDEX.fullmatch, folder.listing(f"{prefix}/cache/{kind}"))
+            folder.delete([f"{prefix}/cache/{kind}/{name}" for name in names])
 
 
 def _ids(output: Output, parts: list[Part]) -> Iterator[bytes]:

@@ -55,7 +55,7 @@ def test_a_log_may_lie_among_the_inputs_or_be_shared(space):
 def test_megatrons_cache_folders_are_no_damage(space):
     space.add("a", shards=1)
     space.run(*MEGATRON)
-    cache = space.out / "data/part-000000-000000/cache/index.npy"
+    cache = space.out / "data/part-000000-000000/cache/GPTDataset_indices/notes.txt"
     cache.parent.mkdir(parents=True)
     cache.write_text("theirs")
     assert tokshard("verify", space.out).code == 0
