@@ -1,5 +1,6 @@
 """Keeps the config of a card current after the user has edited it. The user's own text stays."""
 
+import codecs
 import re
 from typing import Any
 
@@ -7,8 +8,9 @@ import yaml
 
 from tokshard.errors import UsageError
 
-_FRONT_MATTER = re.compile(r"\ufeff?\s*---[ \t]*\r?\n(?P<yaml>.*?)^---[ \t]*\r?$", re.S | re.M)
-_CONFIGS = re.compile(r"""^["']?configs["']?[ \t]*:.*\n(?:(?:[-\s#].*)?\n)*""", re.M)
+_FRONT_MATTER = re.compile(r"\s*---[ \t]*\r?\n(?P<yaml>.*?)^---[ \t]*\r?$", re.S | re.M)
+_CONFIGS = re.compile(r"""^["']?configs["']?[ \t]*:.*\n(?:(?:(?:#.*|\r)?\n)*[- \t].*\n)*""", re.M)
+"""The key and its value. Empty lines and comments after the value belong to the next key."""
 _DIGEST = re.compile(r"parts [0-9a-f]{32}")
 _OUR_PATH = re.compile(r"data(-[\w.]+)?/part-\*\.\w+")
 
@@ -19,9 +21,10 @@ def with_current_config(edited: bytes, rendered: bytes, url: str) -> bytes:
     assert front
     if not (ours := yaml.safe_load(front["yaml"]).get("configs")):
         return edited
-    text = edited.decode(errors="surrogateescape")
+    text = _decoded(edited)
+    line_end = "\r\n" if "\r\n" in text else "\n"
     if not (front := _FRONT_MATTER.match(text)):
-        return f"---\n{_dumped(ours)}---\n".encode() + edited
+        return _encoded(f"---\n{_dumped(ours)}---\n".replace("\n", line_end) + text)
     block = _CONFIGS.search(text, *front.span("yaml"))
     try:
         theirs = yaml.safe_load(block[0])["configs"] if block else []
@@ -32,9 +35,20 @@ def with_current_config(edited: bytes, rendered: bytes, url: str) -> bytes:
             "Mend them, or remove them."
         ) from None
     if configs == theirs:
-        return edited
+        return _encoded(text)
     start, stop = block.span() if block else [front.end("yaml")] * 2
-    return (text[:start] + _dumped(configs) + text[stop:]).encode(errors="surrogateescape")
+    return _encoded(text[:start] + _dumped(configs).replace("\n", line_end) + text[stop:])
+
+
+def _decoded(card: bytes) -> str:
+    """`datasets` finds no config behind a byte order mark, and reads no UTF-16."""
+    if card.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return card.decode("utf-16", errors="replace")
+    return card.decode("utf-8-sig", errors="surrogateescape")
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
 
 
 def _current(config: dict[str, Any], ours: dict[str, Any]) -> dict[str, Any]:
