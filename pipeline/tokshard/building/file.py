@@ -13,7 +13,7 @@ from tokshard.options.common import RunnerOptions
 from tokshard.options.declaring import convert, declared, suggest
 from tokshard.options.job import FIELDS, Job
 from tokshard.options.mix import MIX_FIELDS, Mix
-from tokshard.stages.jobfile import STEP_KINDS, read_toml, with_paths_from
+from tokshard.stages.jobfile import STEP_KINDS, overridden, read_toml, with_paths_from
 from tokshard.storage.locations import is_local, public_name
 
 _JOB_TYPES: dict[str, type[Job] | type[Mix]] = {"run": Job, "mix": Mix}
@@ -57,7 +57,7 @@ def read_build_file(path: str, overrides: Mapping[str, Any] | None = None) -> Bu
     for name, (kind, table) in tables.items():
         with naming(f"{path}, [{kind}.{name}]"):
             job_type = _JOB_TYPES[kind]
-            written = _known_to(job_type, shared) | _own_options(job_type, table)
+            written = overridden(_known_to(job_type, shared), _own_options(job_type, table))
             values = with_paths_from(folder, written, outputs) | _known_to(job_type, overrides)
             values = {key: values[key] for key in values if key not in _FOR_THE_WHOLE_BUILD}
             job = job_type(**values, output=outputs[name], log_file=options.log_file)

@@ -110,11 +110,11 @@ def options_from(
 ) -> dict[str, Any]:
     """The options of a command that has `flags_for`. What is typed overrides the job file."""
     typed = _flag_values(flags, fields, "mix" if "sources" in fields else "run")
-    file, written = job_file(arguments), {}
+    file = job_file(arguments)
     (unflagged,) = fields.keys() & _ARGUMENTS
     typed[unflagged] = [argument for argument in arguments if argument != file] or None
-    if file:
-        from tokshard.stages.jobfile import read_job_file
+    if not file:
+        return convert(typed, fields)
+    from tokshard.stages.jobfile import overridden, read_job_file
 
-        written = read_job_file(file, fields)
-    return written | convert(typed, fields)
+    return overridden(read_job_file(file, fields), convert(typed, fields))

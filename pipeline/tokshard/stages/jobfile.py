@@ -10,6 +10,7 @@ from typing import Any
 
 from tokshard.errors import UsageError
 from tokshard.options.declaring import Field, convert
+from tokshard.options.expression import all_of
 from tokshard.options.job import FIELDS
 from tokshard.options.mix import MIX_FIELDS
 
@@ -29,6 +30,12 @@ def read_job_file(path: str, fields: Mapping[str, Field] = FIELDS) -> dict[str, 
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
     return with_paths_from(os.path.dirname(path), values)
+
+
+def overridden(values: Mapping[str, Any], by: Mapping[str, Any]) -> dict[str, Any]:
+    """Of converted options. A filter is never replaced: both hold."""
+    filters = [each["where"] for each in (values, by) if each.get("where")]
+    return {**values, **by, **({"where": all_of(filters)} if filters else {})}
 
 
 def with_paths_from(
