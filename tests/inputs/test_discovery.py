@@ -146,7 +146,7 @@ def test_one_file_in_two_forms_is_an_error(found, other):
     assert len(found(["a.jsonl", "a.1.jsonl", "b/a.jsonl"], ".")) == 3
     with pytest.raises(UsageError, match="differ only in their extension"):
         found([other], ".")
-    assert found([], "a.jsonl", other) == ["a.jsonl", other]
+    assert found([], "a.jsonl", f"a.*{other[-2:]}") == ["a.jsonl", other]
 
 
 @pytest.mark.parametrize("option", ["config", "revision"])

@@ -69,9 +69,8 @@ def test_splits(tmp_path, dataset, caplog, saved):
         splits.save_to_disk(tmp_path / "saved")
         splits = tmp_path / "saved"
     assert load(splits, scratch=tmp_path, split="test").texts == ["row 1"]
-    assert caplog.text == ""
     assert load(splits, scratch=tmp_path).texts == ["row 5", "row 4", "row 1"]
-    assert "train, test" in caplog.text
+    assert caplog.text == ""
     with pytest.raises(UsageError, match=r"no split 'dev'. Its splits: train, test"):
         load(splits, scratch=tmp_path, split="dev")
 

@@ -93,7 +93,7 @@ def choose(
         )
     if not options.input_format:
         _check_little_is_lost([e for e in unread if kinds[e.path] != "no text"], chosen, where)
-    _refuse_copies([listed.path for listed in chosen])
+    refuse_copies([listed.path for listed in chosen], converted=True)
     why = "not data, going by the name; to read a file, name it as an input"
     mention_unread([each.path for each in unread], why)
     return chosen
@@ -131,19 +131,19 @@ def _without_map_results(found: list[Listed]) -> list[Listed]:
     return [e for e in found if not (arrow.get(e.path) and os.path.dirname(e.path) in with_rows)]
 
 
-def _refuse_copies(paths: list[str]) -> None:
-    """A file beside its own compressed or converted copy would double its rows."""
+def refuse_copies(paths: list[str], *, converted: bool) -> None:
+    """A file beside its own compressed copy, or its `converted` one, would double its rows."""
     first: dict[str, str] = {}
     for path in paths:
         stem = formats.without_compression(path)
-        if formats.by_name(stem):
+        if converted and formats.by_name(stem):
             stem = os.path.splitext(stem)[0] + ".*"
         if first.setdefault(stem, path) != path:
             raise UsageError(
                 f"{first[stem]} and {path} differ only in their extension, so they may hold the "
                 "same rows.",
                 "Give a pattern that matches one kind, such as 'corpus/*.jsonl'. "
-                "To read both, give a pattern for each.",
+                "To read both, give a pattern in quotes for each.",
             )
 
 

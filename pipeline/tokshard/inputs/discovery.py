@@ -17,6 +17,7 @@ from tokshard.inputs.choosing import (
     is_private,
     is_scratch,
     mention_unread,
+    refuse_copies,
 )
 from tokshard.inputs.lakehouses import refuse_part_of_table, refuse_table
 from tokshard.inputs.splits import Input, choose_splits, found_together, with_splits
@@ -67,7 +68,10 @@ def discover(
                 f"--{option} would choose nothing, since no input is {kind}. "
                 "Drop it, and name the files that you want."
             )
-    splits = with_splits(_distinct(listing), options)
+    listing = _distinct(listing)
+    # A shell spells corpus/* as one argument for each file.
+    refuse_copies([each.listed.path for each in listing if each.is_named], converted=False)
+    splits = with_splits(listing, options)
     inputs = {listed.file: split for listed, split in splits.items() if listed.file}
     if not inputs:
         # All gone at once is more likely a disk that is not mounted.
@@ -147,7 +151,7 @@ class _Search:
                 warn(f"{listed.path} lies in the output folder, and is not read.")
             return []
         if listed and listed.file:
-            return found_together([listed], {})
+            return [each._replace(is_named=True) for each in found_together([listed], {})]
 
         found: list[Listed] = []
         checked: set[str] = set()

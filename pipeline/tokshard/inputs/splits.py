@@ -31,6 +31,8 @@ class Input(NamedTuple):
     """The split that its dataset declares."""
     root: str = ""
     """The folder that holds all the files which were found with it."""
+    is_named: bool = False
+    """Whether the job names this very file, and no folder or pattern."""
 
 
 class _Hint(NamedTuple):
@@ -90,9 +92,12 @@ def _hints(files: list[Input], options: RowOptions) -> dict[Listed, _Hint | None
     shared = os.path.commonprefix([each.root + "/" for each in files]).rpartition("/")[0]
     hints = {each.listed: _hint_in(each.listed.path, each.root) for each in files}
     # The folders above a root may have any names, so those count only where they leave no doubt.
-    above = {each.listed: _hint_in(each.root, shared) for each in files if not hints[each.listed]}
+    by_root = {root: _hint_in(root, shared) for root in {each.root for each in files}}
+    above = {each.listed: by_root[each.root] for each in files}
     certain = _certain(above)
-    hints |= {listed: hint for listed, hint in above.items() if hint in certain}
+    if certain.issuperset(above.values()):  # as in train/ and test/, whatever their files' names
+        return above
+    hints |= {each: hint for each, hint in above.items() if hint in certain and not hints[each]}
     if not any(hints.values()):  # as in corpus/test/
         hint = _hint_of(os.path.basename(shared))
         return dict.fromkeys(hints, hint if hint and not hint.other_words else None)
