@@ -12,6 +12,7 @@ import tempfile
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -22,15 +23,18 @@ import tokshard
 from tokshard.engine.files import read_tokenizer
 
 BATCH_ROWS = 250
+AS_THE_REFERENCE: dict[str, Any] = {
+    "truncation": True,
+    "special_text": "match",
+    "max_unknown_rate": 1,
+}
 
 
 def batches(corpus: Path, tokenizer: str) -> Iterator[pa.RecordBatch]:
     """A job's rows, in the groups that were padded together."""
     with tempfile.TemporaryDirectory() as output:
-        job = tokshard.Job(
-            inputs=[corpus], tokenizer=tokenizer, output=output, batch_size=BATCH_ROWS
-        )
-        tokshard.run(job)
+        places: dict[str, Any] = {"inputs": [corpus], "tokenizer": tokenizer, "output": output}
+        tokshard.run(tokshard.Job(**places, batch_size=BATCH_ROWS, **AS_THE_REFERENCE))
         for part in sorted(Path(output, "data").iterdir()):
             table = pq.read_table(part)
             for start in range(0, len(table), BATCH_ROWS):

@@ -45,12 +45,20 @@ def main(tokenizer: Path) -> None:
     run("the same, from a dictionary", "a.parquet")
 
     Path("a.jsonl").write_text('{"text": "a"}\n' + "this line is not JSON\n" * 1_000_000)
-    run("a million skipped rows", "a.jsonl", "--on-bad-row", "skip")
+    run("a million skipped rows", "a.jsonl", "--on-bad-row", "skip", "--max-bad-rows", 10**6)
     measure("`status` of that output", "status", "out")
 
     Path("a.txt").write_text("a\n" * 30_000_000)
     flags = ("--input-format", "lines", "--shard-size", "1GB")
-    run("Megatron output of 30 million tiny rows", "a.txt", *flags, "--format", "megatron")
+    run(
+        "Megatron output of 30 million tiny rows",
+        "a.txt",
+        *flags,
+        "--format",
+        "megatron",
+        "--eos",
+        "none",
+    )
 
     Path("a.txt").write_text("the quick brown fox jumps over the lazy dog\n" * 5_000_000)
     run("one part of 5 million rows", "a.txt", *flags)

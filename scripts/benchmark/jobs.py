@@ -37,7 +37,9 @@ def emptied(folder: Path) -> Path:
 
 
 def job(inputs: Sequence[Path], tokenizer: Path, output: Path, *flags: object) -> Outcome:
-    return run(TOKSHARD, "run", *inputs, "-t", tokenizer, "-o", emptied(output), "--json", *flags)
+    """Some of the tokenizers cannot spell all the corpora, which would stop a job."""
+    places = (*inputs, "-t", tokenizer, "-o", emptied(output))
+    return run(TOKSHARD, "run", *places, "--max-unknown-rate", 1, "--json", *flags)
 
 
 def peak_megabytes(*command: object) -> tuple[float, float]:
@@ -96,9 +98,9 @@ def formats(setting: Setting) -> None:
     variants = [
         "--format parquet",
         "--format arrow",
-        "--format megatron",
-        "--pack concat --max-length 2048",
-        "--pack best-fit --max-length 2048",
+        "--format megatron --eos-id 0",
+        "--pack concat --max-length 2048 --eos-id 0",
+        "--pack best-fit --max-length 2048 --eos-id 0",
     ]
     notes = {}
 
