@@ -28,7 +28,7 @@ PART_FORMATS = {
         sink="bare.megatron.MegatronSink",
         suffixes=(".bin", ".idx"),
         ids_only=True,
-        how_to_read="`prefixes.txt` lists the parts, in the form that Megatron's data path takes.",
+        how_to_read="`prefixes.txt` names the pair of files to give Megatron as its data path.",
         prefers_one_part=True,
     ),
     "llmc": PartFormat(
