@@ -150,7 +150,8 @@ def _refuse_unused_sources(
     ):
         if weight != 0 and not quota.tokens and any(s.left(mix.max_epochs) for s in own.values()):
             raise UsageError(
-                f"the source {name} gets no document, since its quota is too small for one. "
+                f"the source {name} gets no document, since its quota"
+                f"{', divided by --balance,' * (len(own) > 1)} is too small for one. "
                 "Raise its weight, --max-tokens or --max-epochs, or leave it out."
             )
     if not any(quota.tokens for quota in quotas):
