@@ -13,7 +13,7 @@ from tokshard.base import logs
 from tokshard.base.log_file import logging_to
 from tokshard.base.wording import some
 from tokshard.building.checks import Findings, check_steps
-from tokshard.building.file import BuildFile, Step, naming, place_of, read_build_file
+from tokshard.building.file import BuildFile, Step, naming, read_build_file
 from tokshard.engine.hub import asking_once
 from tokshard.errors import DataError, ReadOnlyError, TokshardError, TryAgainError, UsageError
 from tokshard.options.build import BUILD_FIELDS
@@ -31,6 +31,7 @@ from tokshard.runner.summary import Status, Summary
 from tokshard.stages.mix.stage import Mixing
 from tokshard.stages.run.stage import Tokenizing
 from tokshard.storage.folder import STATE, Folder
+from tokshard.storage.locations import place_of
 from tokshard.storage.retries import waiting_until
 
 log = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from tokshard.base import logs
 from tokshard.base.counts import Counts
-from tokshard.building.file import BuildFile, Step, naming, place_of
+from tokshard.building.file import BuildFile, Step, naming
 from tokshard.errors import DataError, UsageError
 from tokshard.inputs import Survey
 from tokshard.options.job import Job
@@ -26,7 +26,7 @@ from tokshard.stages.run.plan import RunPlan
 from tokshard.stages.run.planner import Planner
 from tokshard.storage.base import FileInfo
 from tokshard.storage.folder import Folder
-from tokshard.storage.locations import public_name
+from tokshard.storage.locations import place_of, public_name
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from tokshard.options.declaring import convert, declared, suggest
 from tokshard.options.job import FIELDS, Job
 from tokshard.options.mix import MIX_FIELDS, Mix
 from tokshard.stages.jobfile import STEP_KINDS, overridden, read_toml, with_paths_from
-from tokshard.storage.locations import is_local, public_name
+from tokshard.storage.locations import is_local, place_of
 
 _JOB_TYPES: dict[str, type[Job] | type[Mix]] = {"run": Job, "mix": Mix}
 _NAME = re.compile(r"\w[\w.-]{0,99}")
@@ -135,10 +135,6 @@ def _needs(mix: Mix, outputs: dict[str, str]) -> tuple[str, ...]:
                 f"there is no step {name!r}, and no folder {location}. {suggest(name, outputs)}"
             )
     return tuple(names[place] for place in map(place_of, mix.places_read()) if place in names)
-
-
-def place_of(location: str) -> str:
-    return os.path.realpath(public_name(location)) if is_local(location) else public_name(location)
 
 
 def _check_kinds(step: Step, steps: dict[str, Step]) -> None:

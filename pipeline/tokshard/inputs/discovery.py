@@ -24,7 +24,7 @@ from tokshard.inputs.splits import Input, choose_splits, found_together, with_sp
 from tokshard.inputs.wanted import Wanted
 from tokshard.options.job import Job
 from tokshard.storage.base import FileInfo, Listed, Store
-from tokshard.storage.locations import is_local, is_web, locate, public_name, scheme
+from tokshard.storage.locations import is_local, is_web, locate, place_of, public_name, scheme
 
 _CHOOSING_OPTIONS = {
     "config": "a whole Hub dataset",
@@ -132,9 +132,9 @@ class _Search:
     def __init__(self, store: Store, options: Job) -> None:
         self._store = store
         self._options = options
-        self._output = options.output and _spelled(options.output)
+        self._output = options.output and place_of(options.output)
         own_files = (options.tokenizer, options.chat_template, options.log_file)
-        self._own_files = {_spelled(path) for path in own_files if isinstance(path, str)}
+        self._own_files = {place_of(path) for path in own_files if isinstance(path, str)}
         self._visited: set[str] = set()
         self._named: set[str] = set()
         """Files that a pattern or a saved dataset asks for, whatever their extension."""
@@ -265,8 +265,3 @@ def _matching(step: str, listing: dict[str, Listed]) -> list[str]:
         return names
     literal = [name for name in names if fnmatchcase(name, step.replace("[", "[[]"))]
     return literal or [name for name in names if fnmatchcase(name, step)]
-
-
-def _spelled(location: str) -> str:
-    """A path or URL as a store would spell it."""
-    return os.path.realpath(public_name(location)) if is_local(location) else public_name(location)

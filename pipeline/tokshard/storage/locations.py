@@ -1,5 +1,6 @@
 """The one parser of what users write for a place: a path or a URL."""
 
+import os
 import re
 from urllib.parse import unquote
 
@@ -47,6 +48,11 @@ def public_name(location: str) -> str:
         return redact(address)
     folder, _, file = redact(address).rpartition("/")
     return f"{folder}/[{xxhash.xxh3_64_hexdigest('&'.join(choosing).encode())}]/{file}"
+
+
+def place_of(location: str) -> str:
+    """The one spelling of a path or URL, by which two can be compared. Links are resolved."""
+    return os.path.realpath(public_name(location)) if is_local(location) else public_name(location)
 
 
 def _signs(parameter: str) -> bool:

@@ -5,7 +5,6 @@ source that has grown, the rows that were there before are found by their parts'
 """
 
 import math
-import os
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -25,7 +24,7 @@ from tokshard.stages.mix.order import Order
 from tokshard.stages.mix.plan import MixPlan, Phase, PhaseSource, PlannedSource, Quota
 from tokshard.stages.mix.sources import Source, open_source, refuse_nesting
 from tokshard.stages.mix.values import Tags, read_values
-from tokshard.storage.locations import is_local, public_name
+from tokshard.storage.locations import place_of
 
 _INHERITED = ("holdout", "dedup", "similarity", "dedup_scope")
 
@@ -55,9 +54,8 @@ def phases_until(plan: MixPlan, location: str) -> list[Phase]:
         PhaseSource(source.name, source.location, _rows_by_checksum(source), quota)
         for source, quota in zip(plan.sources, plan.layout.quotas, strict=True)
     ]
-    place = os.path.realpath(public_name(location)) if is_local(location) else public_name(location)
     order = options["seed"], options["shuffle"], options.get("balance")
-    return [*plan.phases, Phase(place, *order, plan.form, sources)]
+    return [*plan.phases, Phase(place_of(location), *order, plan.form, sources)]
 
 
 def continuing(mix: Mix, earlier: MixPlan, phase: Phase) -> Mix:

@@ -18,7 +18,7 @@ from tokshard.output.output import Output
 from tokshard.output.settings import Settings, same_tokenizer
 from tokshard.shaping.conflicts import refuse
 from tokshard.stages.mix.plan import PlannedSource
-from tokshard.storage.locations import is_local, public_name
+from tokshard.storage.locations import place_of, public_name
 
 SOURCE_COLUMN = "source"
 
@@ -145,10 +145,7 @@ def fingerprint_of(source: Output) -> str:
 
 
 def refuse_nesting(source: str, output: str) -> None:
-    one, other = (
-        f"{os.path.realpath(public_name(each)) if is_local(each) else public_name(each)}/"
-        for each in (source, output)
-    )
+    one, other = f"{place_of(source)}/", f"{place_of(output)}/"
     if one.startswith(other) or other.startswith(one):
         raise UsageError(
             f"the output {public_name(output)} and the source {public_name(source)} lie one inside "
