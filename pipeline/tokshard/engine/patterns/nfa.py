@@ -1,7 +1,6 @@
 """Turns a tree into a graph of steps, whose forks are ordered as a backtracker would try them."""
 
-from dataclasses import dataclass, field
-from typing import TypeAlias
+from msgspec import Struct
 
 from tokshard.engine.patterns.tree import (
     Atomic,
@@ -41,44 +40,40 @@ class Budget:
             raise Inexpressible
 
 
-@dataclass(eq=False)
-class Take:
+class Step(Struct, eq=False):
+    """A place in the graph. It is equal only to itself, since the graph has loops."""
+
+
+class Take(Step):
     members: CharSet
-    then: "Step"
+    then: Step
 
 
-@dataclass(eq=False)
-class Require:
+class Require(Step):
     look: Look
-    then: "Step"
+    then: Step
 
 
-@dataclass(eq=False)
-class Fork:
-    ways: "list[Step]" = field(default_factory=list)
+class Fork(Step):
+    ways: list[Step] = []
 
 
-@dataclass(eq=False)
-class RoundStart:
+class RoundStart(Step):
     """Opens a round of a loop whose body can match nothing."""
 
     loop: Fork
-    then: "Step"
+    then: Step
 
 
-@dataclass(eq=False)
-class RoundEnd:
+class RoundEnd(Step):
     """Goes back to the loop, or out of it if the round took no character."""
 
     loop: Fork
-    out: "Step"
+    out: Step
 
 
-class Accept:
+class Accept(Step):
     """The end of the pattern."""
-
-
-Step: TypeAlias = Take | Require | Fork | RoundStart | RoundEnd | Accept
 
 
 def build(node: Node, then: Step, budget: Budget) -> Step:

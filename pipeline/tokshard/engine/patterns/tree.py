@@ -1,10 +1,11 @@
 """What a regex means, with the dialect's shorthands, options and case folding spelled out."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
 from functools import lru_cache
 from types import UnionType
-from typing import TypeAlias
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from tokshard.engine.unicode import CharSet
 from tokshard.errors import TokenizerError
@@ -14,109 +15,86 @@ class PatternError(TokenizerError):
     """A regex that is wrong, too large, or one that we cannot match as Oniguruma does."""
 
 
-@dataclass(frozen=True)
-class Chars:
+class Node(Struct, frozen=True):
+    """A piece of a pattern."""
+
+
+class Chars(Node, frozen=True):
     """One character out of a set."""
 
     members: CharSet
 
 
-@dataclass(frozen=True)
-class Text:
+class Text(Node, frozen=True):
     """Literal text. Only the parser sees it, since case folding needs a literal whole."""
 
     text: str
     ignore_case: bool
 
 
-@dataclass(frozen=True)
-class Concat:
-    items: "tuple[Node, ...]"
+class Concat(Node, frozen=True):
+    items: tuple[Node, ...]
 
 
-@dataclass(frozen=True)
-class Choice:
+class Choice(Node, frozen=True):
     """The first item with which the whole pattern matches."""
 
-    items: "tuple[Node, ...]"
+    items: tuple[Node, ...]
 
 
-@dataclass(frozen=True)
-class Repeat:
-    body: "Node"
+class Repeat(Node, frozen=True):
+    body: Node
     least: int
     most: int | None
     greedy: bool = True
 
 
-@dataclass(frozen=True)
-class Atomic:
+class Atomic(Node, frozen=True):
     """The body's first match, which is never given back."""
 
-    body: "Node"
+    body: Node
 
 
-@dataclass(frozen=True)
-class Look:
+class Look(Node, frozen=True):
     """A look-ahead or look-behind. Anchors such as ^ and \\b are made of these."""
 
-    body: "Node"
+    body: Node
     behind: bool = False
     negated: bool = False
 
 
-class WordEdge(Look):
+class WordEdge(Look, frozen=True):
     r"""\b, or \B if negated."""
 
 
-@dataclass(frozen=True)
-class Group:
-    body: "Node"
+class Group(Node, frozen=True):
+    body: Node
     number: int | None = None
     """None for a group that only sets options."""
 
 
-@dataclass(frozen=True)
-class Backreference:
+class Backreference(Node, frozen=True):
     group: int
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(Node, frozen=True):
     """A group's pattern, used again. Group 0 is the whole; a name lasts until parsing ends."""
 
     group: int | str
 
 
-@dataclass(frozen=True)
-class IfGroup:
+class IfGroup(Node, frozen=True):
     """The first item if the group has matched, else the second."""
 
     group: int
-    items: "tuple[Node, ...]"
+    items: tuple[Node, ...]
 
 
-@dataclass(frozen=True)
-class Marker:
+class Marker(Node, frozen=True):
     r"""\G, where the search began, or \K, where the reported match is to start."""
 
     letter: str
 
-
-Node: TypeAlias = (
-    Chars
-    | Text
-    | Concat
-    | Choice
-    | Repeat
-    | Atomic
-    | Look
-    | Group
-    | Backreference
-    | Call
-    | IfGroup
-    | Marker
-)
 
 ANY = Chars(~CharSet())
 EMPTY = Concat(())
