@@ -27,9 +27,9 @@ def load(output: str | os.PathLike[str], split: str = "train") -> datasets.Datas
     opened = Output.open(os.fspath(output))
     if not opened.complete:
         raise DataError(f"{opened.folder.location} is incomplete. Run its job again to finish it.")
-    parts = [part for part in opened.parts() if part.split == split]
+    parts = opened.parts(split)
     if not parts:
-        splits = ", ".join(dict.fromkeys(part.split for part in opened.parts())) or "none"
+        splits = ", ".join(opened.splits()) or "none"
         raise UsageError(
             f"{opened.folder.location} has no rows in a split {split!r}. Its splits: {splits}."
         )

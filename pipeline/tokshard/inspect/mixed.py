@@ -52,6 +52,11 @@ def documents_of(output: Output, part: Part, rows: set[int]) -> dict[int, list[D
     return found
 
 
+def documents_in_row(output: Output, part: Part, row: int) -> list[Document]:
+    """Empty if the output does not record them."""
+    return documents_of(output, part, {row})[row] if has_origins(output, part) else []
+
+
 def check_totals(output: Output) -> Iterator[str]:
     manifest = output.manifest
     training = [part for part in manifest.parts if part.split == "train"]

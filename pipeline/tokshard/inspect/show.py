@@ -1,11 +1,13 @@
 """`tokshard show`: one row, token by token."""
 
 import math
+from functools import partial
 from itertools import cycle
 from typing import Any
 
 import click
 import msgspec
+import numpy as np
 import pyarrow as pa
 
 from tokshard.base.classes import Classes
@@ -13,9 +15,8 @@ from tokshard.base.columns import ANSWER_COLUMNS, NO_LOSS, TOKEN_COLUMNS
 from tokshard.base.text_table import align, join
 from tokshard.base.wording import one_line, plural
 from tokshard.errors import DataError, UsageError
-from tokshard.inspect.mixed import Document, documents_of, has_origins
+from tokshard.inspect.mixed import Document, documents_in_row
 from tokshard.inspect.readable import readable_tokens
-from tokshard.output.manifest import Part
 from tokshard.output.output import Output
 
 _COLOURS = ("cyan", "yellow", "green", "magenta")
@@ -129,7 +130,7 @@ def show_report(
     location: str, row: int, *, whole: bool = False, split: str | None = None
 ) -> ShowReport:
     output = Output.open(location)
-    part, row_in_part = _find(output, row, split)
+    part, row_in_part = output.find_row(row, split)
     batch = next(output.read(part, None, row_in_part), None)
     if batch is None:
         raise DataError(f"{part.name} has too few rows. Remove it and run the job again.")
@@ -148,14 +149,14 @@ def show_report(
         for name in batch.schema.names
     }
     ids, spans = columns[ids_column], _spans(output, columns)
-    documents = []
-    if output.is_mix and has_origins(output, part):
-        documents = documents_of(output, part, {row_in_part})[row_in_part]
+    documents = documents_in_row(output, part, row_in_part)
+    (input,) = part.inputs_of(np.array([row_in_part]))
     sources = dict.fromkeys(each.source for each in documents) or output.manifest.sources
     target = [id for id in columns["labels"] if id != NO_LOSS] if has_target else None
     rejected = columns["rejected_ids"] if "rejected_ids" in output.contents.further else None
     mask = columns.get("attention_mask") or [1] * len(ids)
     tokenizer = output.tokenizer
+    text_of = partial(tokenizer.decode, skip_special_tokens=False)
     stretches = [slice(_END_TOKENS), slice(_END_TOKENS, None)] if left_out else [slice(None)]
     real_ids = [[id for id, real in zip(ids[s], mask[s], strict=True) if real] for s in stretches]
     if left_out:
@@ -163,19 +164,17 @@ def show_report(
     return ShowReport(
         row=row,
         part=part.name,
-        input=", ".join(sources) or output.manifest.inputs[_input_of(part, row_in_part)].name,
+        input=", ".join(sources) or output.manifest.inputs[input].name,
         columns=columns,
         tokens=[tokenizer.id_to_token(id) for id in ids],
         texts=readable_tokens(tokenizer, ids),
         spans=spans,
-        decoded=" [...] ".join(tokenizer.decode(s, skip_special_tokens=False) for s in real_ids),
+        decoded=" [...] ".join(map(text_of, real_ids)),
         tokens_left_out=left_out,
         split=part.split,
         loss=[label != NO_LOSS for label in columns["labels"]] if "labels" in per_token else None,
-        target=None if target is None else tokenizer.decode(target, skip_special_tokens=False),
-        rejected=None
-        if rejected is None
-        else tokenizer.decode(rejected, skip_special_tokens=False),
+        target=None if target is None else text_of(target),
+        rejected=None if rejected is None else text_of(rejected),
         classes=_class_names(output.contents.classes, columns.get("labels")),
         answer=_answer(output, batch) if "start_positions" in output.contents.columns else None,
         documents=documents,
@@ -195,29 +194,6 @@ def _answer(output: Output, batch: pa.RecordBatch) -> str:
     start, end = (batch[name][0].as_py() for name in ANSWER_COLUMNS)
     ids = batch["input_ids"][0].values[start : end + 1].to_pylist()
     return output.tokenizer.decode(ids, skip_special_tokens=False)
-
-
-def _find(output: Output, row: int, split: str | None) -> tuple[Part, int]:
-    """The manifest's counts lead to the part, so only that one is read."""
-    before, parts = row, [part for part in output.parts() if split in (None, part.split)]
-    for part in parts:
-        if before < part.counts.rows_out:
-            return part, before
-        before -= part.counts.rows_out
-    rows = plural(sum(part.counts.rows_out for part in parts), "row") + (
-        f" in {split!r}" if split else ""
-    )
-    raise UsageError(
-        f"there is no row {row:,}: {output.folder.location} has {rows}"
-        f"{'' if output.complete else ' so far'}, counted from 0. Give a lower --row."
-    )
-
-
-def _input_of(part: Part, row: int) -> int:
-    for input, rows in part.inputs_with_rows():
-        if (row := row - rows) < 0:
-            return input
-    return part.input
 
 
 def _ends(tokens: pa.ListScalar) -> list[Any]:

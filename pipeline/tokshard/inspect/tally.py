@@ -120,11 +120,10 @@ class PartReader:
     ) -> Iterator[tuple[str, Integers]]:
         """Each value of the column, with the rows that have it."""
         if self._by not in batch.schema.names:
-            start = -first_row
-            for input, rows in part.inputs_with_rows():
-                within = np.arange(max(start, 0), min(start := start + rows, len(batch)))
-                if len(within):
-                    yield self._output.manifest.inputs[input].name, within
+            inputs = part.inputs_of(first_row + np.arange(len(batch)))
+            firsts = np.flatnonzero(np.diff(inputs, prepend=-1))
+            for rows in np.split(np.arange(len(batch)), firsts)[1:]:
+                yield self._output.manifest.inputs[inputs[rows[0]]].name, rows
             return
         rows_by_value = defaultdict(list)
         for row, value in enumerate(batch[self._by].to_pylist()):

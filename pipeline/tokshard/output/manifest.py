@@ -4,7 +4,9 @@ import re
 from collections import Counter
 
 import msgspec
+import numpy as np
 
+from tokshard.base.arrays import Integers
 from tokshard.base.counts import Counts
 from tokshard.inputs.splits import SPLIT_NAME
 from tokshard.output.receipts import WrittenFile
@@ -51,10 +53,10 @@ class Part(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     def folder(self) -> str:
         return folder_of(self.split)
 
-    def inputs_with_rows(self) -> list[tuple[int, int]]:
-        """Each input with its output rows, in order. Packed rows all count for the first."""
-        pairs = zip(self.inputs, self.rows_by_input, strict=False)
-        return list(pairs) or [(self.input, self.counts.rows_out)]
+    def inputs_of(self, rows: Integers) -> Integers:
+        """The input of each of these output rows. Packed rows all count for the first."""
+        places = np.cumsum(self.rows_by_input).searchsorted(rows, "right")
+        return np.take(self.inputs or [self.input], places, mode="clip")
 
 
 class ValueShare(msgspec.Struct, frozen=True):

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from tokshard.base.arrays import IdType, Integers
 from tokshard.base.contents import Contents
-from tokshard.base.wording import describe
+from tokshard.base.wording import describe, plural
 from tokshard.engine.files import TokenizerFile
 from tokshard.engine.languages import Languages
 from tokshard.engine.loading import load_tokenizer
@@ -63,9 +63,26 @@ class Output:
     def tokenizer(self) -> Tokenizer:
         return Tokenizer(self.tokenizer_file())
 
-    def parts(self) -> list[Part]:
-        """The parts that have rows, in order."""
-        return [part for part in self.manifest.parts if part.files]
+    def parts(self, split: str | None = None) -> list[Part]:
+        """The parts that have rows, in order: all, or those of one split."""
+        return [part for part in self.manifest.parts if part.files and split in (None, part.split)]
+
+    def splits(self) -> list[str]:
+        """Those that have rows."""
+        return list(dict.fromkeys(part.split for part in self.parts()))
+
+    def find_row(self, row: int, split: str | None = None) -> tuple[Part, int]:
+        """The part that holds a row, and the row's number in that part."""
+        rest = row
+        for part in self.parts(split):
+            if rest < part.counts.rows_out:
+                return part, rest
+            rest -= part.counts.rows_out
+        rows = plural(row - rest, "row") + (f" in {split!r}" if split else "")
+        raise UsageError(
+            f"there is no row {row:,}: {self.folder.location} has {rows}"
+            f"{'' if self.complete else ' so far'}, counted from 0. Give a lower --row."
+        )
 
     def check_files(self, files: Iterable[WrittenFile]) -> None:
         for file in files:

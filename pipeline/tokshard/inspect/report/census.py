@@ -3,11 +3,9 @@
 import contextlib
 import math
 import os
-from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,8 +62,7 @@ class _Stretch(NamedTuple):
 
 def take_census(output: Output) -> Census:
     parts, total = output.parts(), output.manifest.counts
-    splits = dict.fromkeys(part.split for part in parts)
-    census = Census({s: add_up(p.counts for p in parts if p.split == s) for s in splits})
+    census = Census({s: add_up(p.counts for p in output.parts(s)) for s in output.splits()})
     if not parts:
         return census
     kept, sizes = _groupable_columns(output), _size_column(output)
@@ -79,7 +76,8 @@ def take_census(output: Output) -> Census:
         census.rows_read += len(batch)
         values: dict[str | None, list[str]] = {name: _as_text(batch[name]) for name in kept}
         if _knows_inputs(output):
-            values[None] = [inputs[index] for index in _inputs_of(part, first_row, len(batch))]
+            indexes = part.inputs_of(first_row + np.arange(len(batch)))
+            values[None] = [inputs[index] for index in indexes.tolist()]
         for column, of_rows in values.items():
             rows_by_value[column].update(of_rows)
             for value, count in zip(of_rows, tokens.tolist(), strict=True):
@@ -170,12 +168,6 @@ def _knows_inputs(output: Output) -> bool:
     return not output.is_mix and not is_blurred
 
 
-def _inputs_of(part: Part, first_row: int, count: int) -> list[int]:
-    inputs, rows = np.array(part.inputs_with_rows()).T
-    places = rows.cumsum().searchsorted(np.arange(first_row, first_row + count), "right")
-    return list(inputs.take(places, mode="clip").tolist())
-
-
 def _sample(output: Output, columns: list[str]) -> Iterator[tuple[Part, int, pa.RecordBatch]]:
     """Batches of rows, each with its part and its first row there."""
     for part, first_row, rows in _stretches(output):
@@ -195,11 +187,9 @@ def _stretches(output: Output) -> Iterator[_Stretch]:
         yield from (_Stretch(part, 0, part.counts.rows_out) for part in parts)
         return
     rows = max(math.floor(total.rows_out * share / _STRETCHES), 1)
-    firsts = [0, *accumulate(part.counts.rows_out for part in parts)]
     for number in range(_STRETCHES):
-        row = number * total.rows_out // _STRETCHES
-        part = parts[index := bisect_right(firsts, row) - 1]
-        yield _Stretch(part, within_reach(output, part, row - firsts[index]), rows)
+        part, row = output.find_row(number * total.rows_out // _STRETCHES)
+        yield _Stretch(part, within_reach(output, part, row), rows)
 
 
 def within_reach(output: Output, part: Part, row: int) -> int:

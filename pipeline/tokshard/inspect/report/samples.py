@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tokshard.base.columns import NO_LOSS
 from tokshard.engine.tokenizer import Tokenizer
-from tokshard.inspect.mixed import Document, documents_of, has_origins
+from tokshard.inspect.mixed import Document, documents_in_row
 from tokshard.inspect.readable import readable_tokens
 from tokshard.inspect.report.census import within_reach
 from tokshard.inspect.unpadded import UnpaddedRow, unpadded_rows
@@ -60,12 +60,10 @@ def sample_rows(output: Output, tokenizer: Tokenizer) -> list[Sample]:
     if not {contents.ids_column, *contents.further}.intersection(contents.columns):
         return []
     samples = []
-    for split in list(dict.fromkeys(part.split for part in output.parts()))[:_MOST_SPLITS]:
+    for split in output.splits()[:_MOST_SPLITS]:
         for part, row_in_part, number in _places(output, split):
             row = next(unpadded_rows(output, part, row_in_part, with_labels=True))
-            documents = []
-            if output.is_mix and has_origins(output, part):
-                documents = documents_of(output, part, {row_in_part})[row_in_part]
+            documents = documents_in_row(output, part, row_in_part)
             sequences = list(_sequences(output, tokenizer, row, documents))
             left_out = max(len(row.sequence_lengths) - _MOST_SEQUENCES, 0)
             samples.append(Sample(split, number, row, sequences, left_out))
@@ -74,17 +72,14 @@ def sample_rows(output: Output, tokenizer: Tokenizer) -> list[Sample]:
 
 def _places(output: Output, split: str) -> list[tuple[Part, int, int]]:
     """Evenly spaced rows: each one's part, its row in that, and its row in the split."""
-    parts = [part for part in output.parts() if part.split == split]
-    rows = sum(part.counts.rows_out for part in parts)
+    rows = sum(part.counts.rows_out for part in output.parts(split))
     count = min(_TRAINING_ROWS if split == "train" else _OTHER_ROWS, rows)
-    wanted = [number * rows // count for number in range(count)]
-    places, first = [], 0
-    for part in parts:
-        inside = (row - first for row in wanted if first <= row < first + part.counts.rows_out)
-        for row in sorted({within_reach(output, part, row) for row in inside}):
-            places.append((part, row, first + row))
-        first += part.counts.rows_out
-    return places
+    places = {}
+    for number in (each * rows // count for each in range(count)):
+        part, row = output.find_row(number, split)
+        near = within_reach(output, part, row)
+        places[number - row + near] = part, near
+    return [(*places[number], number) for number in sorted(places)]
 
 
 def _sequences(
