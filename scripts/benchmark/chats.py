@@ -18,7 +18,8 @@ from layouts import sentences_of
 def conversations(corpus: Path) -> Iterator[list[dict[str, str]]]:
     """One to three rounds, some with a system prompt, of sentences that are never repeated."""
     rng = random.Random(0)
-    sentences = sentences_of(pq.read_table(corpus, columns=["text"])[0].to_pylist())[::-1]
+    texts = pq.read_table(corpus, columns=["text"])[0].to_pylist()
+    sentences = list(filter(str.strip, sentences_of(texts)))[::-1]  # A blank prompt is a bad row.
     while len(sentences) > 20:
         roles = ["system"] * (rng.random() < 0.3) + ["user", "assistant"] * rng.choice([1, 1, 2, 3])
         counts = (rng.randint(1, 4) if role == "assistant" else 1 for role in roles)
