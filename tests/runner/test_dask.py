@@ -41,6 +41,16 @@ def test_a_cluster_that_loses_a_worker_writes_the_same_bytes(space, client):
     assert published(space.out) == space.fresh()
 
 
+def test_the_cluster_shares_the_planning(space, client, monkeypatch):
+    for name in "abc":
+        space.add(name)
+    expected = space.fresh()
+    monkeypatch.setattr("tokshard.stages.run.surveys.TASK_BYTES", 1)
+    monkeypatch.setattr("tokshard.stages.run.surveys.survey_input", None)  # Only in the client.
+    assert space.run("--dask", client.scheduler.address).shards == (0, 6, 0)
+    assert published(space.out) == expected
+
+
 def test_a_bad_row_fails_as_it_does_at_home(space, client, monkeypatch):
     monkeypatch.chdir(space.root)  # The workers are elsewhere.
     (space.corpus / "a.jsonl").write_bytes(b'{"text": "red"}\n{"text": "\xff"}\n')

@@ -21,7 +21,7 @@ from tokshard.inputs.formats.streams import DAMAGE_ERRORS
 from tokshard.inputs.kept import pack
 from tokshard.inputs.model import Shard, Survey
 from tokshard.inputs.wanted import Wanted
-from tokshard.options.job import RowOptions
+from tokshard.options.job import LEAST_SHARD_BYTES, RowOptions
 from tokshard.storage.base import FileInfo, Store
 from tokshard.storage.folder import checksum_of
 from tokshard.storage.locations import is_local, is_web, locate, public_name
@@ -30,14 +30,23 @@ _READ_ERRORS: tuple[Any, ...] = (OSError, UnicodeError, pa.ArrowException, *DAMA
 _SAVED_BY_HAND = ("conll", "csv", "lines", "separated", "text")
 
 
-def survey_input(input: FileInfo, options: RowOptions, wanted: list[Wanted]) -> Survey:
+def survey_input(
+    input: FileInfo,
+    options: RowOptions,
+    wanted: list[Wanted],
+    least_shard_bytes: int = LEAST_SHARD_BYTES,
+) -> Survey:
     """Fingerprints an input, checks the job's columns and divides it into shards. Thread-safe.
 
     Raises UsageError for a wrong column or format, and InputError for a damaged file.
     """
     store = _store_of(input, options)
-    with _watching(store, input), store.open(input) as file:
-        opened = OpenInput(file, input, options, wanted)
+    # A worker on another machine may see the listed file with another inode.
+    now = _current(store, input) if is_local(input.name) else input
+    if now.size != input.size:
+        raise _changed(input)
+    with _watching(store, now), store.open(input) as file:
+        opened = OpenInput(file, input, options, wanted, least_shard_bytes=least_shard_bytes)
         format = formats.detect(opened)
         division = formats.load(format).survey(opened)
         fingerprint = _fingerprint(opened)

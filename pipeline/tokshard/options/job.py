@@ -21,6 +21,8 @@ from tokshard.options.expression import all_of, parse_expression
 from tokshard.options.text_format import parse_text_format
 from tokshard.options.values import location, locations, size
 
+LEAST_SHARD_BYTES, _MOST_SHARD_BYTES = 8_000_000, 256_000_000
+
 Inputs = Annotated[
     tuple[Any, ...],
     Option(INPUT, "Files, folders, globs, URLs or hf://datasets/NAME.", parse=locations),
@@ -170,7 +172,7 @@ class RowOptions(FinishingOptions, frozen=True, kw_only=True):
         "Put a space before each text or word, for a byte-level tokenizer. Default: for words.",
         shapes=True)] = None
     shard_size: Annotated[int | None, Option(OUTPUT,
-        "The input text in a shard. Default: a sixteenth of its file, from 8MB to 256MB.",
+        "The input text in a shard. Default: from 8MB to 256MB, by the size of the corpus.",
         shapes=True, metavar="SIZE", parse=size, least=1)] = None
 
     def __post_init__(self) -> None:
@@ -195,12 +197,15 @@ class RowOptions(FinishingOptions, frozen=True, kw_only=True):
         """A column that is read only to count by."""
         return None
 
-    def shard_bytes(self, input_bytes: int) -> int:
-        """The text to put in each shard of an input that takes `input_bytes` in storage.
+    def shard_bytes(self, input_bytes: int, least: int = LEAST_SHARD_BYTES) -> int:
+        """The text to put in each shard of an input that takes `input_bytes` in storage."""
+        return self.shard_size or min(max(input_bytes // 16, least), _MOST_SHARD_BYTES)
 
-        The default looks at that input alone, so that adding another moves no border.
-        """
-        return self.shard_size or min(max(input_bytes // 16, 8_000_000), 256_000_000)
+
+def least_shard_bytes(corpus_bytes: int) -> int:
+    """Doubles as the corpus does, so that a large one has thousands of shards and not millions."""
+    doublings = (corpus_bytes // (2000 * LEAST_SHARD_BYTES)).bit_length()
+    return min(LEAST_SHARD_BYTES << doublings, _MOST_SHARD_BYTES)
 
 
 class Job(RowOptions, frozen=True, kw_only=True):

@@ -36,6 +36,11 @@ def write_receipt(folder: Folder, part: str, receipt: Receipt) -> None:
     folder.write(f"{RECEIPTS}/{part}.json", msgspec.json.encode(receipt), sync=False)
 
 
+def plan_stamp(folder: Folder) -> Stat | None:
+    """Differs once someone has saved another plan."""
+    return folder.listing(STATE).get(PLAN.rpartition("/")[2])
+
+
 def read_tokenizer_copy(folder: Folder, digest: str) -> TokenizerFile | None:
     """The output's copy of its tokenizer, unless that is missing or damaged."""
     content = folder.read(TOKENIZER)

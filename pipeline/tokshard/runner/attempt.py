@@ -26,7 +26,7 @@ from tokshard.runner.adoption import adopt, move_on
 from tokshard.runner.dispatch import dispatch, worker_count
 from tokshard.runner.places import check_log_file, check_output
 from tokshard.runner.schedule import GRACE_SECONDS, Schedule, raise_together
-from tokshard.runner.stage import Stage
+from tokshard.runner.stage import PlanTogether, Stage
 from tokshard.runner.standing import Standing
 from tokshard.runner.summary import Status, Summary
 from tokshard.runner.work import Work
@@ -82,12 +82,9 @@ class Attempt:
             cleanup.enter_context(self._claim)
             shutil.rmtree(scratch := self._scratch_path(), ignore_errors=True)
             cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
-            # In a turn, so that no rank plans from an older view than the rank before it.
-            with self._claim.turn(self._deadline):
-                ledger = Ledger(self._folder, forgive_damage=self._job.restart)
-                check_output(ledger, self._job)
+            with contextlib.ExitStack() as turn:
+                ledger, plan, tasks = self._propose(scratch, turn)
                 with self._withdrawing_on_failure(ledger.holds_output):
-                    plan, tasks = self._stage.propose(ledger, scratch, self._planning_deadline)
                     self._has_planned = tasks != ledger.tasks
                     adopt(self._stage, plan, tasks, ledger, self._claim)
                     waiting = self.standing.next_round(plan, tasks, self._claim)
@@ -106,6 +103,19 @@ class Attempt:
                     waiting = self.standing.next_round(plan, tasks, self._claim)
                     if waiting is None:
                         return self._conclude(plan)
+
+    def _propose(self, scratch: str, turn: contextlib.ExitStack) -> tuple[Ledger, Plan, list[Task]]:
+        """Leaves a turn open in `turn`, so that no rank plans from an older view than the last."""
+        turn.enter_context(self._claim.turn(self._deadline))
+        ledger = Ledger(self._folder, forgive_damage=self._job.restart)
+        check_output(ledger, self._job)
+        try:
+            with self._withdrawing_on_failure(ledger.holds_output):
+                return ledger, *self._stage.propose(ledger, scratch, self._planning_deadline)
+        except PlanTogether as shared:
+            turn.close()
+            shared.work()
+        return self._propose(scratch, turn)
 
     def _confirm_complete(self, cannot_write: ReadOnlyError) -> Summary:
         """An output that may not be written is no failure, if there is nothing to write."""

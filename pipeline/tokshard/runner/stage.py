@@ -1,7 +1,7 @@
 """What a stage, such as `run`, tells the runner: which tasks there are, and how to do one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tokshard.base.counts import Counts
@@ -13,6 +13,16 @@ from tokshard.output.plan import Plan, Task
 from tokshard.runner.summary import Summary
 from tokshard.runner.work import Work
 from tokshard.storage.folder import Folder
+
+
+class PlanTogether(Exception):
+    """Raised by a rank's `Stage.propose`, if planning has much work that other ranks can share.
+
+    The runner ends the rank's turn, so that they can begin, calls `work`, and asks again.
+    """
+
+    def __init__(self, work: Callable[[], None]) -> None:
+        self.work = work
 
 
 class Stage(ABC):

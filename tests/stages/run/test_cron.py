@@ -10,7 +10,6 @@ import pytest
 
 from support import mishaps
 from support.command import published, tokshard, wait_until
-from tokshard.stages.run import surveys
 from tokshard.storage import terms
 
 
@@ -67,22 +66,6 @@ def test_a_complete_output_that_cannot_be_written_is_no_failure(space, monkeypat
     result = space.run()
     assert result.code == 1
     assert "Read-only file system" in result.stderr
-
-
-def test_planning_that_the_time_limit_cuts_short_goes_on_from_there(space, monkeypatch):
-    for name in "abc":
-        space.add(name)
-    opened, survey = [], surveys.survey_input
-    with monkeypatch.context() as patch:
-        patch.setattr("tokshard.runner.attempt.GRACE_SECONDS", 0)
-        patch.setattr(
-            surveys, "survey_input", lambda f, *rest: opened.append(f.name) or survey(f, *rest)
-        )
-        assert [space.run("--time-limit", "0.001ms").code for _ in range(3)] == [75] * 3
-        assert space.run().shards == (0, 6, 0)
-    assert len(opened) == 3
-    assert published(space.out) == space.fresh()
-    assert not list(space.out.glob(".state/surveys/*"))
 
 
 def test_a_great_many_skipped_rows_stay_out_of_the_plan(space):

@@ -16,7 +16,7 @@ from tokshard.inputs.columns import Columns, Found, Partition
 from tokshard.inputs.features import Features, class_labels, class_names
 from tokshard.inputs.model import Extent
 from tokshard.inputs.wanted import Wanted
-from tokshard.options.job import RowOptions
+from tokshard.options.job import LEAST_SHARD_BYTES, RowOptions
 from tokshard.storage.base import FileInfo
 
 T = TypeVar("T")
@@ -59,6 +59,7 @@ class OpenInput:
         options: RowOptions,
         wanted: list[Wanted],
         partition: Partition | None = None,
+        least_shard_bytes: int = LEAST_SHARD_BYTES,
     ) -> None:
         self.file, self.input, self.options = file, input, options
         self.name, self.size = input.name, input.size
@@ -67,6 +68,7 @@ class OpenInput:
         self.is_small = len(self.head) < HEAD_BYTES
         """Whether `head` is the whole file."""
         self.warnings: list[str] = []
+        self._least_shard_bytes = least_shard_bytes
         self._reader: Any = None
 
     def reader(self, begin: Callable[[], T]) -> T:
@@ -84,11 +86,12 @@ class OpenInput:
 
     @property
     def shard_bytes(self) -> int:
-        return self.options.shard_bytes(self.size)
+        return self.options.shard_bytes(self.size, self._least_shard_bytes)
 
     def portion_bytes(self, text_bytes: int) -> int:
         """The size of a shard of a stream that holds this much text."""
-        return max(self.options.shard_bytes(text_bytes), _LEAST_PORTION_BYTES)
+        size = self.options.shard_bytes(text_bytes, self._least_shard_bytes)
+        return max(size, _LEAST_PORTION_BYTES)
 
 
 @dataclass(frozen=True)

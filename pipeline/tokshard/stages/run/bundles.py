@@ -6,7 +6,6 @@ file costs only its own tokenizing, and a changed one only that of its bundle.
 
 import msgspec
 
-from tokshard.options.job import RowOptions
 from tokshard.stages.run.plan import PlannedInput
 
 FEW_FILES = 64
@@ -14,9 +13,11 @@ FEW_FILES = 64
 _MOST_FILES = 4096
 
 
-def bundle(inputs: list[PlannedInput], new: set[int], options: RowOptions) -> list[PlannedInput]:
-    """Bundles the small inputs among those whose numbers are `new`, keeping their order."""
-    target = options.shard_bytes(0)
+def bundle(inputs: list[PlannedInput], new: set[int], target: int) -> list[PlannedInput]:
+    """Bundles the small inputs among those whose numbers are `new`, keeping their order.
+
+    A bundle is to have about `target` bytes of text.
+    """
 
     def is_small(each: PlannedInput) -> bool:
         shards = each.survey.shards

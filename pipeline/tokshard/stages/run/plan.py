@@ -13,7 +13,7 @@ from tokshard.base.part_formats import PART_FORMATS
 from tokshard.base.rows import BadRow
 from tokshard.base.wording import plural
 from tokshard.inputs import Shard, Survey
-from tokshard.options.job import FIELDS, Job
+from tokshard.options.job import FIELDS, LEAST_SHARD_BYTES, Job
 from tokshard.output.manifest import SKIPPED_ROWS, InputFile, Manifest, Part
 from tokshard.output.plan import Plan, Task
 from tokshard.output.private import public_names
@@ -73,6 +73,8 @@ class RunPlan(Plan, frozen=True, kw_only=True):
     """In the order of their numbers."""
     kept_defaults: dict[str, Any] = {}
     """What options come to that a job leaves out, if an earlier release began the output."""
+    least_shard_bytes: int = LEAST_SHARD_BYTES
+    """For new inputs. It grows with the corpus and never falls, which would undo bundles."""
 
     def parts(self) -> Iterator[tuple[str, list[int], list[Shard]]]:
         """Each part's name, the indexes of its inputs, and its shards."""

@@ -15,13 +15,14 @@ from tokshard.base.rows import BadRow
 from tokshard.base.wording import plural, some
 from tokshard.errors import DataError, InputError, UsageError
 from tokshard.inputs import Reader, Survey, discover, kept_schema
-from tokshard.options.job import Job
+from tokshard.options.job import Job, least_shard_bytes
 from tokshard.output.formats import sink_for
 from tokshard.output.ledger import Ledger
 from tokshard.output.plan import Plan, Task
 from tokshard.output.settings import Settings
 from tokshard.output.versions import FORMAT_VERSION
 from tokshard.runner.schedule import raise_together
+from tokshard.runner.stage import PlanTogether
 from tokshard.shaping.special import doubts
 from tokshard.stages.run.bundles import bundle
 from tokshard.stages.run.checks import check_part_sizes
@@ -29,8 +30,9 @@ from tokshard.stages.run.classes import first_classes, refuse_new_classes
 from tokshard.stages.run.matching import inputs_to_keep, match, refuse_doubt
 from tokshard.stages.run.plan import PlannedInput, RunPlan, ShardTask
 from tokshard.stages.run.rerun import Rerun
+from tokshard.stages.run.saved_surveys import SavedSurveys
 from tokshard.stages.run.setup import Setup
-from tokshard.stages.run.surveys import SavedSurveys, survey_all
+from tokshard.stages.run.surveys import Surveyed, Surveyor, SurveyWork
 from tokshard.stages.run.upgrade import kept_defaults
 from tokshard.storage.base import FileInfo
 
@@ -42,6 +44,7 @@ class Planner(Setup):
         """An input that has one of the `surveys`, made for the same job, is not opened again."""
         super().__init__(job)
         self._surveys = dict(surveys or {})
+        self._has_shared = False
         self.gone: list[PlannedInput] = []
         """After `propose`, the inputs that are gone but whose parts stay."""
         self.unreadable: list[InputError] = []
@@ -65,7 +68,12 @@ class Planner(Setup):
         if ledger:
             saved = SavedSurveys(ledger.folder, settings.digest(), may_write=deadline is not None)
         surveys = {each.input: each.survey for each in known} | self._surveys
-        surveyed = survey_all([*found], self.kind, surveys, saved, deadline or math.inf)
+        least = least_shard_bytes(sum(file.size for file in found))
+        least = max(least, old.least_shard_bytes) if old else least
+        surveyor = Surveyor(
+            self.job_for_workers, SurveyWork(self.kind, least), [*found], surveys, saved
+        )
+        surveyed = self._survey(surveyor, deadline or math.inf)
         self.unreadable = list(surveyed.failures.values())
         if not surveyed.surveys:
             raise_together(self.unreadable)
@@ -87,7 +95,7 @@ class Planner(Setup):
         inputs = _in_their_splits(
             sorted([*present, *self.gone], key=lambda each: each.number), splits, job
         )
-        inputs = bundle(inputs, {each.number for each in matching.added}, job)
+        inputs = bundle(inputs, {each.number for each in matching.added}, job.shard_bytes(0, least))
         if self.kind.labels() in ("class", "word classes"):
             begun = old if ledger and ledger.receipts else None
             settings = self._with_classes(settings, inputs, begun)
@@ -101,6 +109,7 @@ class Planner(Setup):
             receipts={},
             warnings=warnings,
             kept_defaults=defaults,
+            least_shard_bytes=least,
         )
         is_same = old and (old.settings, old.kept, old.inputs) == (settings, kept, inputs)
         tasks = ledger.tasks if ledger and is_same else plan.tasks()
@@ -119,6 +128,15 @@ class Planner(Setup):
             ]
             check_part_sizes(job, tokens, UsageError)
         return plan, tasks
+
+    def _survey(self, surveyor: Surveyor, deadline: float) -> Surveyed:
+        def with_other_ranks() -> None:
+            self._surveys |= surveyor.survey_with_other_ranks(deadline)
+
+        if not self._has_shared and surveyor.is_worth_sharing():
+            self._has_shared = True
+            raise PlanTogether(with_other_ranks)
+        return surveyor.survey_all(deadline)
 
     def _warnings(self, old: RunPlan | None, settings: Settings) -> list[str]:
         if old and old.format_version == FORMAT_VERSION:

@@ -22,7 +22,7 @@ from tokshard.runner.work import Work
 from tokshard.stages.run import checks, verdict
 from tokshard.stages.run.plan import PlannedInput, RunPlan, ShardReceipt
 from tokshard.stages.run.planner import Planner
-from tokshard.stages.run.surveys import SavedSurveys
+from tokshard.stages.run.saved_surveys import SavedSurveys
 from tokshard.stages.run.work import ShardWork
 from tokshard.storage.base import FileInfo
 from tokshard.storage.folder import Folder
