@@ -5,8 +5,8 @@ import pytest
 
 import tokshard
 from support.sets import FIRST_WORD, documents_in, make_source, read_rows
+from tokshard.stages.mix.decisions import Quota
 from tokshard.stages.mix.order import Order
-from tokshard.stages.mix.plan import Quota
 from tokshard.stages.mix.values import Tags
 
 COUNT, CELLS = 60_000, 16

@@ -16,9 +16,9 @@ import numpy as np
 from tokshard.base.arrays import Integers
 from tokshard.errors import UsageError
 from tokshard.options.mix import Mix
+from tokshard.stages.mix.decisions import Quota
 from tokshard.stages.mix.notes import AllNotes, Noted
 from tokshard.stages.mix.order import Keys, Order
-from tokshard.stages.mix.plan import Quota
 from tokshard.stages.mix.quotas import Supply, token_quotas, value_quotas
 from tokshard.stages.mix.values import NO_VALUE, refuse_too_many
 

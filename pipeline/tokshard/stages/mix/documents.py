@@ -27,9 +27,9 @@ from tokshard.shaping.block import Block
 from tokshard.stages.mix.classes import renumbered, renumbered_column
 from tokshard.stages.mix.notes import WITHOUT_LOSS, notes_of
 from tokshard.stages.mix.order import is_held_out
-from tokshard.stages.mix.plan import SourcePart
 from tokshard.stages.mix.recipe import MixRecipe
 from tokshard.stages.mix.sources import SOURCE_COLUMN
+from tokshard.stages.mix.tasks import SourcePart
 from tokshard.stages.mix.trimming import Trimmer
 
 BOOKKEEPING_BYTES = 96

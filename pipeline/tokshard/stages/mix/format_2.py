@@ -10,9 +10,10 @@ from tokshard.inputs.features import features_of
 from tokshard.options.mix import Mix
 from tokshard.output.settings import shaping_options
 from tokshard.stages.mix.documents import DocumentReader
-from tokshard.stages.mix.plan import MixPlan, SourcePart
+from tokshard.stages.mix.plan import MixPlan
 from tokshard.stages.mix.planner import MixPlanner
 from tokshard.stages.mix.sources import Source
+from tokshard.stages.mix.tasks import SourcePart
 
 _NO_FLAG = "No flag keeps that"
 

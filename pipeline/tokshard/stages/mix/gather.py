@@ -23,12 +23,13 @@ from tokshard.shaping.block import BLOCK_TOKENS, Block
 from tokshard.shaping.packing import Packing
 from tokshard.stages.mix import origins
 from tokshard.stages.mix.buckets import GroupReader
+from tokshard.stages.mix.decisions import Layout, PartRange
 from tokshard.stages.mix.origins import OriginWriter
 from tokshard.stages.mix.pile import Pile
-from tokshard.stages.mix.plan import Layout, MixReceipt, PartRange, temporary_path
 from tokshard.stages.mix.recipe import MixRecipe
 from tokshard.stages.mix.scatter import KEY, LOST, ORIGIN, files_with
 from tokshard.stages.mix.sources import SOURCE_COLUMN
+from tokshard.stages.mix.tasks import MixReceipt, temporary_path
 from tokshard.storage.folder import Folder
 
 

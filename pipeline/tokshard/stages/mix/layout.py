@@ -15,9 +15,9 @@ from tokshard.base.part_formats import PART_FORMATS
 from tokshard.errors import UsageError
 from tokshard.options.mix import Mix
 from tokshard.stages.mix.choosing import fill_quotas
+from tokshard.stages.mix.decisions import Layout, PartRange
 from tokshard.stages.mix.notes import WITHOUT_LOSS, AllNotes
 from tokshard.stages.mix.order import Keys, Order
-from tokshard.stages.mix.plan import Layout, PartRange
 
 BUCKET_BYTES = 32 << 20
 MOST_PARTS = 20_000

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokshard.base.arrays import Integers
-from tokshard.stages.mix.plan import MeasureTask, MixPlan, temporary_path
+from tokshard.stages.mix.plan import MixPlan
+from tokshard.stages.mix.tasks import MeasureTask, temporary_path
 from tokshard.stages.mix.values import Tags
 from tokshard.storage.folder import Folder
 

@@ -16,7 +16,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from tokshard.base.arrays import Integers
-from tokshard.stages.mix.plan import Quota
+from tokshard.stages.mix.decisions import Quota
 from tokshard.stages.mix.values import Tags, Values
 
 Keys = NDArray[np.uint64]

@@ -20,8 +20,9 @@ from tokshard.output.ledger import Ledger
 from tokshard.output.manifest import Part
 from tokshard.output.output import Output
 from tokshard.stages.mix.cleaning.rules import changed_benchmarks
+from tokshard.stages.mix.decisions import Phase, PhaseSource, PlannedSource, Quota
 from tokshard.stages.mix.order import Order
-from tokshard.stages.mix.plan import MixPlan, Phase, PhaseSource, PlannedSource, Quota
+from tokshard.stages.mix.plan import MixPlan
 from tokshard.stages.mix.sources import Source, open_source, refuse_nesting
 from tokshard.stages.mix.values import Tags, read_values
 from tokshard.storage.locations import place_of

@@ -11,183 +11,27 @@ from msgspec.structs import replace
 from tokshard.base.counts import add_up
 from tokshard.base.part_formats import PART_FORMATS
 from tokshard.options.mix import Mix
-from tokshard.output.manifest import InputFile, Manifest, Part, SourceShare, ValueShare
+from tokshard.output.manifest import Manifest, Part, SourceShare, ValueShare
 from tokshard.output.plan import Plan, Task
-from tokshard.output.receipts import SIDECARS, Receipt, WrittenFile
+from tokshard.output.receipts import WrittenFile
 from tokshard.stages.mix import passes
-from tokshard.stages.mix.cleaning_plan import Cleaning, Step, task_name
+from tokshard.stages.mix.cleaning_plan import Cleaning, task_name
+from tokshard.stages.mix.decisions import Form, Layout, PartRange, Phase, PlannedSource, Quota
+from tokshard.stages.mix.tasks import (
+    CleaningTask,
+    GatherTask,
+    JoinTask,
+    MeasureTask,
+    MixReceipt,
+    RegroupTask,
+    ScatterTask,
+    SourcePart,
+)
 
 _LEAST_TASK_TOKENS, _MOST_TASK_TOKENS = 1 << 22, 1 << 26
 _USUAL_TASKS = 16
 _ROW_TOKENS_IN_CLEANING = 32
 """A task of the cleaning holds a verdict for each row, which weighs as much as so many tokens."""
-
-
-class PlannedSource(msgspec.Struct, frozen=True):
-    name: str
-    location: str
-    weight: float | None
-    fingerprint: str
-    """A digest of its parts' checksums."""
-    parts: list[Part]
-
-    @property
-    def documents(self) -> int:
-        return sum(part.counts.rows_out for part in self.parts)
-
-    def as_input(self) -> InputFile:
-        size = sum(file.bytes for part in self.parts for file in part.files)
-        return InputFile(self.location, size, self.fingerprint)
-
-
-class Quota(msgspec.Struct, frozen=True, omit_defaults=True):
-    """Which of a source's training documents are taken, and how often.
-
-    The epochs include those of earlier phases.
-    """
-
-    available_tokens: int
-    whole_epochs: int
-    choice_limit: int
-    """A document comes once more if its choice key is below this."""
-    tokens: int = 0
-    """Those that are taken. Since format 3."""
-    by_value: "dict[str, Quota]" = {}
-    """With `--balance`, these decide, and `whole_epochs` is only the most of theirs."""
-
-    def of_value(self, value: str) -> "Quota":
-        return self.by_value.get(value, Quota(0, 0, 0)) if self.by_value else self
-
-
-class Form(msgspec.Struct, frozen=True):
-    """How a source's rows become documents."""
-
-    eos: int | None
-    eos_on_every_row: bool
-    """The format needs that, even after a conversation's own end token."""
-    cut_length: int | None
-    """A longer row is cut."""
-    splits_text: bool
-    """Packing splits a long row that has no labels, so only rows with labels are cut."""
-
-    @classmethod
-    def of(cls, options: Mapping[str, Any], token_ids: Mapping[str, int]) -> "Form":
-        return cls(
-            eos=token_ids.get("eos_id"),
-            eos_on_every_row=options["format"] == "llmc",
-            cut_length=None if options["pack"] == "concat" else options["max_length"],
-            splits_text=options["pack"] == "best-fit",
-        )
-
-
-class PhaseSource(msgspec.Struct, frozen=True):
-    name: str
-    location: str
-    parts: list[tuple[str, int]]
-    """Each part's checksum and rows."""
-    quota: Quota
-
-
-class Phase(msgspec.Struct, frozen=True):
-    """A set that this one comes after, with all that says which documents it has taken."""
-
-    location: str
-    seed: int
-    shuffle: bool
-    balance: str | None
-    form: Form
-    sources: list[PhaseSource]
-
-    def content(self) -> "Phase":
-        """Without the places, which decide nothing."""
-        sources = [replace(each, location="") for each in self.sources]
-        return replace(self, location="", sources=sources)
-
-
-class PartRange(msgspec.Struct, frozen=True):
-    """The tokens of a part, counted from the start of its split, and the buckets that hold them."""
-
-    split: int
-    start: int
-    stop: int
-    is_last: bool
-    first_bucket: int
-    stop_bucket: int
-
-
-class Layout(msgspec.Struct, frozen=True, omit_defaults=True):
-    """Where every document goes. It is a few numbers for each part, and none for a document."""
-
-    quotas: list[Quota]
-    cell_bits: int
-    bucket_cells: list[int]
-    """Each bucket's first cell."""
-    bucket_starts: list[int]
-    """Each bucket's first token, counted from the start of its split."""
-    parts: list[PartRange]
-    rows_without_loss: int = 0
-    """The rows that are left out, since a cut has taken all their loss."""
-
-
-class SourcePart(msgspec.Struct, frozen=True):
-    source: int
-    first_document: int
-    """Counted over all the source's parts."""
-    part: Part
-
-
-class MeasureTask(Task, frozen=True, gc=False, kw_only=True):
-    number: int
-    reads: list[SourcePart]
-
-
-class CleaningTask(Task, frozen=True, gc=False, kw_only=True):
-    step: Step
-    number: int
-    """That of its stretch, or of its share of the keys."""
-    repeat: int
-    reads: list[SourcePart]
-    """Empty unless it signs."""
-
-
-class ScatterTask(Task, frozen=True, gc=False, kw_only=True):
-    reads: list[SourcePart]
-    group_size: int
-    """The buckets in each group that it writes."""
-
-
-class RegroupTask(Task, frozen=True, gc=False, kw_only=True):
-    """Divides one group of the pass before into smaller groups."""
-
-    group: int
-    share: tuple[int, int]
-    """It takes the Nth of so many equal shares of the files that hold the group."""
-    group_size: int
-
-
-class GatherTask(Task, frozen=True, gc=False, kw_only=True):
-    """Writes a part or, if it only prepares, a *piece* of a part: some of its buckets."""
-
-    range: PartRange
-
-
-class JoinTask(Task, frozen=True, gc=False, kw_only=True):
-    """Writes a part that is too large for one worker to gather, by copying its pieces."""
-
-    pieces: list[str]
-
-
-class MixReceipt(Receipt, frozen=True, omit_defaults=True, gc=False):
-    by_source: list[tuple[int, int]] = []
-    """For a part, its documents and tokens from each source."""
-    checked: dict[str, str] = {}
-    """For a task that measures: the stamp of each file that it has found whole, by its URL."""
-    groups: list[tuple[int, int]] = []
-    """For a file of scattered documents, some ranges that hold all its groups."""
-    undecided: int = 0
-    """For a task that settles near copies, the documents that must wait for another round."""
-    losses: list[tuple[int, str, int, int]] = []
-    """For a file of `removed/`: each source and reason, with its documents and tokens."""
 
 
 class MixPlan(Plan, frozen=True, kw_only=True):
@@ -394,10 +238,6 @@ class MixPlan(Plan, frozen=True, kw_only=True):
                 name = self.sources[index].name
                 shares[name] = shares[name].with_loss(reason, documents, tokens)
         return shares
-
-
-def temporary_path(task_name: str) -> str:
-    return f"{SIDECARS}/{task_name}.tmp"
 
 
 def _bytes_of(reads: list[SourcePart]) -> int:

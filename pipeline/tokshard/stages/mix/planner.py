@@ -22,10 +22,11 @@ from tokshard.stages.mix import columns, phases, recipe
 from tokshard.stages.mix.agreement import refuse_disagreement
 from tokshard.stages.mix.classes import renumbering
 from tokshard.stages.mix.cleaning import rules
+from tokshard.stages.mix.decisions import Phase
 from tokshard.stages.mix.documents import DocumentReader
 from tokshard.stages.mix.layout import part_borders
 from tokshard.stages.mix.order import Order
-from tokshard.stages.mix.plan import MixPlan, Phase
+from tokshard.stages.mix.plan import MixPlan
 from tokshard.stages.mix.quotas import Supply, token_quotas
 from tokshard.stages.mix.recipe import MixRecipe
 from tokshard.stages.mix.sources import SOURCE_COLUMN, Source, open_benchmarks, open_sources

@@ -24,7 +24,7 @@ from tokshard.shaping.special import find_pad
 from tokshard.stages.mix.agreement import shared_eos
 from tokshard.stages.mix.classes import shared_classes
 from tokshard.stages.mix.columns import meaning_of_labels
-from tokshard.stages.mix.plan import Form, Phase
+from tokshard.stages.mix.decisions import Form, Phase
 from tokshard.stages.mix.sources import SOURCE_COLUMN, Source
 
 _MOST_LLMC_PART_TOKENS = 10**9

@@ -10,12 +10,12 @@ from tokshard.shaping.block import Block
 from tokshard.stages.mix import origins
 from tokshard.stages.mix.buckets import GroupReader, GroupWriter
 from tokshard.stages.mix.cleaning.listing import Removals
+from tokshard.stages.mix.decisions import Layout
 from tokshard.stages.mix.documents import BOOKKEEPING_BYTES, DocumentReader, Documents
 from tokshard.stages.mix.layout import cells_of
 from tokshard.stages.mix.order import Order
 from tokshard.stages.mix.phases import Tagger
-from tokshard.stages.mix.plan import (
-    Layout,
+from tokshard.stages.mix.tasks import (
     MixReceipt,
     RegroupTask,
     ScatterTask,

@@ -17,7 +17,7 @@ from tokshard.options.mix import Mix
 from tokshard.output.output import Output
 from tokshard.output.settings import Settings, same_tokenizer
 from tokshard.shaping.conflicts import refuse
-from tokshard.stages.mix.plan import PlannedSource
+from tokshard.stages.mix.decisions import PlannedSource
 from tokshard.storage.locations import place_of, public_name
 
 SOURCE_COLUMN = "source"

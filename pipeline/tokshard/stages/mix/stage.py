@@ -26,10 +26,11 @@ from tokshard.stages.mix.format_2 import Format2Planner
 from tokshard.stages.mix.gather import Gatherer, written_bytes_a_token
 from tokshard.stages.mix.layout import lay_out
 from tokshard.stages.mix.notes import Noted, read_notes
-from tokshard.stages.mix.plan import MixPlan, MixReceipt
+from tokshard.stages.mix.plan import MixPlan
 from tokshard.stages.mix.planner import MixPlanner
 from tokshard.stages.mix.scatter import Scatterer
 from tokshard.stages.mix.summary import MixSummary, summary_of
+from tokshard.stages.mix.tasks import MixReceipt
 from tokshard.stages.mix.work import MeasuringWork, SortingWork
 from tokshard.storage.folder import Folder
 

@@ -8,7 +8,8 @@ from msgspec.structs import asdict, replace
 from tokshard.base.counts import add_up
 from tokshard.base.wording import percent, plural
 from tokshard.runner.summary import Summary
-from tokshard.stages.mix.plan import MixPlan, MixReceipt
+from tokshard.stages.mix.plan import MixPlan
+from tokshard.stages.mix.tasks import MixReceipt
 
 
 class MixSummary(Summary, kw_only=True):

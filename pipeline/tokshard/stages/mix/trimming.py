@@ -12,7 +12,7 @@ from tokshard.engine.spelling import spell_tokens
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.shaping.block import Block
 from tokshard.shaping.eos import end_in, value_of_eos
-from tokshard.stages.mix.plan import Form
+from tokshard.stages.mix.decisions import Form
 
 _MOST_TRAILING_BLANKS = 3
 

@@ -13,7 +13,8 @@ from tokshard.stages.mix.documents import DocumentReader
 from tokshard.stages.mix.gather import Gatherer, piece_paths
 from tokshard.stages.mix.notes import tags_path
 from tokshard.stages.mix.phases import Tagger
-from tokshard.stages.mix.plan import (
+from tokshard.stages.mix.scatter import Scatterer, regroup
+from tokshard.stages.mix.tasks import (
     CleaningTask,
     GatherTask,
     JoinTask,
@@ -23,7 +24,6 @@ from tokshard.stages.mix.plan import (
     ScatterTask,
     temporary_path,
 )
-from tokshard.stages.mix.scatter import Scatterer, regroup
 from tokshard.storage.folder import Folder
 
 

@@ -14,7 +14,7 @@ from tokshard.stages.mix.cleaning.signing import Passages, Signer, Wording
 from tokshard.stages.mix.cleaning.verdicts import Context, Drafts
 from tokshard.stages.mix.cleaning.words import Texts
 from tokshard.stages.mix.documents import DocumentReader, Documents
-from tokshard.stages.mix.plan import CleaningTask, MeasureTask, SourcePart
+from tokshard.stages.mix.tasks import CleaningTask, MeasureTask, SourcePart
 
 _DOCUMENTS_AT_ONCE = 1 << 16
 
