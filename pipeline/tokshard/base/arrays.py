@@ -155,6 +155,11 @@ def flat_values(array: pa.Array) -> NDArray[Any]:
     return to_numpy(values)[start:stop]
 
 
+def row_sums(lists: pa.Array, values: NDArray[Any]) -> Integers:
+    """Adds `values` up row by row. There is one for each item of the `lists`."""
+    return np.diff(starts_of(values)[starts_of(lengths_of(lists))])
+
+
 def character_counts(texts: pa.Array) -> pa.Array:
     """The length of each text, or null where it is null."""
     counts = np.empty(len(texts), np.int64)

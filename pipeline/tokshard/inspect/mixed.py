@@ -11,11 +11,10 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from tokshard.base.arrays import flat_values, lengths_of, starts_of
 from tokshard.base.logs import warn
 from tokshard.errors import TokshardError
 from tokshard.output.manifest import MANIFEST, Part, SourceShare
-from tokshard.output.output import Output
+from tokshard.output.output import Output, token_counts
 from tokshard.output.receipts import SIDECARS
 from tokshard.stages.mix import origins
 from tokshard.stages.mix.sources import SOURCE_COLUMN, fingerprint_of
@@ -81,9 +80,7 @@ def check_sources(output: Output, part: Part) -> str | None:
         counted.append(0 * counted[0])
         sizes = "attention_mask" if part.counts.padding_tokens else output.contents.ids_column
         for batch in output.read(part, [SOURCE_COLUMN, sizes]):
-            tokens = lengths_of(batch[sizes])
-            if part.counts.padding_tokens:
-                tokens = np.diff(starts_of(flat_values(batch[sizes]))[starts_of(tokens)])
+            tokens = token_counts(batch, sizes)
             sources = np.array(batch[SOURCE_COLUMN].to_pylist(), object)
             counted[-1] += [(len(own := tokens[sources == name]), own.sum()) for name in names]
     is_whole = counted[0][:, 1].sum() == part.counts.tokens

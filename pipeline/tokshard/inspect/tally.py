@@ -3,25 +3,22 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from tokshard.base.arrays import (
     Integers,
     flat_values,
     lengths_of,
-    offsets_of,
     row_bytes,
-    starts_of,
+    row_sums,
 )
 from tokshard.base.columns import NO_LOSS
 from tokshard.base.counts import Counts, add_up
 from tokshard.errors import UsageError
 from tokshard.output.manifest import Part
-from tokshard.output.output import Output
+from tokshard.output.output import Output, token_counts
 
 _MOST_GROUPS = 10_000
 _OPTIONAL_COUNTS = ("text_bytes", "rows_truncated", "padding_tokens", "unknown_tokens")
@@ -95,10 +92,8 @@ class PartReader:
     def _count_rows(self, batch: pa.RecordBatch) -> dict[str, Integers]:
         """For each row, those fields of Counts that can be worked out from the columns."""
         counts = {}
-        if self._real == "length":
-            counts["tokens"] = batch["length"].to_numpy().astype(np.int64)
-        elif self._real:
-            counts["tokens"] = _row_sums(batch[self._real], flat_values(batch[self._real]))
+        if self._real:
+            counts["tokens"] = token_counts(batch, self._real)
         if self._tokens:
             padded = lengths_of(batch[self._tokens]).astype(np.int64)
             counts.setdefault("tokens", padded)
@@ -106,12 +101,12 @@ class PartReader:
                 counts["padding_tokens"] = padded - counts["tokens"]
         if self._labels:
             labels = batch[self._labels]
-            counts["loss_tokens"] = _row_sums(labels, flat_values(labels) != NO_LOSS)
+            counts["loss_tokens"] = row_sums(labels, flat_values(labels) != NO_LOSS)
         if self._text:
             counts["text_bytes"] = row_bytes(batch[self._text].cast(pa.large_binary()))
         if self._unknown_id is not None:
             is_unknown = flat_values(batch["input_ids"]) == self._unknown_id
-            found = _row_sums(batch["input_ids"], is_unknown)
+            found = row_sums(batch["input_ids"], is_unknown)
             counts["unknown_tokens"] = found - self._unknown_in_template
         return counts
 
@@ -149,9 +144,3 @@ def _check_column(by: str | None, schema: pa.Schema, is_mix: bool) -> None:
             f"--by {by}: the output has no such column of single values. It can be grouped by "
             f"{choices}. To group by another column of the input, make the output with --keep."
         )
-
-
-def _row_sums(lists: pa.Array, values: NDArray[Any]) -> Integers:
-    offsets = offsets_of(lists)
-    sums: Integers = np.diff(starts_of(values)[offsets - offsets[0]])
-    return sums

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import BinaryIO, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
-from tokshard.base.arrays import IdType, Integers
+from tokshard.base.arrays import IdType, Integers, flat_values, lengths_of, row_sums, to_numpy
 from tokshard.base.contents import Contents
 from tokshard.base.wording import describe, plural
 from tokshard.engine.files import TokenizerFile
@@ -168,6 +169,15 @@ class Output:
                 "damaged. Run the job again to restore it."
             )
         return file
+
+
+def token_counts(batch: pa.RecordBatch, column: str) -> Integers:
+    """Each row's tokens: without padding by `Contents.length_column`, with it by any other."""
+    if column == "length":
+        return to_numpy(batch[column]).astype(np.int64)
+    if column in ("seq_lengths", "attention_mask"):
+        return row_sums(batch[column], flat_values(batch[column]))
+    return lengths_of(batch[column]).astype(np.int64)
 
 
 def not_an_output(folder: Folder) -> UsageError:

@@ -6,17 +6,16 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from tokshard.base.arrays import Integers, flat_values, lengths_of, starts_of
+from tokshard.base.arrays import Integers, flat_values, row_sums
 from tokshard.base.counts import Counts, add_up
 from tokshard.output.manifest import Part
-from tokshard.output.output import Output
+from tokshard.output.output import Output, token_counts
 
 MOST_TOKENS, MOST_ROWS = 10_000_000, 200_000
 """Of a larger output, about this much is read, in `_STRETCHES` evenly spaced stretches of rows."""
@@ -142,18 +141,10 @@ def _size_column(output: Output) -> str | None:
 def _tokens_of_rows(output: Output, batch: pa.RecordBatch, column: str | None) -> Integers:
     if column is None:
         return np.zeros(len(batch), np.int64)
-    if column == "length":
-        return np.asarray(batch[column], np.int64)
-    lengths = lengths_of(batch[column]).astype(np.int64)
-    real: NDArray[Any]
-    if column in ("seq_lengths", "attention_mask"):
-        real = flat_values(batch[column])
-    elif output.contents.padding and column == "input_ids":
-        real = flat_values(batch[column]) != output.manifest.settings.token_ids.get("pad_id")
-    else:
-        return lengths
-    sums: Integers = np.diff(starts_of(real)[starts_of(lengths)])
-    return sums
+    if output.contents.padding and column == "input_ids":
+        pad_id = output.manifest.settings.token_ids.get("pad_id")
+        return row_sums(batch[column], flat_values(batch[column]) != pad_id)
+    return token_counts(batch, column)
 
 
 def _as_text(column: pa.Array) -> list[str]:
