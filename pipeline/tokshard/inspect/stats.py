@@ -11,9 +11,10 @@ import msgspec
 from tokshard.base.text_table import align, join
 from tokshard.base.wording import one_line, percent
 from tokshard.inspect.lengths import Bin, bars, histogram, percentiles
-from tokshard.inspect.tally import PartReader, Totals, check_groups
+from tokshard.inspect.tally import PartReader, Totals
 from tokshard.output.output import Output
 from tokshard.output.removed import REASONS
+from tokshard.stages.count.work import check_groups
 
 
 class Stats(msgspec.Struct, kw_only=True):

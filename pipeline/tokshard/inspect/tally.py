@@ -19,8 +19,8 @@ from tokshard.base.counts import Counts, add_up
 from tokshard.errors import UsageError
 from tokshard.output.manifest import Part
 from tokshard.output.output import Output, token_counts
+from tokshard.stages.count.work import check_groups
 
-_MOST_GROUPS = 10_000
 _OPTIONAL_COUNTS = ("text_bytes", "rows_truncated", "padding_tokens", "unknown_tokens")
 
 
@@ -124,14 +124,6 @@ class PartReader:
         for row, value in enumerate(batch[self._by].to_pylist()):
             rows_by_value["(null)" if value is None else str(value)].append(row)
         yield from ((value, np.array(rows)) for value, rows in rows_by_value.items())
-
-
-def check_groups(count: int, by: str | None) -> None:
-    if by not in (None, "source_file") and count > _MOST_GROUPS:
-        raise UsageError(
-            f"--by {by}: the column has more than {_MOST_GROUPS:,} different values. "
-            "Choose one with fewer, such as a language or a source."
-        )
 
 
 def _check_column(by: str | None, schema: pa.Schema, is_mix: bool) -> None:

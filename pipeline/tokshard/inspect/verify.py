@@ -9,6 +9,7 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
+from tokshard.base.arrays import lengths_of
 from tokshard.base.counts import add_up
 from tokshard.base.logs import collecting, warn
 from tokshard.base.wording import one_line, plural
@@ -89,7 +90,8 @@ def _verified(location: str, sample: int) -> VerifyReport:
     finally:
         threads.shutdown(wait=False, cancel_futures=True)
     for file in manifest.removed:
-        damaged |= {part_of(file.path): why for why in _check_file(ledger, file)}
+        if why := _check_files(ledger, [file]):
+            damaged[part_of(file.path)] = why
     problems += damaged.values()
     if damaged:
         _note_damage(ledger, damaged)
@@ -157,19 +159,17 @@ def _agree(planned: Manifest, output: Output) -> bool:
 
 
 def _check_part(output: Output, ledger: Ledger, part: Part) -> str | None:
-    folder = output.folder
+    receipt = ledger.receipts.get(part.name) if output.is_mix else None
+    sidecars = set(receipt.files).difference(part.files) if receipt else ()
     try:
-        for file in part.files:
-            for why in _check_file(ledger, file):
-                return why
+        if problem := _check_files(ledger, [*part.files, *sidecars]):
+            return problem
         rows, ids = _count(output, part)
-        if output.is_mix and (
-            problem := _check_origins(ledger, part) or mixed.check_sources(output, part)
-        ):
+        if output.is_mix and (problem := mixed.check_sources(output, part)):
             return problem
     except DataError as error:
         return str(error)
-    counts, url = part.counts, folder.url(part.files[0].path)
+    counts, url = part.counts, output.folder.url(part.files[0].path)
     if rows != counts.rows_out:
         return f"{url} has {plural(rows, 'row')}, and should have {counts.rows_out:,}"
     if ids is not None and ids != (expected := counts.tokens + counts.padding_tokens):
@@ -177,21 +177,15 @@ def _check_part(output: Output, ledger: Ledger, part: Part) -> str | None:
     return None
 
 
-def _check_file(ledger: Ledger, file: WrittenFile) -> Iterator[str]:
-    stat, url = ledger.files.get(file.path), ledger.folder.url(file.path)
-    if stat is None:
-        yield f"{url} is missing"
-    elif stat.size != file.bytes:
-        yield f"{url} has {stat.size:,} bytes, and should have {file.bytes:,}"
-    elif ledger.folder.checksum(file.path) != file.xxh3_128:
-        yield f"{url} does not match its checksum"
-
-
-def _check_origins(ledger: Ledger, part: Part) -> str | None:
-    receipt = ledger.receipts.get(part.name)
-    for file in set(receipt.files).difference(part.files) if receipt else ():
-        if file.path not in ledger.files or ledger.folder.checksum(file.path) != file.xxh3_128:
-            return f"{ledger.folder.url(file.path)} is missing, or does not match its checksum"
+def _check_files(ledger: Ledger, files: Iterable[WrittenFile]) -> str | None:
+    for file in files:
+        stat, url = ledger.files.get(file.path), ledger.folder.url(file.path)
+        if stat is None:
+            return f"{url} is missing"
+        if stat.size != file.bytes:
+            return f"{url} has {stat.size:,} bytes, and should have {file.bytes:,}"
+        if ledger.folder.checksum(file.path) != file.xxh3_128:
+            return f"{url} does not match its checksum"
     return None
 
 
@@ -203,6 +197,5 @@ def _count(output: Output, part: Part) -> tuple[int, int | None]:
     for batch in output.read(part, [name] if has_ids else None):
         rows += batch.num_rows
         if has_ids:
-            borders = batch.column(0).offsets
-            ids += borders[-1].as_py() - borders[0].as_py()
+            ids += int(lengths_of(batch[name]).sum())
     return rows, ids if has_ids else None

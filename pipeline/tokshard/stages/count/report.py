@@ -98,7 +98,7 @@ def _count_all(counts: list[Count], scratch: str) -> list[Counted]:
                 total.groups[name].add(*astuple(figures))
             total.tally.counts = add_up([total.tally.counts, result.tally.counts])
             total.first_bad_row = total.first_bad_row or result.first_bad_row
-        check_groups(totals[0], counts[0])
+        check_groups(len(totals[0].groups), counts[0].by)
 
     schedule = Schedule(tasks, math.inf, on_done)
     dispatch(CountWork(counts[0], pipelines), schedule, counts[0])

@@ -64,8 +64,12 @@ class CountWork(Work):
                 if len(rows := first.choose(read, choosing, on_bad_row)):
                     names, rows = self._with_groups(rows)
                     for pipeline, result in zip(self._pipelines, results, strict=True):
-                        _count(pipeline, rows, names, result, partial(on_bad_row, among=[result]))
-                    check_groups(results[0], self._count)
+                        report = partial(on_bad_row, among=[result])
+                        for some in pipeline.composer.compose_in_batches(
+                            rows, result.tally, report
+                        ):
+                            _count(pipeline.shaper, some, names, result, report)
+                    check_groups(len(results[0].groups), self._count.by)
         for result in results:
             result.tally.counts.rows_in += choosing.counts.rows_in
             result.tally.counts.rows_filtered += choosing.counts.rows_filtered
@@ -83,25 +87,12 @@ class CountWork(Work):
             names = ["(null)" if value is None else str(value) for value in numbers]
             groups = np.fromiter(map(numbers.__getitem__, values), np.int64, len(values))
         else:
-            names, groups = (
-                [*rows.files] if self._count.by else [""],
-                rows.file_index * bool(self._count.by),
-            )
+            names = [*rows.files] if self._count.by else [""]
+            groups = rows.file_index * bool(self._count.by)
         return names, replace(rows, kept={"group": to_arrow(groups)})
 
 
 def _count(
-    pipeline: ShardPipeline,
-    read: InputRows,
-    names: list[str],
-    result: Counted,
-    on_bad_row: OnBadRow,
-) -> None:
-    for rows in pipeline.composer.compose_in_batches(read, result.tally, on_bad_row):
-        _count_composed(pipeline.shaper, rows, names, result, on_bad_row)
-
-
-def _count_composed(
     shaper: Shaper, rows: Rows, names: list[str], result: Counted, on_bad_row: OnBadRow
 ) -> None:
     sizes = sum(map(row_bytes, rows.passage.texts))
@@ -121,9 +112,10 @@ def _unknown(block: Block, shaper: Shaper) -> Integers:
     return np.diff(places.searchsorted(block.starts)) - shaper.recipe.template.ids.count(unknown)
 
 
-def check_groups(counted: Counted, count: Count) -> None:
-    if count.grouping_column() and len(counted.groups) > MOST_GROUPS:
+def check_groups(groups: int, by: str | None) -> None:
+    """For `--by`, here and in `stats`."""
+    if by not in (None, "source_file") and groups > MOST_GROUPS:
         raise UsageError(
-            f"--by {count.by}: the column has more than {MOST_GROUPS:,} different values. "
+            f"--by {by}: the column has more than {MOST_GROUPS:,} different values. "
             "Choose one with fewer, such as a language or a source."
         )
