@@ -19,7 +19,6 @@ from tokshard.inspect.outdated import changed_sources, remark_on
 from tokshard.inspect.removals import check_removed
 from tokshard.inspect.sample import compare_sample
 from tokshard.output.claims import running
-from tokshard.output.completion import checksum_of_blocks
 from tokshard.output.ledger import Ledger, part_of
 from tokshard.output.manifest import MANIFEST, Manifest, Part
 from tokshard.output.output import Output, not_an_output
@@ -27,7 +26,7 @@ from tokshard.output.prefixes import MERGED_SINCE_FORMAT, prefixes_of
 from tokshard.output.private import public_part, read_manifest
 from tokshard.output.receipts import SIDECARS, WrittenFile
 from tokshard.runner.cpus import usable_cpus
-from tokshard.storage.folder import Folder
+from tokshard.storage.folder import Folder, checksum_of_blocks
 
 _PROBLEMS_SHOWN = 20
 Status = Literal["ok", "damaged", "incomplete", "not_compared"]

@@ -4,8 +4,6 @@ import contextlib
 import re
 from collections.abc import Callable, Iterable
 
-import xxhash
-
 from tokshard.base.logs import warn
 from tokshard.errors import UsageError
 from tokshard.options.declaring import declared
@@ -16,7 +14,7 @@ from tokshard.output.output import Output
 from tokshard.output.plan import Plan
 from tokshard.output.prefixes import MERGED, prefixes_of, remove_merged
 from tokshard.output.private import PRIVATE, private_part, public_part
-from tokshard.storage.folder import STATE, Folder
+from tokshard.storage.folder import STATE, Folder, checksum_of_blocks
 
 # Users may keep files beside ours, so a file is ours only if it also begins as ours do.
 _OUR_LISTS = {
@@ -30,8 +28,8 @@ def complete(folder: Folder, plan: Plan, manifest: Manifest) -> None:
     """Describes an output whose every shard is finished. A file that is right is left alone."""
     present = {*folder.listing(""), *(f"{STATE}/{name}" for name in folder.listing(STATE))}
 
-    def write(name: str, source: bytes | Callable[[], Iterable[bytes]]) -> None:
-        content = source if callable(source) else lambda: [source]
+    def write(name: str, given: bytes | Callable[[], Iterable[bytes]]) -> None:
+        content = given if callable(given) else lambda: [given]
         if name in present and folder.checksum(name) == checksum_of_blocks(content()):
             return
         is_only_ours = name in (CARD, MANIFEST) or name.startswith(STATE)
@@ -89,13 +87,6 @@ def withdraw(folder: Folder) -> None:
         ours.append(CARD)
     remove_merged(folder)
     folder.delete([*ours, f"{STATE}/{SKIPPED_ROWS}"])
-
-
-def checksum_of_blocks(blocks: Iterable[bytes]) -> str:
-    digest = xxhash.xxh3_128()
-    for block in blocks:
-        digest.update(block)
-    return digest.hexdigest()
 
 
 def _is_our_list(folder: Folder, name: str) -> bool:

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import tempfile
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypeVar
 
@@ -145,9 +145,13 @@ class Folder:
 
 def checksum_of(file: BinaryIO) -> str:
     """The XXH3-128 of a whole file."""
-    digest = xxhash.xxh3_128()
     file.seek(0)
     # Small blocks: each thread's heap keeps its last ones, and forked workers inherit them.
-    while block := file.read(1 << 17):
+    return checksum_of_blocks(iter(lambda: file.read(1 << 17), b""))
+
+
+def checksum_of_blocks(blocks: Iterable[bytes]) -> str:
+    digest = xxhash.xxh3_128()
+    for block in blocks:
         digest.update(block)
     return digest.hexdigest()
