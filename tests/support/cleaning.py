@@ -156,6 +156,7 @@ def use_small_tasks(monkeypatch):
     monkeypatch.setattr(cleaning_plan, "_USUAL_SHARES", 3)
     monkeypatch.setattr(cleaning_plan, "LEAST_SHARE_KEYS", 1)
     monkeypatch.setattr(cleaning_plan, "PAGE_ROWS", 7)
+    monkeypatch.setattr(cleaning_plan, "MOST_WAYS", 2)
     monkeypatch.setattr(exchange, "RECORDS_AT_ONCE", 50)
 
 

@@ -11,14 +11,17 @@ import numpy as np
 from tokshard.base.arrays import Integers, starts_of
 from tokshard.output.manifest import InputFile
 from tokshard.output.receipts import SIDECARS
+from tokshard.stages.mix.routes import Route
 
-Step = Literal["measured", "matched", "signed", "paired", "settled", "removed"]
+Step = Literal["measured", "matched", "signed", "paired", "settled", "removed", "relayed"]
 
 SKETCH_BINS = 128
 """As in kernel/columns/similarity.h."""
 PAGE_ROWS = 1 << 14
 """A stretch is settled this many rows at a time."""
 LEAST_SHARE_KEYS, MOST_SHARE_KEYS = 1 << 18, 1 << 22
+MOST_WAYS = 256
+"""Relays are used once there are more stretches than this, and more shares too."""
 _USUAL_SHARES = 16
 _MOST_MISSES = 0.01
 
@@ -34,9 +37,11 @@ class Benchmark(msgspec.Struct, frozen=True):
 class Round(msgspec.Struct, frozen=True):
     step: Step
     numbers: list[int]
-    """Its tasks' stretches, or their shares of the keys."""
+    """Its tasks' stretches, their shares of the keys, or the files that they relay to."""
     repeat: int = 0
     """How many rounds of the same step have come before."""
+    relays_for: Step | None = None
+    """For a round of relays, the step whose records it passes on."""
 
 
 class Cleaning(msgspec.Struct, frozen=True, kw_only=True):
@@ -57,6 +62,7 @@ class Cleaning(msgspec.Struct, frozen=True, kw_only=True):
     digest_shares: int = 1
     band_shares: int = 1
     """Among how many tasks the digests are divided, and the band keys."""
+    most_ways: int = MOST_WAYS
     rounds: list[Round] = []
     """Those that have begun after the measuring. All but the last are finished."""
 
@@ -82,6 +88,7 @@ class Cleaning(msgspec.Struct, frozen=True, kw_only=True):
             self,
             digest_shares=_shares(rows * (bool(self.dedup) + self.guards_rows)),
             band_shares=_shares(rows * key_sets * (SKETCH_BINS // self.band_bins)),
+            most_ways=MOST_WAYS,
         )
 
     def rules(self) -> list[object]:
@@ -89,26 +96,38 @@ class Cleaning(msgspec.Struct, frozen=True, kw_only=True):
         benchmarks = [(each.name, each.input.fingerprint) for each in self.benchmarks]
         return [self.guards_rows, benchmarks, self.ranks]
 
-    def paths_of(self, step: Step, suffix: str) -> list[str]:
-        """The files of a step that has at most one round."""
-        numbers = (number for each in self.rounds if each.step == step for number in each.numbers)
-        return [file_path(step, number, suffix) for number in numbers]
+    def route_from(self, step: Step, stretches: int) -> Route | None:
+        """None if the step hands on no records."""
+        shares = self.digest_shares if step in ("measured", "matched") else self.band_shares
+        if step in ("matched", "paired"):
+            return Route(shares, stretches, self.most_ways)
+        if (step == "measured" and self.needs_digests) or (step, self.dedup) == ("signed", "near"):
+            return Route(stretches, shares, self.most_ways)
+        return None
+
+    def relays_for(self, step: Step) -> list[Round]:
+        return [each for each in self.rounds if each.relays_for == step]
 
     def next_round(self, stretches: int, waiting: list[int]) -> Round | None:
         """`waiting` are the stretches in which the last round has left documents undecided."""
-        last = self.rounds[-1] if self.rounds else Round("measured", [])
+        steps = [each.step for each in self.rounds]
+        last: Step = next((step for step in reversed(steps) if step != "relayed"), "measured")
+        route, level = self.route_from(last, stretches), len(self.relays_for(last))
+        if route and level < route.last_level:
+            files = list(range(route.file_count(level + 1)))
+            return Round("relayed", files, steps.count("relayed"), relays_for=last)
         everything = list(range(stretches))
-        if last.step == "measured" and self.needs_digests:
+        if last == "measured" and self.needs_digests:
             return Round("matched", list(range(self.digest_shares)))
-        if last.step in ("measured", "matched") and self.needs_words:
+        if last in ("measured", "matched") and self.needs_words:
             return Round("signed", everything)
-        if last.step == "signed" and self.dedup == "near":
+        if last == "signed" and self.dedup == "near":
             return Round("paired", list(range(self.band_shares)))
-        if last.step == "paired":
+        if last == "paired":
             waiting = everything
         if waiting:
-            return Round("settled", waiting, sum(each.step == "settled" for each in self.rounds))
-        return None if last.step == "removed" else Round("removed", everything)
+            return Round("settled", waiting, steps.count("settled"))
+        return None if last == "removed" else Round("removed", everything)
 
 
 @cache
@@ -168,7 +187,10 @@ class Positions:
         return range(self.stretch_starts[number], self.stretch_starts[number + 1])
 
     def pages_in(self, stretch: int) -> range:
-        return range(*self.page_starts.searchsorted(self.stretch_starts[stretch : stretch + 2]))
+        return range(self.first_page_of(stretch), self.first_page_of(stretch + 1))
+
+    def first_page_of(self, stretch: int) -> int:
+        return int(self.page_starts.searchsorted(self.stretch_starts[stretch]))
 
     def sources_of(self, positions: Integers) -> Integers:
         return self.source_starts.searchsorted(positions, "right") - 1

@@ -14,4 +14,6 @@ in rounds that take turns between the two:
 6. *List* (`listing.py`), by stretch: write `removed/`, which is all that the rest of a mix reads.
 
 `--dedup exact` and the guard of the splits need only rounds 1, 2 and 6. `--exclude` adds round 3.
+Rounds 1 to 4 hand their records on through `channels.py`, which in a large corpus takes rounds of
+its own.
 """

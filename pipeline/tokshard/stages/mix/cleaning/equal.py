@@ -1,23 +1,17 @@
 """Finds equal ids: the copies of a document, and the training rows that another split has too."""
 
 from collections.abc import Iterator
-from itertools import chain, pairwise
+from itertools import pairwise
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
 from tokshard.base.arrays import Integers
-from tokshard.stages.mix.cleaning.exchange import (
-    Records,
-    SlotReader,
-    SlotWriter,
-    grouped,
-    records_of,
-)
+from tokshard.stages.mix.cleaning.channels import Channel
+from tokshard.stages.mix.cleaning.exchange import Records, grouped, records_of
 from tokshard.stages.mix.cleaning.rows import OWN_SPLIT, TRAINING, Rows
 from tokshard.stages.mix.cleaning.verdicts import EXACT, IN_OTHER_SPLIT, Context, Drafts
-from tokshard.stages.mix.cleaning_plan import file_path
 
 _KEY = np.dtype(
     [("key", "<u8"), ("check", "<u8"), ("position", "<i8"), ("tokens", "<i4"), ("kind", "u1")]
@@ -25,6 +19,7 @@ _KEY = np.dtype(
 """`key` and `check` are the halves of a digest of 128 bits."""
 _ROW_OF_OTHER_SPLIT, _TRAINING_ROW, _ROW_OF_DOCUMENT = range(3)
 MATCH = np.dtype([("position", "<i8"), ("match", "<i8"), ("tokens", "<i4"), ("fate", "u1")])
+KEYS, MATCHES = Channel("measured", _KEY), Channel("matched", MATCH)
 
 _Digests = NDArray[np.uint64]
 """Two numbers for each item."""
@@ -36,9 +31,7 @@ class KeyWriter:
     def __init__(self, context: Context, stretch: int, draft: Drafts) -> None:
         self._context, self._cleaning = context, context.cleaning
         self._shares = context.cleaning.digest_shares
-        self._writer = SlotWriter(
-            draft(file_path("measured", stretch, "keys")), self._cleaning.rank_count * self._shares
-        )
+        self._writer = KEYS.writer(context, stretch, draft)
 
     def add(self, rows: Rows) -> None:
         digests = _digests(*rows.ids)
@@ -90,12 +83,8 @@ def _document_digests(rows: Rows, of_ids: _Digests) -> _Digests:
 
 def match(context: Context, share: int, draft: Drafts) -> None:
     """Writes a `MATCH` for each row of this share that must go, in the slot of its page."""
-    positions = context.positions
-    paths = [file_path("measured", each, "keys") for each in range(positions.stretch_count)]
-    slots = context.slots_of(share)
-    reader = SlotReader(context.folder, paths, _KEY, slots)
-    writer = SlotWriter(draft(file_path("matched", share, "matches")), positions.page_count)
-    for records, repeats, firsts in grouped(chain.from_iterable(map(reader.read, slots))):
+    writer = MATCHES.writer(context, share, draft)
+    for records, repeats, firsts in grouped(KEYS.reader(context, share).read_in_turn()):
         row, first = records.take(repeats), records.take(firsts)
         is_copy = row["kind"] == _ROW_OF_DOCUMENT
         is_leak = (row["kind"] == _TRAINING_ROW) & (first["kind"] == _ROW_OF_OTHER_SPLIT)
@@ -107,15 +96,14 @@ def match(context: Context, share: int, draft: Drafts) -> None:
             tokens=row["tokens"],
             fate=np.where(is_copy, EXACT, IN_OTHER_SPLIT),
         ).compress((is_copy | is_leak) & (row["check"] == first["check"]))
-        writer.add(matches, positions.pages_of(matches["position"]))
+        writer.add(matches, context.positions.pages_of(matches["position"]))
     writer.close()
 
 
 def matches_in(context: Context, stretch: int) -> Iterator[tuple[int, Records]]:
     """Each page with its matches. A row may have two: as a copy, and as a row of another split."""
-    pages, paths = (
-        context.positions.pages_in(stretch),
-        context.cleaning.paths_of("matched", "matches"),
-    )
-    reader = SlotReader(context.folder, paths, MATCH, pages)
+    pages = context.positions.pages_in(stretch)
+    if not context.cleaning.needs_digests:
+        return ((page, np.empty(0, MATCH)) for page in pages)
+    reader = MATCHES.reader(context, stretch)
     return ((page, reader.read_whole(page)) for page in pages)

@@ -7,6 +7,7 @@ in each section, and the number of sections.
 
 from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import chain
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -55,10 +56,13 @@ class SlotWriter:
 
 
 class SlotReader:
-    """Reads a range of slots from all the files of a round."""
+    """Reads a range of slots from some files. A file may lack the slots before `first_slot`."""
 
-    def __init__(self, folder: Folder, paths: list[str], dtype: np.dtype[Any], slots: range):
-        self._folder, self._paths, self._dtype, self._slots = folder, paths, dtype, slots
+    def __init__(
+        self, folder: Folder, paths: list[str], dtype: np.dtype[Any], slots: range, first_slot: int
+    ) -> None:
+        self._folder, self._paths, self._dtype = folder, paths, dtype
+        self.slots, self._first_slot = slots, first_slot
         tables = folder.for_each(self._read_table, paths)
         self._table = np.hstack([np.empty((len(slots) + 1, 0), np.int64), *tables])
         """A line for each slot, and a column for each section of each file."""
@@ -66,7 +70,29 @@ class SlotReader:
 
     def read(self, slot: int) -> Iterator[Records]:
         """The slot's records in the order of the files, a bounded number at a time."""
-        starts, stops = self._table[slot - self._slots.start :][:2]
+        starts, stops = self._table[slot - self.slots.start :][:2]
+        return (records for records, _ in self._read_sections(starts, stops))
+
+    def read_whole(self, slot: int) -> Records:
+        return joined([np.empty(0, self._dtype), *self.read(slot)])
+
+    def read_in_turn(self) -> Iterator[Records]:
+        """The records of one slot after another."""
+        return chain.from_iterable(map(self.read, self.slots))
+
+    def copy_to(self, file: BinaryIO) -> None:
+        """Merges the files into one that has only these slots. It reads each section once."""
+        writer = SlotWriter(file, len(self.slots))
+        for records, sections in self._read_sections(self._table[0], self._table[-1]):
+            counts = np.diff(self._table[:, sections], axis=0).T // self._dtype.itemsize
+            slots = np.tile(np.arange(len(self.slots)), len(sections))
+            writer.add(records, slots.repeat(counts.ravel()))
+        writer.close()
+
+    def _read_sections(
+        self, starts: Integers, stops: Integers
+    ) -> Iterator[tuple[Records, Integers]]:
+        """Takes a range of bytes for each section. Gives records, and which sections held them."""
         filled = np.flatnonzero(stops > starts)
         counts = (stops - starts)[filled] // self._dtype.itemsize
         for some in slices_by_weight(counts, RECORDS_AT_ONCE):
@@ -75,10 +101,7 @@ class SlotReader:
                 path = self._paths[self._file_of_section[section]]
                 ranges.setdefault(path, []).append((int(starts[section]), int(stops[section])))
             data = b"".join(self._folder.for_each(partial(self._read_ranges, ranges), ranges))
-            yield np.frombuffer(data, self._dtype)
-
-    def read_whole(self, slot: int) -> Records:
-        return joined([np.empty(0, self._dtype), *self.read(slot)])
+            yield np.frombuffer(data, self._dtype), filled[some]
 
     def _read_table(self, path: str) -> Integers:
         with self._folder.open(path) as file:
@@ -86,9 +109,9 @@ class SlotReader:
             sections = int.from_bytes(file.read(8), "little")
             # The last entry of the table is where the records end, and so where the table starts.
             start = int.from_bytes(read_range(file, end - 8, end), "little") if sections else 0
-            file.seek(start + 8 * sections * self._slots.start)
-            table = np.frombuffer(file.read(8 * sections * (len(self._slots) + 1)), "<i8")
-        return table.reshape(len(self._slots) + 1, sections)
+            file.seek(start + 8 * sections * (self.slots.start - self._first_slot))
+            table = np.frombuffer(file.read(8 * sections * (len(self.slots) + 1)), "<i8")
+        return table.reshape(len(self.slots) + 1, sections)
 
     def _read_ranges(self, ranges: dict[str, list[tuple[int, int]]], path: str) -> bytes:
         with self._folder.open(path) as file:

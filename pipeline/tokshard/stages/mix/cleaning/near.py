@@ -8,7 +8,7 @@ next. Nothing else follows from a likeness, so a chain of neighbours cannot wipe
 
 import contextlib
 from collections.abc import Iterator
-from itertools import chain, pairwise
+from itertools import pairwise
 from operator import attrgetter
 from typing import BinaryIO, NamedTuple
 
@@ -16,16 +16,10 @@ import numpy as np
 
 from tokshard import _columns
 from tokshard.base.arrays import Integers
-from tokshard.stages.mix.cleaning.exchange import (
-    Records,
-    SlotReader,
-    SlotWriter,
-    grouped,
-    joined,
-    read_range,
-)
+from tokshard.stages.mix.cleaning.channels import Channel
+from tokshard.stages.mix.cleaning.exchange import Records, grouped, joined, read_range
 from tokshard.stages.mix.cleaning.rows import OWN_SPLIT
-from tokshard.stages.mix.cleaning.signing import BAND_KEY
+from tokshard.stages.mix.cleaning.signing import BAND_KEYS
 from tokshard.stages.mix.cleaning.verdicts import (
     IN_OTHER_SPLIT,
     KEPT,
@@ -39,19 +33,15 @@ from tokshard.stages.mix.cleaning.verdicts import (
 from tokshard.stages.mix.cleaning_plan import file_path
 
 NEIGHBOURS = 2
-_PAIR, _CANDIDATE_BITS = np.dtype("<i8"), 48
+PAIRS, _CANDIDATE_BITS = Channel("paired", np.dtype("<i8")), 48
 """A pair is one number: a document's row in its page, and then its candidate's position."""
 _CACHED_WORDS, _OPEN_FILES = 1 << 24, 64
 
 
 def pair(context: Context, share: int, draft: Drafts) -> None:
     """Writes the candidates that this share of the keys gives, in the slot of each page."""
-    positions = context.positions
-    paths = context.cleaning.paths_of("signed", "keys")
-    slots = context.slots_of(share)
-    reader = SlotReader(context.folder, paths, BAND_KEY, slots)
-    writer = SlotWriter(draft(file_path("paired", share, "pairs")), positions.page_count)
-    batches = chain.from_iterable(map(reader.read, slots))
+    positions, writer = context.positions, PAIRS.writer(context, share, draft)
+    batches = BAND_KEYS.reader(context, share).read_in_turn()
     for records, repeats, firsts in grouped(batches, remembered=NEIGHBOURS):
         members = records["position"]
         for distance in range(NEIGHBOURS + 1):
@@ -85,7 +75,7 @@ def settle(context: Context, stretch: int, repeat: int, draft: Drafts) -> int:
     """Decides all that it can in this stretch. Returns how many documents must still wait."""
     positions, verdicts = context.positions, context.verdicts_of(stretch)
     start, pages = positions.stretch(stretch).start, positions.pages_in(stretch)
-    reader = SlotReader(context.folder, context.cleaning.paths_of("paired", "pairs"), _PAIR, pages)
+    reader = PAIRS.reader(context, stretch)
     with contextlib.closing(_Judge(context, verdicts, start)) as judge:
         for page in pages:
             page_start, page_stop = positions.page_starts[page : page + 2]

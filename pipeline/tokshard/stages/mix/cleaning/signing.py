@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from tokshard import _columns
 from tokshard.base.arrays import Integers, slices_by_weight, starts_of
+from tokshard.stages.mix.cleaning.channels import Channel
 from tokshard.stages.mix.cleaning.equal import matches_in
-from tokshard.stages.mix.cleaning.exchange import Records, SlotWriter, records_of
+from tokshard.stages.mix.cleaning.exchange import Records, records_of
 from tokshard.stages.mix.cleaning.rows import OWN_SPLIT, TRAINING, Rows, WindowShape
 from tokshard.stages.mix.cleaning.verdicts import (
     EXACT,
@@ -26,7 +27,7 @@ from tokshard.stages.mix.cleaning.verdicts import (
 from tokshard.stages.mix.cleaning.words import Speller, Texts
 from tokshard.stages.mix.cleaning_plan import SKETCH_BINS, file_path
 
-BAND_KEY = np.dtype([("key", "<u8"), ("position", "<i8")])
+BAND_KEYS = Channel("signed", np.dtype([("key", "<u8"), ("position", "<i8")]))
 RUN_WORDS = 5
 """As in kernel/columns/similarity.h."""
 
@@ -102,10 +103,7 @@ class Signer:
         self._words_written = 0
         if self._cleaning.dedup == "near":
             self._shares = self._cleaning.band_shares
-            self._keys = SlotWriter(
-                draft(file_path("signed", stretch, "keys")),
-                self._cleaning.rank_count * self._shares,
-            )
+            self._keys = BAND_KEYS.writer(context, stretch, draft)
             self._words = draft(file_path("signed", stretch, "words"))
 
     def add(self, rows: Rows, wording: Wording) -> None:
@@ -170,7 +168,7 @@ class Signer:
     def _add_keys(self, keys: NDArray[np.uint64], positions: Integers, ranks: Integers) -> None:
         """Each share of the keys has a slot for each rank."""
         records = records_of(
-            BAND_KEY, keys.size, key=keys.ravel(), position=positions.repeat(keys.shape[1])
+            BAND_KEYS.dtype, keys.size, key=keys.ravel(), position=positions.repeat(keys.shape[1])
         )
         shares = (keys % np.uint64(self._shares)).astype(np.int64)
         self._keys.add(records, (self._cleaning.rank_count * shares + ranks[:, None]).ravel())

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from tokshard.base.arrays import Integers
 from tokshard.output.removed import REASONS
 from tokshard.stages.mix.cleaning.exchange import Records, joined, pick_records
-from tokshard.stages.mix.cleaning_plan import PAGE_ROWS, Cleaning, Positions, file_path
+from tokshard.stages.mix.cleaning_plan import PAGE_ROWS, Cleaning, Positions, Step, file_path
+from tokshard.stages.mix.routes import Route
 from tokshard.storage.folder import Folder
 
 # A row's fate is one of the reasons for removing it, or one of two more.
@@ -63,9 +64,10 @@ class Context:
         starts, ranks = np.array(self.cleaning.ranks).T
         return np.where(must_stay, 0, ranks[starts.searchsorted(positions, "right") - 1])
 
-    def slots_of(self, share: int) -> range:
-        """A share of the keys has a slot for each rank."""
-        return range(share * self.cleaning.rank_count, (share + 1) * self.cleaning.rank_count)
+    def route_from(self, step: Step) -> Route:
+        route = self.cleaning.route_from(step, self.positions.stretch_count)
+        assert route
+        return route
 
     def verdicts_of(self, stretch: int) -> Records:
         """The stretch's table as the last finished round has left it."""

@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 
 from tokshard.stages.mix.cleaning import equal, listing, near
 from tokshard.stages.mix.cleaning.rows import HELD_OUT, OWN_SPLIT, TRAINING, Rows
-from tokshard.stages.mix.cleaning.signing import Passages, Signer, Wording
+from tokshard.stages.mix.cleaning.signing import BAND_KEYS, Passages, Signer, Wording
 from tokshard.stages.mix.cleaning.verdicts import Context, Drafts
 from tokshard.stages.mix.cleaning.words import Texts
 from tokshard.stages.mix.documents import DocumentReader, Documents
 from tokshard.stages.mix.tasks import CleaningTask, MeasureTask, SourcePart
 
 _DOCUMENTS_AT_ONCE = 1 << 16
+_CHANNELS = equal.KEYS, equal.MATCHES, BAND_KEYS, near.PAIRS
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,10 @@ class Cleaner:
                 near.pair(self.context, task.number, draft)
             case "settled":
                 return {"undecided": near.settle(self.context, task.number, task.repeat, draft)}
+            case "relayed":
+                step = self.context.cleaning.rounds[-1].relays_for
+                (channel,) = (each for each in _CHANNELS if each.step == step)
+                channel.relay(self.context, task.number, draft)
             case "removed":
                 return {"losses": listing.list_removed(self.context, task.number, draft)}
         return {}
