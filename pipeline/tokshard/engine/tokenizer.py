@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from numpy.typing import ArrayLike, NDArray
 
 from tokshard import _engine
-from tokshard.base.arrays import offsets_of
+from tokshard.base.arrays import offsets_of, valid_rows
 from tokshard.engine.files import TokenizerFile
 from tokshard.engine.program import NO_ID
 from tokshard.engine.program_cache import load_program
@@ -138,6 +138,4 @@ def _row_bounds(texts: pa.Array) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     if texts.null_count == 0:
         return bounds[:-1], bounds[1:]
     # Arrow lets a null cover bytes.
-    validity, end = texts.buffers()[0], texts.offset + len(texts)
-    valid = np.unpackbits(np.frombuffer(validity, np.uint8), count=end, bitorder="little")
-    return bounds[:-1], np.where(valid[texts.offset :], bounds[1:], bounds[:-1])
+    return bounds[:-1], np.where(valid_rows(texts), bounds[1:], bounds[:-1])

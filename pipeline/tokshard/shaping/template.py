@@ -112,8 +112,8 @@ def build_template(
         segments = [segment.as_sequence(id) for id, segment in enumerate(segments)]
     if processor is not None:
         segments = [replace(segment, later_ranges=segment.ranges) for segment in segments]
-    reserved, wrapped_after = 0, [0] * len(segments)
-    for step in _steps(processor):
+    reserved, wrapped_after, steps = 0, [0] * len(segments), spec.processors_in(processor)
+    for step in steps:
         if isinstance(step, spec.ByteLevel | spec.RobertaProcessing) and step.trim_offsets:
             for text in {segment.slots[0].text for segment in segments if segment.slots}:
                 if text is not None:
@@ -132,15 +132,9 @@ def build_template(
     # With no processor that sets them, the second text has type 1 though no model expects that.
     setters = spec.TemplateProcessing | spec.BertProcessing
     types = {slot.type_id for segment in segments for slot in segment.slots}
-    sets_types = len(types) > 1 and any(isinstance(step, setters) for step in _steps(processor))
+    sets_types = len(types) > 1 and any(isinstance(step, setters) for step in steps)
     reserved = reserved if special_tokens else 0
     return Template(tuple(segments), reserved, tuple(wrapped_after), sets_types)
-
-
-def _steps(processor: spec.PostProcessor | None) -> list[spec.PostProcessor]:
-    if isinstance(processor, spec.ProcessorSequence):
-        return [step for inner in processor.processors for step in _steps(inner)]
-    return [] if processor is None else [processor]
 
 
 def _token(id: int, type_id: int) -> Slot:

@@ -52,7 +52,11 @@ def _compile(source: spec.Spec) -> program.Program:
     ids = ids_by_token(source.model)
     vocabulary = lower_vocabulary(source.model, ids)
     added = lower_added_tokens(source, ids, normalizer)
-    trims = list(_trims(source.post_processor))
+    trims = [
+        each.add_prefix_space
+        for each in spec.processors_in(source.post_processor)
+        if isinstance(each, spec.ByteLevel | spec.RobertaProcessing) and each.trim_offsets
+    ]
     if trims:
         _check_trimming(ids)
     # The cache comes after the normalizer. Swaps at its end can as well open the pre-tokenizer,
@@ -118,14 +122,6 @@ def _stages(
     if len(stages) > MOST_STAGES:
         raise Invalid(path, f"there are more than {MOST_STAGES:,} steps, the limit")
     return stages
-
-
-def _trims(processor: spec.PostProcessor | None) -> Iterator[bool]:
-    if isinstance(processor, spec.ProcessorSequence):
-        for member in processor.processors:
-            yield from _trims(member)
-    elif isinstance(processor, spec.ByteLevel | spec.RobertaProcessing) and processor.trim_offsets:
-        yield processor.add_prefix_space
 
 
 def _check_spelling(model: spec.BPE, added: program.AddedNames) -> None:

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokshard.engine import program
-from tokshard.engine.compiler.tables import packed
+from tokshard.engine.compiler.tables import arrays_of, is_plain, packed
 from tokshard.engine.unicode import CODE_POINTS, CharSet
 
 
@@ -43,18 +43,12 @@ def special_to(stage: program.Stage) -> CharSet:
         case program.Prepend(_, unless, where="anywhere"):
             return CharSet.of(unless)
         case program.Split(program.Automaton() as automaton, _, invert=False):
-            starts = np.frombuffer(automaton.starts, np.uint16)
-            moves = np.frombuffer(automaton.next, np.uint16).reshape(-1, len(starts))
-            accepts = np.frombuffer(automaton.accepts, np.bool_).reshape(moves.shape)
+            starts, moves, accepts = arrays_of(automaton)
             opened = moves[starts[0]]
             after_one = opened[opened != 0]
-            looks_behind, matches_empty = (starts != starts[0]).any(), accepts[starts[0]].any()
-            takes_one = accepts[after_one].all() and not moves[after_one].any()
-            if takes_one and not (looks_behind or matches_empty):
-                return _where(
-                    automaton.classes,
-                    opened[np.frombuffer(automaton.classes.values, np.uint32)] != 0,
-                )
+            if is_plain(automaton) and accepts[after_one].all() and not moves[after_one].any():
+                classes = automaton.classes
+                return _where(classes, opened[np.frombuffer(classes.values, np.uint32)] != 0)
     return ~CharSet()
 
 

@@ -31,8 +31,10 @@ from tokshard.engine import program
 from tokshard.engine.compiler.bare_words import special_bytes
 from tokshard.engine.compiler.swaps import before_swap, is_swap
 from tokshard.engine.compiler.tables import (
+    arrays_of,
     boundaries,
     char_table,
+    is_plain,
     packed,
     values_at,
 )
@@ -97,11 +99,12 @@ class _Proof:
     def __init__(self, stages: Sequence[program.Stage], seams: Sequence[Seam]) -> None:
         automata: list[tuple[program.Split, program.Automaton]] = []
         for stage in stages:
-            if not isinstance(stage, program.Split) or not _is_plain(stage.pattern):
-                seams = ()  # The proof stops short of the model.
-                break
-            assert isinstance(stage.pattern, program.Automaton)
-            automata.append((stage, stage.pattern))
+            match stage:
+                case program.Split(program.Automaton() as automaton) if _is_provable(automaton):
+                    automata.append((stage, automaton))
+                case _:
+                    seams = ()  # The proof stops short of the model.
+                    break
 
         sets = [_VISIBLE_ASCII, *map(CharSet.of, _INDENTS), *(s for seam in seams for s in seam)]
         tables = [automaton.classes for _, automaton in automata]
@@ -172,17 +175,8 @@ class _Proof:
         )
 
 
-def _is_plain(pattern: program.Pattern) -> bool:
-    """Whether it is a small automaton that neither looks behind nor matches the empty string."""
-    if not isinstance(pattern, program.Automaton):
-        return False
-    starts = np.frombuffer(pattern.starts, np.uint16)
-    accepts = np.frombuffer(pattern.accepts, np.bool_).reshape(-1, len(starts))
-    return (
-        len(accepts) <= _MOST_STATES
-        and not (starts != starts[0]).any()
-        and not accepts[starts[0]].any()
-    )
+def _is_provable(automaton: program.Automaton) -> bool:
+    return len(arrays_of(automaton)[1]) <= _MOST_STATES and is_plain(automaton)
 
 
 class _SplitFacts:
@@ -191,11 +185,9 @@ class _SplitFacts:
     def __init__(
         self, split: program.Split, automaton: program.Automaton, samples: NDArray[np.uint32]
     ) -> None:
-        starts = np.frombuffer(automaton.starts, np.uint16)
+        starts, moves, accepts = arrays_of(automaton)
         columns = values_at(automaton.classes, samples)
-        accepts = np.frombuffer(automaton.accepts, np.bool_).reshape(-1, len(starts))
-        self.next = np.frombuffer(automaton.next, np.uint16).reshape(accepts.shape)[:, columns]
-        self.accepts = accepts[:, columns]
+        self.next, self.accepts = moves[:, columns], accepts[:, columns]
         self.unlike_the_end = self.accepts != accepts[:, -1:]
 
         self.states_after = np.zeros((len(samples), len(accepts)), np.bool_)

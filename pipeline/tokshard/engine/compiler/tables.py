@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from tokshard import _engine
-from tokshard.engine.program import NO_ID, CharTable, Strings, Trie, Vocabulary
+from tokshard.engine.program import NO_ID, Automaton, CharTable, Strings, Trie, Vocabulary
 from tokshard.engine.unicode import CharSet
 
 
@@ -70,3 +70,16 @@ def boundaries(arrays: Iterable[NDArray[np.uint32]]) -> NDArray[np.uint32]:
 def values_at(table: CharTable, codes: NDArray[np.uint32]) -> NDArray[np.uint32]:
     ranges = np.frombuffer(table.starts, np.uint32).searchsorted(codes, side="right") - 1
     return np.frombuffer(table.values, np.uint32)[ranges]
+
+
+def arrays_of(automaton: Automaton) -> tuple[NDArray[Any], NDArray[Any], NDArray[np.bool_]]:
+    """Its `starts` by class, and its `next` and `accepts` by state and class."""
+    starts = np.frombuffer(automaton.starts, np.uint16)
+    moves = np.frombuffer(automaton.next, np.uint16).reshape(-1, len(starts))
+    return starts, moves, np.frombuffer(automaton.accepts, np.bool_).reshape(moves.shape)
+
+
+def is_plain(automaton: Automaton) -> bool:
+    """Whether it neither looks behind nor matches the empty string."""
+    starts, _, accepts = arrays_of(automaton)
+    return not ((starts != starts[0]).any() or accepts[starts[0]].any())

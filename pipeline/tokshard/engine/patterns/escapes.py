@@ -7,7 +7,8 @@ from tokshard.engine import unicode
 from tokshard.engine.patterns.tree import PatternError
 from tokshard.engine.unicode import CharSet
 
-_CONTROLS = {"a": 7, "b": 8, "t": 9, "n": 10, "v": 11, "f": 12, "r": 13, "e": 27}
+MAX_LENGTH = 100_000
+CONTROLS = {"a": 7, "b": 8, "t": 9, "n": 10, "v": 11, "f": 12, "r": 13, "e": 27}
 _SHORTHANDS = {"w": "word", "d": "digit", "s": "space", "h": "xdigit"}
 POSIX_NAMES = frozenset(
     ("alnum", "alpha", "ascii", "blank", "cntrl", "digit", "graph",
@@ -16,13 +17,15 @@ POSIX_NAMES = frozenset(
 
 # Besides (?P), which covers all POSIX names, these options keep a class to ASCII.
 _ASCII_OPTIONS = {"word": "W", "digit": "D", "space": "S"}
-_ASCII = CharSet((0, 0x80))
+ASCII = CharSet((0, 0x80))
 
 
 class Cursor:
     """A place in a pattern, and the options in force there."""
 
     def __init__(self, pattern: str) -> None:
+        if len(pattern) > MAX_LENGTH:
+            raise PatternError(f"the pattern is longer than {MAX_LENGTH:,} characters")
         self.pattern = pattern
         self.at = 0
         self.options: frozenset[str] = frozenset()
@@ -65,7 +68,7 @@ def named_set(cursor: Cursor, name: str, *, bracketed: bool) -> CharSet:
 
 def ascii_if_asked(cursor: Cursor, name: str, members: CharSet) -> CharSet:
     if name in POSIX_NAMES and cursor.options & {"P", _ASCII_OPTIONS.get(name)}:
-        return members & _ASCII
+        return members & ASCII
     return members
 
 
@@ -133,4 +136,4 @@ def _read_plain(cursor: Cursor) -> int:
     if cursor.sees("M", "C"):
         cursor.fail(r"\M and \C need a hyphen and a character")
     letter = cursor.next()
-    return _CONTROLS.get(letter, ord(letter))
+    return CONTROLS.get(letter, ord(letter))

@@ -11,13 +11,12 @@ from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
 from tokshard.engine import unicode
-from tokshard.engine.patterns.escapes import POSIX_NAMES, Cursor
+from tokshard.engine.patterns.escapes import ASCII, CONTROLS, MAX_LENGTH, POSIX_NAMES, Cursor
 from tokshard.engine.patterns.folding import in_any_case
-from tokshard.engine.patterns.parser import MAX_LENGTH, MAX_NESTING, parse_regex
+from tokshard.engine.patterns.parser import MAX_NESTING, parse_regex
 from tokshard.engine.patterns.tree import Chars, PatternError
 from tokshard.engine.unicode import CODE_POINTS, CharSet
 
-_CONTROLS = {"a": 7, "b": 8, "t": 9, "n": 10, "v": 11, "f": 12, "r": 13, "e": 27}
 _SHORTHANDS = {"d": "digit", "s": "space", "h": "xdigit"}
 _OPERATIONS = {
     "&&": operator.and_,
@@ -26,7 +25,6 @@ _OPERATIONS = {
 }
 _MOST_LARGE_SETS = 500
 """Such as \\w or \\p{L}. Each takes a millisecond or more to combine with others."""
-_ASCII = CharSet((0, 0x80))
 _SURROGATES = CharSet((0xD800, 0xE000))
 # Such as the contractions of the published patterns. No run of these letters folds to one letter.
 _PLAIN_CASELESS = r"\(\?i:(?:(?!s[st]|f[fil])[a-z'|]|\[[a-z]+\](?=[|)]))*\)"
@@ -39,8 +37,6 @@ class _Part(NamedTuple):
 
 def from_fancy_regex(pattern: str, *, oniguruma_mode: bool = False) -> str:
     """The same pattern in Oniguruma's dialect. Raises PatternError."""
-    if len(pattern) > MAX_LENGTH:
-        raise PatternError(f"the pattern is longer than {MAX_LENGTH:,} characters")
     return _Translator(pattern, oniguruma_mode).translate()
 
 
@@ -226,8 +222,8 @@ class _Translator(Cursor):
                 self._refuse(start)
             return point
         letter = self.next()
-        if letter in _CONTROLS and (bracketed or letter != "b"):
-            return _CONTROLS[letter]
+        if letter in CONTROLS and (bracketed or letter != "b"):
+            return CONTROLS[letter]
         is_word_edge = letter in "<>" and not (bracketed or self.oniguruma_mode)
         if is_word_edge or (letter.isascii() and letter.isalnum()):
             self._refuse(start)
@@ -266,7 +262,7 @@ def _rust_word() -> CharSet:
 
 
 def _ascii_class(name: str) -> CharSet:
-    return _property("bracket punct" if name == "punct" else name) & _ASCII
+    return _property("bracket punct" if name == "punct" else name) & ASCII
 
 
 def _in_class(point: int) -> str:

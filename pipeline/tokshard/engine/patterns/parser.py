@@ -32,7 +32,6 @@ from tokshard.engine.patterns.tree import (
 )
 from tokshard.engine.unicode import CODE_POINTS, CharSet
 
-MAX_LENGTH = 100_000
 MAX_NESTING = 50
 MAX_RANGES = 500_000
 """Of all character classes together. \\p{L} has about 700."""
@@ -62,8 +61,6 @@ _NAME = r"<([^>]*)>|'([^']*)'"
 
 def parse_regex(pattern: str) -> Node:
     """The pattern's meaning. Raises PatternError."""
-    if len(pattern) > MAX_LENGTH:
-        raise PatternError(f"the pattern is longer than {MAX_LENGTH:,} characters")
     try:
         tree = _Parser(pattern).parse()
         check(tree)

@@ -286,6 +286,13 @@ PostProcessor: TypeAlias = (
 )
 
 
+def processors_in(processor: PostProcessor | None) -> list[PostProcessor]:
+    """In their order, with each sequence replaced by its members."""
+    if isinstance(processor, ProcessorSequence):
+        return [each for member in processor.processors for each in processors_in(member)]
+    return [] if processor is None else [processor]
+
+
 # Decoders
 
 
