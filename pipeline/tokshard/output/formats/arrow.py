@@ -1,27 +1,24 @@
 """Arrow IPC streams, uncompressed: the layout that `datasets` keeps on disk and memory-maps."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import BinaryIO
+from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
-from tokshard.output.formats.base import Sink
+from tokshard.output.formats.base import Batches, Files, Sink
 from tokshard.output.formats.rebatch import rebatch
 
 _BATCH_BYTES = 4 << 20
 
 
 class ArrowSink(Sink):
-    def write(
-        self, batches: Iterable[pa.RecordBatch], schema: pa.Schema, files: Sequence[BinaryIO]
-    ) -> None:
+    def write(self, batches: Batches, schema: pa.Schema, files: Files) -> None:
         writer = pa.ipc.new_stream(files[0], schema)
         for rows in rebatch(batches, _BATCH_BYTES):
             writer.write_batch(pa.concat_batches(rows.slices))
         writer.close()
 
     def read(
-        self, files: Sequence[BinaryIO], columns: Sequence[str] | None = None, first_row: int = 0
+        self, files: Files, columns: Sequence[str] | None = None, first_row: int = 0
     ) -> Iterator[pa.RecordBatch]:
         for batch in pa.ipc.open_stream(files[0]):
             if first_row < len(batch):

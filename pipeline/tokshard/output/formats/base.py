@@ -19,6 +19,10 @@ from tokshard.base.arrays import (
 )
 from tokshard.base.part_formats import PartFormat
 
+Batches = Iterable[pa.RecordBatch]
+Files = Sequence[BinaryIO]
+"""Those of one part, in the order of its format's suffixes."""
+
 
 class Vocabulary(NamedTuple):
     """What the formats of bare ids need to know of the tokenizer."""
@@ -48,16 +52,14 @@ class RowEnds(NamedTuple):
 
 
 class Sink(ABC):
-    """The `files` of a part are in the order of its format's suffixes."""
+    """Writes and reads the parts of one format."""
 
     def __init__(self, format: PartFormat, vocabulary: Vocabulary) -> None:
         self.format = format
         self.vocabulary = vocabulary
 
     @abstractmethod
-    def write(
-        self, batches: Iterable[pa.RecordBatch], schema: pa.Schema, files: Sequence[BinaryIO]
-    ) -> None:
+    def write(self, batches: Batches, schema: pa.Schema, files: Files) -> None:
         """Writes a part, using nothing of the files but `write` and `closed`.
 
         The bytes depend on the rows alone, not on how they are cut into batches.
@@ -65,14 +67,14 @@ class Sink(ABC):
 
     @abstractmethod
     def read(
-        self, files: Sequence[BinaryIO], columns: Sequence[str] | None = None, first_row: int = 0
+        self, files: Files, columns: Sequence[str] | None = None, first_row: int = 0
     ) -> Iterator[pa.RecordBatch]:
         """Streams a part from seekable files. Damage raises OSError or ValueError, if it shows."""
 
-    def read_schema(self, files: Sequence[BinaryIO]) -> pa.Schema:
+    def read_schema(self, files: Files) -> pa.Schema:
         return next(self.read(files)).schema
 
-    def read_ids(self, files: Sequence[BinaryIO], id_type: IdType) -> Iterator[pa.Array]:
+    def read_ids(self, files: Files, id_type: IdType) -> Iterator[pa.Array]:
         """The ids alone, as lists of int32, or of int16 that holds each id's low 16 bits.
 
         The caller has checked the part's checksum, which allows a format a quicker way.
@@ -81,12 +83,12 @@ class Sink(ABC):
             ids = flat_values(batch[0]).astype(id_type, copy=False)
             yield to_lists(starts_of(lengths_of(batch[0])), to_arrow(ids))
 
-    def read_row_ends(self, files: Sequence[BinaryIO]) -> Iterator[RowEnds]:
+    def read_row_ends(self, files: Files) -> Iterator[RowEnds]:
         """Like `read_ids`, for a caller that needs even less."""
         for rows in self.read_ids(files, np.dtype(np.int32)):
             yield RowEnds.of(starts_of(lengths_of(rows)), flat_values(rows))
 
-    def read_lengths(self, files: Sequence[BinaryIO]) -> Iterator[Integers]:
+    def read_lengths(self, files: Files) -> Iterator[Integers]:
         """The rows' lengths. They rest on the format's index files alone, if it has any."""
         return (ends.lengths for ends in self.read_row_ends(files))
 

@@ -22,7 +22,7 @@ from tokshard.base.arrays import (
     to_lists,
 )
 from tokshard.errors import TokenizerError
-from tokshard.output.formats.base import RowEnds, Sink
+from tokshard.output.formats.base import Files, RowEnds, Sink
 from tokshard.shaping.block import BLOCK_TOKENS
 
 _AT_ONCE = 1 << 20
@@ -30,30 +30,28 @@ _AT_ONCE = 1 << 20
 
 class BareSink(Sink):
     @abstractmethod
-    def open_ids(self, files: Sequence[BinaryIO]) -> tuple[IdType, Iterator[Integers]]:
+    def open_ids(self, files: Files) -> tuple[IdType, Iterator[Integers]]:
         """Moves the first file to its first id. Gives the ids' type, and the rows' lengths."""
 
     def read(
-        self, files: Sequence[BinaryIO], columns: Sequence[str] | None = None, first_row: int = 0
+        self, files: Files, columns: Sequence[str] | None = None, first_row: int = 0
     ) -> Iterator[pa.RecordBatch]:
         for starts, ids in self._rows(files, first_row):
             column = to_lists(starts, to_arrow(ids.astype(np.int32)))
             yield pa.RecordBatch.from_arrays([column], ["input_ids"])
 
-    def read_ids(self, files: Sequence[BinaryIO], id_type: IdType) -> Iterator[pa.Array]:
+    def read_ids(self, files: Files, id_type: IdType) -> Iterator[pa.Array]:
         for starts, ids in self._rows(files):
             is_same_size = ids.itemsize == id_type.itemsize
             yield to_lists(starts, to_arrow(ids if is_same_size else ids.astype(id_type)))
 
-    def read_row_ends(self, files: Sequence[BinaryIO]) -> Iterator[RowEnds]:
+    def read_row_ends(self, files: Files) -> Iterator[RowEnds]:
         return starmap(RowEnds.of, self._rows(files))
 
-    def read_lengths(self, files: Sequence[BinaryIO]) -> Iterator[Integers]:
+    def read_lengths(self, files: Files) -> Iterator[Integers]:
         return self.open_ids(files)[1]
 
-    def _rows(
-        self, files: Sequence[BinaryIO], first_row: int = 0
-    ) -> Iterator[tuple[Integers, NDArray[Any]]]:
+    def _rows(self, files: Files, first_row: int = 0) -> Iterator[tuple[Integers, NDArray[Any]]]:
         """Some rows at a time: where each starts, and their ids in the file's own type."""
         id_type, all_lengths = self.open_ids(files)
         for lengths in all_lengths:

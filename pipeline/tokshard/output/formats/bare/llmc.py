@@ -5,8 +5,8 @@ They need no index. Ours, in an .ends file, is for `show`, `verify` and `mix`.
 """
 
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, BinaryIO
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +22,7 @@ from tokshard.output.formats.bare import (
     write_array,
     write_ends,
 )
-from tokshard.output.formats.base import RowEnds
+from tokshard.output.formats.base import Batches, Files, RowEnds
 
 _MAGIC_AND_VERSION = {2: (20240520, 1), 4: (20240801, 7)}
 """By the bytes of an id."""
@@ -32,9 +32,7 @@ _MOST_TOKENS = 2**30
 
 
 class LlmcSink(BareSink):
-    def write(
-        self, batches: Iterable[pa.RecordBatch], schema: pa.Schema, files: Sequence[BinaryIO]
-    ) -> None:
+    def write(self, batches: Batches, schema: pa.Schema, files: Files) -> None:
         data, index = files
         id_type, tokens = self.unsigned_type(), 0
         with set_aside() as ids:
@@ -54,7 +52,7 @@ class LlmcSink(BareSink):
             ids.seek(0)
             shutil.copyfileobj(ids, data, 1 << 22)
 
-    def open_ids(self, files: Sequence[BinaryIO]) -> tuple[IdType, Iterator[Integers]]:
+    def open_ids(self, files: Files) -> tuple[IdType, Iterator[Integers]]:
         header = np.frombuffer(files[0].read(4 * _HEADER_VALUES), "<i4")
         for size, start in _MAGIC_AND_VERSION.items():
             if tuple(header[:2]) == start:

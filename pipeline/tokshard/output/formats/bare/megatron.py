@@ -1,7 +1,7 @@
 """Megatron's indexed dataset: the ids in a .bin, and where each row lies in a .idx."""
 
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import IO, BinaryIO
 
 import numpy as np
@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from tokshard.base.arrays import IdType, Integers, lengths_of, starts_of
 from tokshard.output.formats.bare import BareSink, narrowed, read_arrays, set_aside, write_array
+from tokshard.output.formats.base import Batches, Files
 
 # Magic, version, the ids' type, the number of sequences, the number of document borders.
 _HEADER = struct.Struct("<9sQBQQ")
@@ -21,9 +22,7 @@ _UINT16_VOCABULARY = 65_500
 
 
 class MegatronSink(BareSink):
-    def write(
-        self, batches: Iterable[pa.RecordBatch], schema: pa.Schema, files: Sequence[BinaryIO]
-    ) -> None:
+    def write(self, batches: Batches, schema: pa.Schema, files: Files) -> None:
         data, index = files
         type_code = _UINT16 if self.vocabulary.id_limit < _UINT16_VOCABULARY else _INT32
         with set_aside() as lengths:
@@ -32,7 +31,7 @@ class MegatronSink(BareSink):
                 write_array(lengths, lengths_of(batch.column("input_ids")), _LENGTH_TYPE)
             write_index(index, lengths, type_code)
 
-    def open_ids(self, files: Sequence[BinaryIO]) -> tuple[IdType, Iterator[Integers]]:
+    def open_ids(self, files: Files) -> tuple[IdType, Iterator[Integers]]:
         header = files[1].read(_HEADER.size).ljust(_HEADER.size)
         magic, version, type_code, count, _ = _HEADER.unpack(header)
         if (magic, version) != (_MAGIC, _VERSION) or type_code not in _ID_TYPES:

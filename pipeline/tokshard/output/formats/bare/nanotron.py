@@ -1,8 +1,7 @@
 """The files of nanotron and datatrove: ids in a .ds, each row's end in a .ds.index, and a note."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from typing import BinaryIO
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -18,13 +17,12 @@ from tokshard.output.formats.bare import (
     write_array,
     write_ends,
 )
+from tokshard.output.formats.base import Batches, Files
 from tokshard.storage.folder import Folder
 
 
 class NanotronSink(BareSink):
-    def write(
-        self, batches: Iterable[pa.RecordBatch], schema: pa.Schema, files: Sequence[BinaryIO]
-    ) -> None:
+    def write(self, batches: Batches, schema: pa.Schema, files: Files) -> None:
         data, index, metadata = files
         id_type, tokens = self.unsigned_type(), 0
         for batch in batches:
@@ -34,7 +32,7 @@ class NanotronSink(BareSink):
         name = one_line(self.vocabulary.name).replace("|", "_")
         metadata.write(f"{name}|{id_type.itemsize}\n{tokens}\n{tokens:,} tokens".encode())
 
-    def open_ids(self, files: Sequence[BinaryIO]) -> tuple[IdType, Iterator[Integers]]:
+    def open_ids(self, files: Files) -> tuple[IdType, Iterator[Integers]]:
         size = files[2].read().partition(b"\n")[0].rpartition(b"|")[2]
         if size not in (b"2", b"4"):
             raise ValueError("the .ds.metadata file does not give the size of an id")

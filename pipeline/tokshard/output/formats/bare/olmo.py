@@ -7,7 +7,7 @@ import csv
 import gzip
 import io
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from itertools import islice
 from typing import BinaryIO
 
@@ -17,14 +17,13 @@ import pyarrow as pa
 from tokshard.base.arrays import IdType, Integers, lengths_of, starts_of
 from tokshard.base.wording import one_line
 from tokshard.output.formats.bare import BareSink, narrowed, write_array
+from tokshard.output.formats.base import Batches, Files
 
 _LINES_AT_ONCE = 1 << 16
 
 
 class OlmoSink(BareSink):
-    def write(
-        self, batches: Iterable[pa.RecordBatch], schema: pa.Schema, files: Sequence[BinaryIO]
-    ) -> None:
+    def write(self, batches: Batches, schema: pa.Schema, files: Files) -> None:
         data, index = files
 
         def lines() -> Iterator[tuple[int, int, int, str, int]]:
@@ -46,7 +45,7 @@ class OlmoSink(BareSink):
             csv.writer(text := io.StringIO(), lineterminator="\n").writerows(some)
             index.write(gzip.compress(text.getvalue().encode(), 1, mtime=0))
 
-    def open_ids(self, files: Sequence[BinaryIO]) -> tuple[IdType, Iterator[Integers]]:
+    def open_ids(self, files: Files) -> tuple[IdType, Iterator[Integers]]:
         # No header gives the ids' size, but the size of the file and their number do.
         tokens = sum(int(lengths.sum()) for lengths in _lengths(files[1]))
         is_wide = files[0].seek(0, 2) > 2 * tokens

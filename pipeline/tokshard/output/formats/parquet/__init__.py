@@ -4,15 +4,14 @@ pyarrow spends most of its time on token columns working out levels that we know
 `pages` encodes those columns, pyarrow encodes any others, and `writer` joins the two in one file.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import BinaryIO
+from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokshard.base.arrays import IdType
 from tokshard.errors import UsageError
-from tokshard.output.formats.base import RowEnds, Sink
+from tokshard.output.formats.base import Batches, Files, RowEnds, Sink
 from tokshard.output.formats.parquet import reader
 from tokshard.output.formats.parquet.writer import write_parquet, write_with_pyarrow
 
@@ -20,13 +19,11 @@ _READ_BYTES = 4 << 20
 
 
 class ParquetSink(Sink):
-    def write(
-        self, batches: Iterable[pa.RecordBatch], schema: pa.Schema, files: Sequence[BinaryIO]
-    ) -> None:
+    def write(self, batches: Batches, schema: pa.Schema, files: Files) -> None:
         write_parquet(batches, schema, files[0])
 
     def read(
-        self, files: Sequence[BinaryIO], columns: Sequence[str] | None = None, first_row: int = 0
+        self, files: Files, columns: Sequence[str] | None = None, first_row: int = 0
     ) -> Iterator[pa.RecordBatch]:
         part = pq.ParquetFile(files[0], pre_buffer=False, page_checksum_verification=True)
         for index in range(part.num_row_groups):
@@ -40,13 +37,13 @@ class ParquetSink(Sink):
                     yield (batch if columns is None else batch.select(columns))[first_row:]
                 first_row = max(first_row - len(batch), 0)
 
-    def read_schema(self, files: Sequence[BinaryIO]) -> pa.Schema:
+    def read_schema(self, files: Files) -> pa.Schema:
         return pq.ParquetFile(files[0]).schema_arrow
 
-    def read_ids(self, files: Sequence[BinaryIO], id_type: IdType) -> Iterator[pa.Array]:
+    def read_ids(self, files: Files, id_type: IdType) -> Iterator[pa.Array]:
         return reader.read_ids(files[0], id_type)
 
-    def read_row_ends(self, files: Sequence[BinaryIO]) -> Iterator[RowEnds]:
+    def read_row_ends(self, files: Files) -> Iterator[RowEnds]:
         return reader.read_row_ends(files[0])
 
     def check(self, schema: pa.Schema) -> None:
