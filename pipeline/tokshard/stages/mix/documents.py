@@ -22,7 +22,7 @@ from tokshard.base.columns import COLUMNS, NO_LOSS
 from tokshard.base.contents import Contents
 from tokshard.inputs.kept import conform
 from tokshard.output.manifest import Part
-from tokshard.output.output import Output
+from tokshard.output.output import Output, token_counts
 from tokshard.shaping.block import Block
 from tokshard.stages.mix.classes import renumbered, renumbered_column
 from tokshard.stages.mix.notes import WITHOUT_LOSS, notes_of
@@ -187,7 +187,8 @@ class DocumentReader:
                 ids = block.per_token["input_ids"]
                 block.per_token["input_ids"] = ids.astype(self.recipe.id_type)
                 windows = to_numpy(batch["window"]) if self.joins_windows else np.zeros(len(block))
-                yield block, self._real_lengths(batch), windows == 0
+                lengths = token_counts(batch, self.unpads_by or self.contents.ids_column)
+                yield block, lengths, windows == 0
 
     def _block(self, batch: pa.RecordBatch) -> Block:
         per_token, per_row = {}, {}
@@ -210,14 +211,6 @@ class DocumentReader:
             per_token[name] = values.astype(COLUMNS[name].type, copy=False)
         per_token = dict(sorted(per_token.items()))  # in one order, whichever source it is
         return Block(starts_of(lengths_of(batch[self.contents.ids_column])), per_token, per_row)
-
-    def _real_lengths(self, batch: pa.RecordBatch) -> Integers:
-        if self.unpads_by == "length":
-            return np.array(batch["length"].to_pylist(), np.int64)
-        lengths = lengths_of(batch[self.contents.ids_column]).astype(np.int64)
-        if self.unpads_by is None:
-            return lengths
-        return np.diff(starts_of(flat_values(batch["attention_mask"]))[starts_of(lengths)])
 
 
 def _lost_loss(documents: Block, lost_tokens: Integers) -> NDArray[np.bool_]:
