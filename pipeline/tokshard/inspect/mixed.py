@@ -13,11 +13,11 @@ from msgspec.structs import replace
 
 from tokshard.base.logs import warn
 from tokshard.errors import TokshardError
-from tokshard.output.manifest import MANIFEST, Part, SourceShare
+from tokshard.output.manifest import MANIFEST, InputFile, Part, SourceShare
 from tokshard.output.output import Output, token_counts
 from tokshard.output.receipts import SIDECARS
 from tokshard.stages.mix import origins
-from tokshard.stages.mix.sources import SOURCE_COLUMN, fingerprint_of
+from tokshard.stages.mix.sources import SOURCE_COLUMN
 
 
 class Document(msgspec.Struct):
@@ -92,7 +92,7 @@ def check_sources(output: Output, part: Part) -> str | None:
 def compare_with_sources(output: Output, count: int) -> tuple[int, list[str]]:
     """For `verify --sample`: how many rows were compared, and a line for each that differs."""
     parts = [part for part in output.parts() if has_origins(output, part)]
-    sources = dict(unchanged_sources(output))
+    sources = unchanged_sources(output)
     if len(parts) < len(output.parts()) or len(sources) < len(output.manifest.sources):
         warn("--sample needs the set's .state folder, and its sources as they were.")
         return 0, []
@@ -116,11 +116,17 @@ def compare_with_sources(output: Output, count: int) -> tuple[int, list[str]]:
     return len(chosen), problems
 
 
-def unchanged_sources(output: Output) -> Iterator[tuple[str, Output]]:
-    for name, input in zip(output.manifest.sources, output.manifest.inputs, strict=True):
-        with contextlib.suppress(TokshardError):
-            if fingerprint_of(source := Output.open(input.name)) == input.fingerprint:
-                yield name, source
+def unchanged_sources(output: Output) -> dict[str, Output]:
+    sources = zip(output.manifest.sources, output.manifest.inputs, strict=True)
+    return {name: source for name, input in sources if (source := open_unchanged(input))}
+
+
+def open_unchanged(input: InputFile) -> Output | None:
+    """An output that a mix has read, unless it is gone or has changed since."""
+    with contextlib.suppress(TokshardError):
+        if (source := Output.open(input.name)).manifest.fingerprint() == input.fingerprint:
+            return source
+    return None
 
 
 def ids_of_rows(

@@ -22,13 +22,13 @@ def changed_sources(plan: Plan | None) -> list[str]:
 
 def _changed(plan: MixPlan) -> Iterator[str]:
     from tokshard.stages.mix.phases import phases_until
-    from tokshard.stages.mix.sources import fingerprint_of
 
     benchmarks = [each.input for each in plan.cleaning.benchmarks] if plan.cleaning else []
     places = [(source.location, source.fingerprint) for source in plan.sources]
     for place, fingerprint in places + [(each.name, each.fingerprint) for each in benchmarks]:
         with contextlib.suppress(TokshardError):
-            if (source := Output.open(place)).complete and fingerprint_of(source) != fingerprint:
+            source = Output.open(place)
+            if source.complete and source.manifest.fingerprint() != fingerprint:
                 yield place
     for phase in plan.phases[-1:]:
         with contextlib.suppress(TokshardError):

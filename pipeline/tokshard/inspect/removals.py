@@ -14,12 +14,11 @@ from numpy.typing import NDArray
 from tokshard.base.arrays import Integers, to_numpy
 from tokshard.base.wording import one_line, percent, plural
 from tokshard.errors import TokshardError, UsageError
-from tokshard.inspect.mixed import has_origins, ids_of_rows
+from tokshard.inspect.mixed import has_origins, ids_of_rows, open_unchanged
 from tokshard.output.manifest import MANIFEST, REMOVED, InputFile
 from tokshard.output.output import Output
 from tokshard.output.removed import read_removed
 from tokshard.stages.mix import origins
-from tokshard.stages.mix.sources import fingerprint_of
 
 _LONGEST_TEXT = 2000
 _GONE = "(its source is gone, or has changed since the set was made)"
@@ -115,7 +114,7 @@ def _with_texts(
 def _texts_of(input: InputFile, rows: set[int]) -> Iterator[tuple[int, str]]:
     """Gives nothing for an output that is gone or has changed."""
     with contextlib.suppress(TokshardError):
-        if fingerprint_of(source := Output.open(input.name)) == input.fingerprint:
+        if source := open_unchanged(input):
             # They are few and far apart, so each is looked up alone.
             for _, first, found in chain.from_iterable(ids_of_rows(source, {r}) for r in rows):
                 for row, ids in found.items():

@@ -29,19 +29,13 @@ Written by tokshard. `manifest.json` lists the inputs, the parts and their check
 _CONFIGS = """\
 configs:
 - config_name: default
-  {description}
+  description: parts {fingerprint}
   data_files:
 {splits}"""
 _SPLIT = """\
   - split: {split}
     path: {folder}/part-*{suffix}
 """
-
-
-def _description(manifest: Manifest) -> str:
-    """`datasets` tells one output from another by the card alone, so this stands for the parts."""
-    files = (f"{file.path} {file.xxh3_128}\n" for part in manifest.parts for file in part.files)
-    return f"description: parts {xxhash.xxh3_128_hexdigest(''.join(files).encode())}"
 
 
 def render(manifest: Manifest, fields: Mapping[str, Field]) -> bytes:
@@ -58,7 +52,8 @@ def render(manifest: Manifest, fields: Mapping[str, Field]) -> bytes:
             _SPLIT.format(split=_quoted(name), folder=folder_of(name), suffix=format.suffixes[0])
             for name in sorted(names, key=lambda name: name != "train")
         )
-        configs = _CONFIGS.format(description=_description(manifest), splits=splits)
+        # `datasets` tells one output from another by the card alone, so that stands for the parts.
+        configs = _CONFIGS.format(fingerprint=manifest.fingerprint(), splits=splits)
         header = _HEADER.format(configs=configs, loading=f"```python\n{format.how_to_read}\n```")
     figures = {
         "sources" if manifest.sources else "input files": len(manifest.inputs),
@@ -76,11 +71,7 @@ def render(manifest: Manifest, fields: Mapping[str, Field]) -> bytes:
     shown = {
         "tokenizer": settings.tokenizer.replace(f"{HIDDEN}/", ""),
         "tokenizer_xxh3_128": settings.tokenizer_digest,
-        **{
-            key: value
-            for key, value in settings.options.items()
-            if not _is_default(fields.get(key), value)
-        },
+        **settings.chosen_options(fields),
         **({"exclude": list(manifest.benchmarks)} if manifest.benchmarks else {}),
         **(settings.chat.summary() if settings.chat else {}),
     }
@@ -150,7 +141,3 @@ def is_unedited(card: bytes) -> bool:
 def _seal(body: bytes) -> bytes:
     digest = xxhash.xxh3_64_hexdigest(body)
     return f"<!-- tokshard rewrites this card unless it is edited: {digest} -->\n".encode()
-
-
-def _is_default(field: Field | None, value: object) -> bool:
-    return value in (None, []) or (field is not None and value == field.default)

@@ -5,6 +5,7 @@ from collections import Counter
 
 import msgspec
 import numpy as np
+import xxhash
 
 from tokshard.base.arrays import Integers
 from tokshard.base.counts import Counts
@@ -138,6 +139,11 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def folders(self) -> list[str]:
         return list(dict.fromkeys([DATA, *(part.folder for part in self.parts)]))
+
+    def fingerprint(self) -> str:
+        """A digest of the parts' names and checksums."""
+        files = (f"{file.path} {file.xxh3_128}\n" for part in self.parts for file in part.files)
+        return xxhash.xxh3_128_hexdigest("".join(files).encode())
 
     @classmethod
     def read(cls, folder: Folder) -> "Manifest | None":

@@ -14,7 +14,7 @@ from tokshard.engine.files import TokenizerFile
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.errors import TokenizerError, UsageError
 from tokshard.options.common import RunnerOptions
-from tokshard.options.declaring import declared, flag_of
+from tokshard.options.declaring import Field, declared, flag_of
 from tokshard.output.formats import Vocabulary
 from tokshard.output.formats.bare.nanotron import loadable_name
 
@@ -58,6 +58,14 @@ class Settings(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def suffixes(self) -> tuple[str, ...]:
         return PART_FORMATS[self.format].suffixes
+
+    def chosen_options(self, fields: Mapping[str, Field]) -> dict[str, Any]:
+        """Those that do not have the defaults of the stage's `fields`."""
+        return {
+            name: value
+            for name, value in self.options.items()
+            if value not in (None, []) and (name not in fields or value != fields[name].default)
+        }
 
     def __post_init__(self) -> None:
         """A ValueError here makes a damaged file fail as it is decoded."""

@@ -65,7 +65,7 @@ class Losses:
 
 def gather(output: Output) -> tuple[list[Losses], list[str]]:
     """The output's losses and those of its sources, and the sources that can no longer be read."""
-    sources = dict(unchanged_sources(output)) if output.is_mix else {}
+    sources = unchanged_sources(output) if output.is_mix else {}
     gathered = [_of(None, output), *(_of(name, source) for name, source in sources.items())]
     gone = [name for name in output.manifest.sources if name not in sources]
     return [each for each in gathered if each.losses], gone

@@ -51,6 +51,7 @@ def _sections(output: Output, file: TokenizerFile | None) -> dict[str, Any]:
     manifest = output.manifest
     census = take_census(output)
     bins = histogram(census.lengths)
+    chosen = manifest.settings.chosen_options(MIX_FIELDS if output.is_mix else FIELDS)
     return {
         "version": __version__,
         # The page may be passed around, so it shows no local folder.
@@ -59,7 +60,7 @@ def _sections(output: Output, file: TokenizerFile | None) -> dict[str, Any]:
         "output": output,
         "counts": manifest.counts,
         "bytes": sum(file.bytes for part in manifest.parts for file in part.files),
-        "options": _chosen_options(output),
+        "options": {name: json.dumps(value, ensure_ascii=False) for name, value in chosen.items()},
         "census": census,
         "bins": bins,
         "percentiles": percentiles(census.lengths),
@@ -97,13 +98,3 @@ def _template() -> jinja2.Template:
 def _visible(text: object) -> str:
     """Escaping keeps text from being markup. This keeps it from hiding or reordering any other."""
     return printable(str(text))
-
-
-def _chosen_options(output: Output) -> dict[str, str]:
-    """Those that do not have their defaults."""
-    fields = MIX_FIELDS if output.is_mix else FIELDS
-    return {
-        name: json.dumps(value, ensure_ascii=False)
-        for name, value in output.manifest.settings.options.items()
-        if value not in (None, []) and (name not in fields or value != fields[name].default)
-    }

@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
-import xxhash
 from msgspec.structs import replace
 
 from tokshard.base.contents import Contents
@@ -136,12 +135,7 @@ def open_source(location: str, weight: float | None) -> tuple[PlannedSource, Out
         )
     name = os.path.basename(os.path.normpath(place))
     place = os.path.realpath(place) if output.folder.is_local else place
-    return PlannedSource(name, place, weight, fingerprint_of(output), output.parts()), output
-
-
-def fingerprint_of(source: Output) -> str:
-    files = (f"{file.path} {file.xxh3_128}\n" for part in source.parts() for file in part.files)
-    return xxhash.xxh3_128_hexdigest("".join(files).encode())
+    return PlannedSource(name, place, weight, output.manifest.fingerprint(), output.parts()), output
 
 
 def refuse_nesting(source: str, output: str) -> None:
