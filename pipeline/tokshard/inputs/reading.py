@@ -119,7 +119,7 @@ class Reader:
         with _watching(store, input), contextlib.ExitStack() as cleanup:
             opened = opened or self._open(store, input, shard)
             cleanup.callback(opened.file.close)
-            yield from formats.load(shard.format).read(opened, shard.extent, self._kept, on_bad_row)
+            yield from formats.load(shard.format).read(opened, shard.extent, on_bad_row)
             if shard.stream and stop < sys.maxsize:
                 cleanup.pop_all()
                 self._paused[shard.stream] = stop, opened
@@ -128,7 +128,10 @@ class Reader:
         # Each file that is opened closes a paused one, so no more stay open than there are threads.
         with contextlib.suppress(KeyError):
             self._paused.popitem()[1][1].file.close()
-        opened = OpenInput(store.open(input), input, self._options, self._wanted, shard.partition)
+        file = store.open(input)
+        opened = OpenInput(
+            file, input, self._options, self._wanted, shard.partition, kept=self._kept
+        )
         # A file that was only touched, or that another machine sees with another inode, is good.
         if not input.has_stamp_of(shard.input) and _fingerprint(opened) != shard.fingerprint:
             opened.file.close()

@@ -100,9 +100,7 @@ def survey(opened: OpenInput) -> Division:
     return Division.of_typed(opened, extents, reader.schema, found)
 
 
-def read(
-    opened: OpenInput, extent: Extent, kept: pa.Schema, on_bad_row: OnBadRow
-) -> Iterator[RawRows]:
+def read(opened: OpenInput, extent: Extent, on_bad_row: OnBadRow) -> Iterator[RawRows]:
     reader = _Reader(opened)
     found = opened.columns.find(reader.schema)
     row = extent.first_row

@@ -60,8 +60,10 @@ class OpenInput:
         wanted: list[Wanted],
         partition: Partition | None = None,
         least_shard_bytes: int = LEAST_SHARD_BYTES,
+        kept: pa.Schema | None = None,
     ) -> None:
-        self.file, self.input, self.options = file, input, options
+        """To read a shard, it needs the `partition` and the `kept` types that planning found."""
+        self.file, self.input, self.options, self.kept = file, input, options, kept
         self.name, self.size = input.name, input.size
         self.columns = Columns(options, wanted, input.name, partition)
         self.head = file.read(HEAD_BYTES)
@@ -137,9 +139,7 @@ class Format(Protocol):
     def survey(self, opened: OpenInput) -> Division:
         """Checks the job's columns and divides the file."""
 
-    def read(
-        self, opened: OpenInput, extent: Extent, kept: pa.Schema, on_bad_row: OnBadRow
-    ) -> Iterator[RawRows]:
+    def read(self, opened: OpenInput, extent: Extent, on_bad_row: OnBadRow) -> Iterator[RawRows]:
         """Streams one of the extents that `survey` gave."""
 
 

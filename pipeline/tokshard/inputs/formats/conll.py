@@ -6,16 +6,12 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import pyarrow as pa
-
-from tokshard.base.rows import OnBadRow
 from tokshard.base.wording import plural
 from tokshard.errors import UsageError
 from tokshard.inputs.formats import base, json, records
-from tokshard.inputs.formats.base import Division, OpenInput, RawRows
-from tokshard.inputs.formats.records import Records, Unreadable
+from tokshard.inputs.formats.base import OpenInput
+from tokshard.inputs.formats.records import Unreadable
 from tokshard.inputs.formats.streams import Line, LongLine, TextStream
-from tokshard.inputs.model import Extent
 
 _COMMENT = re.compile(rb"# (?:\S+ ?= |id [^\t]{8})|#(?:begin|end) document")
 _LEAST_NUMBERED_LINES = 3
@@ -31,23 +27,10 @@ class _Layout(NamedTuple):
         return line.rstrip().split(self.separator)
 
 
-def survey(opened: OpenInput) -> Division:
-    return json.survey_rows(opened, _source)
-
-
-def read(
-    opened: OpenInput, extent: Extent, kept: pa.Schema, on_bad_row: OnBadRow
-) -> Iterator[RawRows]:
-    return json.read_rows(opened, extent, kept, on_bad_row, _source)
-
-
-def _source(opened: OpenInput, text: TextStream) -> json.Source:
+def _open_rows(opened: OpenInput, text: TextStream) -> json.RowsOf:
     layout = _layout(opened, text)
 
-    def all_records(extent: Extent) -> Iterator[Records]:
-        return records.in_batches(_rows(text, layout))
-
-    return all_records
+    return lambda extent: records.in_batches(_rows(text, layout))
 
 
 def _layout(opened: OpenInput, text: TextStream) -> _Layout:
@@ -106,3 +89,6 @@ def _encoded(sentence: list[tuple[int, list[bytes]]], size: int, layout: _Layout
 
     row = {"words": column(0)} | ({"tags": column(-1)} if layout.width > 1 else {})
     return standard_json.dumps(row, ensure_ascii=False).encode(errors="surrogateescape")
+
+
+survey, read = json.survey_and_read(_open_rows)

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 
 import msgspec
 import numpy as np
-import pyarrow as pa
 
 from tokshard.base.arrays import unchecked_text
 from tokshard.base.rows import BadRow, OnBadRow
@@ -61,9 +60,7 @@ def _divide(opened: OpenInput, text: TextStream, dialect: Dialect) -> list[Exten
     return extents
 
 
-def read(
-    opened: OpenInput, extent: Extent, kept: pa.Schema, on_bad_row: OnBadRow
-) -> Iterator[RawRows]:
+def read(opened: OpenInput, extent: Extent, on_bad_row: OnBadRow) -> Iterator[RawRows]:
     def begin() -> tuple[Cursor, Dialect, int]:
         text = TextStream(opened, any_ending=True)
         sniffed = csv_dialect.sniff(opened, text, extent.bare_quotes)

@@ -38,68 +38,64 @@ _MOST_NAMES_NOTED = 1000
 _FIRST_MESSAGE = re.compile(rb'\s*\[\s*\{\s*"(role|content|from|value|human)"')
 
 
-Source = Callable[[Extent], Iterator[Records]]
-"""Gives the rows of one file, each spelled as JSON."""
-OpenSource = Callable[[OpenInput, TextStream], Source]
+RowsOf = Callable[[Extent], Iterator[Records]]
+"""Gives the rows of an extent of one file, each spelled as JSON."""
+OpenRows = Callable[[OpenInput, TextStream], RowsOf]
 
 
 def survey(opened: OpenInput) -> Division:
     text = TextStream(opened)
-    source = _source(opened, text)
-    if other := _other_format(opened, text, source):
+    rows_of = _open_rows(opened, text)
+    if other := _other_format(opened, text, rows_of):
         return replace(formats.load(other).survey(opened), format=other)
     is_document = json_document.is_document(text.head) and not _has_a_list_a_line(opened, text)
-    return _survey(opened, text, source, has_a_row_a_line=not is_document)
+    return _survey(opened, text, rows_of, has_a_row_a_line=not is_document)
 
 
-def read(
-    opened: OpenInput, extent: Extent, kept: pa.Schema, on_bad_row: OnBadRow
-) -> Iterator[RawRows]:
-    return read_rows(opened, extent, kept, on_bad_row, _source)
+def read(opened: OpenInput, extent: Extent, on_bad_row: OnBadRow) -> Iterator[RawRows]:
+    return _read(_open_rows, opened, extent, on_bad_row)
 
 
-def survey_rows(opened: OpenInput, open_source: OpenSource) -> Division:
-    """With `read_rows`, serves any format that can spell its rows as JSON."""
-    text = TextStream(opened)
-    return _survey(opened, text, open_source(opened, text), has_a_row_a_line=False)
+def survey_and_read(open_rows: OpenRows) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """The two functions of any format that can spell its rows as JSON."""
+
+    def survey(opened: OpenInput) -> Division:
+        text = TextStream(opened)
+        return _survey(opened, text, open_rows(opened, text), has_a_row_a_line=False)
+
+    return survey, partial(_read, open_rows)
 
 
 def _survey(
-    opened: OpenInput, text: TextStream, source: Source, *, has_a_row_a_line: bool
+    opened: OpenInput, text: TextStream, rows_of: RowsOf, *, has_a_row_a_line: bool
 ) -> Division:
     options, parser = opened.options, RowParser(opened, text)
-    absent = _absent(opened, _rows(text, source), parser)
+    absent = _absent(opened, _rows(text, rows_of), parser)
 
     types = dict.fromkeys(options.keep, pa.null())
     # The last row can change a column's type, so all are looked at.
-    for batch in source(text.whole()) if options.keep else ():
+    for batch in rows_of(text.whole()) if options.keep else ():
         values = parser.columns(batch, lambda bad: None).values
         types = {name: widen(kind, infer(values[name])) for name, kind in types.items()}
 
     if has_a_row_a_line:
         extents = records.divide_lines(opened, text)
     else:
-        extents = text.in_portions() if next(source(text.whole()), None) else []
+        extents = text.in_portions() if next(rows_of(text.whole()), None) else []
     return Division(extents, types, absent)
 
 
-def read_rows(
-    opened: OpenInput,
-    extent: Extent,
-    kept: pa.Schema,
-    on_bad_row: OnBadRow,
-    open_source: OpenSource,
+def _read(
+    open_rows: OpenRows, opened: OpenInput, extent: Extent, on_bad_row: OnBadRow
 ) -> Iterator[RawRows]:
     def begin() -> tuple[RowParser, Tape[Records]]:
         text = TextStream(opened)
-        return RowParser(opened, text), records.tape_of(open_source(opened, text)(extent))
+        return RowParser(opened, text), records.tape_of(open_rows(opened, text)(extent))
 
     parser, tape = opened.reader(begin)
     for batch in tape.between(*extent.rows_wanted):
         places, values, faults, lines = parser.columns(batch, on_bad_row)
-        arrays = {
-            w.key: _array(values[w.name], w, kept, opened.name) for w in opened.columns.wanted
-        }
+        arrays = {w.key: _array(values[w.name], w, opened) for w in opened.columns.wanted}
         if faults:
             arrays[FAULTS] = array_of(faults, pa.string())
         if places:
@@ -107,27 +103,28 @@ def read_rows(
             yield RawRows(arrays, rows, np.array(lines, np.int64) if any(lines) else None)
 
 
-def _array(values: list[Any], wanted: Wanted, kept: pa.Schema, file: str) -> pa.Array:
+def _array(values: list[Any], wanted: Wanted, opened: OpenInput) -> pa.Array:
     if wanted.form == "text":
         return array_of(values, pa.string())
     if wanted.form == "kept":
-        return from_values(values, kept.field(wanted.name), file)
+        assert opened.kept
+        return from_values(values, opened.kept.field(wanted.name), opened.name)
     if wanted.form == "filtered":
         return spelled(values)
     if wanted.form != "json":
         kind = own_type(values) if wanted.form == "any" else pa.string()
-        return from_values(values, pa.field(wanted.name, kind), file)
+        return from_values(values, pa.field(wanted.name, kind), opened.name)
     if values.count(None) == len(values):
         return pa.nulls(len(values))
     encoded = unchecked_text(list(map(msgspec.json.encode, values)))
     return pa.Array.from_buffers(JSON_TEXT, len(values), [None], children=[encoded])
 
 
-def _source(opened: OpenInput, text: TextStream) -> Source:
+def _open_rows(opened: OpenInput, text: TextStream) -> RowsOf:
     if not json_document.is_document(text.head) or _has_a_list_a_line(opened, text):
         return partial(records.line_records, text)
     are_rows = _lists_are_rows(opened, text)
-    return lambda _: json_document.all_records(text.blocks(), opened.name, lists_are_rows=are_rows)
+    return lambda _: json_document.Scanner(text.blocks(), opened.name).records(are_rows)
 
 
 def _lists_are_rows(opened: OpenInput, text: TextStream) -> bool:
@@ -147,13 +144,13 @@ def _has_a_list_a_line(opened: OpenInput, text: TextStream) -> bool:
     return not ending or first.rstrip().endswith(b"]")
 
 
-def _rows(text: TextStream, source: Source) -> Iterator[Line]:
-    return chain.from_iterable(batch.rows for batch in source(text.whole()))
+def _rows(text: TextStream, rows_of: RowsOf) -> Iterator[Line]:
+    return chain.from_iterable(batch.rows for batch in rows_of(text.whole()))
 
 
-def _other_format(opened: OpenInput, text: TextStream, source: Source) -> str | None:
+def _other_format(opened: OpenInput, text: TextStream, rows_of: RowsOf) -> str | None:
     """The format of a file that is one object with the rows inside it."""
-    rows = list(islice(_rows(text, source), 2))
+    rows = list(islice(_rows(text, rows_of), 2))
     if len(rows) != 1 or not text.head.lstrip().startswith(b"{"):
         return None
     if isinstance(only := rows[0], LongLine) or json_wrappers.is_row(only, opened):

@@ -39,10 +39,6 @@ def problem(error: json.JSONDecodeError) -> str:
     return error.msg[0].lower() + error.msg[1:].removesuffix(" at").removesuffix(" starting")
 
 
-def all_records(blocks: Iterator[bytes], file: str, *, lists_are_rows: bool) -> Iterator[Records]:
-    return _Scanner(blocks, file).all_records(lists_are_rows=lists_are_rows)
-
-
 def _lines_of(rows: list[Any], text: bytes, line: int) -> Iterator[int]:
     """The line on which each row starts in `text`, which starts on `line`."""
     start = end = 0
@@ -53,7 +49,7 @@ def _lines_of(rows: list[Any], text: bytes, line: int) -> Iterator[int]:
         yield line
 
 
-class _Scanner:
+class Scanner:
     def __init__(self, blocks: Iterator[bytes], file: str) -> None:
         self._blocks = blocks
         self._file = file
@@ -65,7 +61,7 @@ class _Scanner:
         self._guessed = False
         """Whether `_run` has had its try at the text in hand."""
 
-    def all_records(self, *, lists_are_rows: bool) -> Iterator[Records]:
+    def records(self, lists_are_rows: bool) -> Iterator[Records]:
         rows: list[bytes] = []
         lines: list[int] = []
         size = 0

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 from typing import cast
 
 import numpy as np
-import pyarrow as pa
 
 from tokshard.base.arrays import unchecked_text
 from tokshard.base.rows import BadRow, OnBadRow
@@ -20,9 +19,7 @@ def survey(opened: OpenInput) -> Division:
     return Division(records.divide_lines(opened, TextStream(opened)))
 
 
-def read(
-    opened: OpenInput, extent: Extent, kept: pa.Schema, on_bad_row: OnBadRow
-) -> Iterator[RawRows]:
+def read(opened: OpenInput, extent: Extent, on_bad_row: OnBadRow) -> Iterator[RawRows]:
     tape = opened.reader(lambda: records.tape_of(records.line_records(TextStream(opened), extent)))
     return as_documents(opened, tape.between(*extent.rows_wanted), on_bad_row, ending=b"\r\n")
 

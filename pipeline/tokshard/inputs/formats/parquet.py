@@ -100,9 +100,7 @@ def _divided(opened: OpenInput, groups: list[Extent], rows: list[int]) -> Iterat
     yield from gather(small, opened.shard_bytes)
 
 
-def read(
-    opened: OpenInput, extent: Extent, kept: pa.Schema, on_bad_row: OnBadRow
-) -> Iterator[RawRows]:
+def read(opened: OpenInput, extent: Extent, on_bad_row: OnBadRow) -> Iterator[RawRows]:
     tape = opened.reader(
         lambda: Tape(_read_groups(opened, extent), lambda raw: np.ones_like(raw.rows))
     )

@@ -8,8 +8,6 @@ from collections.abc import Iterator
 from itertools import accumulate, compress
 from typing import NamedTuple
 
-import pyarrow as pa
-
 from tokshard.base.rows import OnBadRow
 from tokshard.inputs.formats import base, lines, records
 from tokshard.inputs.formats import text as whole_files
@@ -49,9 +47,7 @@ def survey(opened: OpenInput) -> Division:
     return Division(extents)
 
 
-def read(
-    opened: OpenInput, extent: Extent, kept: pa.Schema, on_bad_row: OnBadRow
-) -> Iterator[RawRows]:
+def read(opened: OpenInput, extent: Extent, on_bad_row: OnBadRow) -> Iterator[RawRows]:
     def numbered() -> Iterator[Records]:
         row = extent.first_row
         for some in _pieces(opened, TextStream(opened), extent):

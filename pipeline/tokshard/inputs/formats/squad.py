@@ -4,14 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import msgspec
-import pyarrow as pa
 
-from tokshard.base.rows import OnBadRow
 from tokshard.errors import DataError
 from tokshard.inputs.formats import json, json_wrappers, records
-from tokshard.inputs.formats.base import Division, OpenInput, RawRows
+from tokshard.inputs.formats.base import OpenInput
 from tokshard.inputs.formats.streams import TextStream
-from tokshard.inputs.model import Extent
 
 _NULL = msgspec.Raw(b"null")
 
@@ -42,17 +39,7 @@ class _File(msgspec.Struct):
     data: list[_Article]
 
 
-def survey(opened: OpenInput) -> Division:
-    return json.survey_rows(opened, _source)
-
-
-def read(
-    opened: OpenInput, extent: Extent, kept: pa.Schema, on_bad_row: OnBadRow
-) -> Iterator[RawRows]:
-    return json.read_rows(opened, extent, kept, on_bad_row, _source)
-
-
-def _source(opened: OpenInput, text: TextStream) -> json.Source:
+def _open_rows(opened: OpenInput, text: TextStream) -> json.RowsOf:
     try:
         file = msgspec.json.decode(json_wrappers.whole_text(opened, text), type=_File)
     except (msgspec.DecodeError, RecursionError) as error:
@@ -77,3 +64,6 @@ def _rows(file: _File) -> Iterator[dict[str, Any]]:
                         "answer_start": [answer.answer_start for answer in each.answers],
                     },
                 }
+
+
+survey, read = json.survey_and_read(_open_rows)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import numpy as np
-import pyarrow as pa
 
 from tokshard.base.arrays import unchecked_text
 from tokshard.base.rows import BadRow, OnBadRow
@@ -28,9 +27,7 @@ def warn_of_line_endings(opened: OpenInput, text: TextStream) -> None:
         )
 
 
-def read(
-    opened: OpenInput, extent: Extent, kept: pa.Schema, on_bad_row: OnBadRow
-) -> Iterator[RawRows]:
+def read(opened: OpenInput, extent: Extent, on_bad_row: OnBadRow) -> Iterator[RawRows]:
     blocks, size = [], 0
     for block in TextStream(opened).blocks():
         blocks.append(block)
