@@ -99,6 +99,13 @@ def found(root, names, inputs="", **options):
         ("train-v2.0.json", "dev-v2.0.json", "validation"),
         ("train/dev-docs.jsonl", "test/train-times.jsonl", "test"),
         ("train/train-0.jsonl", "test/train-0.jsonl", "test"),
+        ("IMDBTrain.jsonl", "IMDBTest.jsonl", "test"),
+        ("imdbtrain1.jsonl", "imdbvalid2.jsonl", "validation"),
+        ("train.jsonl", "Held_Out.jsonl", "test"),
+        ("train.jsonl", "devel.jsonl", "validation"),
+        ("trn.jsonl", "tst.jsonl", "test"),
+        ("train.jsonl", "latest.jsonl", "train"),
+        ("constraints.jsonl", "contests.jsonl", "train"),
         ("blog.jsonl", "contest-in-latest-devon.jsonl", "train"),
     ],
 )
@@ -122,6 +129,11 @@ def test_a_mere_guess_stops(tmp_path_factory, names, given):
     assert len({*found(root, names, inputs, keep_splits=True).values()}) == 2
 
 
+def test_the_name_of_a_folder_that_is_an_input_is_a_guess_too(tmp_path_factory):
+    with pytest.raises(tokshard.UsageError, match=r"quiz-test/b.jsonl \(test\)"):
+        found(tmp_path_factory.mktemp("a"), ["web/a.jsonl", "quiz-test/b.jsonl"], "web quiz-test")
+
+
 @pytest.mark.parametrize("asked", ["validation", "dev", "Validation"])
 def test_a_flag_chooses_among_files(tmp_path_factory, asked):
     names = ["train.jsonl", "dev.jsonl", "test.jsonl"]
@@ -133,3 +145,5 @@ def test_source_code_has_no_splits_but_folders_of_documents_may(tmp_path_factory
     assert {*found(tmp_path_factory.mktemp("a"), code, input_format="text").values()} == {"train"}
     reviews = {"train/pos/0.txt": "train", "test/pos/0.txt": "test"}
     assert found(tmp_path_factory.mktemp("a"), reviews, input_format="text") == reviews
+    with pytest.raises(tokshard.UsageError, match="--keep-splits"):
+        found(tmp_path_factory.mktemp("a"), ["books/0.txt", "test/0.txt"], input_format="text")

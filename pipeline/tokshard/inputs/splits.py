@@ -12,14 +12,17 @@ from tokshard.options.job import RowOptions
 from tokshard.storage.base import Listed
 
 # The words by which `datasets` tells a file's split, and a few more that mark held-out data.
-_SPLIT_OF_WORD = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("validation", "valid", "dev", "val", "testa"), "validation"),
-    **dict.fromkeys(
-        ("test", "testing", "eval", "evaluation", "testb", "holdout", "heldout"), "test"
-    ),
+_WORDS_OF_SPLIT = {
+    "train": "train training trn",
+    "validation": "validation validate valid val dev devel development testa",
+    "test": "test tests testing tst testb devtest eval evaluation holdout heldout",
 }
+_SPLIT_OF_WORD = {word: split for split, words in _WORDS_OF_SPLIT.items() for word in words.split()}
 _WORD = re.compile(rf"(?<![^\W\d_])({'|'.join(_SPLIT_OF_WORD)})(?:set|data)?(?![^\W\d_])")
+_CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+_HELD_OUT = re.compile(r"(h[eo]ld)[-_ ]+out")
+_JOINED = re.compile(rf"({'|'.join(sorted(_SPLIT_OF_WORD, key=len, reverse=True))})")
+"""Finds such a word even where it is joined to another, as in imdbtest."""
 _FILLERS = {"split", "set", "data", "part", "shard", "chunk", "of", "v"}
 _NUMBERED = re.compile(r"(?:.*/)?data/(\w+)-\d{5}-of-\d{5}[^/]*")
 SPLIT_NAME = r"\w+(?:\.\w+)*"
@@ -98,16 +101,38 @@ def _hints(files: list[Input], options: RowOptions) -> dict[Listed, _Hint | None
     if certain.issuperset(above.values()):  # as in train/ and test/, whatever their files' names
         return above
     hints |= {each: hint for each, hint in above.items() if hint in certain and not hints[each]}
+    for each in files:  # as in web/ and mmlu-test/, given as two inputs
+        if not (hints[each.listed] or each.is_named or each.root == shared):
+            hints[each.listed] = _hint_of(os.path.basename(each.root))
+    hints |= _joined_hints([listed for listed, hint in hints.items() if not hint], shared)
     if not any(hints.values()):  # as in corpus/test/
         hint = _hint_of(os.path.basename(shared))
         return dict.fromkeys(hints, hint if hint and not hint.other_words else None)
-    if options.input_format == "text" and not all(hints.values()):
+    is_code = options.input_format == "text" and any(
+        formats.by_name(listed.path) != "text" for listed in hints
+    )
+    if is_code and not all(hints.values()):
         # A tree of source code has files and folders named test, and no folder named train.
         folders = (_hint_in(os.path.dirname(each.listed.path), shared) for each in files)
         names = (hint for listed, hint in hints.items() if formats.by_name(listed.path))
         if _Hint("train", ()) not in {*folders, *names}:
             return dict.fromkeys(hints)
     return hints
+
+
+def _joined_hints(files: list[Listed], folder: str) -> dict[Listed, _Hint]:
+    """Alone, latest.csv says nothing. But imdbtest.csv does, if imdbtrain.csv lies beside it."""
+    alike: defaultdict[tuple[str, ...], dict[Listed, str]] = defaultdict(dict)
+    for listed in files:
+        name = re.sub(r"\d+", "", listed.path[len(folder) :].lower())
+        if found := _JOINED.search(name):
+            alike[name[: found.start()], name[found.end() :]][listed] = _SPLIT_OF_WORD[found[0]]
+    return {
+        listed: _Hint(split, rest)
+        for rest, splits in alike.items()
+        if "train" in splits.values() and len({*splits.values()}) > 1
+        for listed, split in splits.items()
+    }
 
 
 def _hint_in(path: str, folder: str) -> _Hint | None:
@@ -120,7 +145,8 @@ def _hint_in(path: str, folder: str) -> _Hint | None:
 
 
 def _hint_of(name: str) -> _Hint | None:
-    if not _WORD.search(name := re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()):
+    name = _HELD_OUT.sub(r"\1out", _CAMEL_CASE.sub(" ", name).lower())
+    if not _WORD.search(name):
         return None
     if (extension := formats.extension(name)) in formats.BY_EXTENSION:
         name = name[: name.rindex(extension)]
