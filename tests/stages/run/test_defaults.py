@@ -35,6 +35,19 @@ def test_the_rows_of_an_emptied_input_go_only_when_a_flag_says_so(space, name, f
     assert space.ids() == space.reference_ids(texts)
 
 
+@pytest.mark.parametrize("empty", ["", "\ufeff\r\n"])
+def test_nor_does_the_document_of_an_emptied_text_file(space, empty):
+    for name in ("red", "fox"):
+        (space.corpus / f"{name}.txt").write_text(name)
+    assert space.run().code == 0
+    (space.corpus / "red.txt").write_text(empty)
+    assert "red.txt (now empty). Pass --prune" in refused(space)
+    assert space.run("--no-prune").code == 0
+    assert space.ids() == space.reference_ids(["fox", "red"])
+    assert space.run("--prune").code == space.run().code == 0
+    assert space.ids() == space.reference_ids(["fox", ""])
+
+
 def test_a_split_that_is_chosen_no_more_is_gone(space):
     train = space.add("train", shards=1)
     space.add("test", shards=1)

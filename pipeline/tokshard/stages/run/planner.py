@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from tokshard.base.logs import warn
 from tokshard.base.part_formats import PART_FORMATS
-from tokshard.base.rows import BadRow
+from tokshard.base.rows import BadRow, InputRows
 from tokshard.base.wording import plural, some
 from tokshard.errors import DataError, InputError, UsageError
 from tokshard.inputs import Reader, Survey, discover, kept_schema
@@ -170,12 +170,11 @@ class Planner(Setup):
             bad: list[BadRow] = []
             reader = Reader(self.job, self.kind.wanted(), kept_schema([now.survey]))
             with contextlib.suppress(InputError):  # The run will come to it.
-                shards = now.survey.shards
-                return (
-                    len(shards) == 1
-                    and next(reader.read(shards, bad.append), None) is None
-                    and not bad
-                )
+                if len(shards := now.survey.shards) == 1:
+                    rows = next(reader.read(shards, bad.append), None)
+                    if rows is not None and shards[0].format == "text":
+                        return _is_blank(rows)  # Even an empty file is one document.
+                    return rows is None and not bad
             return False
 
         return [known[each.number] for each in present if each.number in known and is_empty(each)]
@@ -206,6 +205,10 @@ class Planner(Setup):
                 "All parts must agree, so all are written again."
             )
         return bytes(schema.serialize())
+
+
+def _is_blank(rows: InputRows) -> bool:
+    return not str(next(iter(rows.columns.values()))[0]).strip()
 
 
 def _is_separated(planned: PlannedInput) -> bool:
