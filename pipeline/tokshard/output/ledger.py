@@ -49,6 +49,24 @@ def read_tokenizer_copy(folder: Folder, digest: str) -> TokenizerFile | None:
     return TokenizerFile(folder.url(TOKENIZER), content, digest)
 
 
+def list_parts(folder: Folder, folders: list[str]) -> tuple[dict[str, Stat], list[str]]:
+    """What these `folders` of parts hold, with the sidecars and our files in `removed/`.
+
+    Apart from those come the folders with a part's name, in which Megatron keeps its indices.
+    """
+    files, caches = {}, []
+    for each in folders:
+        for name, stat in folder.listing(each).items():
+            if not stat.stamp and PART_NAME.fullmatch(name):
+                caches.append(f"{each}/{name}")
+            elif not _HARMLESS.fullmatch(name):
+                files[f"{each}/{name}"] = stat
+    sidecars = folder.listing(SIDECARS).items()
+    files |= {f"{SIDECARS}/{n}": s for n, s in sidecars if _TASK.fullmatch(part_of(n))}
+    removed = {f"{REMOVED}/{name}": stat for name, stat in folder.listing(REMOVED).items()}
+    return files | {path: s for path, s in removed.items() if REMOVED_PATH.fullmatch(path)}, caches
+
+
 class Ledger:
     """An output's state as it was at one moment. Reading it needs no lock."""
 
@@ -76,20 +94,7 @@ class Ledger:
         """Read only if there is no plan."""
         listed = self.manifest.folders if self.manifest else [task.folder for task in self.tasks]
         self.folders = list(dict.fromkeys([DATA, *listed]))
-        self.files: dict[str, Stat] = {}
-        """What the folders of parts hold, the sidecars, and our files in `removed/`."""
-        self.trainers_caches: list[str] = []
-        """Megatron keeps its indices in a folder that has the part's name."""
-        for each in self.folders:
-            for name, stat in folder.listing(each).items():
-                if PART_NAME.fullmatch(name) and not stat.stamp:
-                    self.trainers_caches.append(f"{each}/{name}")
-                elif not _HARMLESS.fullmatch(name):
-                    self.files[f"{each}/{name}"] = stat
-        sidecars = folder.listing(SIDECARS).items()
-        self.files |= {f"{SIDECARS}/{n}": s for n, s in sidecars if _TASK.fullmatch(part_of(n))}
-        removed = {f"{REMOVED}/{name}": stat for name, stat in folder.listing(REMOVED).items()}
-        self.files |= {path: s for path, s in removed.items() if REMOVED_PATH.fullmatch(path)}
+        self.files, self.trainers_caches = list_parts(folder, self.folders)
 
     @property
     def holds_output(self) -> bool:

@@ -21,7 +21,7 @@ from tokshard.output.ledger import Ledger
 from tokshard.output.manifest import Manifest
 from tokshard.output.plan import Plan, Task
 from tokshard.output.receipts import Receipt, total
-from tokshard.runner import dask
+from tokshard.runner import dask, last_run
 from tokshard.runner.adoption import adopt, move_on
 from tokshard.runner.dispatch import dispatch, worker_count
 from tokshard.runner.places import check_log_file, check_output
@@ -82,6 +82,8 @@ class Attempt:
             cleanup.enter_context(self._claim)
             shutil.rmtree(scratch := self._scratch_path(), ignore_errors=True)
             cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
+            if not self._job.restart and (known := last_run.recall(self._stage, self._folder)):
+                return self._repeat(known)
             with contextlib.ExitStack() as turn:
                 ledger, plan, tasks = self._propose(scratch, turn)
                 with self._withdrawing_on_failure(ledger.holds_output):
@@ -117,6 +119,11 @@ class Attempt:
             shared.work()
         return self._propose(scratch, turn)
 
+    def _repeat(self, summary: Summary) -> Summary:
+        for warning in summary.warnings:
+            logs.warn(warning)
+        return _logged(msgspec.structs.replace(summary, seconds=self._seconds()))
+
     def _confirm_complete(self, cannot_write: ReadOnlyError) -> Summary:
         """An output that may not be written is no failure, if there is nothing to write."""
         if self.standing.ran or self._job.restart or not (manifest := Manifest.read(self._folder)):
@@ -129,7 +136,7 @@ class Attempt:
             raise cannot_write
         self.standing.next_round(plan, tasks, self._claim)
         self._judge(plan, manifest)
-        return self._close("complete")
+        return _logged(self.summary("complete"))
 
     def summary(self, status: Status, error: str | None = None) -> Summary:
         standing = self.standing
@@ -139,11 +146,14 @@ class Attempt:
             shards_total=standing.shards_total,
             shards_run=len(standing.ran),
             shards_reused=len(standing.reused),
-            seconds=round(time.monotonic() - self._started, 3),
+            seconds=self._seconds(),
             warnings=list(self._warnings),
             error=error,
         )
         return self._stage.summarize(summary, standing.receipts)
+
+    def _seconds(self) -> float:
+        return round(time.monotonic() - self._started, 3)
 
     def _scratch_path(self) -> str:
         # In the output, a cluster's workers can read it, and the next run clears what a kill left.
@@ -234,13 +244,18 @@ class Attempt:
         if left := self.standing.shards_left:
             self._judge(plan, None)
             log.info("other ranks have %s left", plural(left, "shard"))
-            return self._close("share_complete")
+            return _logged(self.summary("share_complete"))
         manifest = plan.manifest(plan.receipts)
         with self._withdrawing_on_failure(holds_output=True):
             self._judge(plan, manifest)
         self._claim.check()
         completion.complete(self._folder, plan, manifest)
-        return self._close("complete")
+        summary = self.summary("complete")
+        # A run that has done something may have warnings that a rerun would not give.
+        did_something = self._has_planned or self.standing.ran
+        if self._job.rank is None and not (did_something and summary.warnings):
+            last_run.remember(self._stage, self._folder, plan, manifest.folders, summary)
+        return _logged(summary)
 
     def _judge(self, plan: Plan, manifest: Manifest | None) -> None:
         """Gives the last warnings and applies the checks. A whole output has its `manifest`."""
@@ -255,8 +270,8 @@ class Attempt:
                 f"The first: {self._warnings[0].rstrip('.')}."
             )
 
-    def _close(self, status: Status) -> Summary:
-        summary = self.summary(status)
-        for line in summary.closing_lines():
-            log.info(line)
-        return summary
+
+def _logged(summary: Summary) -> Summary:
+    for line in summary.closing_lines():
+        log.info(line)
+    return summary

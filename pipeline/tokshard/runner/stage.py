@@ -43,6 +43,13 @@ class Stage(ABC):
         It changes no part. It may make the folder `scratch`, which lasts for the run.
         """
 
+    def request_digest(self) -> str | None:
+        """A digest of the job and of all that it would read, if that is quick to work out.
+
+        After `propose`, it is None unless the plan was made for just that.
+        """
+        return None
+
     def adopted(self, folder: Folder, plan: Plan) -> None:  # noqa: B027 - most stages need none
         """Clears up after planning, once `plan` is saved."""
 

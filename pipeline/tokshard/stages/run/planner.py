@@ -45,6 +45,8 @@ class Planner(Setup):
         super().__init__(job)
         self._surveys = dict(surveys or {})
         self._has_shared = False
+        self.found: dict[FileInfo, str] = {}
+        """After `propose`, the inputs with their splits."""
         self.gone: list[PlannedInput] = []
         """After `propose`, the inputs that are gone but whose parts stay."""
         self.unreadable: list[InputError] = []
@@ -64,7 +66,7 @@ class Planner(Setup):
         known = old.inputs if old else []
         warnings = self._warnings(old, settings)
         found = discover(job, self.kind.wanted(), scratch, [each.input.name for each in known])
-        saved = None
+        self.found, saved = found, None
         if ledger:
             saved = SavedSurveys(ledger.folder, settings.digest(), may_write=deadline is not None)
         surveys = {each.input: each.survey for each in known} | self._surveys

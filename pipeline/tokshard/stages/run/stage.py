@@ -3,17 +3,23 @@
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
+import msgspec
+import xxhash
+
+from tokshard import __version__
+from tokshard.base import logs
 from tokshard.base.counts import Counts
 from tokshard.base.logs import warn
 from tokshard.base.wording import plural
 from tokshard.engine.files import TokenizerFile
-from tokshard.errors import InputError
-from tokshard.inputs import Survey, check_unchanged
+from tokshard.errors import InputError, TokshardError
+from tokshard.inputs import Survey, check_unchanged, discover
 from tokshard.options.job import Job
 from tokshard.output.formats import sink_for
 from tokshard.output.ledger import Ledger
 from tokshard.output.manifest import SKIPPED_ROWS
 from tokshard.output.plan import Plan, Task
+from tokshard.output.versions import FORMAT_VERSION
 from tokshard.runner.attempt import run_from_python
 from tokshard.runner.schedule import raise_together
 from tokshard.runner.stage import Stage
@@ -58,6 +64,21 @@ class Tokenizing(Stage):
         proposal = self._planner.propose(ledger, scratch, deadline)
         self.unreadable = self._planner.unreadable
         return proposal
+
+    def request_digest(self) -> str | None:
+        planner = self._planner
+        try:
+            with logs.silenced(), logs.collecting() as warnings:
+                is_in_memory = not all(isinstance(item, str) for item in self.job.inputs)
+                found = {} if is_in_memory else discover(planner.job, planner.kind.wanted())
+                settings = planner.new_settings
+        except TokshardError:
+            return None  # Planning will come to it.
+        if not found or planner.found not in ({}, found):
+            return None
+        job = msgspec.structs.replace(planner.job_for_workers, restart=False)
+        request = [__version__, FORMAT_VERSION, job, settings, [*found.items()], warnings]
+        return xxhash.xxh3_128_hexdigest(msgspec.json.encode(request))
 
     def adopted(self, folder: Folder, plan: Plan) -> None:
         SavedSurveys(folder, plan.settings.digest(), may_write=True).clear()
