@@ -87,6 +87,11 @@ def to_console(*, quiet: bool) -> Iterator[None]:
         yield
 
 
+def unless_handled(*, quiet: bool) -> contextlib.AbstractContextManager[None]:
+    """Logs to the console as the command line does, unless the caller has set logging up."""
+    return contextlib.nullcontext() if log.hasHandlers() else to_console(quiet=quiet)
+
+
 def hush() -> None:
     """Limits the console to warnings and errors."""
     for handler in log.handlers:

@@ -10,7 +10,6 @@ import msgspec
 from msgspec.structs import replace
 
 from tokshard.base import logs
-from tokshard.base.log_file import logging_to
 from tokshard.base.wording import some
 from tokshard.building.checks import Findings, check_steps
 from tokshard.building.file import BuildFile, Step, naming, read_build_file
@@ -24,7 +23,7 @@ from tokshard.output import completion
 from tokshard.output.claims import Claim
 from tokshard.output.ledger import Ledger
 from tokshard.runner.attempt import Attempt
-from tokshard.runner.places import check_log_file
+from tokshard.runner.places import logging_of
 from tokshard.runner.schedule import GRACE_SECONDS
 from tokshard.runner.stage import Stage
 from tokshard.runner.summary import Status, Summary
@@ -59,17 +58,8 @@ def build(path: str | os.PathLike[str], **flags: Any) -> BuildSummary:
     The keyword arguments are the flags of `tokshard build`.
     """
     file = read_build_file(os.fspath(path), convert(flags, BUILD_FIELDS))
-    with contextlib.ExitStack() as stack:
-        if not logs.log.hasHandlers():
-            stack.enter_context(logs.to_console(quiet=file.options.quiet))
-        check_log_file_of(file)
-        stack.enter_context(logging_to(file.options.log_file))
+    with logs.unless_handled(quiet=file.options.quiet), logging_of(*(s.job for s in file.steps)):
         return Build(file).execute()
-
-
-def check_log_file_of(file: BuildFile) -> None:
-    for step in file.steps:
-        check_log_file(step.job)
 
 
 class Build:

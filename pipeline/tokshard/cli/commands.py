@@ -8,7 +8,6 @@ import click
 
 from tokshard import __version__
 from tokshard.base import logs
-from tokshard.base.log_file import logging_to
 from tokshard.cli.flags import (
     Fields,
     SectionedCommand,
@@ -111,16 +110,16 @@ def build(context: click.Context, /, **_: Any) -> None:
 
     Only new input is tokenized, and a mix is made again only if its sources or options changed.
     """
-    from tokshard.building.build import Build, check_log_file_of
+    from tokshard.building.build import Build
     from tokshard.building.file import read_build_file
+    from tokshard.runner.places import logging_of
 
     file = read_build_file(*build_arguments(context, BUILD_FIELDS))
     session: Session = context.obj
     session.json = file.options.json
     if file.options.quiet:
         logs.hush()
-    check_log_file_of(file)
-    session.cleanup.enter_context(logging_to(file.options.log_file))
+    session.cleanup.enter_context(logging_of(*(step.job for step in file.steps)))
     session.build = Build(file)
     summary = session.build.execute()
     if session.json:
@@ -284,10 +283,9 @@ def _options(
 
 def _attempt(session: Session, stage: "Stage") -> None:
     from tokshard.runner.attempt import Attempt
-    from tokshard.runner.places import check_log_file
+    from tokshard.runner.places import logging_of
 
-    check_log_file(stage.job)
-    session.cleanup.enter_context(logging_to(stage.job.log_file))
+    session.cleanup.enter_context(logging_of(stage.job))
     session.run = Attempt(stage)
     summary = session.run.execute()
     if stage.job.json:

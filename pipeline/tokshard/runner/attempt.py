@@ -12,7 +12,6 @@ from collections.abc import Iterator
 import msgspec
 
 from tokshard.base import logs
-from tokshard.base.log_file import logging_to
 from tokshard.base.wording import plural
 from tokshard.errors import DataError, ReadOnlyError, TryAgainError
 from tokshard.output import completion
@@ -24,7 +23,7 @@ from tokshard.output.receipts import Receipt, total
 from tokshard.runner import dask, last_run
 from tokshard.runner.adoption import adopt, move_on
 from tokshard.runner.dispatch import dispatch, worker_count
-from tokshard.runner.places import check_log_file, check_output
+from tokshard.runner.places import check_output, logging_of
 from tokshard.runner.schedule import GRACE_SECONDS, Schedule, raise_together
 from tokshard.runner.stage import PlanTogether, Stage
 from tokshard.runner.standing import Standing
@@ -37,12 +36,7 @@ log = logging.getLogger(__name__)
 
 
 def run_from_python(stage: Stage) -> Summary:
-    """Sets up the logs as the command line would, unless the caller has set them up."""
-    with contextlib.ExitStack() as stack:
-        if not logs.log.hasHandlers():
-            stack.enter_context(logs.to_console(quiet=stage.job.quiet))
-        check_log_file(stage.job)
-        stack.enter_context(logging_to(stage.job.log_file))
+    with logs.unless_handled(quiet=stage.job.quiet), logging_of(stage.job):
         return Attempt(stage).execute()
 
 

@@ -2,8 +2,9 @@
 
 import fnmatch
 import os
+from contextlib import AbstractContextManager
 
-from tokshard.base.log_file import holds_something_else
+from tokshard.base.log_file import holds_something_else, logging_to
 from tokshard.base.wording import some
 from tokshard.errors import UsageError
 from tokshard.inputs.formats import by_name
@@ -54,7 +55,14 @@ def _shows_other_use(name: str, ledger: Ledger, job: RunnerOptions) -> bool:
     return not log_file.startswith(os.path.abspath(ledger.folder.url(name)) + "/")
 
 
-def check_log_file(job: RunnerOptions) -> None:
+def logging_of(*jobs: RunnerOptions) -> AbstractContextManager[None]:
+    """Appends the log to the `--log-file` that the jobs have in common, if that harms none."""
+    for job in jobs:
+        _check_log_file(job)
+    return logging_to(jobs[0].log_file)
+
+
+def _check_log_file(job: RunnerOptions) -> None:
     """Refuses a log file that is one of the files that the job reads, or of its output."""
     if job.log_file is None or not holds_something_else(job.log_file):
         return
