@@ -34,16 +34,19 @@ def compare_with_auto_tokenizer(output: Output, kind: Kind, texts: dict[str, Any
             )
     if not theirs or not file:
         return
-    both = [library_tokenizer(file), library_tokenizer(theirs)]
-    both[0].no_padding()
-    both[0].no_truncation()
+    saved, auto = library_tokenizer(file), library_tokenizer(theirs)
+    saved.no_padding()
+    saved.no_truncation()
     manner = {
         "is_pretokenized": job.words_column is not None,
         "add_special_tokens": kind.adds_special_tokens(),
     }
-    ids = ({row: each.encode(text, **manner).ids for row, text in texts.items()} for each in both)
-    ours, others = ids
-    if differing := [row for row in texts if ours[row] != others[row]]:
+    differing = [
+        row
+        for row, text in texts.items()
+        if saved.encode(text, **manner).ids != auto.encode(text, **manner).ids
+    ]
+    if differing:
         warn(
             f"AutoTokenizer gives other ids than the tokenizer.json for {len(differing):,} of "
             f"{plural(len(texts), 'sampled row')}, such as {differing[0]}. If you train or serve "
@@ -52,9 +55,7 @@ def compare_with_auto_tokenizer(output: Output, kind: Kind, texts: dict[str, Any
 
 
 def _model_of(file: TokenizerFile) -> str | None:
-    if isinstance(file.home, dict) or not (
-        file.beside(TOKENIZER_CONFIG) or file.beside("config.json")
-    ):
+    if isinstance(file.home, dict) or not any(map(file.beside, (TOKENIZER_CONFIG, "config.json"))):
         return None
     if isinstance(file.home, Path):
         return str(file.home) if os.path.basename(file.name) == "tokenizer.json" else None

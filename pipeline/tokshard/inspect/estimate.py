@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby, takewhile
-from typing import BinaryIO, NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from msgspec.structs import replace
 
 from tokshard.base.arrays import slices_by_weight
@@ -34,7 +35,7 @@ class Estimate(NamedTuple):
 def estimate(planner: Planner, plan: RunPlan, tasks: Sequence[Task]) -> Estimate:
     """Inputs can differ in language, so each is scaled from samples of its own.
 
-    If there are more inputs than samples, neighbours of about equal size in all share one.
+    With more inputs than samples, neighbouring inputs are sampled together, in even groups.
     """
     shards = [task for task in tasks if isinstance(task, ShardTask)]
     by_input = [list(some) for _, some in groupby(shards, lambda task: task.inputs)]
@@ -55,34 +56,26 @@ def estimate(planner: Planner, plan: RunPlan, tasks: Sequence[Task]) -> Estimate
 
 
 class _Trial:
-    """Tokenizes a sample of a shard, and serves as the file that it is written to.
+    """Tokenizes a sample of a shard, and measures the files that it would fill.
 
     `result` is what about `size` bytes of the shard, as its task counts them, would give.
     """
-
-    closed = False
 
     def __init__(self, planner: Planner, plan: RunPlan, task: ShardTask) -> None:
         self._job = planner.job
         task = _start_of(task)
         self.size = max(task.size, 1)
-        self._read = self._sampled = self._written = 0
+        self._read = self._sampled = 0
         pipeline, tally = planner.pipeline(plan.settings, plan.kept_schema()), Tally()
         sample = self._sample(pipeline.read(task.shards, self._on_bad_row))
         batches = pipeline.shape(sample, tally, self._on_bad_row)
         sink = sink_for(planner.job.format, plan.settings.vocabulary(planner.shaper.tokenizer))
-        sink.write(
-            takewhile(lambda _: tally.counts.tokens < _MOST_TOKENS, batches),
-            planner.shaper.schema(pipeline.kept),
-            [cast(BinaryIO, self)] * len(sink.format.suffixes),
-        )
+        files = [pa.MockOutputStream() for _ in sink.format.suffixes]
+        batches = takewhile(lambda _: tally.counts.tokens < _MOST_TOKENS, batches)
+        sink.write(batches, planner.shaper.schema(pipeline.kept), files)
         scale = self._read / self._sampled if self._sampled else 1
-        found = Estimate(tally.counts.text_bytes, tally.counts.tokens, self._written)
+        found = Estimate(tally.counts.text_bytes, tally.counts.tokens, sum(f.size() for f in files))
         self.result = scale * np.array(found)
-
-    def write(self, data: bytes | memoryview) -> int:
-        self._written += (size := memoryview(data).nbytes)
-        return size
 
     def _sample(self, batches: Iterator[InputRows]) -> Iterator[InputRows]:
         for number, rows in enumerate(batches):

@@ -40,12 +40,10 @@ def documents_of(output: Output, part: Part, rows: set[int]) -> dict[int, list[D
     # Each row has a record at least, so a row's first comes no earlier than its number says.
     for records in origins.read(output.folder, part.name, min(rows)):
         wanted = records[np.isin(records["row"], list(rows))]
-        sources, numbers = origins.sources_and_documents(wanted["origin"])
-        for (row, origin, tokens), source, number in zip(
-            wanted.tolist(), sources, numbers, strict=True
-        ):
+        places = np.column_stack(origins.sources_and_documents(wanted["origin"])).tolist()
+        for (row, origin, tokens), (source, number) in zip(wanted.tolist(), places, strict=True):
             name = names[source] if source < len(names) else "(damaged)"
-            found[row].append(Document(name, int(number), tokens, origin < 0))
+            found[row].append(Document(name, number, tokens, origin < 0))
         if records["row"].max(initial=0) > max(rows):
             break
     return found

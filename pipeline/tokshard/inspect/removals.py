@@ -3,6 +3,7 @@
 import contextlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain, takewhile
 from typing import Any
 
@@ -91,12 +92,8 @@ def _with_texts(
     pairs = []
     for each in removals:
         matches = manifest.benchmarks if each["reason"] == "excluded" else sources
-        pairs.append(
-            [
-                (sources[each["source"]], each["row"]),
-                (matches[each["match_source"]], each["match_row"]),
-            ]
-        )
+        own = sources[each["source"]], each["row"]
+        pairs.append((own, (matches[each["match_source"]], each["match_row"])))
     wanted: dict[InputFile, set[int]] = defaultdict(set)
     for input, row in chain.from_iterable(pairs):
         wanted[input].add(row)
@@ -156,8 +153,8 @@ def check_removed(output: Output) -> Iterator[str]:
             rows = to_numpy(batch["match_row"])[(sources == name) & needs_match]
             for row in copies.among(index, rows)[:1]:
                 yield f"{url} has row {row:,} of {name} both as removed and as a match that stays"
-    for part in output.parts():
-        for records in origins.read(output.folder, part.name) if has_origins(output, part) else ():
+    for part in filter(partial(has_origins, output), output.parts()):
+        for records in origins.read(output.folder, part.name):
             indexes, rows = origins.sources_and_documents(records["origin"])
             for index, name in enumerate(names):
                 for row in removed.among(index, rows[indexes == index])[:1]:

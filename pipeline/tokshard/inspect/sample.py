@@ -142,12 +142,10 @@ def _choose(parts: list[Part], count: int) -> Iterator[tuple[Part, set[int]]]:
 
 
 def _rows_of(pipeline: ShardPipeline, task: ShardTask) -> Iterator[_Row]:
-    tally = Tally()
+    tally, compose = Tally(), pipeline.composer.compose_in_batches
     for read in pipeline.read(task.shards, _ignore):
         if len(chosen := pipeline.choose(read, tally, _ignore)):
-            for composed in filter(
-                len, pipeline.composer.compose_in_batches(chosen, tally, _ignore)
-            ):
+            for composed in filter(len, compose(chosen, tally, _ignore)):
                 survivors = np.flatnonzero(pipeline.shaper.assembler.survivors(composed))
                 yield from (_Row(chosen, composed, index) for index in survivors.tolist())
 
@@ -197,10 +195,10 @@ def _differences(output: Output, part: Part, expected: Expected) -> Iterator[tup
     written: dict[int, list[Columns]] = defaultdict(list)
     place = -1
     for batch in output.read(part, output.contents.columns):
-        has_windows = "window" in batch.schema.names
-        for index, window in enumerate(
-            batch["window"].to_pylist() if has_windows else [0] * len(batch)
-        ):
+        numbers = (
+            batch["window"].to_pylist() if "window" in batch.schema.names else [0] * len(batch)
+        )
+        for index, window in enumerate(numbers):
             place += window == 0
             if place in expected:
                 written[place] += batch.slice(index, 1).to_pylist()

@@ -68,6 +68,15 @@ class ShowReport(msgspec.Struct, kw_only=True):
         if self.loss is not None and not self.tokens_left_out:
             size += f", {sum(self.loss):,} with loss (marked *)"
         split = "" if self.split == "train" else f" of the split {self.split}"
+        first = "decoded" if self.rejected is None else "chosen"
+        texts = {
+            first: self.decoded,
+            "rejected": self.rejected,
+            "answer": self.answer,
+            "target": self.target,
+        }
+        if self.classes is not None and self.loss is None:
+            texts["class"] = ", ".join(filter(None, self.classes)) or "none"
         lines = [
             f"row {self.row:,}, in {self.part}{split}, from {one_line(self.input)}",
             *(
@@ -84,18 +93,9 @@ class ShowReport(msgspec.Struct, kw_only=True):
             "",
             *self._table(shown),
             "",
-            f"{'decoded' if self.rejected is None else 'chosen'}: {one_line(self.decoded)}",
-            *([] if self.rejected is None else [f"rejected: {one_line(self.rejected)}"]),
-            *([] if self.answer is None else [f"answer: {one_line(self.answer)}"]),
-            *self._class_lines(),
-            *([] if self.target is None else [f"target: {one_line(self.target)}"]),
+            *(f"{name}: {one_line(text)}" for name, text in texts.items() if text is not None),
         ]
         return "\n".join(lines)
-
-    def _class_lines(self) -> list[str]:
-        if self.classes is None or self.loss is not None:
-            return []
-        return [f"class: {one_line(', '.join(filter(None, self.classes))) or 'none'}"]
 
     def _is_per_token(self, name: str) -> bool:
         return self.loss is not None if name == "labels" else name in TOKEN_COLUMNS

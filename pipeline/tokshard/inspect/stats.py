@@ -108,14 +108,12 @@ def stats_report(location: str, by: str | None = None) -> StatsReport:
         lengths_include_padding=padding_is_hidden,
         by=by,
         sources={name: msgspec.structs.asdict(s) for name, s in output.manifest.sources.items()},
-        groups={}
-        if by is None
-        else {value: _stats(tally, output) for value, tally in largest_first},
+        groups={value: _stats(tally, output) for value, tally in largest_first if by},
     )
 
 
 def _stats(tally: Totals, output: Output) -> Stats:
-    counts = tally.counts
+    counts, has_loss = tally.counts, output.manifest.counts.loss_tokens > 0
 
     def ratio(name: str, whole: int) -> float | None:
         is_missing = name in tally.missing or (name == "text_bytes" and output.is_mix)
@@ -128,9 +126,7 @@ def _stats(tally: Totals, output: Output) -> Stats:
         truncated_share=ratio("rows_truncated", counts.rows_tokenized),
         padded_share=ratio("padding_tokens", counts.tokens + counts.padding_tokens),
         unknown_share=ratio("unknown_tokens", counts.tokens),
-        loss_share=ratio("loss_tokens", counts.tokens)
-        if output.manifest.counts.loss_tokens
-        else None,
+        loss_share=ratio("loss_tokens", counts.tokens) if has_loss else None,
         length_percentiles=percentiles(tally.rows_by_length),
         length_histogram=histogram(tally.rows_by_length),
     )

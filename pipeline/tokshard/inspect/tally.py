@@ -7,13 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from tokshard.base.arrays import (
-    Integers,
-    flat_values,
-    lengths_of,
-    row_bytes,
-    row_sums,
-)
+from tokshard.base.arrays import Integers, flat_values, lengths_of, row_bytes, row_sums
 from tokshard.base.columns import NO_LOSS
 from tokshard.base.counts import Counts, add_up
 from tokshard.errors import UsageError

@@ -37,15 +37,13 @@ def unpack(output: Output, parts: list[Part], closing: list[int]) -> Iterator[Pi
         return
     # `run` packs each part alone, and `mix` each split.
     for _, group in groupby(parts, lambda part: part.split if output.is_mix else part.name):
-        together = list(group)
-        yield from _join_neighbours(
-            _recorded_pieces(output, together)
-            if is_recorded
-            else _inferred_pieces(output, together, closing)
-        )
+        if is_recorded:
+            yield from _join_neighbours(_recorded_pieces(output, group))
+        else:
+            yield from _join_neighbours(_inferred_pieces(output, group, closing))
 
 
-def _recorded_pieces(output: Output, parts: list[Part]) -> Iterator[Piece]:
+def _recorded_pieces(output: Output, parts: Iterable[Part]) -> Iterator[Piece]:
     for part in parts:
         sequences = (row.ids[at] for row in checked_rows(output, part) for at in row.sequences())
         for records in origins.read(output.folder, part.name):
@@ -55,7 +53,7 @@ def _recorded_pieces(output: Output, parts: list[Part]) -> Iterator[Piece]:
                 yield Piece(ids, bool(origin < 0), (int(source), int(row)))
 
 
-def _inferred_pieces(output: Output, parts: list[Part], closing: list[int]) -> Iterator[Piece]:
+def _inferred_pieces(output: Output, parts: Iterable[Part], closing: list[int]) -> Iterator[Piece]:
     """For `concat`: a row goes on with the last row's document, unless that has its ending."""
     tail: list[int] = []
     for part in parts:

@@ -65,9 +65,8 @@ class CountWork(Work):
                     names, rows = self._with_groups(rows)
                     for pipeline, result in zip(self._pipelines, results, strict=True):
                         report = partial(on_bad_row, among=[result])
-                        for some in pipeline.composer.compose_in_batches(
-                            rows, result.tally, report
-                        ):
+                        compose = pipeline.composer.compose_in_batches
+                        for some in compose(rows, result.tally, report):
                             _count(pipeline.shaper, some, names, result, report)
                     check_groups(len(results[0].groups), self._count.by)
         for result in results:
