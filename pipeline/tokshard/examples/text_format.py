@@ -32,10 +32,8 @@ def formatted(format: str, rows: InputRows, on_bad_row: OnBadRow) -> tuple[Input
     texts = {name: _as_text(rows.columns[name], name) for name in copies}
     sizes = np.full(len(rows), sum(len(fixed.encode()) for fixed, _ in items))
     sizes += sum(count * row_bytes(texts[name]) for name, count in copies.items())
-    if (
-        len(rows) > 1
-        and (total := int(sizes.sum()) + 16 * len(items) * len(rows)) > _MOST_BATCH_BYTES
-    ):
+    total = int(sizes.sum()) + 16 * len(items) * len(rows)
+    if len(rows) > 1 and total > _MOST_BATCH_BYTES:
         raise TooMuchTextError(_MOST_BATCH_BYTES / total)
     too_large = dict.fromkeys(np.flatnonzero(sizes > base.MAX_ROW_BYTES).tolist(), base.oversized())
     if too_large:

@@ -62,9 +62,8 @@ class WordTokenizer(TextTokenizer):
         if "classes" in passage.notes:  # A word's first token gets its class.
             labels = texts.per_token["labels"] = np.full(len(tokens.ids), NO_LOSS, np.int32)
             has_tokens = np.diff(tokens.starts) > 0
-            labels[tokens.starts[:-1][has_tokens]] = flat_values(passage.notes["classes"])[
-                has_tokens
-            ]
+            classes = flat_values(passage.notes["classes"])
+            labels[tokens.starts[:-1][has_tokens]] = classes[has_tokens]
         return texts
 
 

@@ -76,9 +76,8 @@ class Block:
     def count_tokens(self, counts: Counts, unknown_id: int | None) -> None:
         counts.tokens += int(self.starts[-1])
         if unknown_id is not None:
-            counts.unknown_tokens += int(
-                np.count_nonzero(self.per_token["input_ids"] == unknown_id)
-            )
+            is_unknown = self.per_token["input_ids"] == unknown_id
+            counts.unknown_tokens += int(np.count_nonzero(is_unknown))
         if "labels" in self.per_token:
             counts.loss_tokens += int(np.count_nonzero(self.per_token["labels"] != NO_LOSS))
 

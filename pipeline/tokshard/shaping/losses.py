@@ -29,9 +29,8 @@ def lost_characters(
     characters = list(map(chr, np.flatnonzero(counts).tolist()))
     alone = tokenizer.tokenize(to_strings(characters), Request(offsets=None))
     is_lost = alone.dropped > 0
-    is_lost[
-        alone.starts.searchsorted(np.flatnonzero(alone.ids == tokenizer.unk_id), "right") - 1
-    ] = True
+    unknown = np.flatnonzero(alone.ids == tokenizer.unk_id)
+    is_lost[alone.starts.searchsorted(unknown, "right") - 1] = True
     lost = sorted((characters[at] for at in np.flatnonzero(is_lost)), key=lambda c: -counts[ord(c)])
     places = {each: text.index(each) for each in lost[:_MOST_CHARACTERS]}
     return {

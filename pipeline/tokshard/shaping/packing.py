@@ -86,9 +86,8 @@ class Packing:
         }
         origins = _origins(pool, starts)
         row_starts = np.arange(len(firsts)) * self.length if self.token else starts_of(used)
-        if (
-            self.method == "concat" and row_starts[-1] == used.sum()
-        ):  # The pool is already the rows.
+        if self.method == "concat" and row_starts[-1] == used.sum():
+            # The pool is already the rows.
             tokens = slice(starts[0], starts[-1] + lengths[-1])
             per_token = {name: values[tokens] for name, values in pool.per_token.items()}
         else:

@@ -94,9 +94,8 @@ class Padding:
         starts = np.column_stack([starts_of(real)[:-1], np.full(len(block), FILL)][order])
         lengths = np.column_stack([real, padded - real][order])
         if name := self.column:
-            ids = splice(
-                flat_values(block.per_row[name]), starts, lengths, self.token.value_in(name)
-            )
+            values = flat_values(block.per_row[name])
+            ids = splice(values, starts, lengths, self.token.value_in(name))
             column = to_lists(starts_of(padded), to_arrow(ids))
             return replace(block, per_row=block.per_row | {name: column})
         fills: dict[str, Any] = {name: self.token.value_in(name) for name in block.per_token}

@@ -45,12 +45,11 @@ class Shaper:
     def contents(self) -> Contents:
         kind, options, template = self.kind, self.kind.options, self.recipe.template
         text = matches(kind.whole_text_column() or "", options.keep)
+        is_bare = PART_FORMATS[options.format].ids_only
         return Contents(
             kind=kind.name,
             labels=kind.labels() if "labels" in self.recipe.columns else None,
-            columns=["input_ids"]
-            if PART_FORMATS[options.format].ids_only
-            else [*self.recipe.columns],
+            columns=["input_ids"] if is_bare else [*self.recipe.columns],
             kept=[*options.keep],
             kept_text=text[0] if text else None,
             further=[*kind.further()],

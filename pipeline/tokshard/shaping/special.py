@@ -23,7 +23,7 @@ def find_eos(tokenizer: Tokenizer, options: FinishingOptions) -> int | None:
 
 
 def configured_eos(tokenizer: Tokenizer, needed_by: str) -> int:
-    """It never guesses."""
+    """The EOS that the model's config names. Raises UsageError rather than guess one."""
     eos = ModelConfig(tokenizer.file).eos()
     if eos is None:
         special = tokenizer.special_tokens
@@ -57,14 +57,14 @@ def find_pad(tokenizer: Tokenizer, options: FinishingOptions, eos: int | None) -
 def doubts(tokenizer: Tokenizer, options: FinishingOptions) -> Iterator[str]:
     """Warnings about the tokens that were chosen. Refuses a number that is given as a token."""
     chosen = ((options.eos, "--eos", "--eos-id"), (options.pad_token, "--pad-token", "--pad-id"))
+    harmless = ("auto", "none", *tokenizer.special_tokens)
     for token, flag, id_flag in chosen:
-        if token in (None, "auto", "none", *tokenizer.special_tokens) or _MARKER.fullmatch(
-            token or ""
-        ):
+        if token is None or token in harmless or _MARKER.fullmatch(token):
             continue
-        id = tokenizer.token_to_id(token or "")
-        meaning = f"{flag} {token!r} is the ordinary text token with id {id}"
-        if str(token).isdecimal():
+        meaning = (
+            f"{flag} {token!r} is the ordinary text token with id {tokenizer.token_to_id(token)}"
+        )
+        if token.isdecimal():
             remedy = f"For the token whose id is {token}, pass {id_flag} {token}."
             raise UsageError(f"{meaning}. {remedy}")
         yield f"{meaning}, which a model cannot tell from text. A special token is usual."

@@ -35,9 +35,8 @@ class SpelledTokens:
         for row, id, texts in found:
             if STILL_SPECIAL not in tally.examples and self._is_in_model(id):
                 stretches = zip(texts.starts[:, row], texts.lengths[:, row], strict=True)
-                if any(
-                    id in texts.per_token["input_ids"][at : at + size] for at, size in stretches
-                ):
+                ids = texts.per_token["input_ids"]
+                if any(id in ids[at : at + size] for at, size in stretches):
                     tally.examples[STILL_SPECIAL] = str(rows.bad_row(row, repr(name(id))))
 
 

@@ -13,7 +13,7 @@ Strategy = Literal["longest-first", "only-first", "only-second"]
 @dataclass(frozen=True, kw_only=True)
 class Truncation:
     room: int
-    """The tokens left for the texts, once the template has its share."""
+    """The tokens left for the texts, beside those of the template."""
     strategy: Strategy
     left: bool
     """Cut from the start, so that windows run from the end of the text backwards."""

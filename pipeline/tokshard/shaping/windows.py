@@ -96,9 +96,8 @@ class Windows:
         """Indexed by [row, slot], with one more column for the row's padding."""
         template = self.recipe.template
         if not self.is_later.any():
-            return np.tile(
-                template.sequence_ids([False] * len(template.slots)), (len(self.starts), 1)
-            )
+            first_window = template.sequence_ids([False] * len(template.slots))
+            return np.tile(first_window, (len(self.starts), 1))
         kinds, kind_of_row = np.unique(self.is_later, axis=0, return_inverse=True)
         each: Integers = np.array([template.sequence_ids(kind.tolist()) for kind in kinds])
         return each[kind_of_row.ravel()]
