@@ -97,7 +97,7 @@ def _distinct(listing: list[Input]) -> list[Input]:
 
 
 def _expand(location: str, options: Job, heeded: set[str]) -> list[Input]:
-    """Adds to `heeded` those of the choosing options that apply to this input."""
+    """Adds to `heeded` those of `_CHOOSING_OPTIONS` that apply to this input."""
     store, path = locate(location, options.revision)
     if scheme(location) == "hf":
         from tokshard.storage.hub import HubStore

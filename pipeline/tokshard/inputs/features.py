@@ -50,16 +50,13 @@ def class_names(feature: Any) -> tuple[str, ...]:
 
 def agreed(schemas: Iterable[pa.Schema]) -> Features:
     """The schemas' features. Raises UsageError if two differ on a column."""
-    variants: dict[str, list[Any]] = {}
+    features: Features = {}
     for schema in schemas:
         for name, feature in features_of(schema).items():
-            variants.setdefault(name, []).append(feature)
-    features = {
-        name: all_[0] for name, all_ in variants.items() if all_.count(all_[0]) == len(all_)
-    }
-    for name in sorted(variants.keys() - features):
-        raise UsageError(
-            f"the inputs have different class names for the column {name!r}, so one number would "
-            "mean different classes. Leave it out of --keep, or give each input its own output."
-        )
+            if features.setdefault(name, feature) != feature:
+                raise UsageError(
+                    f"the inputs have different class names for the column {name!r}, so one number "
+                    "would mean different classes. Leave it out of --keep, or give each input its "
+                    "own output."
+                )
     return features

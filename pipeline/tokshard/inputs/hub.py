@@ -27,9 +27,8 @@ def data_files(hub: HubStore, options: RowOptions) -> list[Input]:
                     "Load it with datasets and pass that as the input."
                 )
             found.append(Input(listed, split))
-    if not (options.input_format or options.separator) and any(
-        formats.by_name(each.listed.path) == "text" for each in found
-    ):
+    has_text = any(formats.by_name(each.listed.path) == "text" for each in found)
+    if has_text and not (options.input_format or options.separator):
         raise UsageError(
             f"{hub.root} has text files. For a document a line, as datasets reads them, pass "
             "--input-format lines. For a document a file, pass --input-format text."

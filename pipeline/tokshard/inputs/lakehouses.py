@@ -15,7 +15,7 @@ def refuse_table(store: Store, folder: Listed, listing: dict[str, Listed]) -> No
 
 
 def refuse_part_of_table(store: Store, folder: Listed, checked: set[str]) -> None:
-    """Looks in the folders above `folder`, but for those in `checked`, to which it adds."""
+    """Looks in each folder above `folder` that is not yet in `checked`, and adds it there."""
     above = store.parent(folder.real)
     while above and above not in checked:
         checked.add(above)

@@ -106,7 +106,7 @@ def _schema(whole: pa.Schema, columns: Columns, options: RowOptions) -> pa.Schem
 
 
 def _holders(columns: Columns, present: Iterable[str]) -> list[str]:
-    """Those of the names that a wanted column may be, or be inside."""
+    """The `present` columns that are wanted, or that may hold a wanted field."""
     names = [
         n for w in columns.wanted for n in (w.name, *(outer for outer, _ in divisions(w.name)))
     ]

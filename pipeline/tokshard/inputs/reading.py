@@ -101,12 +101,9 @@ class Reader:
         count = len(raw.rows)
         for wanted in self._wanted:
             if wanted.key not in raw.columns:
-                value = shard.partition.get(wanted.name)
-                raw.columns[wanted.key] = (
-                    pa.nulls(count)
-                    if value is None
-                    else pa.repeat(array_of([value], pa.string())[0], count)
-                )
+                raw.columns[wanted.key] = pa.nulls(count)
+                if (value := shard.partition.get(wanted.name)) is not None:
+                    raw.columns[wanted.key] = pa.repeat(array_of([value], pa.string())[0], count)
         return raw
 
     def _read_one(self, shard: Shard, on_bad_row: OnBadRow) -> Iterator[RawRows]:

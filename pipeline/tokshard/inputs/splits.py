@@ -54,10 +54,9 @@ def choose_splits(present: list[str], options: RowOptions, dataset: str) -> list
                 "Name one of them with --split."
             )
     chosen = list(options.split) or present
-    for split in (
-        chosen if options.keep_splits or (options.keep_splits is None and chosen[1:]) else ()
-    ):
-        if not re.fullmatch(SPLIT_NAME, split) or split == "all":
+    are_apart = len(chosen) > 1 if options.keep_splits is None else options.keep_splits
+    for split in chosen:
+        if are_apart and (split == "all" or not re.fullmatch(SPLIT_NAME, split)):
             raise UsageError(
                 f"{dataset} has a split {split!r}, a name that datasets refuses. Rename it."
             )

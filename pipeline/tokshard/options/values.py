@@ -20,7 +20,7 @@ def location(value: Any) -> str:
 
 
 def locations(value: Any) -> tuple[Any, ...]:
-    """One input or several. Datasets and tables pass through, for the sources to judge."""
+    """One input or several. A dataset or a table in memory passes through as it is."""
     if isinstance(value, set | frozenset):
         value = sorted(value)
     several = isinstance(value, list | tuple) or (
@@ -34,11 +34,8 @@ def locations(value: Any) -> tuple[Any, ...]:
 
 
 def _holds_rows(value: Any) -> bool:
-    return hasattr(value, "__arrow_c_stream__") or library_of(value) in (
-        "datasets",
-        "pandas",
-        "polars",
-    )
+    is_table = library_of(value) in ("datasets", "pandas", "polars")
+    return is_table or hasattr(value, "__arrow_c_stream__")
 
 
 def library_of(value: Any) -> str | None:

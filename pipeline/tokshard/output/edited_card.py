@@ -58,16 +58,9 @@ def _current(config: dict[str, Any], ours: dict[str, Any]) -> dict[str, Any]:
         "description": description if found else f"{description} {ours['description']}".strip()
     }
     files = config.get("data_files")
-    paths = (
-        [each.get("path") for each in files if isinstance(each, dict)]
-        if isinstance(files, list)
-        else []
-    )
-    if (
-        config.get("config_name") == "default"
-        and paths
-        and all(_OUR_PATH.fullmatch(str(path)) for path in paths)
-    ):
+    entries = [each for each in files if isinstance(each, dict)] if isinstance(files, list) else []
+    are_ours = entries and all(_OUR_PATH.fullmatch(str(each.get("path"))) for each in entries)
+    if are_ours and config.get("config_name") == "default":
         current["data_files"] = ours["data_files"]
     return current
 

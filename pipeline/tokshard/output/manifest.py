@@ -130,10 +130,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
                 raise ValueError(f"the part {part.name!r} has the wrong name or files")
             if not all(0 <= index < len(self.inputs) for index in (part.input, *part.inputs)):
                 raise ValueError(f"the part {part.name!r} names an input that is not listed")
-            if len(part.by_source) != len(self.sources) or len(self.sources) not in (
-                0,
-                len(self.inputs),
-            ):
+            sources = len(self.sources)
+            if len(part.by_source) != sources or sources not in (0, len(self.inputs)):
                 raise ValueError(f"the part {part.name!r} does not have a count for each source")
 
     @property

@@ -5,6 +5,7 @@ An input is named without the revision, so that a new commit redoes only the fil
 
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import BinaryIO, TypeVar
 from urllib.parse import unquote
 
@@ -71,13 +72,9 @@ class HubStore(Store):
 
     def _fetch_listing(self, folder: str) -> dict[str, Listed]:
         entries = {}
+        list_tree = partial(self._api.list_repo_tree, repo_type="dataset", revision=self.commit)
         try:
-            for item in self._api.list_repo_tree(
-                self.repository,
-                self._inside(folder) or None,
-                repo_type="dataset",
-                revision=self.commit,
-            ):
+            for item in list_tree(self.repository, self._inside(folder) or None):
                 name, file = f"{self.root}/{item.path}", None
                 if isinstance(item, RepoFile):
                     digest = item.lfs.sha256 if item.lfs else item.blob_id

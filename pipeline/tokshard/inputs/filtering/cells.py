@@ -24,14 +24,7 @@ from tokshard.base.arrays import (
     valid_rows,
 )
 from tokshard.inputs.filtering import spellings
-from tokshard.inputs.filtering.results import (
-    EXACT_IN_DOUBLES,
-    Doubt,
-    Doubts,
-    Mask,
-    Numbers,
-    Truth,
-)
+from tokshard.inputs.filtering.results import EXACT_IN_DOUBLES, Doubt, Doubts, Mask, Numbers, Truth
 from tokshard.inputs.formats.base import direct
 from tokshard.inputs.formats.json_values import TEXTS_AND_OBJECTS, spelled
 from tokshard.inputs.lists import ShortenedListError, parse_spelled

@@ -11,14 +11,7 @@ import pyarrow as pa
 
 from tokshard.base.rows import OnBadRow
 from tokshard.errors import DataError
-from tokshard.inputs.formats.base import (
-    BATCH_BYTES,
-    Division,
-    OpenInput,
-    RawRows,
-    gather,
-    numbered,
-)
+from tokshard.inputs.formats.base import BATCH_BYTES, Division, OpenInput, RawRows, gather, numbered
 from tokshard.inputs.model import Extent
 
 _END_OF_STREAM = bytes(4)
@@ -51,10 +44,8 @@ class _Reader:
     def batches(self, extent: Extent | None = None) -> Iterator[tuple[int, int, pa.RecordBatch]]:
         """Each batch of `extent`, or of the file, with where it starts and stops."""
         if self._indexed:
-            start, stop = (
-                (extent.start, extent.stop) if extent else (0, self._reader.num_record_batches)
-            )
-            for index in range(start, stop):
+            count = self._reader.num_record_batches
+            for index in range(extent.start, extent.stop) if extent else range(count):
                 yield index, index + 1, self._reader.get_batch(index)
             return
         if extent and self.divisible:

@@ -18,12 +18,7 @@ from tokshard.errors import UsageError
 from tokshard.inputs import formats
 from tokshard.inputs.formats import json_document, json_wrappers, records
 from tokshard.inputs.formats.base import FAULTS, Division, OpenInput, RawRows
-from tokshard.inputs.formats.json_rows import (
-    BadRecordError,
-    RowParser,
-    lacks,
-    leaf_names,
-)
+from tokshard.inputs.formats.json_rows import BadRecordError, RowParser, lacks, leaf_names
 from tokshard.inputs.formats.json_values import spelled
 from tokshard.inputs.formats.records import Records
 from tokshard.inputs.formats.streams import Line, LongLine, TextStream

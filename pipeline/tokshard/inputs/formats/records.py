@@ -99,9 +99,8 @@ def divide_lines(opened: OpenInput, text: TextStream) -> list[Extent]:
             for index, line in enumerate(lines):
                 if not filled or filled[index]:
                     if position - start >= target and row > first_row:
-                        extents.append(
-                            Extent(start, position, position - start, first_row, first_line)
-                        )
+                        size = position - start
+                        extents.append(Extent(start, position, size, first_row, first_line))
                         start, first_row, first_line = position, row, number + index
                     row += 1
                 position += len(line)

@@ -9,13 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokshard.base.parquet import thrift
-from tokshard.base.parquet.layout import (
-    MAGIC,
-    ColumnChunk,
-    ColumnMetaData,
-    FileMetaData,
-    RowGroup,
-)
+from tokshard.base.parquet.layout import MAGIC, ColumnChunk, ColumnMetaData, FileMetaData, RowGroup
 from tokshard.output.formats.parquet.pages import (
     ColumnWriter,
     EncodedColumn,
