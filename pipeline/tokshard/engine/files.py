@@ -96,9 +96,9 @@ def read_text(path: Path) -> bytes:
     return _plain_utf8(str(path), _read(path))
 
 
-def read_tokenizer(source: str | os.PathLike[str]) -> TokenizerFile:
+def read_tokenizer(given: str | os.PathLike[str]) -> TokenizerFile:
     """Reads a file, the tokenizer of a model folder, or that of a Hub name[@revision]."""
-    name = os.fspath(source)
+    name = os.fspath(given)
     if not name:
         raise TokenizerError("the tokenizer's name is empty. Give a file, a folder or a Hub name.")
     if is_hub_name(name):
@@ -109,13 +109,13 @@ def read_tokenizer(source: str | os.PathLike[str]) -> TokenizerFile:
     return TokenizerFile.from_bytes(str(path), _read(path), path.absolute().parent)
 
 
-def is_hub_name(source: str) -> bool:
-    """Whether `source` has the form of a Hub name, and is no path, not even a mistyped one."""
-    if not _HUB_NAME.fullmatch(source) or os.path.lexists(source):
+def is_hub_name(name: str) -> bool:
+    """Whether `name` has the form of a Hub name, and is no path, not even a mistyped one."""
+    if not _HUB_NAME.fullmatch(name) or os.path.lexists(name):
         return False
-    if "@" in source:
+    if "@" in name:
         return True
-    return not source.lower().endswith(_FILE_SUFFIXES) and not os.path.isdir(source.split("/")[0])
+    return not name.lower().endswith(_FILE_SUFFIXES) and not os.path.isdir(name.split("/")[0])
 
 
 def _read_from_hub(name: str) -> TokenizerFile:

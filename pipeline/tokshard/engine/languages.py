@@ -35,8 +35,8 @@ class Languages(NamedTuple):
         return cls(source, target, options.get("target_column") is not None)
 
 
-def with_languages(file: TokenizerFile, source: Any, wanted: Languages) -> TokenizerFile:
-    """`source` is what `file` was loaded from."""
+def with_languages(file: TokenizerFile, given: Any, wanted: Languages) -> TokenizerFile:
+    """`given` is what `file` was loaded from."""
     if wanted.target and not wanted.has_targets:
         raise UsageError("--target-language needs --target-column. Add that, or drop the language.")
     if not any(wanted):
@@ -49,8 +49,8 @@ def with_languages(file: TokenizerFile, source: Any, wanted: Languages) -> Token
             )
         return file
 
-    is_loaded = hasattr(source, "src_lang")
-    tokenizer = copy.deepcopy(source) if is_loaded else _auto_tokenizer(file)
+    is_loaded = hasattr(given, "src_lang")
+    tokenizer = copy.deepcopy(given) if is_loaded else _auto_tokenizer(file)
     named = tokenizer.src_lang if is_loaded else tokenizer.init_kwargs.get("src_lang")
     templates = {
         "single": _in_language(tokenizer, "source", wanted.source or named, file.name),

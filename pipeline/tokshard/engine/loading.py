@@ -15,44 +15,44 @@ LIBRARIES = ("transformers", "tiktoken")
 
 
 def load_tokenizer(
-    source: Any,
+    given: Any,
     *,
     add_prefix_space: bool = False,
     config_tokens: bool = True,
     languages: Languages | None = None,
 ) -> TokenizerFile:
-    """`source` is a path, a Hub name, LIBRARY:NAME, or a tokenizer that a library has loaded."""
-    file = _load(os.fspath(source) if isinstance(source, os.PathLike) else source)
+    """`given` is a path, a Hub name, LIBRARY:NAME, or a tokenizer that a library has loaded."""
+    file = _load(os.fspath(given) if isinstance(given, os.PathLike) else given)
     file = with_config_tokens(file) if config_tokens else file
-    file = with_languages(file, source, languages or Languages())
+    file = with_languages(file, given, languages or Languages())
     return with_prefix_space(file) if add_prefix_space else file
 
 
-def split_library(source: str) -> tuple[str | None, str]:
-    library, colon, name = source.partition(":")
-    is_named = colon and library.lower() in LIBRARIES and not os.path.lexists(source)
-    return (library.lower(), name) if is_named else (None, source)
+def split_library(given: str) -> tuple[str | None, str]:
+    library, colon, name = given.partition(":")
+    is_named = colon and library.lower() in LIBRARIES and not os.path.lexists(given)
+    return (library.lower(), name) if is_named else (None, given)
 
 
-def _load(source: Any) -> TokenizerFile:
-    if isinstance(source, str):
-        library, name = split_library(source)
+def _load(given: Any) -> TokenizerFile:
+    if isinstance(given, str):
+        library, name = split_library(given)
         if library is None:
-            return read_tokenizer(source)
+            return read_tokenizer(given)
         try:
             importlib.import_module(library)
         except ImportError:
             raise TokenizerError(
-                f"{source} needs the {library} library. Install it: pip install "
+                f"{given} needs the {library} library. Install it: pip install "
                 f"'tokshard[{library}]'"
             ) from None
         return cast(TokenizerFile, _converter(library).load(name))
-    packages = {kind.__module__.partition(".")[0] for kind in type(source).__mro__}
+    packages = {kind.__module__.partition(".")[0] for kind in type(given).__mro__}
     for library in (*LIBRARIES, "tokenizers"):
         if library in packages:
-            return cast(TokenizerFile, _converter(library).convert(source))
+            return cast(TokenizerFile, _converter(library).convert(given))
     raise TokenizerError(
-        f"a {type(source).__name__} is no tokenizer. Give a path, a name, or a tokenizer that "
+        f"a {type(given).__name__} is no tokenizer. Give a path, a name, or a tokenizer that "
         "transformers, tokenizers or tiktoken has loaded."
     )
 

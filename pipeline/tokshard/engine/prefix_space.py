@@ -37,9 +37,8 @@ def with_prefix_space(file: TokenizerFile) -> TokenizerFile:
     before, after = (file.member(key, _Json) for key in ("pre_tokenizer", "post_processor"))
     if before.get("type") == "ByteLevel":
         return file.with_members(pre_tokenizer=_told(before), post_processor=_told(after))
-    if any(
-        step.get("add_prefix_space") or step.get("type") == "Metaspace" for step in _steps(before)
-    ):
+    members = _steps(before)
+    if any(each.get("add_prefix_space") or each.get("type") == "Metaspace" for each in members):
         return file
     # After a Split, as in Llama 3, the flag of ByteLevel would put a space before every piece.
     steps = {"type": "Sequence", "pretokenizers": [prefix_space(), before]}

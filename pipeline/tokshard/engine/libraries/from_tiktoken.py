@@ -79,8 +79,8 @@ def _tokenizer_json(
             "decoder": byte_level,
             "model": {
                 "type": "BPE",
-                "ignore_merges": None
-                in pairs,  # A whole word is its token, even if no merge makes it.
+                # A whole word is its token, even if no merge makes it.
+                "ignore_merges": None in pairs,
                 "vocab": vocabulary,
                 "merges": [list(map(spelled_in_bytes, pair)) for pair in pairs if pair],
             },

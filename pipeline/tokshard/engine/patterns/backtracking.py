@@ -39,8 +39,8 @@ class Backtracker:
         if tree.unrolled_size(root, lambda members: len(sets[members].bounds) // 2) > MAX_UNROLLED:
             raise PatternError("the pattern is too large to be matched by backtracking")
         try:
-            source = _source(root, {members: _set_source(sets[members]) for members in sets})
-            self._regex = regex.compile(source, regex.V0, cache_pattern=False)
+            spelled = _spelled(root, {members: _spelled_set(sets[members]) for members in sets})
+            self._regex = regex.compile(spelled, regex.V0, cache_pattern=False)
         except (regex.error, RecursionError) as error:
             reason = getattr(error, "msg", "it is nested too deeply")
             raise PatternError(f"this pattern is not supported: {reason}") from None
@@ -73,21 +73,21 @@ class Backtracker:
             ) from None
 
 
-def _set_source(members: CharSet) -> str:
+def _spelled_set(members: CharSet) -> str:
     if len(members) == 1:
         return f"\\U{members.bounds[0]:08x}"
     ranges = "".join(f"\\U{start:08x}-\\U{stop - 1:08x}" for start, stop in members.ranges())
     return f"[{ranges}]" if ranges else "(?!)"
 
 
-def _source(node: Node, sets: dict[CharSet, str]) -> str:
-    sources = [_source(child, sets) for child in tree.children(node)]
-    body = "".join(sources)
+def _spelled(node: Node, sets: dict[CharSet, str]) -> str:
+    items = [_spelled(child, sets) for child in tree.children(node)]
+    body = "".join(items)
     match node:
         case tree.Chars(members):
             return sets[members]
         case tree.Choice():
-            return f"(?:{'|'.join(sources)})"
+            return f"(?:{'|'.join(items)})"
         case tree.Repeat(_, least, most, greedy):
             return f"(?:{body}){{{least},{'' if most is None else most}}}{'' if greedy else '?'}"
         case tree.Atomic():
@@ -101,7 +101,7 @@ def _source(node: Node, sets: dict[CharSet, str]) -> str:
         case tree.Call(group):
             return f"(?{group})"
         case tree.IfGroup(group):
-            return f"(?({group}){'|'.join(sources)})"
+            return f"(?({group}){'|'.join(items)})"
         case tree.Marker(letter):
             return f"\\{letter}"
     return body

@@ -94,9 +94,8 @@ def _read(sections: _Sections, file_name: str) -> Spec:
 
 
 def _refuse_other_json(sections: _Sections, file_name: str) -> None:
-    if sections and all(
-        value and bytes(memoryview(value)[:1]).isdigit() for value in sections.values()
-    ):
+    first_bytes = (bytes(memoryview(value)[:1]) for value in sections.values())
+    if sections and all(map(bytes.isdigit, first_bytes)):
         problem = "this is a vocab.json, not a tokenizer.json"
     elif "model" in sections:
         return
