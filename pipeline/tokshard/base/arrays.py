@@ -18,7 +18,7 @@ Integers = NDArray[np.int64]
 IdType = np.dtype[Any]
 
 FILL = -1
-"""In place of a start, makes `splice` repeat a value instead of copying from the source."""
+"""In place of a start, makes `splice` repeat a value instead of copying."""
 
 _INTEGERS = {1: pa.int8(), 2: pa.int16(), 4: pa.int32(), 8: pa.int64()}
 _STRINGS = (pa.StringArray, pa.BinaryArray, pa.LargeStringArray, pa.LargeBinaryArray)
@@ -26,26 +26,26 @@ _NUMBERS = {pa.int64(): (int, np.int64), pa.float64(): (float, np.float64)}
 _GUESSED_BYTES = 64
 
 
-def splice(source: NDArray[Any], starts: Integers, lengths: Integers, fills: Any) -> NDArray[Any]:
-    """Joins runs: `source[start:start + length]`, or `length` times the fill if start is FILL.
+def splice(values: NDArray[Any], starts: Integers, lengths: Integers, fills: Any) -> NDArray[Any]:
+    """Joins runs: `values[start:start + length]`, or `length` times the fill if start is FILL.
 
     `starts` and `lengths` may have two dimensions, and `fills` is broadcast to their shape.
     """
-    out = np.empty(int(lengths.sum()), source.dtype)
-    each_fill = np.empty(lengths.shape, source.dtype)
+    out = np.empty(int(lengths.sum()), values.dtype)
+    each_fill = np.empty(lengths.shape, values.dtype)
     each_fill[...] = fills
-    signed = f"i{source.itemsize}"
+    signed = f"i{values.itemsize}"
     runs = starts.ravel(), lengths.ravel(), each_fill.ravel().view(signed)
-    _columns.splice(source.view(signed), *runs, out.view(signed))
+    _columns.splice(values.view(signed), *runs, out.view(signed))
     return out
 
 
 def splice_many(
-    sources: list[NDArray[Any]], source_of_run: Integers, starts: Integers, lengths: Integers
+    arrays: list[NDArray[Any]], array_of_run: Integers, starts: Integers, lengths: Integers
 ) -> NDArray[Any]:
-    """Joins runs, each of which is `sources[source_of_run[i]][starts[i]:][:lengths[i]]`."""
-    out = np.empty(int(lengths.sum()), sources[0].dtype)
-    _columns.splice_many(out, sources, source_of_run, starts, lengths)
+    """Joins runs, each of which is `arrays[array_of_run[i]][starts[i]:][:lengths[i]]`."""
+    out = np.empty(int(lengths.sum()), arrays[0].dtype)
+    _columns.splice_many(out, arrays, array_of_run, starts, lengths)
     return out
 
 

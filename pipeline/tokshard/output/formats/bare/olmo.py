@@ -32,10 +32,10 @@ class OlmoSink(BareSink):
             for batch in batches:
                 write_array(data, narrowed(batch, self.unsigned_type()))
                 starts = (tokens + starts_of(lengths_of(batch["input_ids"]))).tolist()
-                sources = batch["source_file"].to_pylist()
-                shown = {name: one_line(os.path.basename(name)) for name in set(sources)}
+                inputs = batch["source_file"].to_pylist()
+                shown = {name: one_line(os.path.basename(name)) for name in set(inputs)}
                 names = range(rows, rows := rows + len(batch))
-                places = map(shown.__getitem__, sources), batch["source_row"].to_pylist()
+                places = map(shown.__getitem__, inputs), batch["source_row"].to_pylist()
                 yield from zip(starts[:-1], starts[1:], names, *places, strict=True)
                 tokens = starts[-1]
 
