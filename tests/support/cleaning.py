@@ -153,8 +153,8 @@ def use_small_tasks(monkeypatch):
     """A corpus far larger than memory differs only in having many stretches, shares and pages."""
     monkeypatch.setattr(mix_plan, "_LEAST_TASK_TOKENS", 1)
     monkeypatch.setattr(mix_plan, "_USUAL_TASKS", 5)
-    monkeypatch.setattr(cleaning_plan, "_USUAL_SHARES", 3)
-    monkeypatch.setattr(cleaning_plan, "LEAST_SHARE_KEYS", 1)
+    monkeypatch.setattr(cleaning_plan, "_USUAL_SECTORS", 3)
+    monkeypatch.setattr(cleaning_plan, "LEAST_SECTOR_KEYS", 1)
     monkeypatch.setattr(cleaning_plan, "PAGE_ROWS", 7)
     monkeypatch.setattr(cleaning_plan, "MOST_WAYS", 2)
     monkeypatch.setattr(exchange, "RECORDS_AT_ONCE", 50)

@@ -19,10 +19,10 @@ SKETCH_BINS = 128
 """As in kernel/columns/similarity.h."""
 PAGE_ROWS = 1 << 14
 """A stretch is settled this many rows at a time."""
-LEAST_SHARE_KEYS, MOST_SHARE_KEYS = 1 << 18, 1 << 22
+LEAST_SECTOR_KEYS, MOST_SECTOR_KEYS = 1 << 18, 1 << 22
 MOST_WAYS = 256
-"""Relays are used once there are more stretches than this, and more shares too."""
-_USUAL_SHARES = 16
+"""Relays are used once there are more stretches than this, and more sectors too."""
+_USUAL_SECTORS = 16
 _MOST_MISSES = 0.01
 
 
@@ -37,7 +37,7 @@ class Benchmark(msgspec.Struct, frozen=True):
 class Round(msgspec.Struct, frozen=True):
     step: Step
     numbers: list[int]
-    """Its tasks' stretches, their shares of the keys, or the files that they relay to."""
+    """Its tasks' stretches, their sectors of the keys, or the files that they relay to."""
     repeat: int = 0
     """How many rounds of the same step have come before."""
     relays_for: Step | None = None
@@ -59,8 +59,8 @@ class Cleaning(msgspec.Struct, frozen=True, kw_only=True):
     Of two copies, the one of lower rank stays, and within a rank the earlier. So a row that an
     earlier phase has seen can win against a newer row before it. Rank 0 is for rows that must stay.
     """
-    digest_shares: int = 1
-    band_shares: int = 1
+    digest_sectors: int = 1
+    band_sectors: int = 1
     """Among how many tasks the digests are divided, and the band keys."""
     most_ways: int = MOST_WAYS
     rounds: list[Round] = []
@@ -86,8 +86,8 @@ class Cleaning(msgspec.Struct, frozen=True, kw_only=True):
         key_sets = 1 + (self.within_sources and self.has_other_splits)
         return msgspec.structs.replace(
             self,
-            digest_shares=_shares(rows * (bool(self.dedup) + self.guards_rows)),
-            band_shares=_shares(rows * key_sets * (SKETCH_BINS // self.band_bins)),
+            digest_sectors=_sectors(rows * (bool(self.dedup) + self.guards_rows)),
+            band_sectors=_sectors(rows * key_sets * (SKETCH_BINS // self.band_bins)),
             most_ways=MOST_WAYS,
         )
 
@@ -98,11 +98,11 @@ class Cleaning(msgspec.Struct, frozen=True, kw_only=True):
 
     def route_from(self, step: Step, stretches: int) -> Route | None:
         """None if the step hands on no records."""
-        shares = self.digest_shares if step in ("measured", "matched") else self.band_shares
+        sectors = self.digest_sectors if step in ("measured", "matched") else self.band_sectors
         if step in ("matched", "paired"):
-            return Route(shares, stretches, self.most_ways)
+            return Route(sectors, stretches, self.most_ways)
         if (step == "measured" and self.needs_digests) or (step, self.dedup) == ("signed", "near"):
-            return Route(stretches, shares, self.most_ways)
+            return Route(stretches, sectors, self.most_ways)
         return None
 
     def relays_for(self, step: Step) -> list[Round]:
@@ -118,11 +118,11 @@ class Cleaning(msgspec.Struct, frozen=True, kw_only=True):
             return Round("relayed", files, steps.count("relayed"), relays_for=last)
         everything = list(range(stretches))
         if last == "measured" and self.needs_digests:
-            return Round("matched", list(range(self.digest_shares)))
+            return Round("matched", list(range(self.digest_sectors)))
         if last in ("measured", "matched") and self.needs_words:
             return Round("signed", everything)
         if last == "signed" and self.dedup == "near":
-            return Round("paired", list(range(self.band_shares)))
+            return Round("paired", list(range(self.band_sectors)))
         if last == "paired":
             waiting = everything
         if waiting:
@@ -137,8 +137,8 @@ def _band_bins(threshold: float) -> int:
     return max(w for w in widths if (1 - threshold**w) ** (SKETCH_BINS // w) <= _MOST_MISSES)
 
 
-def _shares(keys: int) -> int:
-    size = min(max(keys // _USUAL_SHARES, LEAST_SHARE_KEYS), MOST_SHARE_KEYS)
+def _sectors(keys: int) -> int:
+    size = min(max(keys // _USUAL_SECTORS, LEAST_SECTOR_KEYS), MOST_SECTOR_KEYS)
     return max(-(-keys // size), 1)
 
 

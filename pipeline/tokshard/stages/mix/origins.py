@@ -11,7 +11,7 @@ from tokshard.output.receipts import SIDECARS
 from tokshard.storage.folder import Folder
 
 ORIGIN = np.dtype([("row", "<i8"), ("origin", "<i8"), ("tokens", "<i4")])
-"""One sequence of a row: a document, or the share of one that packing gave this row.
+"""One sequence of a row: a document, or the piece of one that packing gave this row.
 
 An empty document that packing left out has the row -1.
 """

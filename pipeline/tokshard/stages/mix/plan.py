@@ -101,14 +101,14 @@ class MixPlan(Plan, frozen=True, kw_only=True):
         def regrouping(number: int) -> Iterator[Task]:
             names = (f"grouped-{number:06}-{task:06}" for task in count())
             for group, first in enumerate(range(0, buckets, sizes[number - 1])):
-                shares = -(-min(sizes[number - 1], buckets - first) // passes.BUCKETS_A_TASK)
-                for share in range(shares):
+                lots = -(-min(sizes[number - 1], buckets - first) // passes.BUCKETS_A_TASK)
+                for lot in range(lots):
                     yield RegroupTask(
                         **common,
                         part=next(names),
                         size=passes.SECTION_BYTES,
                         group=group,
-                        share=(share, shares),
+                        lot=(lot, lots),
                         group_size=sizes[number],
                     )
 

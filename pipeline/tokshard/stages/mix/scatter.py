@@ -72,9 +72,9 @@ def regroup(
     task: RegroupTask, folder: Folder, scattered: Mapping[str, MixReceipt], writer: GroupWriter
 ) -> None:
     """`scattered` has the receipts of the pass before."""
-    group, (share, shares) = range(task.group, task.group + 1), task.share
+    group, (lot, lots) = range(task.group, task.group + 1), task.lot
     paths = files_with(group, scattered)
-    own = paths[len(paths) * share // shares : len(paths) * (share + 1) // shares]
+    own = paths[len(paths) * lot // lots : len(paths) * (lot + 1) // lots]
     for block, size in GroupReader(folder, own, group).read(task.group):
         buckets = to_numpy(block.per_row.pop(_BUCKET)).astype(np.int64)
         _add(writer, block, buckets, task.group_size, size + len(block) * BOOKKEEPING_BYTES)

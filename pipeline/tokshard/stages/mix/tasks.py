@@ -24,7 +24,7 @@ class MeasureTask(Task, frozen=True, gc=False, kw_only=True):
 class CleaningTask(Task, frozen=True, gc=False, kw_only=True):
     step: Step
     number: int
-    """That of its stretch, or of its share of the keys."""
+    """That of its stretch, or of its sector of the keys."""
     repeat: int
     reads: list[SourcePart]
     """Empty unless it signs."""
@@ -40,8 +40,8 @@ class RegroupTask(Task, frozen=True, gc=False, kw_only=True):
     """Divides one group of the pass before into smaller groups."""
 
     group: int
-    share: tuple[int, int]
-    """It takes the Nth of so many equal shares of the files that hold the group."""
+    lot: tuple[int, int]
+    """It takes the Nth of so many equal lots of the files that hold the group."""
     group_size: int
 
 

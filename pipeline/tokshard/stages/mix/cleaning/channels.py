@@ -23,7 +23,7 @@ class Channel:
         return SlotWriter(file, self._first_slot(context, route.readers))
 
     def reader(self, context: Context, number: int) -> SlotReader:
-        """Of the records for the share or the stretch of this number."""
+        """Of the records for the sector or the stretch of this number."""
         route = context.route_from(self.step)
         files = route.files_for(route.last_level, number)
         return self._reader(context, route.last_level, files, range(number, number + 1))
@@ -46,7 +46,7 @@ class Channel:
         return SlotReader(context.folder, paths, self.dtype, range(start, stop), first)
 
     def _first_slot(self, context: Context, reader: int) -> int:
-        """A share of the keys has a slot for each rank, and a stretch has one for each page."""
+        """A sector of the keys has a slot for each rank, and a stretch has one for each page."""
         if self.step in ("measured", "signed"):
             return reader * context.cleaning.rank_count
         return context.positions.first_page_of(reader)

@@ -26,11 +26,11 @@ _Digests = NDArray[np.uint64]
 
 
 class KeyWriter:
-    """Writes the digests of a stretch. Each share of the keys has a slot for each rank."""
+    """Writes the digests of a stretch. Each sector of the keys has a slot for each rank."""
 
     def __init__(self, context: Context, stretch: int, draft: Drafts) -> None:
         self._context, self._cleaning = context, context.cleaning
-        self._shares = context.cleaning.digest_shares
+        self._sectors = context.cleaning.digest_sectors
         self._writer = KEYS.writer(context, stretch, draft)
 
     def add(self, rows: Rows) -> None:
@@ -59,9 +59,9 @@ class KeyWriter:
             tokens=rows.ids.lengths,
             kind=kinds,
         )
-        shares = (records["key"] % np.uint64(self._shares)).astype(np.int64)
+        sectors = (records["key"] % np.uint64(self._sectors)).astype(np.int64)
         ranks = self._context.ranks_of(rows.positions, records["kind"] == _ROW_OF_OTHER_SPLIT)
-        self._writer.add(records, self._cleaning.rank_count * shares + ranks)
+        self._writer.add(records, self._cleaning.rank_count * sectors + ranks)
 
 
 def _digests(values: NDArray[np.generic], starts: Integers) -> _Digests:
@@ -81,10 +81,10 @@ def _document_digests(rows: Rows, of_ids: _Digests) -> _Digests:
     return np.where(is_one_digest[:, None], of_ids[rows.borders[:-1]], _digests(of_rows, starts))
 
 
-def match(context: Context, share: int, draft: Drafts) -> None:
-    """Writes a `MATCH` for each row of this share that must go, in the slot of its page."""
-    writer = MATCHES.writer(context, share, draft)
-    for records, repeats, firsts in grouped(KEYS.reader(context, share).read_in_turn()):
+def match(context: Context, sector: int, draft: Drafts) -> None:
+    """Writes a `MATCH` for each row of this sector that must go, in the slot of its page."""
+    writer = MATCHES.writer(context, sector, draft)
+    for records, repeats, firsts in grouped(KEYS.reader(context, sector).read_in_turn()):
         row, first = records.take(repeats), records.take(firsts)
         is_copy = row["kind"] == _ROW_OF_DOCUMENT
         is_leak = (row["kind"] == _TRAINING_ROW) & (first["kind"] == _ROW_OF_OTHER_SPLIT)

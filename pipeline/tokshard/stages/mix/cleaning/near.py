@@ -38,10 +38,10 @@ PAIRS, _CANDIDATE_BITS = Channel("paired", np.dtype("<i8")), 48
 _CACHED_WORDS, _OPEN_FILES = 1 << 24, 64
 
 
-def pair(context: Context, share: int, draft: Drafts) -> None:
-    """Writes the candidates that this share of the keys gives, in the slot of each page."""
-    positions, writer = context.positions, PAIRS.writer(context, share, draft)
-    batches = BAND_KEYS.reader(context, share).read_in_turn()
+def pair(context: Context, sector: int, draft: Drafts) -> None:
+    """Writes the candidates that this sector of the keys gives, in the slot of each page."""
+    positions, writer = context.positions, PAIRS.writer(context, sector, draft)
+    batches = BAND_KEYS.reader(context, sector).read_in_turn()
     for records, repeats, firsts in grouped(batches, remembered=NEIGHBOURS):
         members = records["position"]
         for distance in range(NEIGHBOURS + 1):

@@ -102,7 +102,7 @@ class Signer:
         self._verdicts = draft(file_path("signed", stretch, "verdicts"))
         self._words_written = 0
         if self._cleaning.dedup == "near":
-            self._shares = self._cleaning.band_shares
+            self._sectors = self._cleaning.band_sectors
             self._keys = BAND_KEYS.writer(context, stretch, draft)
             self._words = draft(file_path("signed", stretch, "words"))
 
@@ -166,12 +166,12 @@ class Signer:
         verdicts["similarity"][found] = shares[found]
 
     def _add_keys(self, keys: NDArray[np.uint64], positions: Integers, ranks: Integers) -> None:
-        """Each share of the keys has a slot for each rank."""
+        """Each sector of the keys has a slot for each rank."""
         records = records_of(
             BAND_KEYS.dtype, keys.size, key=keys.ravel(), position=positions.repeat(keys.shape[1])
         )
-        shares = (keys % np.uint64(self._shares)).astype(np.int64)
-        self._keys.add(records, (self._cleaning.rank_count * shares + ranks[:, None]).ravel())
+        sectors = (keys % np.uint64(self._sectors)).astype(np.int64)
+        self._keys.add(records, (self._cleaning.rank_count * sectors + ranks[:, None]).ravel())
 
 
 def _batches(documents: Integers, ids: Texts) -> Iterator[Integers]:
