@@ -21,7 +21,7 @@ COLUMNS = ["input_ids", "attention_mask", "offset_mapping"]
 def pools(request, monkeypatch):
     if request.param == "small pools":
         monkeypatch.setattr(packing, "_MOST_POOL_TOKENS", 50)
-        monkeypatch.setattr(packing, "BLOCK_TOKENS", 25)
+        monkeypatch.setattr(packing, "PACKED_BLOCK_TOKENS", 25)
 
 
 def pack_random_texts(seed, method):

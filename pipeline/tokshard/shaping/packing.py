@@ -13,13 +13,15 @@ import numpy as np
 from tokshard import _columns
 from tokshard.base.arrays import FILL, Integers, repeat, splice, starts_of, to_arrow, to_lists
 from tokshard.base.counts import Counts
-from tokshard.shaping.block import BLOCK_TOKENS, Block, join
+from tokshard.shaping.block import Block, join
 from tokshard.shaping.padding import PadToken
 
 # Best-fit leaves gaps in the last few rows of a pool, so a pool should make many rows.
 _POOL_ROWS = 1000
 _LEAST_POOL_TOKENS = 1 << 22
 _MOST_POOL_TOKENS = 1 << 24
+PACKED_BLOCK_TOKENS = 1 << 21
+"""Packing does little for each token, so with smaller blocks Python would take much of the time."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,7 +74,7 @@ class Packing:
         firsts = rows.searchsorted(np.arange(rows[-1] + 2))
         if self.token:
             counts.padding_tokens += (len(firsts) - 1) * self.length - int(lengths.sum())
-        step = max(BLOCK_TOKENS // self.length, 1)
+        step = max(PACKED_BLOCK_TOKENS // self.length, 1)
         for row in range(0, len(firsts) - 1, step):
             borders = firsts[row : row + step + 1]
             sequences = slice(borders[0], borders[-1])

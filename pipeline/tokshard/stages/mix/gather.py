@@ -19,8 +19,8 @@ from tokshard.base.arrays import (
 )
 from tokshard.base.counts import Counts
 from tokshard.output.formats import Sink
-from tokshard.shaping.block import BLOCK_TOKENS, Block
-from tokshard.shaping.packing import Packing
+from tokshard.shaping.block import Block
+from tokshard.shaping.packing import PACKED_BLOCK_TOKENS, Packing
 from tokshard.stages.mix import origins
 from tokshard.stages.mix.buckets import GroupReader
 from tokshard.stages.mix.decisions import Layout, PartRange
@@ -113,7 +113,7 @@ class Gatherer:
         if runs_on:  # A document that runs across a border is shared by the two parts.
             is_ours |= (starts < part.start) & (stops > part.start)
         order, starts, stops = order[is_ours], starts[is_ours], stops[is_ours]
-        for some in slices_by_weight(stops - starts + 8, BLOCK_TOKENS):
+        for some in slices_by_weight(stops - starts + 8, PACKED_BLOCK_TOKENS):
             block = bucket.take(order[some])
             if runs_on:
                 head, tail = part.start - starts[some][0], stops[some][-1] - part.stop
