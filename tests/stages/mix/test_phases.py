@@ -80,3 +80,10 @@ def test_a_source_whose_rows_have_changed_is_refused(root):
     assert mix("wiki", "-o", "main", "--max-tokens", 2).code == 0
     make_source(root, "wiki", [[6, 3], [4], [5], [7]])
     assert "has not only grown" in mix("wiki", "-o", "anneal", "--after", "main").stderr
+
+
+def test_a_balance_that_can_change_nothing_says_so(root):
+    grow_source(root, "news", [[3, 4], [5, 6], [7, 8]], lang=["en", "en", "de"])
+    (warning,) = mix("news", "-o", "all", "--balance", "lang").json["warnings"]
+    assert "Give --max-tokens" in warning
+    assert not mix("news", "-o", "some", "--balance", "lang", "--max-tokens", 5).json["warnings"]

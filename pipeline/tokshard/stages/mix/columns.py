@@ -100,6 +100,11 @@ def check_balance(mix: Mix, sources: list[Source]) -> None:
             f"--balance {column}: no source has that column{f' (only {some(kept)})' * bool(kept)}. "
             f"Tokenize the sources with --keep {column}."
         )
+    if mix.max_tokens is None and (len(sources) == 1 or mix.sources[0][1] is None):
+        warn(
+            "--balance changes nothing, since without --max-tokens the set takes all of every "
+            "value. Give --max-tokens."
+        )
     if lacking:
         log.info("%s has no column %r, and so is not balanced", some(lacking), column)
     for each in sources:

@@ -69,10 +69,10 @@ class MixPlanner:
         mix, sources, tokenizer = self.mix, self.sources, self.tokenizer
         refuse_disagreement(mix, sources, tokenizer)
         columns.refuse_lost_labels(mix, sources)
-        columns.check_balance(mix, sources)
         token_ids = recipe.find_tokens(mix, sources, tokenizer)
         with collecting() as warnings:
             earlier = len(warnings)
+            columns.check_balance(mix, sources)
             carried = columns.carried_columns(mix, sources)
             for warning in doubts(tokenizer, mix):
                 warn(warning)
