@@ -45,6 +45,11 @@ class Lender {
       buffer = std::move(fits->buffer);
       spares_->erase(fits);
     }
+    // A large buffer gets room to spare, so that it also serves the larger batches to come. The
+    // pages that are never written cost nothing.
+    if (buffer.capacity() == 0 && count * sizeof(T) >= kLarge) {
+      count = std::max(count, std::min(4 * count, kLargestSpare / sizeof(T)));
+    }
     buffer.Reserve(count);
     return buffer;
   }
@@ -62,7 +67,8 @@ class Lender {
     size_t written;
   };
   using Spares = std::vector<Spare>;
-  static constexpr size_t kMostSpares = 3, kLargestSpare = size_t{96} << 20;
+  static constexpr size_t kMostSpares = 3, kLarge = size_t{2} << 20,
+                          kLargestSpare = size_t{96} << 20;
 
   struct Loan {
     Loan(Spare lent, std::weak_ptr<Spares> home) : lent(std::move(lent)), home(std::move(home)) {}
