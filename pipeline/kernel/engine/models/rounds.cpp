@@ -196,9 +196,10 @@ void Rounds::JoinAny(Join join) {
   priorities_[start] = table_.Priority(table_.Pair(join.id, ids_[end])) << 8;
 }
 
-// Makes the best merge of each of the first `count` words, and lists the new pairs.
+// Makes the best merge of each of the first `count` words, and lists the new pairs. A third of them
+// would be with a gap, and these are left out. Returns the end of the list.
 template <bool kPriorityIsId>
-inline void Rounds::MakeMerges(size_t count) {
+inline Rounds::Lookup* Rounds::MakeMerges(size_t count) {
   uint32_t* const ids = ids_.data();
   uint8_t* const sizes = sizes_.data();
   uint32_t* const priorities = priorities_.data();
@@ -206,16 +207,20 @@ inline void Rounds::MakeMerges(size_t count) {
   const Word* const words = words_.data();
   const uint32_t* const bests = bests_.data();
   Lookup* lookup = lookups_.data();
-  for (size_t i = 0; i < count; ++i, lookup += 2) {
+  for (size_t i = 0; i < count; ++i) {
     const size_t at = size_t{words[i].start} + (bests[i] & 255), before = at - sizes[at - 1];
     const size_t gone = at + sizes[at], after = gone + sizes[gone];
     const uint32_t id = kPriorityIsId ? bests[i] >> 8 : results[bests[i] >> 8];
-    lookup[0].Set(ids[before], id, before);
-    lookup[1].Set(id, ids[after], at);
+    const uint32_t left = ids[before], right = ids[after];
+    lookup->Set(left, id, before);
+    lookup += left != kGapId;
+    lookup->Set(id, right, at);
+    lookup += right != kGapId;
     ids[at] = id;
     sizes[at] = sizes[after - 1] = static_cast<uint8_t>(after - at);
-    priorities[gone] = kNever;
+    priorities[at] = priorities[gone] = kNever;
   }
+  return lookup;
 }
 
 template <typename Lanes>
@@ -249,8 +254,7 @@ inline void Rounds::Merge(const WordList& list) {
     };
     short_count = keep_until(short_count);
     count = keep_until(count);
-    table_.results ? MakeMerges<false>(count) : MakeMerges<true>(count);
-    LookUp(lookups_.data() + 2 * count);
+    LookUp(table_.results ? MakeMerges<false>(count) : MakeMerges<true>(count));
   }
 }
 

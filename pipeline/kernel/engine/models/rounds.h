@@ -59,7 +59,7 @@ class Rounds {
 
   void LookUp(Lookup* end);
   template <bool kPriorityIsId>
-  void MakeMerges(size_t count);
+  Lookup* MakeMerges(size_t count);
   template <typename Lanes>
   void Merge(const WordList& words);
   void MergeByVector(const WordList& words);
