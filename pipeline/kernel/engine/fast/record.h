@@ -118,7 +118,8 @@ struct VectorRecords {
     TOKSHARD_VECTOR int32_t index() const { return first[0]; }
 
     TOKSHARD_VECTOR void Pass(const RecordHeader& header) {
-      first += (U32s{} + std::bit_cast<uint32_t>(header)) >> 24;  // `chars` is the top byte.
+      constexpr uint32_t kChars = 0x80808000 | offsetof(RecordHeader, chars);  // Zeros above it.
+      first += U32s(LookUp(U8s(U32s{} + Load<uint32_t>(&header)), U8s(U32s{} + kChars)));
     }
 
     TOKSHARD_VECTOR void WriteSpans(const char* spans, Span* to) const {
