@@ -8,9 +8,10 @@ namespace tokshard {
 namespace {
 
 // Records start at multiples of kUnit, so that a usual one lies in one cache line.
-constexpr uint32_t kUnit = 32, kRecordBytes = 1 << 25;
+constexpr uint32_t kUnit = 32, kRecordBytes = 1 << 27, kKeptBytes = kRecordBytes / 4;
 constexpr size_t kSmallRecordBytes = 1 << 19;  // A small job should not pay for huge pages.
-constexpr size_t kFewestSlots = 1 << 12, kMostSlots = 2 * kRecordBytes / kUnit;
+constexpr size_t kFewestSlots = 1 << 12, kManySlots = 1 << 20,
+                 kMostSlots = 2 * kRecordBytes / kUnit;
 constexpr uint32_t kLongestProbe = 16;
 constexpr uint8_t kNoRecord = 0xFD;  // Fills address 0. It is neither text nor a mark.
 
@@ -233,17 +234,19 @@ void ChunkCache::Copy(const Tile& tile, size_t end, Progress& progress, TokenBuf
 void ChunkCache::MakeRoom(size_t texts, size_t bytes) {
   const size_t most = RecordSize(bytes, kMostTokensPerByte * bytes) + texts * 2 * kUnit;
   const size_t kept = end_;
+  if (end_ <= kKeptBytes) kept_end_ = end_;
   if (end_ == 0 || end_ + most > kRecordBytes) {
-    end_ = kUnit;
+    end_ = std::max(kept_end_, kUnit);
     Reindex(std::max<size_t>(mask_ + 1, kFewestSlots));
   }
   if (const size_t needed = end_ + most + kOverrun; needed > records_.capacity()) {
     records_.Reserve(needed <= kSmallRecordBytes ? needed : kRecordBytes + kOverrun, kept);
     std::memset(records_.data(), kNoRecord, kUnit);
   }
-  // The index stays at most half full.
+  // The index stays at most half full. While it is small, it grows in larger steps.
   while (2 * (count_ + texts) > mask_ && mask_ + 1 < kMostSlots) {
-    Reindex(std::min(4 * (size_t{mask_} + 1), kMostSlots));
+    const size_t size = size_t{mask_} + 1;
+    Reindex(size < kManySlots ? 4 * size : 2 * size);
   }
 }
 

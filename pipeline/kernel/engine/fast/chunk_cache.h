@@ -2,7 +2,7 @@
 //
 // Records lie back to back in the order of first sight, which packs the frequent words into few
 // cache lines. A small index finds them, so a miss costs no trip to main memory. When the records
-// are full everything is forgotten: the words that matter come back within a few megabytes of text.
+// are full, all but the first quarter are forgotten. A frequent word is seen early, so it stays.
 #pragma once
 
 #include <span>
@@ -55,6 +55,7 @@ class ChunkCache {
   size_t count_ = 0;
   Buffer<char> records_;
   uint32_t end_ = 0;
+  uint32_t kept_end_ = 0;  // Of the records that are never forgotten.
 };
 
 }  // namespace tokshard
