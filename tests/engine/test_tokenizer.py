@@ -3,6 +3,7 @@
 import json
 import random
 import unicodedata
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -17,6 +18,7 @@ from support.hard_text import FRAGMENTS, random_text
 from support.shaped import both
 from support.trained import FAMILIES, assert_equal, ours, trained
 from tokshard.engine.files import TokenizerFile
+from tokshard.engine.program_cache import load_program
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.engine.tokens import Request
 from tokshard.errors import TokenizerError
@@ -45,15 +47,21 @@ def test_long_rows_and_long_words(family):
 def test_more_distinct_words_than_the_cache_holds(vector):
     """Enough for some hundred to meet another word's record, with which they share 33 bytes."""
     reference, rng = trained("byte-level"), np.random.default_rng(0)
-    letters = rng.integers(ord("a"), ord("z") + 1, (300, 1000, 44), np.uint8)
+    letters = rng.integers(ord("a"), ord("z") + 1, (200, 1000, 44), np.uint8)
     letters[:, :, :33] = np.frombuffer(b" " + b"a" * 32, np.uint8)
-    letters[:, :, 38:] *= rng.random((300, 1000, 6)) < 0.8
+    letters[:, :, 38:] *= rng.random((200, 1000, 6)) < 0.8
     texts = pa.array(row[row > 0].tobytes().decode() for row in letters)
+    # A word of 250 control characters has as many tokens, so these fill the cache's 128 MiB.
+    controls = rng.integers(14, 28, (70, 1000, 250), np.uint8)
+    controls[:, :, 0] = ord(" ")
     tokenizer = ours(reference, vector=vector)
-    cached = tokenizer.tokenize(texts, Request())
+    before = tokenizer.tokenize(texts, Request())
+    for row in controls:
+        tokenizer.tokenize(pa.array([row.tobytes().decode()]), Request(offsets=None))
     uncached = ours(reference, cache=False).tokenize(texts, Request())
-    assert np.array_equal(cached.ids, uncached.ids)
-    assert np.array_equal(cached.offsets, uncached.offsets)
+    for cached in (before, tokenizer.tokenize(texts, Request())):
+        assert np.array_equal(cached.ids, uncached.ids)
+        assert np.array_equal(cached.offsets, uncached.offsets)
     assert_equal(tokenizer, reference, texts[::100].to_pylist())
 
 
@@ -82,6 +90,41 @@ def test_joining_characters_ahead_changes_no_merge():
         texts = ["".join(rng.choices(alphabet, k=rng.randint(1, 8))) for _ in range(200)]
         reference = random_byte_level(rng, alphabet)
         assert_equal(ours(reference), reference, texts)
+
+
+# The first three are like those of real tokenizers. The others treat a run of letters otherwise.
+WORD_REGEXES = [
+    r" ?\p{L}+| ?[^\s\p{L}]+|\s+(?!\S)|\s+",
+    r"'a|[^\r\n\p{L}]?\p{L}+|\s+",
+    r" ?[\p{Lu}\p{Lo}]*[\p{Ll}\p{Lo}]+| ?\p{Lu}+",
+    r" ?\p{L}{1,3}",
+    r" ?\p{L}{2,}",
+    r" ?(?:\p{L}\p{L})+",
+    r" ?\p{L}+'|\p{L}",
+    r" ?\p{L}+(?!')",
+    r"'\p{L}+ ?| ?\p{L}+",
+    r"\p{Han}+",
+    r"\s",
+]
+
+
+def test_cuts_inside_words_and_words_that_skip_the_regex():
+    behaviors = ["isolated"] * 4 + ["removed", "contiguous", "merged_with_next"]
+    layers = Counter()
+    for rng in map(random.Random, seeds(80)):
+        alphabet = [*rng.sample("ก丸中七丅", rng.choice([0, 3])), "a", *rng.sample("  Bé'。", 2)]
+        reference = random_byte_level(rng, alphabet)
+        splits = [
+            pre_tokenizers.Split(Regex(regex), rng.choice(behaviors), rng.random() < 0.3)
+            for regex in rng.sample(WORD_REGEXES, rng.randint(0, 2))
+        ]
+        reference.pre_tokenizer = pre_tokenizers.Sequence([*splits, reference.pre_tokenizer])
+        texts = ["".join(rng.choices(alphabet, k=rng.randint(1, 8))) for _ in range(200)]
+        tokenizer = ours(reference)
+        assert_equal(tokenizer, reference, texts)
+        plan = load_program(tokenizer.file).shortcut
+        layers.update(inner=bool(plan.inner), bare=not plan.special_bytes[ord("a")])
+    assert min(layers.values()) >= 10
 
 
 @pytest.mark.parametrize(

@@ -56,4 +56,5 @@ def assert_equal(tokenizer, reference, texts):
     encodings = reference.encode_batch(texts, add_special_tokens=False)
     assert np.diff(tokens.starts).tolist() == list(map(len, encodings))
     assert tokens.ids.tolist() == [id for row in encodings for id in row.ids]
-    assert np.array_equal(tokens.offsets, [pair for row in encodings for pair in row.offsets])
+    offsets = [pair for row in encodings for pair in row.offsets]
+    assert np.array_equal(tokens.offsets, np.reshape(offsets, (-1, 2)))

@@ -86,7 +86,7 @@ void Pipeline::HandOver(size_t level, const Piece& whole) {
 }
 
 void Pipeline::EncodeFrom(size_t level, const Piece& piece) {
-  const size_t spelling_level = std::max(level, model_level() - model().spells_bytes());
+  const size_t spelling_level = std::max(level, listing_level());
   RunStages(level, spelling_level, piece, [&](const Piece& word) {
     // Each byte will be a token at first, so a word that is far too long need not even be spelled.
     if (spelling_level < model_level())

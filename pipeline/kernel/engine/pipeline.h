@@ -57,6 +57,9 @@ class Pipeline {
   bool Ignores(char ascii) const;
 
   size_t model_level() const { return levels_.size(); }
+  // Where words are listed for Model::EncodeWords: before the last stage, if the model stands in
+  // for it.
+  size_t listing_level() const { return model_level() - components_.model->spells_bytes(); }
   Model& model() { return *components_.model; }
   RowLimits& limits() { return limits_; }
 

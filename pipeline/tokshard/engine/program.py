@@ -203,6 +203,9 @@ class Shortcut(Struct, frozen=True):
     guarded: int = 0
     followers: str = ""
     special_bytes: memoryview = memoryview(b"")  # uint8
+    inner: int = 0
+    """The bit of the rule that holds only where none of the `ties` is."""
+    ties: memoryview = memoryview(b"")  # uint64
 
 
 class AddedNames(Struct, frozen=True):

@@ -241,7 +241,8 @@ std::unique_ptr<Encoder> LoadEncoder(nb::handle object, Switches switches) {
       LoadModel(program["model"], !trimming.keeps_first_space.empty(), vector),
   };
   ShortcutPlan shortcut{Cuts(LoadTable(plan["rules"]), plan.Get<uint8_t>("guarded"),
-                             plan.Get<std::string>("followers"), vector),
+                             plan.Get<std::string>("followers"), plan.Get<uint8_t>("inner"),
+                             Ties(plan.Array<uint64_t>("ties")), vector),
                         plan.Array<uint8_t>("special_bytes"), plan.Get<size_t>("cut_level"),
                         plan.Get<size_t>("word_level"), plan.Get<bool>("cacheable")};
   return std::make_unique<Encoder>(std::move(components), std::move(shortcut), std::move(trimming),

@@ -13,12 +13,12 @@ BareWords::BareWords(Pipeline& pipeline, size_t level, std::span<const uint8_t> 
   pipeline.limits().Reset(0);
   for (size_t byte = 0; byte < openings_.size(); ++byte) {
     const bool opens = special_.Has(static_cast<char>(byte));
-    if (opens && byte >= 0x80) continue;
+    if (opens && (byte >= 0x80 || special_bytes[byte] == kNoOpening)) continue;
     std::array<char, 2 + kPadding> sample{static_cast<char>(byte), ordinary};
     Opening& opening = openings_[byte];
     opening.size = opens;
     size_t words = 0;
-    pipeline.RunStages(level, pipeline.model_level(), Piece{{&sample[!opens], 1 + size_t{opens}}},
+    pipeline.RunStages(level, pipeline.listing_level(), Piece{{&sample[!opens], 1 + size_t{opens}}},
                        [&](const Piece& word) {
                          const size_t size = word.text.size() - 1;
                          opening.is_known = ++words == 1 && size <= opening.head.text.size();

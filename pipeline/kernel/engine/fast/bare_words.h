@@ -8,7 +8,8 @@ namespace tokshard {
 
 class BareWords {
  public:
-  // `special_bytes` flags each byte that may start a character which is not ordinary.
+  // `special_bytes` flags each byte that may start a character which is not ordinary. A flag of
+  // kNoOpening says that the proof does not cover a chunk which that character opens.
   BareWords(Pipeline& pipeline, size_t level, std::span<const uint8_t> special_bytes, bool vector);
 
   // Returns false, having done nothing, for any other chunk.
@@ -21,6 +22,8 @@ class BareWords {
   }
 
  private:
+  static constexpr uint8_t kNoOpening = 2;
+
   struct Opening {
     bool is_known = false;  // Whether the stages make one word of it and a run.
     uint8_t size = 0;       // 0 if the chunk starts with its run.

@@ -2,11 +2,15 @@
 
 namespace tokshard {
 
-Cuts::Cuts(CharTable rules, uint8_t guarded, Text followers, bool vector)
-    : rules_(std::move(rules)), guarded_(guarded), vector_(vector) {
-  Require(guarded != 0xFF, "every rule is guarded");
-  allowed_.fill(~guarded);
-  for (char follower : followers) allowed_[Byte(follower)] = 0xFF;
+Cuts::Cuts(CharTable rules, uint8_t guarded, Text followers, uint8_t inner, Ties ties, bool vector)
+    : rules_(std::move(rules)),
+      unguarded_(~(guarded | inner)),
+      inner_(inner),
+      ties_(std::move(ties)),
+      vector_(vector) {
+  Require(unguarded_ != 0, "every rule is guarded");
+  allowed_.fill(unguarded_);
+  for (char follower : followers) allowed_[Byte(follower)] = ~inner;
   if (!vector) return;
   TabulateAscii();
   TabulatePairs();
@@ -16,7 +20,7 @@ Cuts::Cuts(CharTable rules, uint8_t guarded, Text followers, bool vector)
 
 // Class 0 has no rule and is no follower, so a byte can be left in it if the classes run out.
 void Cuts::TabulateAscii() {
-  allowed_by_class_[0] = ~guarded_;
+  allowed_by_class_[0] = unguarded_;
   std::vector<uint32_t> values = {uint32_t{allowed_by_class_[0]} << 16};
   std::array<uint8_t, 128> classes{};
   for (uint32_t c = 0; c < 128; ++c) {
@@ -51,7 +55,7 @@ void Cuts::TabulatePairs() {
 
 bool Cuts::IsCut(Text text, const char* p) const {
   if (IsContinuation(*p)) return false;
-  const uint32_t allowed = p + 1 < End(text) ? allowed_[Byte(p[1])] : ~guarded_ & 0xFF;
+  const uint32_t allowed = p + 1 < End(text) ? allowed_[Byte(p[1])] : unguarded_;
   return (rules_[CharAt(Previous(p))] & rules_[CharAt(p)] >> 8 & allowed) != 0;
 }
 
@@ -93,8 +97,23 @@ uint16_t* Cuts::FindPortably(const Tile& tile, size_t start, size_t end, uint16_
   }
 }
 
-// Four passes: look up the ASCII bytes, look up the other characters, mark the ends of pieces, and
-// compare neighbours.
+TOKSHARD_VECTOR void Cuts::AllowInnerCuts(Tile& tile) {
+  uint8_t* const after = after_.data() + 32;
+  const uint8_t* const before = before_.data();
+  uint8_t* const allows = allows_.data();
+  const uint8_t inner = inner_, untied = unguarded_ | inner, tied = unguarded_;
+  after[-1] = 0;
+  BitLister points(tile.listed);
+  for (size_t i = 0, size = tile.size; i < size; i += kByteLanes) {
+    points.AddSparse(Bits(U8s((Load(after + i - 1) & Load(before + i) & inner) != 0)));
+  }
+  for (const size_t i : std::span(tile.listed, points.end())) {
+    allows[i + 1] = ties_.Across(tile.text + i) ? tied : untied;
+  }
+}
+
+// The passes: look up the ASCII bytes, look up the other characters, look for ties, mark the ends
+// of pieces, and compare neighbours.
 [[gnu::flatten]] TOKSHARD_VECTOR uint16_t* Cuts::FindByVector(Tile& tile) {
   const char* const p = tile.text;
   const char* const upcoming = tile.upcoming;
@@ -117,8 +136,10 @@ uint16_t* Cuts::FindPortably(const Tile& tile, size_t start, size_t end, uint16_
   }
 
   LookUpLongChars(p, {tile.listed, leads.end()});
+  // A few such characters are not worth a pass.
+  if (inner_ && static_cast<size_t>(leads.end() - tile.listed) > size / 64) AllowInnerCuts(tile);
 
-  const uint8_t unguarded = ~guarded_;
+  const uint8_t unguarded = unguarded_;
   for (const size_t end : std::span(tile.piece_ends, tile.piece_count)) {
     after[end - 1] = before[end] = 0xFF;
     allows[end] = unguarded;  // The next piece's first byte is no follower.

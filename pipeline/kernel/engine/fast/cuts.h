@@ -2,6 +2,7 @@
 // (engine/compiler/cuts.py) and states it as up to eight rules about neighbouring characters.
 #pragma once
 
+#include "fast/ties.h"
 #include "fast/tile.h"
 #include "text/buffer.h"
 #include "text/simd.h"
@@ -13,8 +14,9 @@ class Cuts {
  public:
   // Bit r of a character's value in `rules` says that rule r may cut after it, and bit 8 + r that
   // it may cut before it. A rule in the mask `guarded` also needs one of the ASCII `followers` as
-  // the second byte after the cut.
-  Cuts(CharTable rules, uint8_t guarded, Text followers, bool vector);
+  // the second byte after the cut. The rule in the mask `inner` needs a pair that is not among the
+  // `ties`, and only the vector code uses it.
+  Cuts(CharTable rules, uint8_t guarded, Text followers, uint8_t inner, Ties ties, bool vector);
 
   // Whether there is a cut at p, which is inside `text`.
   bool IsCut(Text text, const char* p) const;
@@ -26,11 +28,14 @@ class Cuts {
   uint16_t* FindPortably(const Tile& tile, size_t start, size_t end, uint16_t* cuts) const;
   uint16_t* FindByVector(Tile& tile);
   void LookUpLongChars(const char* text, std::span<const uint16_t> starts);
+  void AllowInnerCuts(Tile& tile);
   void TabulateAscii();
   void TabulatePairs();
 
   CharTable rules_;
-  uint8_t guarded_;
+  uint8_t unguarded_;  // The rules that always hold.
+  uint8_t inner_;
+  Ties ties_;
   std::array<uint8_t, 256> allowed_;  // The rules in force, by the second byte after the cut.
   bool vector_;
 

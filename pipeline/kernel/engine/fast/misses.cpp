@@ -43,11 +43,10 @@ void Misses::RememberAll(ChunkCache& cache) {
 // Returns false if a stage fails.
 inline bool Misses::ListWords(Miss& miss) {
   const size_t start = words_.count();
-  const size_t end_level = pipeline_.model_level() - pipeline_.model().spells_bytes();
   try {
     auto add = [&](const Piece& word) { miss.listed = miss.listed && words_.Add(word); };
     if (!bare_words_.Add(miss.text, words_))
-      pipeline_.RunStages(level_, end_level, Piece{miss.text}, add);
+      pipeline_.RunStages(level_, pipeline_.listing_level(), Piece{miss.text}, add);
   } catch (const RowFailure&) {
     return false;
   }

@@ -5,12 +5,16 @@ from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from tokshard import _engine
 from tokshard.engine import program, spec
 from tokshard.engine.compiler.added_tokens import lower_added_tokens
 from tokshard.engine.compiler.byte_spelling import lower_byte_spelling
 from tokshard.engine.compiler.cuts import plan_shortcut
 from tokshard.engine.compiler.fusing import fuse
+from tokshard.engine.compiler.inner_cuts import with_inner_cuts
+from tokshard.engine.compiler.letter_words import special_bytes_around_letters
 from tokshard.engine.compiler.merges import BpeDraft, find_seams, without_idle_merges
 from tokshard.engine.compiler.models import (
     ids_by_token,
@@ -104,7 +108,13 @@ def _bpe_and_shortcut(
     seams = [] if spelled_last and splits else find_seams(model)
     shortcut = plan_shortcut(stages, seams, cacheable=not model.overshoots())
     spells = spelled_last and shortcut.cut_level < len(stages)
-    return lower_bpe(model, lower_byte_spelling(model) if spells else None), shortcut
+    if not spells:
+        return lower_bpe(model, None), shortcut
+    if model.spells_plainly():
+        bypassed = stages[shortcut.cut_level : -1]
+        shortcut = replace(shortcut, special_bytes=special_bytes_around_letters(bypassed))
+        shortcut = with_inner_cuts(shortcut, bypassed, model)
+    return lower_bpe(model, lower_byte_spelling(model)), shortcut
 
 
 def _stages(

@@ -15,23 +15,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokshard.engine import program
-from tokshard.engine.compiler.tables import arrays_of, is_plain, packed
+from tokshard.engine.compiler.tables import arrays_of, chosen_ranges, is_plain, packed
 from tokshard.engine.unicode import CODE_POINTS, CharSet
 
 
 def special_bytes(stages: Sequence[program.Stage]) -> memoryview:
-    """Flags each byte that may start a character which is not ordinary. With no proof, all."""
+    """With no proof, every byte is flagged."""
     special = CharSet()
     for stage in stages:
         special |= special_to(stage)
+    return byte_flags(special, openings=special)
+
+
+def byte_flags(special: CharSet, openings: CharSet) -> memoryview:
+    """Flags each byte that may start a special character: 1 for an opening, and else 2."""
     # The characters that start with one byte are neighbours.
     firsts = np.r_[0:0x80, 0x80:0x800:0x40, 0x800, 0x1000:0x10000:0x1000, 0x10000, CODE_POINTS]
     flags = np.zeros(256, np.uint8)
     for first, stop in zip(firsts[:-1].tolist(), firsts[1:].tolist(), strict=True):
         lead = chr(first).encode()[0]
-        flags[lead : 256 if stop == CODE_POINTS else lead + 1] = bool(
-            special & CharSet((first, stop))
-        )
+        if chars := special & CharSet((first, stop)):
+            flags[lead : 256 if stop == CODE_POINTS else lead + 1] = 2 if chars - openings else 1
     return packed(flags, np.uint8)
 
 
@@ -54,7 +58,4 @@ def special_to(stage: program.Stage) -> CharSet:
 
 def _where(table: program.CharTable, chosen: NDArray[np.bool_]) -> CharSet:
     """The characters of the table's ranges that are `chosen`."""
-    bounds = np.append(np.frombuffer(table.starts, np.uint32), CODE_POINTS)
-    return CharSet.from_ranges(
-        zip(bounds[:-1][chosen].tolist(), bounds[1:][chosen].tolist(), strict=True)
-    )
+    return chosen_ranges(np.frombuffer(table.starts, np.uint32), chosen)

@@ -34,11 +34,11 @@ def lower_byte_spelling(model: BpeDraft) -> program.ByteSpelling | None:
     joins, hazards = char_table(), packed([], np.uint64)
     if model.spells_plainly() and len(model.merges):
         joins, hazards = _join_ahead(_Merges(model), byte_ids)
-    whole_words = trie(dict(_unspelled(model.whole_words)))
+    whole_words = trie(dict(unspelled(model.whole_words)))
     return program.ByteSpelling(packed(byte_ids, np.int32), whole_words, joins, hazards)
 
 
-def _unspelled(words: Mapping[str, int]) -> Iterator[tuple[str, int]]:
+def unspelled(words: Mapping[str, int]) -> Iterator[tuple[str, int]]:
     """Each word, with its byte-level spelling turned back into text, if it is whole characters."""
     for token, id in words.items():
         with contextlib.suppress(KeyError, UnicodeDecodeError):

@@ -34,6 +34,7 @@ from tokshard.engine.compiler.tables import (
     arrays_of,
     boundaries,
     char_table,
+    chosen_ranges,
     is_plain,
     packed,
     values_at,
@@ -44,7 +45,7 @@ Flags = NDArray[np.bool_]
 Seam = tuple[CharSet, CharSet]
 """The model never joins a character of the first set to a following one of the second."""
 
-_MOST_RULES = 8
+MOST_RULES = 8
 _MOST_ATOMS = 256
 _MOST_STATES = 2_000
 _MOST_STAGES = 12
@@ -78,6 +79,19 @@ def plan_shortcut(
     growing = sum(isinstance(stage, program.Prepend | program.ByteMap) for stage in after)
     special = special_bytes(stages[plan.cut_level :])
     return replace(plan, cacheable=cacheable and growing <= _MOST_GROWING, special_bytes=special)
+
+
+def divisible_run(stages: Sequence[program.Stage], among: CharSet) -> CharSet:
+    """Characters between any two of which the stages allow a cut, if the model does."""
+    proof = _Proof(stages, ())
+    if len(proof.splits) < len(stages):
+        return CharSet()
+    divisible = np.ones(len(proof.samples), np.bool_)
+    for split in reversed(proof.splits):
+        sealed = split.sealed().diagonal()
+        divisible = (sealed & split.ends_piece.diagonal()) | ((sealed | split.resumes) & divisible)
+    runs = (proof.chars_of(atom) & among for atom in np.flatnonzero(divisible).tolist())
+    return max(runs, key=len, default=CharSet())
 
 
 def _level_after(flags: list[bool]) -> int:
@@ -132,6 +146,9 @@ class _Proof:
 
     def atom(self, char: str) -> int:
         return int(self.atoms[self.starts.searchsorted(ord(char), side="right") - 1])
+
+    def chars_of(self, atom: int) -> CharSet:
+        return chosen_ranges(self.starts, self.atoms == atom)
 
     def cuts_words(self) -> bool:
         letter, spaces = self.atom("a"), list(map(self.atom, _SPACE_MARKS))
@@ -205,6 +222,12 @@ class _SplitFacts:
                 if _joins(split, left_is_match, right_is_match):
                     self.ends_piece &= ~np.outer(left, right)
 
+        # Between two characters of such an atom, a match could end, and goes on just as a new one
+        # would. So a cut there divides that match in two, and changes no other.
+        differs = (self.next != opened) | ~accepts[:, -1:]
+        self.resumes: Flags = self._in_no_state(differs).diagonal() & ~in_gap
+        self.resumes &= split.behavior in ("Isolated", "Removed")
+
     def sealed(self) -> Flags:
         return self._in_no_state((self.next != 0) | self.unlike_the_end)
 
@@ -248,8 +271,8 @@ def _fewest(rules: list[_Rule], weights: NDArray[np.int64]) -> list[_Rule]:
     for rule in filter(worth, rules):
         key = (rule.left.tobytes(), rule.guarded)
         alike[key] = united(alike.get(key, rule), rule)
-    rules = sorted(alike.values(), key=worth, reverse=True)[: 3 * _MOST_RULES]
-    while len(rules) > _MOST_RULES:
+    rules = sorted(alike.values(), key=worth, reverse=True)[: 3 * MOST_RULES]
+    while len(rules) > MOST_RULES:
         kept, gone = min(combinations(range(len(rules)), 2), key=loss)
         rules[kept] = united(rules[kept], rules.pop(gone))
     return rules

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from tokshard import _engine
 from tokshard.engine.program import NO_ID, Automaton, CharTable, Strings, Trie, Vocabulary
-from tokshard.engine.unicode import CharSet
+from tokshard.engine.unicode import CODE_POINTS, CharSet
 
 
 def packed(values: ArrayLike, dtype: DTypeLike) -> memoryview:
@@ -65,6 +65,12 @@ def boundaries(arrays: Iterable[NDArray[np.uint32]]) -> NDArray[np.uint32]:
     values = np.sort(np.concatenate([np.zeros(1, np.uint32), *arrays]))
     distinct: NDArray[np.uint32] = values[np.append(True, values[1:] != values[:-1])]
     return distinct
+
+
+def chosen_ranges(starts: NDArray[np.uint32], chosen: NDArray[np.bool_]) -> CharSet:
+    """The characters from each start that is `chosen` up to the next start."""
+    stops = np.append(starts[1:], CODE_POINTS)
+    return CharSet.from_ranges(zip(starts[chosen].tolist(), stops[chosen].tolist(), strict=True))
 
 
 def values_at(table: CharTable, codes: NDArray[np.uint32]) -> NDArray[np.uint32]:
