@@ -45,16 +45,16 @@ def read_build_file(path: str, overrides: Mapping[str, Any] | None = None) -> Bu
     folder, overrides = os.path.dirname(path), dict(overrides or {})
     with naming(path):
         document = read_toml(path)
-        tables = _step_tables(document)
+        by_name = _written_steps(document)
         top = {key: value for key, value in document.items() if key not in STEP_KINDS}
         shared = _without_ranks(convert(top, FIELDS | MIX_FIELDS))
         whole = with_paths_from(folder, _known_to(RunnerOptions, shared)) | overrides
         options = RunnerOptions(**_known_to(RunnerOptions, whole))
         if not options.output:
             raise UsageError('the steps need a folder. Begin the file with a line: output = "sets"')
-    outputs = {name: f"{options.output.rstrip('/')}/{name}" for name in tables}
+    outputs = {name: f"{options.output.rstrip('/')}/{name}" for name in by_name}
     steps = {}
-    for name, (kind, table) in tables.items():
+    for name, (kind, table) in by_name.items():
         with naming(f"{path}, [{kind}.{name}]"):
             job_type = _JOB_TYPES[kind]
             written = overridden(_known_to(job_type, shared), _own_options(job_type, table))
@@ -79,9 +79,9 @@ def naming(place: str) -> Iterator[None]:
         raise
 
 
-def _step_tables(document: dict[str, Any]) -> dict[str, tuple[str, dict[str, Any]]]:
+def _written_steps(document: dict[str, Any]) -> dict[str, tuple[str, dict[str, Any]]]:
     """By each step's name, its kind and its keys."""
-    tables: dict[str, tuple[str, dict[str, Any]]] = {}
+    by_name: dict[str, tuple[str, dict[str, Any]]] = {}
     for key, value in document.items():
         has_tables = isinstance(value, dict) and any(isinstance(v, dict) for v in value.values())
         if has_tables and key.replace("-", "_") not in (*STEP_KINDS, "chat_variables"):
@@ -96,15 +96,15 @@ def _step_tables(document: dict[str, Any]) -> dict[str, tuple[str, dict[str, Any
                     f"{name!r} cannot name a step's folder. Use letters, digits, '_', '-' and '.'."
                 )
             # Some file systems take "Web" and "web" for one folder.
-            if name.casefold() in map(str.casefold, tables):
+            if name.casefold() in map(str.casefold, by_name):
                 raise UsageError(f"two steps are called {name!r}, so rename one.")
-            tables[name] = kind, table
-    if not tables:
+            by_name[name] = kind, table
+    if not by_name:
         raise UsageError(
             "the file has no step, such as [run.web]. For a single job, use `tokshard "
             f"{'mix' if 'sources' in document else 'run'}`."
         )
-    return tables
+    return by_name
 
 
 def _known_to(job_type: type[RunnerOptions], values: Mapping[str, Any]) -> dict[str, Any]:

@@ -66,14 +66,14 @@ def _write_table(table: Any, columns: Columns, options: RowOptions, file: IO[byt
         raise UsageError(f"a {type(table).__name__} cannot be an input. Pass a table.") from None
     schema = _schema(reader.schema, columns, options)
     schema = pa.schema({field.name: plain_type(field.type) for field in schema}, schema.metadata)
-    tables = (
+    chunks = (
         pa.table(
             [direct(batch[name][start : start + BATCH_ROWS]) for name in schema.names], schema.names
         )
         for batch in reader
         for start in range(0, batch.num_rows, BATCH_ROWS)
     )
-    _write_arrow(tables, schema, options, file)
+    _write_arrow(chunks, schema, options, file)
 
 
 def _write_dataset(dataset: Any, columns: Columns, options: RowOptions, file: IO[bytes]) -> None:
@@ -93,7 +93,7 @@ def _write_dataset(dataset: Any, columns: Columns, options: RowOptions, file: IO
         _write_json(dataset, columns, file)
     else:
         schema = _schema(dataset.features.arrow_schema, columns, options)
-        _write_arrow(_tables(dataset.select_columns(schema.names)), schema, options, file)
+        _write_arrow(_chunks(dataset.select_columns(schema.names)), schema, options, file)
 
 
 def _schema(whole: pa.Schema, columns: Columns, options: RowOptions) -> pa.Schema:
@@ -114,17 +114,17 @@ def _holders(columns: Columns, present: Iterable[str]) -> list[str]:
 
 
 def _write_arrow(
-    tables: Iterable[pa.Table], schema: pa.Schema, options: RowOptions, file: IO[bytes]
+    chunks: Iterable[pa.Table], schema: pa.Schema, options: RowOptions, file: IO[bytes]
 ) -> None:
     # Small batches, since shards are cut only between them.
     most_bytes = options.shard_bytes(0) // 4 + 1
     with pa.ipc.new_stream(file, schema) as writer:
-        for table in tables:
+        for table in chunks:
             table = table.select(schema.names).cast(schema).combine_chunks()
             writer.write_table(table, max(len(table) * most_bytes // max(table.nbytes, 1), 1))
 
 
-def _tables(dataset: Any) -> Iterator[pa.Table]:
+def _chunks(dataset: Any) -> Iterator[pa.Table]:
     import datasets
 
     if isinstance(dataset, datasets.Dataset):

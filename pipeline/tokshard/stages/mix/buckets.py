@@ -1,10 +1,10 @@
 """The temporary files of a mix, in which documents lie by group of buckets (see `passes.py`).
 
 A file is a series of *sections*, each as much as a worker holds at once. A section is an Arrow
-record batch for each group that it has documents for. The file ends with the schema, a table of the
+record batch for each group that it has documents for. The file ends with the schema, a directory of the
 batches, and where those two lie. So any group can be read without the others.
 
-The files are not synced, since most are removed before they would reach the disk. So the table and
+The files are not synced, since most are removed before they would reach the disk. So the directory and
 each batch have a checksum, which shows any damage from a power cut.
 """
 
@@ -36,7 +36,7 @@ from tokshard.storage.folder import Folder
 
 _BATCH = np.dtype([("group", "<i8"), ("start", "<i8"), ("size", "<i8"), ("checksum", "<u8")])
 _ENDING = struct.Struct("<QQQ")
-"""The sizes of the schema and the table, and the checksum of both."""
+"""The sizes of the schema and the directory, and the checksum of both."""
 _Place = tuple[int, int, int]
 """The start, size and checksum of some bytes."""
 _LEAST_GAP = 256
@@ -49,7 +49,7 @@ class GroupWriter:
         self._blocks: list[Block] = []
         self._groups: list[Integers] = []
         self._held_bytes = 0
-        self._table: list[tuple[int, int, int, int]] = []
+        self._directory: list[tuple[int, int, int, int]] = []
         self._schema = b""
         self._position = 0
 
@@ -65,12 +65,12 @@ class GroupWriter:
         """Returns a few ranges that hold all the file's groups, as their starts and stops."""
         if self._blocks:
             self._write_section()
-        table = np.array(self._table, _BATCH)
-        both = self._schema + table.tobytes()
+        directory = np.array(self._directory, _BATCH)
+        both = self._schema + directory.tobytes()
         self._file.write(
-            both + _ENDING.pack(len(self._schema), table.nbytes, xxh3_64_intdigest(both))
+            both + _ENDING.pack(len(self._schema), directory.nbytes, xxh3_64_intdigest(both))
         )
-        groups = np.sort(table["group"])
+        groups = np.sort(directory["group"])
         runs = np.split(groups, np.flatnonzero(np.diff(groups) > _LEAST_GAP) + 1)
         return [(int(run[0]), int(run[-1]) + 1) for run in runs if len(run)]
 
@@ -87,7 +87,7 @@ class GroupWriter:
             self._schema = bytes(batch.schema.serialize())
             for start, stop in pairwise(firsts[some.start : some.stop + 1] - firsts[some.start]):
                 size = self._file.write(data := batch[start:stop].serialize())
-                self._table.append(
+                self._directory.append(
                     (groups[rows[start]], self._position, size, xxh3_64_intdigest(data))
                 )
                 self._position += size
@@ -99,29 +99,31 @@ class GroupReader:
     def __init__(self, folder: Folder, paths: list[str], groups: range) -> None:
         self._folder = folder
         self._schemas: dict[str, pa.Schema] = {}
-        tables = folder.for_each(partial(self._read_table, groups), paths)
-        self._paths = np.repeat(np.array(paths, object), [len(table) for table in tables])
-        self._table = np.concatenate([np.empty(0, _BATCH), *tables])
+        directories = folder.for_each(partial(self._read_directory, groups), paths)
+        self._paths = np.repeat(
+            np.array(paths, object), [len(directory) for directory in directories]
+        )
+        self._directory = np.concatenate([np.empty(0, _BATCH), *directories])
 
     def read(self, group: int) -> Iterator[tuple[Block, int]]:
         """Gives each block with its size in bytes, and holds at most half a section at once."""
-        wanted = self._table["group"] == group
-        paths, batches = self._paths[wanted], self._table[wanted]
+        wanted = self._directory["group"] == group
+        paths, batches = self._paths[wanted], self._directory[wanted]
         for some in slices_by_weight(batches["size"], passes.SECTION_BYTES // 2):
             places: dict[str, list[_Place]] = {}
             for path, batch in zip(paths[some], batches[some].tolist(), strict=True):
                 places.setdefault(path, []).append(batch[1:])
             yield from chain(*self._folder.for_each(partial(self._read_batches, places), places))
 
-    def _read_table(self, groups: range, path: str) -> NDArray[Any]:
+    def _read_directory(self, groups: range, path: str) -> NDArray[Any]:
         with self._folder.open(path) as file:
             stop = file.seek(-_ENDING.size, 2)
-            schema_size, table_size, checksum = _ENDING.unpack(file.read(_ENDING.size))
-            size = min(schema_size + table_size, stop)
+            schema_size, directory_size, checksum = _ENDING.unpack(file.read(_ENDING.size))
+            size = min(schema_size + directory_size, stop)
             content = self._checked(file, path, (stop - size, size, checksum))
         self._schemas[path] = pa.ipc.read_schema(pa.py_buffer(content[:schema_size]))
-        table = np.frombuffer(content[schema_size:], _BATCH)
-        return table[(table["group"] >= groups.start) & (table["group"] < groups.stop)]
+        directory = np.frombuffer(content[schema_size:], _BATCH)
+        return directory[(directory["group"] >= groups.start) & (directory["group"] < groups.stop)]
 
     def _read_batches(self, places: dict[str, list[_Place]], path: str) -> list[tuple[Block, int]]:
         schema = self._schemas[path]

@@ -1,7 +1,7 @@
 """The temporary files through which the tasks of one round pass records to those of the next.
 
 A file sorts its records into numbered *slots*, and keeps their order within a slot. It is a series
-of sections, each as much as the writer holds at once. Then come a table of where each slot starts
+of sections, each as much as the writer holds at once. Then come a directory of where each slot starts
 in each section, and the number of sections.
 """
 
@@ -41,8 +41,8 @@ class SlotWriter:
     def close(self) -> None:
         if self._held_count:
             self._write_section()
-        table = np.array(self._sections, "<i8").T
-        self._file.write(table.tobytes() + len(self._sections).to_bytes(8, "little"))
+        directory = np.array(self._sections, "<i8").T
+        self._file.write(directory.tobytes() + len(self._sections).to_bytes(8, "little"))
 
     def _write_section(self) -> None:
         records = joined([each for each, _ in self._held])
@@ -63,14 +63,14 @@ class SlotReader:
     ) -> None:
         self._folder, self._paths, self._dtype = folder, paths, dtype
         self.slots, self._first_slot = slots, first_slot
-        tables = folder.for_each(self._read_table, paths)
-        self._table = np.hstack([np.empty((len(slots) + 1, 0), np.int64), *tables])
+        directories = folder.for_each(self._read_directory, paths)
+        self._directory = np.hstack([np.empty((len(slots) + 1, 0), np.int64), *directories])
         """A line for each slot, and a column for each section of each file."""
-        self._file_of_section = np.repeat(np.arange(len(paths)), [t.shape[1] for t in tables])
+        self._file_of_section = np.repeat(np.arange(len(paths)), [t.shape[1] for t in directories])
 
     def read(self, slot: int) -> Iterator[Records]:
         """The slot's records in the order of the files, a bounded number at a time."""
-        starts, stops = self._table[slot - self.slots.start :][:2]
+        starts, stops = self._directory[slot - self.slots.start :][:2]
         return (records for records, _ in self._read_sections(starts, stops))
 
     def read_whole(self, slot: int) -> Records:
@@ -83,8 +83,8 @@ class SlotReader:
     def copy_to(self, file: BinaryIO) -> None:
         """Merges the files into one that has only these slots. It reads each section once."""
         writer = SlotWriter(file, len(self.slots))
-        for records, sections in self._read_sections(self._table[0], self._table[-1]):
-            counts = np.diff(self._table[:, sections], axis=0).T // self._dtype.itemsize
+        for records, sections in self._read_sections(self._directory[0], self._directory[-1]):
+            counts = np.diff(self._directory[:, sections], axis=0).T // self._dtype.itemsize
             slots = np.tile(np.arange(len(self.slots)), len(sections))
             writer.add(records, slots.repeat(counts.ravel()))
         writer.close()
@@ -103,15 +103,15 @@ class SlotReader:
             data = b"".join(self._folder.for_each(partial(self._read_ranges, ranges), ranges))
             yield np.frombuffer(data, self._dtype), filled[some]
 
-    def _read_table(self, path: str) -> Integers:
+    def _read_directory(self, path: str) -> Integers:
         with self._folder.open(path) as file:
             end = file.seek(-8, 2)
             sections = int.from_bytes(file.read(8), "little")
-            # The last entry of the table is where the records end, and so where the table starts.
+            # The last entry of the directory is where the records end, and so where the directory starts.
             start = int.from_bytes(read_range(file, end - 8, end), "little") if sections else 0
             file.seek(start + 8 * sections * (self.slots.start - self._first_slot))
-            table = np.frombuffer(file.read(8 * sections * (len(self.slots) + 1)), "<i8")
-        return table.reshape(len(self.slots) + 1, sections)
+            directory = np.frombuffer(file.read(8 * sections * (len(self.slots) + 1)), "<i8")
+        return directory.reshape(len(self.slots) + 1, sections)
 
     def _read_ranges(self, ranges: dict[str, list[tuple[int, int]]], path: str) -> bytes:
         with self._folder.open(path) as file:
