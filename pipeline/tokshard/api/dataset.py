@@ -50,11 +50,11 @@ def _write(output: Output, part: Part, path: Path) -> None:
     is_local_arrow = output.folder.is_local and output.manifest.settings.format == "arrow"
     if is_local_arrow and schema == written and not mends:
         # A rerun replaces a part and never writes into it, so a hard link keeps the old rows.
-        source = output.folder.url(part.files[0].path)
+        stored = output.folder.url(part.files[0].path)
         try:
-            os.link(os.path.realpath(source), path)
+            os.link(os.path.realpath(stored), path)
         except OSError:
-            shutil.copyfile(source, path)
+            shutil.copyfile(stored, path)
     else:
         prepare = partial(with_padding_mended, output) if mends else lambda batch: batch
         empty = prepare(pa.RecordBatch.from_pylist([], schema))

@@ -71,7 +71,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
     intercepted_binops = frozenset({"+", "*", "**", "%"})
 
-    def __init__(self, source: str, variables: Mapping[str, Any], date: str | None) -> None:
+    def __init__(self, jinja: str, variables: Mapping[str, Any], date: str | None) -> None:
         """Raises TemplateSyntaxError."""
         extensions = [_Generation, jinja2.ext.LoopControlExtension]
         super().__init__(
@@ -96,7 +96,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
             "strftime_now": functools.partial(_format_date, date),
         }
         self._variables = {"documents": None, "add_generation_prompt": False, **variables}
-        tree = self.parse(source)
+        tree = self.parse(jinja)
         self.escapes = tree.find(nodes.EvalContextModifier) is not None
         self.separators = set(_separators(tree))
         """The fixed texts at which the template divides others, or which it replaces in them."""

@@ -92,13 +92,13 @@ class PreferenceTokenizer(TextTokenizer):
         run_lengths = np.column_stack(
             [opening * is_wrapped, texts.lengths[0], closing * is_wrapped]
         )
-        source = np.concatenate([ids, np.array(template.ids, ids.dtype)])
+        pool = np.concatenate([ids, np.array(template.ids, ids.dtype)])
         lengths = run_lengths.sum(axis=1)
         return replace(
             texts,
             starts=starts_of(lengths)[None, :-1],
             lengths=lengths[None, :],
-            per_token={"input_ids": splice(source, run_starts, run_lengths, 0)},
+            per_token={"input_ids": splice(pool, run_starts, run_lengths, 0)},
         )
 
 

@@ -26,7 +26,7 @@ class TurnFinder:
     """Learns a template's headers and end markers from made-up conversations."""
 
     def __init__(
-        self, renderer: Renderer, source: str, added_tokens: Collection[str], eos: str | None
+        self, renderer: Renderer, jinja: str, added_tokens: Collection[str], eos: str | None
     ) -> None:
         self._renderer = renderer
         self._probes = {
@@ -34,7 +34,7 @@ class TurnFinder:
             for letters in ("ua", "uaua", "sua", "ur", "uc", "ucta", "aua")
             if (rendering := renderer.probe(letters))
         }
-        written = "\n".join([source, *(each.text for each in self._probes.values())])
+        written = "\n".join([jinja, *(each.text for each in self._probes.values())])
         tokens = (token for token in added_tokens if token.strip() and token in written)
         self.markers = tuple(sorted(tokens, key=len, reverse=True))
         """The added tokens that the template writes, the longest first."""

@@ -61,9 +61,9 @@ class Turns:
         cls, tokenizer: Tokenizer, spellings: list[bytes], chat: ChatSettings, variables: str | None
     ) -> "Turns":
         """`variables` are those of `--chat-variables`."""
-        spellings, source = spellings.copy(), "".join(chat.templates.values())
+        spellings, jinja = spellings.copy(), "".join(chat.templates.values())
         for number, (text, id) in enumerate(tokenizer.added_tokens.items()):
-            if text in tokenizer.special_tokens or (text.strip() and text in source):
+            if text in tokenizer.special_tokens or (text.strip() and text in jinja):
                 spellings[id] = chr(_FIRST_PRIVATE_CHARACTER + number % 0xFFFE).encode()
 
         def spell(text: str) -> bytes:
@@ -101,9 +101,9 @@ class Turns:
 
 def _renderings(chat: ChatSettings, variables: dict[str, Any]) -> Iterator[str]:
     """Of the made-up conversations that the templates accept."""
-    for source in chat.templates.values():
+    for jinja in chat.templates.values():
         try:
-            renderer = Renderer(source, chat.tokens | variables, chat.date)
+            renderer = Renderer(jinja, chat.tokens | variables, chat.date)
         except BadConversationError:  # A template for tools that no row has needed.
             continue
         for system, letters, tools in product(("", "s"), _CONVERSATIONS, (None, [_tool()])):
