@@ -1,11 +1,11 @@
 """The temporary files of a mix, in which documents lie by group of buckets (see `passes.py`).
 
 A file is a series of *sections*, each as much as a worker holds at once. A section is an Arrow
-record batch for each group that it has documents for. The file ends with the schema, a directory of the
-batches, and where those two lie. So any group can be read without the others.
+record batch for each group that it has documents for. The file ends with the schema, a directory
+of the batches, and where those two lie. So any group can be read without the others.
 
-The files are not synced, since most are removed before they would reach the disk. So the directory and
-each batch have a checksum, which shows any damage from a power cut.
+The files are not synced, since most are removed before they would reach the disk. So the directory
+and each batch have a checksum, which shows any damage from a power cut.
 """
 
 import struct

@@ -1,8 +1,8 @@
 """The temporary files through which the tasks of one round pass records to those of the next.
 
 A file sorts its records into numbered *slots*, and keeps their order within a slot. It is a series
-of sections, each as much as the writer holds at once. Then come a directory of where each slot starts
-in each section, and the number of sections.
+of sections, each as much as the writer holds at once. Then come a directory of where each slot
+starts in each section, and the number of sections.
 """
 
 from collections.abc import Iterable, Iterator
@@ -107,7 +107,7 @@ class SlotReader:
         with self._folder.open(path) as file:
             end = file.seek(-8, 2)
             sections = int.from_bytes(file.read(8), "little")
-            # The last entry of the directory is where the records end, and so where the directory starts.
+            # The directory's last entry is where the records end, and so where it starts itself.
             start = int.from_bytes(read_range(file, end - 8, end), "little") if sections else 0
             file.seek(start + 8 * sections * (self.slots.start - self._first_slot))
             directory = np.frombuffer(file.read(8 * sections * (len(self.slots) + 1)), "<i8")
