@@ -11,7 +11,7 @@ class TokshardError(Exception):
 
     exit_code = 1
     status: Literal["failed", "refused", "try_again"] = "failed"
-    """That of the summary of a run that ends in this error."""
+    """What the summary says if a run ends in this error."""
 
     def __str__(self) -> str:
         return "\n".join(str(line).replace("\n", "\\n") for line in self.args)
@@ -34,7 +34,7 @@ class LimitError(DataError):
 
 
 class ReadOnlyError(DataError):
-    """We may not write there."""
+    """A write was denied, or the file system is read-only."""
 
 
 class UsageError(TokshardError):

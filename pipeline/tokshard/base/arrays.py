@@ -62,7 +62,7 @@ def starts_of(lengths: NDArray[np.integer[Any]]) -> Integers:
 
 
 def slices_by_weight(weights: Integers, limit: int) -> Iterator[slice]:
-    """Splits items into stretches that weigh less than `limit` without their last item."""
+    """Cuts a list of items into slices of about `limit`. A slice's last item may run over it."""
     borders = np.flatnonzero(np.diff(starts_of(weights)[:-1] // limit)) + 1
     for start, stop in pairwise([0, *borders.tolist(), len(weights)]):
         if stop > start:

@@ -12,9 +12,9 @@ class Classes(msgspec.Struct, frozen=True, omit_defaults=True):
     """An output's first run settles these, so that no later input can renumber a class."""
 
     form: Literal["integer", "float", "integer list", "float list"] = "integer"
-    """Of the label of one row, or of one word."""
+    """The type of one label, which belongs to a row or to a word."""
     names: list[str] = []
-    """A label is an index into these. A list has a number for each of them."""
+    """A single label is an index into these. A label that is a list has a number for each name."""
 
     @property
     def is_list(self) -> bool:

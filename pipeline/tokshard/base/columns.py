@@ -30,7 +30,7 @@ class Column:
     heading: str | None = None
     """Its heading in the table of `tokshard show`."""
     held_as: str | None = None
-    """The column that it stands in for, and whose name it has until it is written."""
+    """The name that the column has while it is shaped, as `chosen_ids` has `input_ids`."""
 
 
 COLUMNS = {

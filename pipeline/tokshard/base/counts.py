@@ -37,7 +37,7 @@ class Counts(msgspec.Struct):
 
     @property
     def lost_text(self) -> int:
-        """A tokenizer with no unknown token drops what it cannot spell, which is no better."""
+        """Text that the tokenizer cannot spell becomes its unknown token, or else is dropped."""
         return self.unknown_tokens + self.dropped_characters
 
     @property
@@ -58,7 +58,7 @@ class Tally:
     examples: dict[str, str] = field(default_factory=dict)
     """For some of the counts, the first row that was counted."""
     by_file: defaultdict[str, Counter[int]] = field(default_factory=lambda: defaultdict(Counter))
-    """If the shard has several files: some of the counts for each. Rows are counted unpacked."""
+    """In a shard of several files: by a count's name, each file's count before any packing."""
     lost_characters: dict[str, tuple[int, str]] | None = None
     """Characters that the tokenizer lacks, each with its count in a sample and its context."""
 

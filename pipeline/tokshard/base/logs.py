@@ -32,7 +32,7 @@ def warn(message: str) -> None:
 def collecting() -> Iterator[list[str]]:
     """Gives the list that `warn` adds to, in this thread and in those that copy its context.
 
-    Inside another such block it gives the same list.
+    A nested call gives the outer call's list.
     """
     warnings = [] if (outer := _warnings.get()) is None else outer
     with _setting(_warnings, warnings):

@@ -59,7 +59,7 @@ class Located:
         return len(self.source_row)
 
     def places(self) -> dict[str, Any]:
-        """These fields alone, for another batch of the same rows."""
+        """The fields of `Located` alone, to build another kind of batch of the same rows."""
         return {each.name: getattr(self, each.name) for each in fields(Located)}
 
     def bad_row(self, index: int, reason: str) -> BadRow:

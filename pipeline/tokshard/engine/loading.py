@@ -11,7 +11,7 @@ from tokshard.engine.prefix_space import with_prefix_space as with_prefix_space
 from tokshard.errors import TokenizerError
 
 LIBRARIES = ("transformers", "tiktoken")
-"""Those that may stand before a colon. Each is an extra, and is imported only when it is named."""
+"""The LIBRARY of LIBRARY:NAME. Each is an extra, and is imported only when it is named."""
 
 
 def load_tokenizer(

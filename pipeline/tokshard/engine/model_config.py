@@ -14,7 +14,7 @@ _USUAL_NAMES = tuple(f"{role}_token" for role in ("bos", "eos", "unk", "sep", "p
 _EXTRA, _EXTRA_OF_OLD = "extra_special_tokens", "additional_special_tokens"
 
 Token = dict[str, Any]
-"""Its "content", and those of an added token's flags that the config gives."""
+"""An added token's "content", and whichever of its flags the config gives."""
 
 
 class ModelConfig:

@@ -26,7 +26,7 @@ _PAST_ANY_ROW = 1 << 31
 
 
 class Tokenizer:
-    """Everything up to the post-processor's offset trimming. Threads that share one take turns.
+    """Tokenizes, up to the post-processor's offset trimming. Only one thread at a time uses it.
 
     `cache`, `cuts` and `vector` switch the fast layers off, for tests. They change no result.
     Tests also lower `working_bytes`, to reach it quickly.

@@ -77,7 +77,7 @@ def batches(
 def _missing_values(
     raw: RawRows, columns: dict[str, pa.Array], wanted: list[Wanted], in_csv: NDArray[np.bool_]
 ) -> NDArray[np.object_] | None:
-    """For each row, None or the value that it needs and lacks."""
+    """For each row, None or a message about a value that it needs and lacks."""
     reasons = np.array(raw.columns[FAULTS].to_pylist(), object) if FAULTS in raw.columns else None
     for each in (each for each in wanted if not each.may_be_null):
         array = columns[each.key]

@@ -19,7 +19,7 @@ Partition = Mapping[str, str | None]
 
 _MOST_LISTED = 30
 _MOST_DOTS = 32
-"""In the name of a column that holds fields."""
+"""Only so many dots of a name are tried as the border between a column and its field."""
 _CHAT_COLUMNS = ("messages", "conversations")
 _WORDS_COLUMNS = ("words", "tokens")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
@@ -51,11 +51,11 @@ class Columns:
         self._options, self.file = options, file
         self.wanted = wanted
         self.partition = dict(self._from_folders() if partition is None else partition)
-        """By the job's names. Finding the columns takes out those that the file has itself."""
+        """Values from the folders, by the job's names. `find` drops those that the file has too."""
 
     @property
     def main_name(self) -> str:
-        """The name by which a header is known."""
+        """The column whose name shows which line of a file is its header."""
         return next((w for w in self.wanted if w.name not in self.partition), self.wanted[0]).name
 
     @property

@@ -40,7 +40,7 @@ def class_labels(schema: pa.Schema, paths: Mapping[str, tuple[str, ...]]) -> Fea
 
 
 def class_names(feature: Any) -> tuple[str, ...]:
-    """Those of a ClassLabel, or of a list of them in any of the spellings of `datasets`."""
+    """The names of a ClassLabel, even inside a list, which `datasets` spells in several ways."""
     if isinstance(feature, list):
         return class_names(feature[0])
     if "feature" in feature:

@@ -14,7 +14,7 @@ class Extent(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
     start: int
     stop: int
-    """With `start`, in the format's own unit: row groups, record batches or bytes."""
+    """Both ends are in the format's own unit: row groups, record batches or bytes."""
     text_bytes: int
     """An estimate."""
     first_row: int = 0
@@ -24,7 +24,7 @@ class Extent(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     decimal_commas: bool = False
     """Whether a CSV file seems to write a half as 0,5, so that 1.234 may be over a thousand."""
     class_names: tuple[str, ...] = ()
-    """Those of the column of labels, if it is a ClassLabel."""
+    """The names of the classes, if the column of labels is a ClassLabel."""
     portion: tuple[int, int] | None = None
     """For a range that can only be read from its start: the rows that the shard takes of it.
 

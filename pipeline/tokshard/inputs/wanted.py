@@ -21,7 +21,7 @@ class Wanted(NamedTuple):
     """A key that no row of one JSON file has is null there, if some other file has it."""
     is_tokenized: bool = True
     may_be_null: bool = True
-    """If not, a null makes a bad row, and so does an empty CSV field."""
+    """If false, a null makes a bad row, and so does an empty CSV field."""
     holds_classes: bool = False
     """Whether the names of a ClassLabel are read with it."""
 

@@ -26,7 +26,7 @@ class AddedTokens:
     """Those that divide the two texts of a pair."""
     closing: list[int]
     eos: list[int]
-    """None or one, which comes last. It is not among the `closing` ids."""
+    """The EOS that follows the `closing` ids, or an empty list."""
 
     @classmethod
     def of(cls, output: Output, tokenizer: Tokenizer) -> "AddedTokens":

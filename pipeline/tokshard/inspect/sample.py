@@ -215,13 +215,13 @@ def _differences(output: Output, part: Part, expected: Expected) -> Iterator[tup
 
 
 def _labels_are_ids(row: Columns) -> bool:
-    """No library can say which tokens of a conversation have loss. This much is certain."""
+    """No library can say which tokens have loss, but each label must be its token's id or -100."""
     pairs = zip(row.get("input_ids", []), row.get("labels", []), strict=False)
     return all(label in (id, NO_LOSS) for id, label in pairs)
 
 
 def _not_packed(output: Output, part: Part, expected: Expected) -> Iterator[tuple[str, str]]:
-    """Wherever a document went, each row's length of it is unbroken in the part's tokens."""
+    """Cuts each document into pieces of a row's length, and looks for those in the part."""
     length = output.manifest.settings.options["max_length"]
     has_classes = expected and all("labels" in row.windows[0] for row in expected.values())
     names = ["input_ids", "labels"] if has_classes else ["input_ids"]

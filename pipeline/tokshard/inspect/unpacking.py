@@ -25,7 +25,7 @@ class Piece:
 
 
 def unpack(output: Output, parts: list[Part], closing: list[int]) -> Iterator[Piece]:
-    """The whole documents of a packed output. Each ends in the tokens `closing`, if in any."""
+    """The whole documents of a packed output. `closing` has the ids that end each, if any do."""
     options = output.manifest.settings.options
     is_recorded = output.is_mix and all(has_origins(output, part) for part in parts)
     if options["pack"] == "best-fit":

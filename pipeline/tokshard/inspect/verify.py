@@ -41,7 +41,7 @@ class VerifyReport(msgspec.Struct):
     """With the tokenizers library or, for a mix, with its sources."""
     problems: list[str]
     rows_asked: int = 0
-    """For comparing."""
+    """The N of `--sample`."""
     warnings: list[str] = []
     left_unchecked: str | None = None
     """What no reference can say of the rows that were compared."""

@@ -8,7 +8,7 @@ from tokshard.options.job import Job
 
 
 class Count(Job, frozen=True, kw_only=True):
-    """Its shards are planned as those of a job with its first tokenizer."""
+    """A job that needs no output. There is one for each tokenizer, and the first is planned."""
 
     output: OutputPath = ""
     by: Annotated[

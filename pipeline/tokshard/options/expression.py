@@ -15,7 +15,7 @@ CHANGES_OF_TEXT = ("lower", "upper", "strip")
 _ARITHMETIC = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Mod)
 _MOST_CHARACTERS, _MOST_DEPTH = 1_000_000, 50
 _MOST_PARTS = 10_000
-"""Each is worked out for every batch. A list after `in` is one part, however long."""
+"""Every part of an expression costs time in every batch. A list after `in` counts as one part."""
 _TEXT_OR_COMMENT = re.compile(r"""("(?:[^"\\]++|\\.)*+"?|'(?:[^'\\]++|\\.)*+'?)|#[^\r\n]*""")
 
 

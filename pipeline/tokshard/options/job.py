@@ -189,7 +189,7 @@ class RowOptions(FinishingOptions, frozen=True, kw_only=True):
         return self.chat_template == "none"
 
     def asks_to_cut(self) -> bool:
-        """If not, a row that is over the tokenizer file's own limit stops the job."""
+        """Whether rows may be cut. If not, one over the tokenizer file's limit stops the job."""
         says_how = self.truncation_side or self.truncation_strategy or self.overflow
         return bool(self.truncation or self.max_length or says_how)
 

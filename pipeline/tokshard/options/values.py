@@ -1,6 +1,6 @@
 """Turns the values that people write, such as "64MB" or "0.5%", into typed ones.
 
-Each function raises ValueError with what it expected, and leaves its own result as it is.
+Each function raises ValueError with what it expected. Given its own result, it returns that again.
 """
 
 import datetime

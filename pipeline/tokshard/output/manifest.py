@@ -65,7 +65,7 @@ class ValueShare(msgspec.Struct, frozen=True):
 
     tokens: int
     share: float
-    """Of the tokens that their source gives."""
+    """These tokens divided by all that their source gives."""
     epochs: float
     available_tokens: int
 

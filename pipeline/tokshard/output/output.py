@@ -109,7 +109,7 @@ class Output:
         return self._reading(part, lambda sink, files: sink.read_ids(files, id_type))
 
     def read_row_ends(self, part: Part) -> Iterator[RowEnds]:
-        """The caller has checked the part's checksum."""
+        """Each row's length and last id. The caller has checked the part's checksum."""
         return self._reading(part, lambda sink, files: sink.read_row_ends(files))
 
     def read_lengths(self, part: Part) -> Iterator[Integers]:

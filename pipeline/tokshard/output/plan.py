@@ -30,7 +30,7 @@ class Task(msgspec.Struct, frozen=True, gc=False, kw_only=True):
     size: int
     """About the bytes that it works through."""
     prepares: bool = False
-    """Its files are temporary, and other tasks need them. So it is done first."""
+    """Whether it writes temporary files that other tasks need, and so runs before them."""
     split: str = "train"
     inputs: tuple[str, ...] = ()
     """If one of these fails, the task is not started."""

@@ -21,7 +21,7 @@ from tokshard.output.formats.bare.nanotron import loadable_name
 
 class Settings(msgspec.Struct, frozen=True, omit_defaults=True):
     tokenizer: str
-    """Where it was when the output was begun. Only its content matters."""
+    """The tokenizer's name when the output was begun. A rerun compares only the digest."""
     tokenizer_digest: str
     options: dict[str, Any]
     """The options that shape the bytes, as the job gave them."""

@@ -34,7 +34,7 @@ class Stage(ABC):
 
     @abstractmethod
     def tokenizer_file(self) -> TokenizerFile:
-        """The output keeps a copy."""
+        """The tokenizer, of which the output keeps a copy."""
 
     @abstractmethod
     def propose(self, ledger: Ledger, scratch: str, deadline: float) -> tuple[Plan, list[Task]]:

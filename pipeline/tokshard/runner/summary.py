@@ -11,7 +11,7 @@ Status = Literal["complete", "share_complete", "failed", "refused", "try_again",
 
 
 class Summary(Counts, kw_only=True):
-    """The counts cover reused shards too. With `--rank` they cover that rank's share."""
+    """The counts cover reused shards too. With `--rank` they cover that rank's shards."""
 
     status: Status
     shards_total: int = 0

@@ -20,7 +20,7 @@ class Truncation:
     stride: int
     overflow: bool
     is_asked_for: bool = True
-    """If not, the limit is the tokenizer file's, and a row that it cuts stops the job."""
+    """If false, the limit is the tokenizer file's, and a row that it cuts stops the job."""
 
     def keep(self, lengths: Integers) -> tuple[Integers, dict[int, str]]:
         """The window size for each text, and the rows that cannot be cut, with the reason.

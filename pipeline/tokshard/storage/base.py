@@ -46,7 +46,7 @@ class Listed(NamedTuple):
 
 
 class Store(ABC):
-    """Enough to hold inputs. The local and object stores can also be written: see `Folder`."""
+    """Finds, lists and opens files. The local and object stores can also write: see `Folder`."""
 
     @abstractmethod
     def find(self, path: str) -> Listed | None:

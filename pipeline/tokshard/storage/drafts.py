@@ -29,7 +29,7 @@ def failing_as(action: str, where: object) -> Iterator[None]:
 
 
 class Draft:
-    """Hashed as it is written. Its writer keeps it locked, so that `sweep` leaves it alone."""
+    """A file that is hashed as it is written. It stays locked, so that `sweep` leaves it alone."""
 
     def __init__(self, folder: Path, target: str) -> None:
         self.path = folder / (os.urandom(12).hex() + _SUFFIX)

@@ -47,7 +47,7 @@ class Cells:
     null: Mask
     in_csv: Mask | np.bool_ = np.False_
     has_decimal_commas: Mask | np.bool_ = np.False_
-    """With `in_csv`, as in `InputRows`."""
+    """These two masks are those of `InputRows`."""
     doubts: Doubts = field(default_factory=dict)
     is_literal: bool = False
 
@@ -97,7 +97,7 @@ class Cells:
         return true_rows(pc.match_substring_regex(self.texts, pattern))
 
     def only(self, rows: Mask) -> "Cells":
-        """With nulls in the other rows."""
+        """The values of these rows, and null in all others."""
         taken = self.array.take(to_arrow(np.arange(len(rows)), rows))
         return replace(self, array=taken, null=self.null | ~rows)
 
@@ -220,7 +220,7 @@ class Cells:
 
     @cached_property
     def _spelled_lists(self) -> tuple[dict[int, list[Any]], Doubts]:
-        """By row: the texts that spell a list, and the doubts with those that spell part of one."""
+        """By row: the lists that texts spell, and a doubt for each that NumPy has shortened."""
         lists, doubts = {}, dict(self.doubts)
         if self.kind == "spelled":
             rows = np.flatnonzero(true_rows(pc.starts_with(self.array, "[")))

@@ -64,7 +64,7 @@ def is_null(value: Value) -> Truth:
 
 
 def compare(comparison: Comparison, one: Value, other: Value, place: Place) -> Truth:
-    """A `Truth`, which the literals True and False are too, makes a flag of the other side."""
+    """If one side is a `Truth`, such as the literal True, the other side is read as a flag."""
     if comparison is operator.ne:
         return ~compare(operator.eq, one, other, place)
     if isinstance(one, Truth) or isinstance(other, Truth):

@@ -25,7 +25,7 @@ class Parsed(NamedTuple):
     """The line on which each row starts, from 0."""
     size: int
     lines: int
-    """With `size`, how much of the block the rows take. An unfinished last row is left."""
+    """The bytes and the lines of the block that the rows take. An unfinished last row is left."""
 
 
 def parse(block: bytes, dialect: Dialect, indices: dict[str, int]) -> Parsed | None:

@@ -30,7 +30,7 @@ class Dialect:
     spaced: bool
     """Whether a space follows each delimiter, and is no part of the field."""
     quotes_in_doubt: bool
-    """Whether nothing has shown that this TSV file's quotes enclose fields, as they are read to."""
+    """Whether this TSV file's quotes are taken to enclose fields, with no proof that they do."""
     backslashes: bool
     """Whether a quote inside a quoted field is written with a backslash, and not doubled."""
 
@@ -103,7 +103,7 @@ def has_decimal_commas(text: TextStream, delimiter: str) -> bool:
 
 
 def _sample(text: TextStream, holding: bytes = b"", skipped: int = 0) -> list[str]:
-    """The first lines, after those `skipped`, from the first block `holding` some bytes."""
+    """Some lines. They start after `skipped` lines, at the first block with the bytes `holding`."""
     sample: list[str] = []
     size = 0
     for block in text.line_blocks():
@@ -121,7 +121,7 @@ def _sample(text: TextStream, holding: bytes = b"", skipped: int = 0) -> list[st
 
 
 def _for_one_column(lines: list[str], delimiter: str) -> str:
-    """A program quotes only its own delimiter, which a header of one column does not show."""
+    """A header of one column shows no delimiter, so this picks one that no unquoted field has."""
     if re.search(f'"{re.escape(delimiter)}"', "".join(lines).replace('""', "")):
         return delimiter
     rows = re.sub(r'(?<![^\r\n])"(?:[^"]++|"")*+(?:"|$)', "-", "".join(lines)).splitlines()

@@ -28,7 +28,7 @@ from tokshard.stages.mix.decisions import Form, Phase
 from tokshard.stages.mix.sources import SOURCE_COLUMN, Source
 
 _MOST_LLMC_PART_TOKENS = 10**9
-"""That leaves room for the document that runs over a part's border."""
+"""A little under llm.c's 2^30 tokens, to leave room for a document that runs over a border."""
 
 
 @dataclass(frozen=True, kw_only=True)

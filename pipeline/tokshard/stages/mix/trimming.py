@@ -32,7 +32,7 @@ class Markers(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Trimmer:
-    """For the rows of one source."""
+    """Makes documents of the rows of one source."""
 
     form: Form
     contents: Contents

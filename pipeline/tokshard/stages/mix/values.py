@@ -23,7 +23,7 @@ class Values(NamedTuple):
 
 
 class Tags(NamedTuple):
-    """Of some rows of a source."""
+    """What the quotas must know of some rows of a source."""
 
     values: Values
     """In the column of `--balance`."""

@@ -161,7 +161,7 @@ class Planner(Setup):
                     pipeline.try_out(rows)
 
     def _emptied(self, old: RunPlan, present: list[PlannedInput]) -> list[PlannedInput]:
-        """The inputs that now have no row, as a failed download may leave. As they were."""
+        """The old plan's entries for inputs that now have no row, as after a failed download."""
         known = {each.number: each for each in old.inputs if each.survey.shards}
 
         def is_empty(now: PlannedInput) -> bool:
