@@ -185,10 +185,8 @@ class Attempt:
             self.standing.finish(task, receipt)
             self._claim.check()
 
-        schedule, seconds_left = (
-            Schedule(tasks, self._deadline, on_done),
-            self._deadline - time.monotonic(),
-        )
+        schedule = Schedule(tasks, self._deadline, on_done)
+        seconds_left = self._deadline - time.monotonic()
         workers = worker_count(job, len(tasks))
         where = "on Dask" if job.dask else f"with {plural(workers, 'worker')}"
         if tasks[0].prepares:
@@ -220,10 +218,8 @@ class Attempt:
         """Reads the state afresh, so the manifest rests on what is there, whoever wrote it."""
         ledger = Ledger(self._folder)
         finished = ledger.finished(ledger.tasks)
-        if (
-            ledger.plan is None
-            or not self.standing.own_parts & self.standing.receipts.keys() <= finished.keys()
-        ):
+        ours = self.standing.own_parts & self.standing.receipts.keys()
+        if ledger.plan is None or not ours <= finished.keys():
             raise DataError(
                 f"files in {self._folder.location} were changed or removed during the run. "
                 "Run again to repair the output."

@@ -58,12 +58,10 @@ class Standing:
             return [t for t in self._of_rank(preparing, rank) if t.part not in plan.receipts]
 
         # Ranks may start in any order, so we also prepare for those that are not at work.
-        return (
-            left_of(self._job.rank)
-            or [task for rank in claim.absent_ranks() for task in left_of(rank)][
-                -_BORROWED_AT_ONCE:
-            ]
-        )
+        if own := left_of(self._job.rank):
+            return own
+        borrowed = [task for rank in claim.absent_ranks() for task in left_of(rank)]
+        return borrowed[-_BORROWED_AT_ONCE:]
 
     def finish(self, task: Task, receipt: Receipt) -> None:
         if not task.prepares:

@@ -42,9 +42,8 @@ class Summary(Counts, kw_only=True):
         if self.rows_null:
             figures.append(plural(self.rows_null, "null text"))
         if self.padding_tokens:
-            figures.append(
-                f"{percent(self.padding_tokens / (self.tokens + self.padding_tokens))} padding"
-            )
+            stored = self.tokens + self.padding_tokens
+            figures.append(f"{percent(self.padding_tokens / stored)} padding")
         outcome = "complete" if self.status == "complete" else "this rank's share is complete"
         shards = f"{plural(self.shards_run, 'shard')} run, {self.shards_reused:,} reused"
         return [f"{outcome} in {self.seconds:.1f} s: {shards}", ", ".join(figures)]

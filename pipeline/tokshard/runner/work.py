@@ -134,11 +134,8 @@ class OutputWork(Work):
         """A task with no rows gets no file, since an empty one trips some readers."""
         filled = (batch for batch in batches if batch.num_rows)
         if (first := next(filled, None)) is not None:
-            paths = [
-                f"{written.task.folder}/{written.task.part}{suffix}"
-                for suffix in sink.format.suffixes
-            ]
-            files = [self.draft(written, path) for path in paths]
+            stem = f"{written.task.folder}/{written.task.part}"
+            files = [self.draft(written, stem + suffix) for suffix in sink.format.suffixes]
             sink.write(chain([first], filled), first.schema, files)
 
 

@@ -132,10 +132,8 @@ class RunPlan(Plan, frozen=True, kw_only=True):
     def tasks(self) -> list[Task]:
         common = self.settings.digest() + xxhash.xxh3_128_hexdigest(self.kept)
         columns = self.settings.options.get("columns") or ()
-        writes_names = "source_file" in (
-            *columns,
-            *PART_FORMATS[self.settings.format].index_columns,
-        )
+        index_columns = PART_FORMATS[self.settings.format].index_columns
+        writes_names = "source_file" in (*columns, *index_columns)
         tasks: list[Task] = []
         for part, indexes, shards in self.parts():
             split = self.inputs[indexes[0]].split

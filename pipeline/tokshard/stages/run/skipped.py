@@ -50,11 +50,9 @@ def of_part(
 def as_published(files: Mapping[str, str], options: Mapping[str, Any], row: BadRow) -> BadRow:
     """With its file's public name, and its reason cut off where it may quote the row."""
     reason = "--where cannot judge it" if "--where" in row.reason else row.reason
+    named = [name for each in options.values() for name in (each if type(each) is list else [each])]
     for detail in _DETAIL.finditer(reason):
-        name = detail["quoted"]
-        if not name or not any(
-            name in (each if type(each) is list else [each]) for each in options.values()
-        ):
+        if not detail["quoted"] or detail["quoted"] not in named:
             reason = reason[: detail.start()].rstrip() + " ..."
             break
     return BadRow(files[row.file], row.row, reason, row.line)

@@ -68,11 +68,8 @@ class Upgrade:
         """Those without which the output's rows would plainly be of another shape."""
         before, new, job = self._old.settings, self._setup.new_settings, self._setup.job
         flags = []
-        if (
-            job.eos is None
-            and job.eos_id is None
-            and {"eos_id", "target_eos_id"} & (new.token_ids.keys() - before.token_ids)
-        ):
+        gains_eos = {"eos_id", "target_eos_id"} & (new.token_ids.keys() - before.token_ids)
+        if gains_eos and job.eos is None and job.eos_id is None:
             flags.append("--eos none")
         if new.resolved["add_prefix_space"] and not before.options.get("add_prefix_space"):
             flags.append("--no-add-prefix-space")
@@ -130,9 +127,8 @@ class Upgrade:
             is_same, counts, details = result
             old = finished[task.part]
             if not is_same or counts.rows_skipped != old.counts.rows_skipped:
-                flags = self._flags_for_rows(old.counts, counts) + self._flags_for_columns(
-                    plan, task
-                )
+                flags = self._flags_for_rows(old.counts, counts)
+                flags += self._flags_for_columns(plan, task)
                 raise self.refusal(flags, f" for {task}")
             details["skipped"] = old.skipped  # They go with the old sidecar.
             checked[task.part] = replace(old, counts=counts, rechecked_for=digest, **details)
@@ -154,11 +150,8 @@ class Upgrade:
 
     def _flags_for_rows(self, before: Counts, now: Counts) -> list[str]:
         job, flags = self._setup.job, []
-        if (
-            now.rows_with_control_tokens
-            and job.special_text is None
-            and self._old.settings.options["special_text"] == "match"
-        ):
+        was_matched = self._old.settings.options["special_text"] == "match"
+        if now.rows_with_control_tokens and was_matched and job.special_text is None:
             flags.append("--special-text match")
         if before.rows_with_dropped_content and job.dropped_content != "allow":
             flags.append("--dropped-content allow")

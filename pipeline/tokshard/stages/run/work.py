@@ -45,10 +45,8 @@ class ShardWork(OutputWork):
 
         def with_rows_noted(rows: InputRows) -> InputRows:
             lasts = np.flatnonzero(np.diff(rows.file_index, append=-1))
-            for file, row in zip(
-                rows.file_index[lasts].tolist(), rows.source_row[lasts].tolist(), strict=True
-            ):
-                note_row(file, row)
+            for last in lasts:
+                note_row(int(rows.file_index[last]), int(rows.source_row[last]))
             return rows
 
         def on_bad_row(row: BadRow) -> None:
