@@ -39,26 +39,26 @@ _Stage = TypeVar("_Stage")
 
 def compile_tokenizer(file: TokenizerFile) -> program.Program:
     """Raises TokenizerError."""
-    source = spec.parse(file)
+    parsed = spec.parse(file)
     try:
-        return _compile(source)
+        return _compile(parsed)
     except Invalid as error:
         raise TokenizerError(f"{file.name}, {error}") from None
     except _engine.BadTable as error:
         raise TokenizerError(f"{file.name}: the tokenizer cannot be run: {error}.") from None
 
 
-def _compile(source: spec.Spec) -> program.Program:
-    normalizer = _stages("normalizer", lower_normalizer, source.normalizer, source.version)
+def _compile(parsed: spec.Spec) -> program.Program:
+    normalizer = _stages("normalizer", lower_normalizer, parsed.normalizer, parsed.version)
     pre_tokenizer = _stages(
-        "pre_tokenizer", lower_pre_tokenizer, source.pre_tokenizer, source.version
+        "pre_tokenizer", lower_pre_tokenizer, parsed.pre_tokenizer, parsed.version
     )
-    ids = ids_by_token(source.model)
-    vocabulary = lower_vocabulary(source.model, ids)
-    added = lower_added_tokens(source, ids, normalizer)
+    ids = ids_by_token(parsed.model)
+    vocabulary = lower_vocabulary(parsed.model, ids)
+    added = lower_added_tokens(parsed, ids, normalizer)
     trims = [
         each.add_prefix_space
-        for each in spec.processors_in(source.post_processor)
+        for each in spec.processors_in(parsed.post_processor)
         if isinstance(each, spec.ByteLevel | spec.RobertaProcessing) and each.trim_offsets
     ]
     if trims:
@@ -70,21 +70,21 @@ def _compile(source: spec.Spec) -> program.Program:
     pre_tokenizer = list(without_idle_splits(pre_tokenizer))
 
     model: program.Model
-    if isinstance(source.model, spec.BPE):
-        draft = without_idle_merges(BpeDraft.of(source.model), vocabulary.tokens)
-        if reserved := {token.content for token in source.added_tokens if token.as_in_tiktoken}:
+    if isinstance(parsed.model, spec.BPE):
+        draft = without_idle_merges(BpeDraft.of(parsed.model), vocabulary.tokens)
+        if reserved := {token.content for token in parsed.added_tokens if token.as_in_tiktoken}:
             words = {word: id for word, id in draft.whole_words.items() if word not in reserved}
             draft = dataclasses.replace(draft, whole_words=words)
-        if source.has_byte_level_model:
-            _check_spelling(source.model, added.names)
+        if parsed.has_byte_level_model:
+            _check_spelling(parsed.model, added.names)
         model, shortcut = _bpe_and_shortcut(draft, pre_tokenizer)
     else:
-        model = lower_other_model(source.model, ids, vocabulary.tokens)
+        model = lower_other_model(parsed.model, ids, vocabulary.tokens)
         shortcut = plan_shortcut(pre_tokenizer, [], cacheable=True)
     return program.Program(
         raw_tokens=added.raw,
         normalizer=normalizer,
-        fused=fuse(normalizer, source.version),
+        fused=fuse(normalizer, parsed.version),
         normalized_tokens=added.normalized,
         pre_tokenizer=pre_tokenizer,
         vocabulary=vocabulary,
@@ -92,10 +92,10 @@ def _compile(source: spec.Spec) -> program.Program:
         shortcut=shortcut,
         trims=trims,
         added_names=added.names,
-        post_processor=source.post_processor,
-        decoder=source.decoder,
-        truncation=source.truncation,
-        padding=source.padding,
+        post_processor=parsed.post_processor,
+        decoder=parsed.decoder,
+        truncation=parsed.truncation,
+        padding=parsed.padding,
     )
 
 

@@ -20,14 +20,14 @@ class Added(NamedTuple):
 
 
 def lower_added_tokens(
-    source: spec.Spec, model_ids: Mapping[str, int], normalizer: list[program.Rewrite]
+    parsed: spec.Spec, model_ids: Mapping[str, int], normalizer: list[program.Rewrite]
 ) -> Added:
-    tokens = [token for token in source.added_tokens if token.content]
+    tokens = [token for token in parsed.added_tokens if token.content]
     normal_forms = _normalize([token.content for token in tokens if token.normalized], normalizer)
     ids: dict[str, int] = {}
     by_id: dict[int, spec.AddedToken] = {}  # Gaps in the vocabulary make ids collide: last wins.
     rewritten: dict[int, str] = {}
-    next_id = len(source.model.vocab)
+    next_id = len(parsed.model.vocab)
     for token in tokens:
         id = ids.get(token.content, model_ids.get(token.content))
         if id is None:
@@ -39,22 +39,19 @@ def lower_added_tokens(
     texts = {id: rewritten.get(id, token.content) for id, token in by_id.items()}
     special = frozenset(token.content for token in tokens if token.special)
     to_decode = {}
-    if source.version == "2.0":  # It decodes a special token as such even if it is normalized.
+    if parsed.version == "2.0":  # It decodes a special token as such even if it is normalized.
         special |= {texts[id] for id, token in by_id.items() if token.special}
-    if source.has_byte_level_model:  # The decoder would take the é of an added token for a byte.
-        to_decode = {
-            id: token.content
-            if token.content in model_ids
-            else spelled_in_bytes(texts[id].encode())
-            for id, token in by_id.items()
-        }
+    if parsed.has_byte_level_model:  # The decoder would take the é of an added token for a byte.
+        for id, token in by_id.items():
+            is_spelled = token.content in model_ids
+            to_decode[id] = token.content if is_spelled else spelled_in_bytes(texts[id].encode())
     names = program.AddedNames(ids, texts, special, to_decode)
     raw = {token.content: id for id, token in by_id.items() if not token.normalized}
     raw |= {token.content: ids[token.content] for token in tokens if token.as_in_tiktoken}
-    ids_of_forms = _normalized_ids if source.version == "1.0" else _normalized_ids_of_version_2
+    ids_of_forms = _normalized_ids if parsed.version == "1.0" else _normalized_ids_of_version_2
     return Added(
-        _matcher(raw, by_id, names, source.version),
-        _matcher(ids_of_forms(by_id, names), by_id, names, source.version),
+        _matcher(raw, by_id, names, parsed.version),
+        _matcher(ids_of_forms(by_id, names), by_id, names, parsed.version),
         names,
     )
 

@@ -89,10 +89,8 @@ def _join_ahead(merges: _Merges, byte_ids: Integers) -> tuple[program.CharTable,
     second = np.where(long, byte_ids[0x80 | codes >> 6 & 0x3F], last)
 
     # The character's first merge, and for a character of three bytes, the two tokens left.
-    front, back = (
-        merges.priority(first, second),
-        np.where(long, merges.priority(second, last), _NEVER),
-    )
+    front = merges.priority(first, second)
+    back = np.where(long, merges.priority(second, last), _NEVER)
     priority = np.minimum(front, back)
     pair = merges.result(priority)
     left, right = np.where(front < back, pair, first), np.where(long & (front < back), last, pair)

@@ -137,10 +137,8 @@ class _Proof:
         if count > _MOST_ATOMS:
             return
         self.splits = [_SplitFacts(*pair, self.samples) for pair in automata]
-        for left, right in seams:
-            self.safe |= np.outer(
-                left.contains_each(self.samples), right.contains_each(self.samples)
-            )
+        for seam in seams:
+            self.safe |= np.outer(*(side.contains_each(self.samples) for side in seam))
         for split in reversed(self.splits):
             self.safe = split.sealed() & (split.ends_piece | self.safe)
 

@@ -15,12 +15,10 @@ def compile_pattern(pattern: spec.Pattern) -> program.Pattern:
     return program.Backtracking(pattern.regex)
 
 
-def automaton(source: patterns.Automaton) -> program.Automaton:
+def automaton(dfa: patterns.Automaton) -> program.Automaton:
     return program.Automaton(
-        program.CharTable(
-            packed(source.class_starts, np.uint32), packed(source.class_ids, np.uint32)
-        ),
-        next=packed(source.next, np.uint16),
-        accepts=packed(source.accepts, np.uint8),
-        starts=packed(source.starts, np.uint16),
+        program.CharTable(packed(dfa.class_starts, np.uint32), packed(dfa.class_ids, np.uint32)),
+        next=packed(dfa.next, np.uint16),
+        accepts=packed(dfa.accepts, np.uint8),
+        starts=packed(dfa.starts, np.uint16),
     )

@@ -48,8 +48,6 @@ def without_idle_splits(stages: Sequence[program.Stage]) -> Iterator[program.Sta
     for stage in stages:
         if not isinstance(stage, program.Split) or special_to(stage) - gone:
             yield stage
-        gone = (
-            special_to(stage) - CharSet.of(texts_of(stage.replacements))
-            if is_swap(stage)
-            else CharSet()
-        )
+        gone = CharSet()
+        if is_swap(stage):
+            gone = special_to(stage) - CharSet.of(texts_of(stage.replacements))
