@@ -207,6 +207,19 @@ def test_a_completion_may_repeat_its_prompt_or_be_one_message(job):
     assert [row["input_ids"] for row in job(rows, **EXCHANGE)] == [job.ids_of([ASK, WREN])] * 3
 
 
+def test_a_field_of_json_that_is_not_valid_spoils_only_its_own_row(job, tmp_path):
+    texts = pa.array(['"Name a bird."', '"The wren."'] * 2 + ['"Why?"', "{"])
+    fields = [
+        pa.array(["user", "assistant"] * 3),
+        pa.ExtensionArray.from_storage(pa.json_(), texts),
+    ]
+    messages = pa.StructArray.from_arrays(fields, ["role", "content"])
+    table = pa.table({"messages": pa.FixedSizeListArray.from_arrays(messages, 2)})
+    pq.write_table(table, tmp_path / "a.parquet")
+    rows = job(tmp_path / "a.parquet", on_bad_row="skip", max_bad_rows=1)
+    assert [row["input_ids"] for row in rows] == [job.ids_of([ASK, WREN])] * 2
+
+
 def test_messages_spelled_in_a_column_of_text_and_other_json(job, tmp_path):
     answers = [json.dumps([WREN]), '{"from": "Oslo", "value": 3}']
     table = pa.table({"prompt": [json.dumps([ASK]), "Name a bird."], "answer": answers})

@@ -1,24 +1,22 @@
 """Puts a row's conversation together from its columns."""
 
-import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import pyarrow as pa
+import numpy as np
 
 from tokshard.base.rows import InputRows
 from tokshard.examples.chat.calls import read_tools
 from tokshard.examples.chat.context import Context, context_columns
-from tokshard.examples.chat.messages import Message, has_role, is_usual_message, read_messages
+from tokshard.examples.chat.messages import Message, has_role, read_messages
+from tokshard.examples.chat.stored import values_of
 from tokshard.examples.chat.values import (
     BadConversationError,
     Object,
     as_list,
     is_blank,
-    parse_json,
 )
-from tokshard.inputs.lists import parse_spelled
-from tokshard.inputs.wanted import JSON_TEXT, json_key
+from tokshard.inputs.wanted import json_key
 from tokshard.options.job import RowOptions
 
 
@@ -35,22 +33,29 @@ def read_each(
     rows: InputRows, options: RowOptions, names: Sequence[str], build: Callable[..., Any]
 ) -> Iterator[Any]:
     """For each row, `build(context, *values)` of the columns with these names, or why it is bad."""
-    columns = [name and rows.columns[json_key(name)] for name in context_columns(options)]
-    columns = [None if each is None or each.null_count == len(rows) else each for each in columns]
-    columns += [rows.columns[json_key(name)] for name in names]
-    filled = [(at, each) for at, each in enumerate(columns) if each is not None]
-    readers = [(at, _column_reader(each.type)) for at, each in filled]
+    columns = [
+        name and rows.columns[json_key(name)] for name in (*context_columns(options), *names)
+    ]
+    try:
+        values = [values_of(each) if each else [None] * len(rows) for each in columns]
+    except (BadConversationError, RecursionError) as error:
+        if len(rows) == 1:
+            yield _why_bad(error)
+        else:  # Each half is tried apart, until the bad row is alone.
+            for half in np.array_split(np.arange(len(rows)), 2):
+                yield from read_each(rows.take(half), options, names, build)
+        return
     width = len(Context._fields)
-    for row in zip(*(_stored_values(each) for _, each in filled), strict=True):
+    for row in zip(map(Context, *values[:width]), *values[width:], strict=True):
         try:
-            values = [None] * len(columns)
-            for (at, read), value in zip(readers, row, strict=True):
-                values[at] = read(value)
-            yield build(Context(*values[:width]), *values[width:])
-        except BadConversationError as error:
-            yield str(error)
-        except RecursionError:
-            yield "the conversation is nested too deeply"
+            yield build(*row)
+        except (BadConversationError, RecursionError) as error:
+            yield _why_bad(error)
+
+
+def _why_bad(error: Exception) -> str:
+    is_too_deep = isinstance(error, RecursionError)
+    return "the conversation is nested too deeply" if is_too_deep else str(error)
 
 
 def conversations(rows: InputRows, options: RowOptions) -> Iterator[Conversation | str]:
@@ -170,31 +175,48 @@ def in_context(context: Context, messages: list[Message], given: list[Any]) -> C
     """Adds the system prompt, history and tools. `given` shows the form that the row is in."""
     if not any(context):
         return Conversation(messages)
+    if context.history is not None:
+        messages = _with_history(messages, context.history)
+    if not is_blank(context.system):
+        messages = _with_system(messages, context.system)
+    is_sharegpt = isinstance(given[0], dict) and given[0].get("role") is None
+    tools = read_tools(context.tools, are_functions=is_sharegpt)
+    if context.functions is not None:
+        tools += [e for e in read_tools(context.functions, are_functions=True) if e not in tools]
+    variables = {} if context.variables is None else _variables(context.variables)
+    return Conversation(messages, tools or None, variables)
+
+
+def _with_history(messages: list[Message], value: Any) -> list[Message]:
     try:
-        history = read_messages(as_list(context.history, "the value"))
+        history = read_messages(as_list(value, "the value"))
     except BadConversationError as error:
         raise BadConversationError(
             f"in the history, {error}. If that column holds no exchanges, pass --history-column ''"
         ) from None
-    if history and _end_of_repeat(history, messages) is None:
-        start = int(messages[0].role == "system")
-        messages = messages[:start] + history + messages[start:]
-    if not is_blank(context.system):
-        system = read_messages(spoken_by("system", context.system, "the system prompt"))
-        if messages[0].role != "system" or messages[0].says_nothing:
-            messages = system + messages[messages[0].role == "system" :]
-        elif _end_of_repeat(system, messages) is None:
-            raise BadConversationError(
-                "the row has two system prompts: one in a column, and another in its messages. "
-                "To use only that of the messages, pass --system-column ''"
-            )
-    is_sharegpt = isinstance(given[0], dict) and given[0].get("role") is None
-    tools = read_tools(context.tools, are_functions=is_sharegpt)
-    tools += [e for e in read_tools(context.functions, are_functions=True) if e not in tools]
-    variables = as_list(context.variables, "chat_template_kwargs") or [{}]
-    if len(variables) > 1 or not isinstance(variables[0], dict):
+    if not history or _end_of_repeat(history, messages) is not None:
+        return messages
+    start = int(messages[0].role == "system")
+    return messages[:start] + history + messages[start:]
+
+
+def _with_system(messages: list[Message], value: Any) -> list[Message]:
+    system = read_messages(spoken_by("system", value, "the system prompt"))
+    if messages[0].role != "system" or messages[0].says_nothing:
+        return system + messages[messages[0].role == "system" :]
+    if _end_of_repeat(system, messages) is None:
+        raise BadConversationError(
+            "the row has two system prompts: one in a column, and another in its messages. "
+            "To use only that of the messages, pass --system-column ''"
+        )
+    return messages
+
+
+def _variables(value: Any) -> Object:
+    first, *others = as_list(value, "chat_template_kwargs") or [{}]
+    if others or not isinstance(first, dict):
         raise BadConversationError("chat_template_kwargs is not an object")
-    return Conversation(messages, tools or None, variables[0])
+    return first
 
 
 def check_prompt(messages: list[Message]) -> None:
@@ -233,46 +255,3 @@ def _transposed(lists: Object) -> list[Object]:
     if len(set(map(len, lists.values()))) > 1:
         raise BadConversationError("the conversation is an object of lists of unequal lengths")
     return [dict(zip(lists, each, strict=True)) for each in zip(*lists.values(), strict=True)]
-
-
-def _stored_values(array: pa.Array) -> list[Any]:
-    values: list[Any] = (array.flatten()[0] if array.type == JSON_TEXT else array).to_pylist()
-    return values
-
-
-def _column_reader(kind: pa.DataType) -> Callable[[Any], Any]:
-    return _messages_or_text if kind in (pa.string(), pa.large_string()) else _reader(kind)
-
-
-def _messages_or_text(text: str | None) -> Any:
-    """A column of text, as in a CSV file, may spell messages."""
-    if text and text.startswith(("[{", "{", "[\n", "[ ")):
-        with contextlib.suppress(ValueError):
-            value = parse_spelled(text)
-            if value and all(map(is_usual_message, value if isinstance(value, list) else [value])):
-                return value
-    return text
-
-
-def _reader(kind: pa.DataType) -> Callable[[Any], Any]:
-    """Makes of a stored value what JSON would give, without the nulls that a struct has added."""
-    if kind == JSON_TEXT or isinstance(kind, pa.JsonType):
-        return lambda text: text and parse_json(text, "a value")
-    if pa.types.is_struct(kind):
-        fields = [(field.name, _reader(field.type)) for field in kind]
-        return lambda value: (
-            value and {n: read(value[n]) for n, read in fields if value[n] is not None}
-        )
-    if pa.types.is_map(kind):
-        read_item = _reader(kind.item_type)
-        return lambda pairs: None if pairs is None else {key: read_item(v) for key, v in pairs}
-    if kind.num_fields:
-        read_item = _reader(kind.field(0).type)
-        return lambda items: items and list(map(read_item, items))
-    if pa.types.is_temporal(kind) or pa.types.is_decimal(kind):
-        return lambda value: None if value is None else str(value)
-    return _as_it_is
-
-
-def _as_it_is(value: Any) -> Any:
-    return value

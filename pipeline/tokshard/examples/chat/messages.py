@@ -6,6 +6,7 @@ may read it, and `dropped` notices if none does.
 
 import re
 from collections.abc import Iterator
+from types import NoneType
 from typing import Any
 
 import msgspec
@@ -40,6 +41,7 @@ _LOSS_KEYS = {
 _LIKE_A_LOSS_KEY = re.compile("(?:^|_)(?:loss|train|mask)")
 _TRUTHS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False}
 _PLAIN_KEYS = {"role", "content"}
+_OPENAI_KEYS = {*_PLAIN_KEYS, "tool_calls", "tool_call_id", "name", "reasoning_content"}
 
 
 class Message(msgspec.Struct, gc=False):
@@ -105,6 +107,8 @@ def read_messages(listed: list[Any]) -> list[Message]:
     for number, item in enumerate(listed, 1):
         if type(item) is dict and item.keys() == _PLAIN_KEYS and _is_plain(item):
             reader.messages.append(Message(item["role"], item["content"], given=item))
+        elif type(item) is dict and _is_in_openai_form(item):
+            reader.add_in_openai_form(item, number)
         elif has_role(item):
             reader.add(item, number)
         else:
@@ -118,6 +122,15 @@ def _is_plain(message: Object) -> bool:
     return message["role"] in ("system", "user", "assistant") and type(message["content"]) is str
 
 
+def _is_in_openai_form(message: Object) -> bool:
+    """Whether it has no other spellings, no flags and no parts. Most calls and results are."""
+    return (
+        message.keys() <= _OPENAI_KEYS
+        and message.get("role") in ("assistant", "tool")
+        and type(message.get("content")) in (str, NoneType)
+    )
+
+
 class _Reader:
     def __init__(self) -> None:
         self.messages: list[Message] = []
@@ -125,6 +138,19 @@ class _Reader:
         self._unanswered: list[Object] = []
         """The latest calls that no result has followed yet."""
         self._made_ids = False
+
+    def add_in_openai_form(self, given: Object, number: int) -> None:
+        """Gives what `add` gives, sooner."""
+        fields = {key: value for key, value in given.items() if value is not None}
+        message = Message(fields["role"], fields.get("content"), given=fields)
+        if "reasoning_content" in fields:
+            message.reasoning = _reasoning(fields, number)
+        if calls := fields.get("tool_calls"):
+            message.calls = read_calls(calls, number)
+        if not message.calls:
+            fields.pop("tool_calls", None)
+        self._link(message, is_openai=True)
+        self.messages.append(message)
 
     def add(self, given: Object, number: int) -> None:
         fields = {key: value for key, value in given.items() if value is not None}
@@ -217,11 +243,12 @@ def _messages_of_pair(pair: Any, number: int) -> Iterator[Object]:
 
 
 def _reasoning(fields: Object, number: int) -> str | None:
-    given = [fields[key] for key in REASONING_KEYS if key in fields]
-    reasoning = next((each for each in given if not is_blank(each)), "" if "" in given else None)
-    if reasoning is not None and not isinstance(reasoning, str):
-        raise BadConversationError(f"the reasoning of message {number} is not text")
-    return reasoning
+    for reasoning in map(fields.get, REASONING_KEYS):
+        if not is_blank(reasoning):
+            if not isinstance(reasoning, str):
+                raise BadConversationError(f"the reasoning of message {number} is not text")
+            return reasoning
+    return "" if "" in map(fields.get, REASONING_KEYS) else None
 
 
 def _has_loss(fields: Object, number: int) -> bool:

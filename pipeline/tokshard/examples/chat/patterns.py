@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
 from itertools import pairwise
 from operator import getitem
 from typing import Any
@@ -15,8 +15,7 @@ import msgspec
 from tokshard.examples.chat.conversations import Conversation
 from tokshard.examples.chat.dropped import Dropped
 from tokshard.examples.chat.outlines import TOOLS, made_up, outline_of
-from tokshard.examples.chat.renderer import TemplateInput
-from tokshard.examples.chat.shapes import THOUGHT, is_thought, with_symbols
+from tokshard.examples.chat.shapes import THOUGHT, is_thought, json_sources, with_symbols
 from tokshard.examples.chat.symbols import SLOT, Path, Proof, ProvingSandbox, Slot, UnprovableError
 from tokshard.examples.chat.template import ChatTemplate, Written
 from tokshard.examples.chat.turns import Turn
@@ -33,13 +32,13 @@ class Pattern:
     loss_borders: list[int]
     """The pieces at which ranges with loss start and stop, in turn."""
     dropped: Dropped | None
+    encoders: list[tuple[Path, Callable[[Any], str]]]
+    """For each value that the template writes as JSON."""
 
-    def json_texts(self, given: TemplateInput) -> list[str]:
-        return [encode(reduce(getitem, path, given)) for path, encode in self._encoders]  # type: ignore[arg-type]
-
-    @cached_property
-    def _encoders(self) -> list[tuple[Path, Callable[[Any], str]]]:
-        return [(path, _encoder(**style)) for path, style in self.proof.as_json]
+    def json_texts(self, conversation: Conversation, texts: list[str]) -> list[str]:
+        """The further texts of a conversation, which the template makes with `tojson`."""
+        sources: Any = json_sources(conversation, texts)
+        return [encode(reduce(getitem, path, sources)) for path, encode in self.encoders]
 
 
 class Prover:
@@ -50,14 +49,13 @@ class Prover:
         self._sandbox = ProvingSandbox(template.source, template.variables, template.date)
 
     def prove(self, example: Conversation) -> Pattern:
-        """Raises UnprovableError, or whatever the template raises."""
+        """The example is fitted. Raises UnprovableError, or whatever the template raises."""
         if self._sandbox.escapes:
             raise UnprovableError
         template, proof = self._template, Proof()
-        example = template.renderer.fitted(example)
         trial = self._write_made_up(example)
         assert trial.source
-        messages, tools, _ = with_symbols(TemplateInput.of(example), proof)
+        messages, tools, _ = with_symbols(example, proof)
         for message, taken in zip(messages, trial.source.messages, strict=True):
             if "content" in taken:
                 message.setdefault("content", "")
@@ -82,9 +80,8 @@ class Prover:
             raise UnprovableError  # Only the real text shows whether some of it is dropped.
         if trial.dropped and not trial.dropped.is_convention:
             proof.spell_every_object()  # A control token is counted even in what is left out.
-        pattern = Pattern(proof, pieces, list(map(cuts.index, borders)), trial.dropped)
-        pattern.json_texts(TemplateInput.of(example))
-        return pattern
+        encoders = [(path, _encoder(**style)) for path, style in proof.as_json]
+        return Pattern(proof, pieces, list(map(cuts.index, borders)), trial.dropped, encoders)
 
     def _write_made_up(self, example: Conversation) -> Written:
         """Shows what is dropped, and raises if the ranges with loss cannot be found."""
@@ -118,6 +115,7 @@ def _encoder(
     ) > 20:
         raise UnprovableError
     style: Any = {"ensure_ascii": ensure_ascii, "separators": separators, "sort_keys": sort_keys}
+    style["check_circular"] = False
     encode, flat = (json.JSONEncoder(indent=each, **style).encode for each in (indent, None))
 
     def indented(value: Any) -> str:

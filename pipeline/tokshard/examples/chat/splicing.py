@@ -31,8 +31,7 @@ from tokshard.examples.chat.conversations import Conversation
 from tokshard.examples.chat.dropped import Dropped
 from tokshard.examples.chat.messages import Message
 from tokshard.examples.chat.patterns import Pattern, Prover
-from tokshard.examples.chat.renderer import TemplateInput
-from tokshard.examples.chat.shapes import may_be_spliced, taken_apart
+from tokshard.examples.chat.shapes import NoShapeError, taken_apart
 from tokshard.examples.chat.simple import SPEAKERS, SimpleRows
 from tokshard.examples.chat.symbols import (
     Proof,
@@ -41,7 +40,7 @@ from tokshard.examples.chat.symbols import (
     UnprovableError,
 )
 from tokshard.examples.chat.template import ChatTemplate
-from tokshard.examples.chat.values import BadConversationError
+from tokshard.examples.chat.values import BadConversationError, is_blank
 from tokshard.shaping.kind import TooMuchTextError
 
 _MOST_SHAPES, _MOST_MESSAGES = 4096, 200
@@ -72,7 +71,7 @@ class Splicer:
         groups = [
             (pattern, rows)
             for shape, rows in simple.by_shape()
-            if (pattern := self._pattern(shape, len(shape), partial(_example_of, shape)))
+            if (pattern := self._pattern(shape, len(shape), partial(self._example_of, shape)))
             and not pattern.proof.as_json
         ]
         return self._splice(groups, simple.starts, simple.contents, most_bytes)
@@ -90,19 +89,24 @@ class Splicer:
             starts.append(len(contents))
         return self._splice([*groups.values()], np.array(starts), to_strings(contents), most_bytes)
 
+    def _example_of(self, shape: bytes) -> Conversation:
+        speakers = (SPEAKERS[code] for code in shape)
+        messages = [Message(role, "Text.", has_loss=has_loss) for role, has_loss in speakers]
+        return self._template.renderer.fitted(Conversation(messages))
+
     def _taken_apart(self, conversation: Conversation | str) -> tuple[Pattern, list[str]] | None:
-        if isinstance(conversation, str) or not may_be_spliced(conversation):
+        if isinstance(conversation, str):
             return None
+        renderer = self._template.renderer
         try:
-            given = TemplateInput.of(self._template.renderer.fitted(conversation))
-            shape, texts = taken_apart(given)
-            if any(map(str.isspace, texts)) or "" in texts:
-                return None
-            key = shape, tuple([each.has_loss for each in conversation.messages])
-            pattern = self._pattern(key, len(given.messages), lambda: conversation)
-            return (pattern, texts + pattern.json_texts(given)) if pattern else None
-        except (BadConversationError, TypeError, ValueError, RecursionError):
-            return None  # The template will say what is wrong.
+            fitted = renderer.fitted(conversation)
+            shape, texts = taken_apart(fitted, has_parts=renderer.content_form is list)
+            pattern = self._patterns.get(shape)
+            if not pattern and not any(map(is_blank, texts)):  # A blank text is no good example.
+                pattern = self._pattern(shape, len(fitted.messages), lambda: fitted)
+            return (pattern, texts + pattern.json_texts(fitted, texts)) if pattern else None
+        except (NoShapeError, BadConversationError, TypeError, ValueError, RecursionError):
+            return None  # That is left to the template.
 
     def _pattern(
         self, shape: Hashable, messages: int, example: Callable[[], Conversation]
@@ -141,11 +145,6 @@ class Splicer:
             (pattern, starts[rows]) for (pattern, _), rows in zip(groups, passed, strict=True)
         ]
         return Spliced(np.concatenate(passed), *contents.paste(firsts, most_bytes), dropped)
-
-
-def _example_of(shape: bytes) -> Conversation:
-    speakers = (SPEAKERS[code] for code in shape)
-    return Conversation([Message(role, "Text.", has_loss=has_loss) for role, has_loss in speakers])
 
 
 class _Version:

@@ -31,7 +31,7 @@ Strips = tuple[tuple[str, str | None], ...]
 
 
 Path = tuple[int | str, ...]
-"""The indexes and keys that lead from a `TemplateInput` to one of its values."""
+"""The indexes and keys that lead to a value of a conversation, from its `json_sources`."""
 
 
 class UnprovableError(BaseException):
