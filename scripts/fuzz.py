@@ -92,14 +92,14 @@ def damage_value(rng, config):
         container[key] = rng.choice(STRINGS)
 
 
-def add_stage(rng, config):
+def add_component(rng, config):
     """Puts in a Split or a Replace with a wild regex, or a Precompiled with a damaged table."""
     pattern = random_regex(rng)
     for _ in range(rng.choice([0, 0, 1, 3])):
         pattern = splice(rng, pattern, REGEX_SCRAPS)
     regex = {"pattern": {"Regex": pattern}}
     charsmap = damaged_charsmap(rng, pipelines.random_charsmap(rng))
-    section, stage = rng.choice(
+    section, component = rng.choice(
         [
             ("pre_tokenizer", {"type": "Split", "behavior": "Isolated", "invert": False, **regex}),
             ("normalizer", {"type": "Replace", "content": rng.choice(STRINGS), **regex}),
@@ -107,9 +107,9 @@ def add_stage(rng, config):
             ("normalizer", {"type": "Precompiled", "precompiled_charsmap": charsmap}),
         ]
     )
-    stages = list(filter(None, [stage, config[section]]))
-    rng.shuffle(stages)
-    config[section] = {"type": "Sequence", section.replace("_", "") + "s": stages}
+    components = list(filter(None, [component, config[section]]))
+    rng.shuffle(components)
+    config[section] = {"type": "Sequence", section.replace("_", "") + "s": components}
 
 
 @cache
@@ -122,7 +122,7 @@ def make_case(seed):
     config, favourites = copy.deepcopy(sound_tokenizer(seed // CASES_PER_TOKENIZER))
     rng = random.Random(seed)
     if rng.random() < 0.4:
-        add_stage(rng, config)
+        add_component(rng, config)
     for _ in range(rng.choice([0, 1, 1, 1, 2, 4])):
         damage_value(rng, config)
     content = json.dumps(config, indent=rng.choice([None, 1])).encode()

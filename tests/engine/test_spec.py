@@ -22,7 +22,7 @@ METASPACE = {"type": "Metaspace", "replacement": "▁"}
 TRUNCATION = {"max_length": 5, "strategy": "OnlyFirst", "stride": 1}
 PADDING = {"direction": "Left", "pad_id": 0, "pad_type_id": 0, "pad_token": "a"}
 SPLIT = {"type": "Split", "behavior": "Isolated", "invert": False}
-STAGES = ("normalizer", "pre_tokenizer", "post_processor", "decoder", "truncation", "padding")
+SECTIONS = ("normalizer", "pre_tokenizer", "post_processor", "decoder", "truncation", "padding")
 
 ACCEPTED = [
     {"model": {"vocab": VOCAB, "merges": ["#version: 0.2", "a b"], "fuse_unk": None, "extra": 1}},
@@ -90,8 +90,8 @@ def parse(text):
 
 def assert_means_the_same(text):
     ours, theirs = parse(text), json.loads(tokenizers.Tokenizer.from_str(text).to_str())
-    assert {name: json.loads(msgspec.json.encode(getattr(ours, name))) for name in STAGES} == {
-        name: theirs[name] for name in STAGES
+    assert {name: json.loads(msgspec.json.encode(getattr(ours, name))) for name in SECTIONS} == {
+        name: theirs[name] for name in SECTIONS
     }
     expected = theirs["model"]
     assert type(ours.model).__name__ == expected.pop("type")

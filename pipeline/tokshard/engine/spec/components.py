@@ -16,7 +16,7 @@ Behavior = Literal["Removed", "Isolated", "MergedWithPrevious", "MergedWithNext"
 
 
 class Component(Struct, frozen=True, tag_field="type", tag=True):
-    """A stage of the pipeline. Its `type` is the class's name, unless the class gives a tag."""
+    """One element of the pipeline. Its `type` is the class's name, unless the class gives a tag."""
 
 
 class _OneOf(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):

@@ -6,7 +6,7 @@ from typing import Any, get_args
 import msgspec
 
 from tokshard.engine.files import CONVERSION_HINT, TokenizerFile
-from tokshard.engine.spec import stages, version_2
+from tokshard.engine.spec import readers, version_2
 from tokshard.engine.spec.components import AddedToken, Padding, Spec, Truncation, Version
 from tokshard.engine.spec.models import read_model
 from tokshard.engine.spec.values import (
@@ -60,7 +60,7 @@ def _read(sections: _Sections, file_name: str) -> Spec:
     def section(name: str, default: object = None) -> Any:
         return decode_untyped(sections[name], name, depth=1) if name in sections else default
 
-    def stage(name: str, kind: stages.Reader) -> Any:
+    def component(name: str, kind: readers.Reader) -> Any:
         value = section(name)
         return None if value is None else kind.read(value, name)
 
@@ -85,10 +85,10 @@ def _read(sections: _Sections, file_name: str) -> Spec:
         added_tokens=settings("added_tokens", list[AddedToken], AddedToken, default=[]),
         truncation=settings("truncation", Truncation | None, Truncation),
         padding=settings("padding", Padding | None, Padding),
-        normalizer=stage("normalizer", stages.NORMALIZER),
-        pre_tokenizer=stage("pre_tokenizer", stages.PRE_TOKENIZER),
-        post_processor=stage("post_processor", stages.POST_PROCESSOR),
-        decoder=stage("decoder", stages.DECODER),
+        normalizer=component("normalizer", readers.NORMALIZER),
+        pre_tokenizer=component("pre_tokenizer", readers.PRE_TOKENIZER),
+        post_processor=component("post_processor", readers.POST_PROCESSOR),
+        decoder=component("decoder", readers.DECODER),
         model=read_model(sections["model"], file_name),
     )
 

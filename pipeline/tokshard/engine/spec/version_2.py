@@ -16,7 +16,7 @@ import msgspec
 from msgspec import Meta, Raw, Struct
 
 from tokshard.engine.spec import components as c
-from tokshard.engine.spec import stages
+from tokshard.engine.spec import readers
 from tokshard.engine.spec.values import Invalid, convert, decode, decode_untyped, quote
 
 KEYS = ("piece_normalizer", "role_to_token")
@@ -68,17 +68,17 @@ def lower(sections: dict[str, Raw]) -> dict[str, Raw]:
     def section(name: str) -> Any:
         return decode_untyped(sections[name], name, depth=1) if name in sections else None
 
-    def stage(name: str, reader: stages.Reader) -> list[_Json]:
+    def listed(name: str, reader: readers.Reader) -> list[_Json]:
         return [] if (value := section(name)) is None else _steps(value, reader, name)
 
     convert(section("role_to_token"), dict[str, str] | None, "role_to_token")
     model, is_byte_level = _model(sections["model"])
     pre_tokenizers = _after_piece_normalizer(
-        section("piece_normalizer"), stage("pre_tokenizer", stages.PRE_TOKENIZER)
+        section("piece_normalizer"), listed("pre_tokenizer", readers.PRE_TOKENIZER)
     )
-    normalizers = stage("normalizer", stages.NORMALIZER)
+    normalizers = listed("normalizer", readers.NORMALIZER)
     _refuse_text_from_nothing(normalizers)
-    decoders = stage("decoder", stages.DECODER)
+    decoders = listed("decoder", readers.DECODER)
     if is_byte_level:
         pre_tokenizers.append(_BYTE_LEVEL | {"use_regex": False})
         decoders = [_BYTE_LEVEL]  # Whatever the file says.
@@ -96,7 +96,7 @@ def lower(sections: dict[str, Raw]) -> dict[str, Raw]:
     return kept | {name: Raw(msgspec.json.encode(value)) for name, value in lowered.items()}
 
 
-def _steps(value: object, reader: stages.Reader, path: str) -> list[_Json]:
+def _steps(value: object, reader: readers.Reader, path: str) -> list[_Json]:
     """A component as a flat list of checked steps. One that does nothing is left out."""
     fields = convert(value, _Json, path)
     kind = convert(fields.get("type"), str, f"{path}.type")
@@ -104,7 +104,7 @@ def _steps(value: object, reader: stages.Reader, path: str) -> list[_Json]:
         (key,) = reader.sequence.__struct_fields__
         members = enumerate(convert(fields.get(key, []), list[Any], f"{path}.{key}"))
         return [step for i, each in members for step in _steps(each, reader, f"{path}.{key}[{i}]")]
-    if reader is stages.PRE_TOKENIZER and kind in ("Metaspace", "ByteLevel"):
+    if reader is readers.PRE_TOKENIZER and kind in ("Metaspace", "ByteLevel"):
         raise Invalid(path, f"version 2.0 has no {kind} pre-tokenizer")
     fields = _DEFAULTS.get(kind, {}) | fields
     if isinstance(pattern := fields.get("pattern"), dict) and "Regex" in pattern:
@@ -168,7 +168,7 @@ def _after_piece_normalizer(value: object, steps: list[_Json]) -> list[_Json]:
         return [prefix_space(), *steps]
     mark = piece.replacement
     at_marks = c.Split(c.Pattern(string=mark), "MergedWithNext", invert=False)
-    splits = bool(steps) and stages.PRE_TOKENIZER.read(steps[0], "pre_tokenizer") == at_marks
+    splits = bool(steps) and readers.PRE_TOKENIZER.read(steps[0], "pre_tokenizer") == at_marks
     rest = steps[splits:]
     metaspace = _metaspace(mark, piece.prepend, split=splits)
     if piece.whitespace_match == "only_space":
