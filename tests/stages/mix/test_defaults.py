@@ -133,6 +133,11 @@ def test_a_cut_leaves_no_row_without_loss_and_no_eos_after_half_an_answer(tmp_pa
     assert row["labels"] == whole["labels"][:length]
 
 
+def test_a_source_that_a_cut_leaves_no_loss_is_refused(tmp_path, model):
+    with pytest.raises(tokshard.UsageError, match="off the training documents of chat"):
+        mixed(tmp_path, model.text(), model.chat(), max_length=2)
+
+
 @pytest.mark.parametrize("options", [{"pack": "concat", "max_length": 999}, {"format": "megatron"}])
 def test_labels_are_not_dropped_or_cut_loose_unless_all_tokens_have_loss(tmp_path, model, options):
     chat = model.chat()

@@ -17,7 +17,7 @@ from tokshard.base.arrays import Integers
 from tokshard.errors import UsageError
 from tokshard.options.mix import Mix
 from tokshard.stages.mix.decisions import Quota
-from tokshard.stages.mix.notes import AllNotes, Noted
+from tokshard.stages.mix.notes import WITHOUT_LOSS, AllNotes, Noted
 from tokshard.stages.mix.order import Keys, Order
 from tokshard.stages.mix.quotas import Supply, token_quotas, value_quotas
 from tokshard.stages.mix.values import NO_VALUE, refuse_too_many
@@ -54,6 +54,7 @@ def fill_quotas(mix: Mix, order: Order, notes: AllNotes) -> list[Quota]:
         return (some.take(np.flatnonzero(some.notes["split"] == 0)) for some in notes())
 
     supplies = _supplies(mix, len(order.names), training())
+    _refuse_sources_without_loss(mix, order, supplies, notes)
     of_sources = token_quotas(mix, order.names, [[*own.values()] for own in supplies])
     wanted = [value_quotas(mix, *each) for each in zip(of_sources, supplies, strict=True)]
     fillings = [
@@ -139,6 +140,19 @@ def _of_source(by_value: dict[str, Quota]) -> Quota:
         tokens=sum(each.tokens for each in quotas),
         by_value=by_value,
     )
+
+
+def _refuse_sources_without_loss(
+    mix: Mix, order: Order, supplies: list[dict[str, Supply]], notes: AllNotes
+) -> None:
+    """A cut may have left a source no document."""
+    empty = {at for at, own in enumerate(supplies) if not own and mix.sources[at][1] != 0}
+    for some in notes() if empty else ():
+        if some.source in empty and (some.notes["split"] == WITHOUT_LOSS).any():
+            raise UsageError(
+                f"--max-length {mix.max_length} cuts every token with loss off the training "
+                f"documents of {order.names[some.source]}. Raise it, or leave that source out."
+            )
 
 
 def _refuse_unused_sources(
