@@ -35,6 +35,10 @@ def calls(*functions, content="", **more):
     return assistant(content, tool_calls=listed, **more)
 
 
+def parts(text):
+    return [{"type": "text", "text": text}]
+
+
 def result(text, number=1):
     return say("tool", text, tool_call_id=f"call{number:05}")
 
@@ -62,6 +66,34 @@ SAME_MESSAGES = [
     ([{"human": "Name a bird.", "assistant": "The wren."}], [ASK, WREN]),
     ([{"output": "The wren.", "input": "Name a bird.", "system": "Be brief."}], [BRIEF, ASK, WREN]),
     ([["Name a bird.", "The wren."], ["Its colour?", "Brown."]], [ASK, WREN, *COLOUR]),
+    ([["user", "Name a bird."], ["AI", "The wren."]], [ASK, WREN]),
+    (
+        [["AI", "A field."], ["model", "A toy."]],
+        [user("AI"), assistant("A field."), user("model"), assistant("A toy.")],
+    ),
+    ([ASK, say("model", [{"text": "A small one.", "thought": True}, "The wren."])], THOUGHT),
+    (
+        [
+            ASK,
+            assistant(
+                [{"type": "thinking", "text": "", "thinking": parts("A small one.")}, "The wren."]
+            ),
+        ],
+        THOUGHT,
+    ),
+    (
+        [user([{"type": "text", "text": "Name a bird.", "cache_control": {"type": "a"}}]), WREN],
+        [ASK, WREN],
+    ),
+    (
+        [
+            ASK,
+            assistant(
+                "", function_call={"name": "tide", "arguments": {}, "kwargs": {"port": "Brest"}}
+            ),
+        ],
+        ONE_CALL[:2],
+    ),
     ({"from": ["human", "gpt"], "value": ["Name a bird.", "The wren."]}, [ASK, WREN]),
     (
         [*ONE_CALL[:2], result({"at": 6}) | {"role": "ipython"}, WREN],
@@ -130,6 +162,7 @@ SAME_ROWS = [
     *(({"messages": given}, {"messages": usual}) for given, usual in SAME_MESSAGES),
     ({"system": "Be brief.", "messages": TURNS}, {"messages": [BRIEF, ASK, WREN]}),
     ({"system": "Be brief.", "messages": [BRIEF, ASK, WREN]}, {"messages": [BRIEF, ASK, WREN]}),
+    ({"system": parts("Be brief."), "messages": TURNS}, {"messages": [BRIEF, ASK, WREN]}),
     ({"system": "", "history": [], "messages": TURNS}, {"messages": [ASK, WREN]}),
     ({"history": TURNS, "messages": [BRIEF, *COLOUR]}, {"messages": [BRIEF, ASK, WREN, *COLOUR]}),
     ({"functions": [TIDE], "messages": ONE_CALL}, {"messages": ONE_CALL, "tools": WRAPPED}),
@@ -255,6 +288,12 @@ def test_flags_that_take_the_loss_from_a_message(job):
         ),
         ([ASK, WREN | {"analysis": "Small."}], "the key 'analysis' of message 2"),
         ([ASK, {"role": "assistant", "reply": "The wren."}], "no answer.*keys reply"),
+        ([user([{"text": "Name it.", "image": "a.png"}]), WREN], "part of message 1.*'image'"),
+        ([ASK, assistant({"value": "12", "unit": "g"})], "part of message 2.*'unit'"),
+        ([*ONE_CALL[:2], {"role": "tool", "result": 6}, WREN], "the key 'result' of message 3"),
+        ([ASK | {"training_text": "Birds fly."}, WREN], "the key 'training_text' of message 1"),
+        ([ASK, WREN | {"ignore": True}], "'ignore': True"),
+        ([ASK, WREN | {"calculateLoss": False}], "'calculateLoss': False"),
         ([ASK, WREN | {"weight": 0.5}], "'weight': 0.5"),
         ([ASK, WREN | {"train_detail": [{"end_offset": 2}]}], "'train_detail'"),
         ([ASK, assistant("", tool_calls=[{"arguments": {}}])], "a call in message 2"),

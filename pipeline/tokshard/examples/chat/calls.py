@@ -6,7 +6,7 @@ from typing import Any
 
 from tokshard.examples.chat.values import BadConversationError, Object, as_list, parse_json
 
-_ARGUMENTS_KEYS = ("arguments", "parameters", "args", "input")
+_ARGUMENTS_KEYS = ("arguments", "parameters", "args", "kwargs", "input")
 _LEADING_THOUGHT = re.compile(r"\s*<think>(.*?)</think>", re.DOTALL)
 _CALL_TAG = re.compile("</?tool_call>")
 
@@ -37,10 +37,11 @@ def _read_call(call: Any, what: str) -> Object:
     if "function" not in call:
         function = {key: value for key, value in call.items() if key not in ("id", "type")}
         call = ({"id": call["id"]} if "id" in call else {}) | {"type": "function"}
-    if function.get("arguments") is None:
-        function = dict(function)
-        key = next((key for key in _ARGUMENTS_KEYS if function.get(key) is not None), "arguments")
-        function["arguments"] = function.pop(key, None) or {}
+    if not function.get("arguments"):
+        key = next((key for key in _ARGUMENTS_KEYS if function.get(key)), None)
+        if key or function.get("arguments") is None:
+            function = dict(function)
+            function["arguments"] = function.pop(key, {})
     return {**call, "function": function}
 
 

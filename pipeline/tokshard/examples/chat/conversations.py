@@ -8,7 +8,7 @@ import numpy as np
 from tokshard.base.rows import InputRows
 from tokshard.examples.chat.calls import read_tools
 from tokshard.examples.chat.context import Context, context_columns
-from tokshard.examples.chat.messages import Message, has_role, read_messages
+from tokshard.examples.chat.messages import Message, has_role, is_text_part, read_messages
 from tokshard.examples.chat.stored import values_of
 from tokshard.examples.chat.values import (
     BadConversationError,
@@ -128,9 +128,15 @@ def prompt_messages(prompts: Sequence[Any]) -> list[Any]:
 
 
 def spoken_by(role: str, value: Any, what: str) -> list[Any]:
-    """The messages of a value that is a text, one message or a list of them."""
+    """The messages of a value that is a text, its parts, one message or a list of them."""
     if not isinstance(value, list | dict):
         return [{"role": role, "content": _as_text(value, what)}]
+    if (
+        value
+        and isinstance(value, list)
+        and all(is_text_part(e) and not has_role(e) for e in value)
+    ):
+        return [{"role": role, "content": value}]
     if not all(map(has_role, as_list(value, what))):
         keys = (
             f". Its keys are: {', '.join(map(str, value)):.200}" if isinstance(value, dict) else ""

@@ -7,19 +7,13 @@ from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 from tokshard.examples.chat.conversations import Conversation
-from tokshard.examples.chat.messages import Message, is_text_part
+from tokshard.examples.chat.messages import Message, is_text_part, only_describes
 from tokshard.examples.chat.outlines import Mark
 from tokshard.examples.chat.renderer import TAG, describe_other_part
 from tokshard.examples.chat.trace import Rendering
-from tokshard.examples.chat.values import texts_in
+from tokshard.examples.chat.values import Object, is_blank, texts_in
 
 _THROUGH_REASONING = re.compile(r"(?is).*(?:</[\w:]*(?:think|thought|reason)\w*>|<channel\|>)")
-_ABOUT_A_MESSAGE = re.compile(
-    r"(?i)role|content|tool_calls|name|weight|loss\w*|train\w*|learn|masked|(?:\w*_)?(?:"
-    r"u?u?ids?|time|timestamp|date|at|created|lang|language|model|source|type|status|meta|metadata|"
-    r"finish_reason|annotations|signature)"
-)
-"""The keys that are checked in another way, or only describe a message, and are no text of it."""
 _FIELDS = {
     "text": "the text",
     "reasoning": "the reasoning",
@@ -35,8 +29,9 @@ class Dropped(NamedTuple):
 
 
 class DropFinder:
-    def __init__(self, separators: Collection[str]) -> None:
+    def __init__(self, source: str, separators: Collection[str]) -> None:
         """`separators` are the texts that the template takes out of contents, such as /think."""
+        self._keys_read = set(re.findall(r"""[.'"](\w+)""", source))
         named = sorted(filter(str.strip, separators), key=len, reverse=True)
         self._separator = re.compile("|".join([*map(re.escape, named), TAG]))
 
@@ -61,8 +56,11 @@ class DropFinder:
         speakers = [i for i, each in enumerate(messages) if each.role in ("user", "assistant")]
 
         def dropped(what: str, index: int) -> Dropped:
-            is_earlier = what == _FIELDS["reasoning"] and index in speakers[:-1]
-            return Dropped(f"{what} of {described(index, messages[index].role)}", is_earlier)
+            role = messages[index].role
+            is_thought = what == _FIELDS["reasoning"] and role == "assistant"
+            return Dropped(
+                f"{what} of {described(index, role)}", is_thought and index in speakers[:-1]
+            )
 
         for mark in unwritten:
             yield dropped(_FIELDS[mark.field], mark.message)
@@ -79,10 +77,13 @@ class DropFinder:
                 if thought and self._is_in(content[thought.end() :], searched):
                     what = _FIELDS["reasoning"] if message.role == "assistant" else what
                 yield dropped(what, index)
+            # Beside a text, a number is a score or the like. Elsewhere it is what the message says.
+            numbered = _other_keys if message.says_nothing else _other_keys_of_calls
+            for key, _ in numbered(message):
+                if key not in self._keys_read and str(key) not in re.findall(r"\w+", own):
+                    yield dropped(f"the key {key!r:.40}", index)
         for tool in conversation.tools or ():
-            function = tool["function"] if isinstance(tool.get("function"), dict) else tool
-            about = texts_in([function.get("name"), function.get("description")])
-            if not all(self._is_in(each, text) for each in about):
+            if not all(self._is_in(each, text) for each in _about(tool)):
                 yield Dropped("the tools")
 
     def _is_in(self, content: str, text: str) -> bool:
@@ -117,19 +118,34 @@ def _texts(message: Message) -> Iterator[tuple[str, str]]:
     for call in message.calls:
         for text in texts_in([call["function"]["name"], call["function"]["arguments"]]):
             yield _FIELDS["call"], text
-        yield from _under_other_keys(call | call["function"], ("function", "arguments"))
-    yield from _under_other_keys(message.given, ignored_value=message.reasoning)
+    for key, value in _other_keys(message):
+        for text in texts_in(value):
+            yield f"the key {key!r:.40}", text
 
 
-def _under_other_keys(
-    fields: dict[str, Any], ignored_keys: Collection[str] = (), ignored_value: Any = None
-) -> Iterator[tuple[str, str]]:
-    for key, value in fields.items():
-        if not (
-            key in ignored_keys or value == ignored_value or _ABOUT_A_MESSAGE.fullmatch(str(key))
-        ):
-            for text in texts_in(value):
-                yield f"the key {key!r:.40}", text
+def _other_keys(message: Message) -> Iterator[tuple[str, Any]]:
+    """Those of a message and its calls that were not understood, each with its value."""
+    yield from _other_keys_of_calls(message)
+    for key, value in message.given.items():
+        is_read = key in ("role", "content", "tool_calls") or value == message.reasoning
+        if not (is_read or is_blank(value) or only_describes(key)):
+            yield key, value
+
+
+def _other_keys_of_calls(message: Message) -> Iterator[tuple[str, Any]]:
+    for call in message.calls:
+        for key, value in (call | call["function"]).items():
+            if not (key in ("function", "arguments") or is_blank(value) or only_describes(key)):
+                yield key, value
+
+
+def _about(tool: Object) -> Iterator[str]:
+    """Its name, its description and the names of its parameters."""
+    function = tool["function"] if isinstance(tool.get("function"), dict) else tool
+    yield from texts_in([function.get("name"), function.get("description")])
+    for schema in function.values():
+        if isinstance(schema, dict) and isinstance(schema.get("properties"), dict):
+            yield from map(str, schema["properties"])
 
 
 def _spellings(text: str) -> Iterator[str]:

@@ -38,7 +38,15 @@ _LOSS_KEYS = {
     "masked": False,
 }
 """By each flag, the value with which a message has loss."""
-_LIKE_A_LOSS_KEY = re.compile("(?:^|_)(?:loss|train|mask)")
+_LIKE_A_LOSS_KEY = re.compile("(?i:(?:^|[_-])(?:loss|train|mask))|Loss|Train|Mask")
+_LIKE_A_LOSS_FLAG = re.compile("(?i)ignor|skip|exclud|supervis|learn|weight|label")
+"""These are only suspect if their value is one of `_TRUTHS`."""
+_DESCRIBING_KEY = re.compile(
+    r"(?i)name|index|logprobs|cache_control|\w*signature|(?:\w*_)?(?:u?u?ids?|time|timestamp|date|"
+    r"at|created|lang|language|model|source|type|status|meta|metadata|finish_reason|annotations|"
+    r"citations)"
+)
+_PART_KEYS = ("text", "value", "content", "thinking")
 _TRUTHS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False}
 _PLAIN_KEYS = {"role", "content"}
 _OPENAI_KEYS = {*_PLAIN_KEYS, "tool_calls", "tool_call_id", "name", "reasoning_content"}
@@ -87,6 +95,11 @@ def is_text_part(part: Any) -> bool:
     return isinstance(part, dict) and part.get("type") == "text" and type(part.get("text")) is str
 
 
+def only_describes(key: Any) -> bool:
+    """Whether a key of a message, a part or a call holds an id, a time, a flag or the like."""
+    return key in _LOSS_KEYS or _DESCRIBING_KEY.fullmatch(str(key)) is not None
+
+
 def has_role(value: Any) -> bool:
     if not isinstance(value, dict):
         return False
@@ -104,6 +117,8 @@ def is_usual_message(value: Any) -> bool:
 def read_messages(listed: list[Any]) -> list[Message]:
     """Raises BadConversationError."""
     reader = _Reader()
+    if type(next(iter(listed), None)) is list and _are_roles_and_texts(listed):
+        listed = [{"role": role, "content": content} for role, content in listed]
     for number, item in enumerate(listed, 1):
         if type(item) is dict and item.keys() == _PLAIN_KEYS and _is_plain(item):
             reader.messages.append(Message(item["role"], item["content"], given=item))
@@ -115,6 +130,14 @@ def read_messages(listed: list[Any]) -> list[Message]:
             for fields in _messages_of_pair(item, number):
                 reader.add(fields, number)
     return reader.messages
+
+
+def _are_roles_and_texts(listed: list[Any]) -> bool:
+    """Tells `[["user", "Why?"], ["assistant", "Because."]]` from a list of exchanges."""
+    if not all(isinstance(each, list) and len(each) == 2 for each in listed):
+        return False
+    roles = {ROLES.get(str(first).strip().lower()) for first, _ in listed}
+    return None not in roles and {"user", "assistant"} <= roles
 
 
 def _is_plain(message: Object) -> bool:
@@ -254,9 +277,16 @@ def _reasoning(fields: Object, number: int) -> str | None:
 def _has_loss(fields: Object, number: int) -> bool:
     has_loss = True
     for key, value in fields.items():
-        if key in _LOSS_KEYS and (truth := _TRUTHS.get(str(value).lower())) is not None:
+        if key in _OPENAI_KEYS or is_blank(value):
+            continue
+        truth = _TRUTHS.get(str(value).lower())
+        if key in _LOSS_KEYS and truth is not None:
             has_loss &= truth == _LOSS_KEYS[key]
-        elif (key in _LOSS_KEYS or _LIKE_A_LOSS_KEY.search(str(key))) and not is_blank(value):
+        elif (
+            key in _LOSS_KEYS
+            or _LIKE_A_LOSS_KEY.search(str(key))
+            or (truth is not None and _LIKE_A_LOSS_FLAG.search(str(key)))
+        ):
             raise BadConversationError(
                 f"message {number} has {key!r:.40}: {value!r:.40}, which is not understood. A "
                 'whole message has loss or has none, as with "weight": 1 or 0'
@@ -287,15 +317,17 @@ def _read_content(message: Message, number: int) -> list[Object]:
         fields = {"text": part} if isinstance(part, str) else part
         if not isinstance(fields, dict):
             raise BadConversationError(f"a part of message {number} is neither text nor an object")
-        kind = fields.get("type") or "text"
-        spelled = (fields.get(key) for key in ("text", "value", "content", "thinking"))
-        value = next((each for each in spelled if each is not None), None)
+        kind = "thinking" if fields.get("thought") is True else fields.get("type") or "text"
+        spelled = [fields[key] for key in _PART_KEYS if fields.get(key) is not None]
+        value = next((each for each in spelled if not is_blank(each)), next(iter(spelled), None))
         if message.role == "assistant" and not _has_loss(fields, number):
             raise BadConversationError(f"a part of message {number} has a flag for loss of its own")
         if kind in ("text", "input_text", "output_text") and isinstance(value, str):
+            _check_only_text(fields, value, number)
             parts.append({"type": "text", "text": value})
-        elif kind in ("thinking", "reasoning") and isinstance(value, str):
-            _add_reasoning(message, value)
+        elif kind in ("thinking", "reasoning") and (thought := _one_text(value)) is not None:
+            _check_only_text(fields, value, number)
+            _add_reasoning(message, thought)
         elif kind in ("tool_use", "tool_call"):
             message.calls += read_calls(value or fields, number)
         elif kind == "tool_result":
@@ -305,6 +337,23 @@ def _read_content(message: Message, number: int) -> list[Object]:
             parts.append(fields)
     message.content = parts or ""
     return results
+
+
+def _one_text(value: Any) -> str | None:
+    """Of a text, or of a list of parts that are all text."""
+    if isinstance(value, list) and all(map(is_text_part, value)):
+        return "".join(part["text"] for part in value)
+    return value if isinstance(value, str) else None
+
+
+def _check_only_text(part: Object, text: Any, number: int) -> None:
+    """Only a part's text goes on to the template."""
+    for key, value in part.items():
+        if not (value == text or is_blank(value) or type(value) is bool or only_describes(key)):
+            raise BadConversationError(
+                f"a part of message {number} has the key {key!r:.40} beside its text, which is "
+                "not understood"
+            )
 
 
 def _add_reasoning(message: Message, reasoning: str | None) -> None:

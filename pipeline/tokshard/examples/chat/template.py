@@ -100,7 +100,7 @@ class ChatTemplate:
             {*tokenizer.special_tokens, *self.finder.turn_markers}, self.finder.thinking_markers
         )
         self.prompts = prompts
-        self._drops = DropFinder(self.renderer.sandbox.separators)
+        self._drops = DropFinder(self.source, self.renderer.sandbox.separators)
         self._findings = functools.lru_cache(_REMEMBERED_OUTLINES)(self._try_outline)
 
     def write(self, conversation: Conversation) -> Written:
