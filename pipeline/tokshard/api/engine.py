@@ -42,9 +42,9 @@ class Engine:
         self._shaper = _shapers_of(self._tokenizer)
 
     @classmethod
-    def load(cls, source: str | os.PathLike[str] | Any) -> "Engine":
+    def load(cls, tokenizer: str | os.PathLike[str] | Any) -> "Engine":
         """Takes what `-t` takes, or a loaded tokenizer of transformers, tokenizers or tiktoken."""
-        return cls(load_tokenizer(source))
+        return cls(load_tokenizer(tokenizer))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Engine, (self._tokenizer.file,)
