@@ -228,7 +228,8 @@ class Job(RowOptions, frozen=True, kw_only=True):
         "Fail if a larger share of the tokens is unknown or dropped.",
         metavar="SHARE", parse=values.share, least=0, most=1)] = 0.01
     max_truncated_rate: Annotated[float | None, Option(CHECKS,
-        "Fail if a larger share of the rows is cut.", metavar="SHARE", least=0, most=1)] = None
+        "Fail if a larger share of the rows is cut.",
+        metavar="SHARE", parse=values.share, least=0, most=1)] = None
     prune: Annotated[bool | None, Option(RUNNING,
         "Drop the rows of inputs that are gone or emptied. Default: stop if there are any.")] = None
     # fmt: on
