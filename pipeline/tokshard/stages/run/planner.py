@@ -229,12 +229,8 @@ def _in_their_splits(
         named = None if name == split else name
         if (each.split, each.named_split) == (split, named):
             return each
-        return replace(
-            each,
-            split=split,
-            named_split=named,
-            bundle=each.bundle if each.split == split else None,
-        )
+        label = each.bundle if each.split == split else None
+        return replace(each, split=split, named_split=named, bundle=label)
 
     return list(map(placed, inputs, names))
 
