@@ -82,6 +82,8 @@ class Text(Kind, Composer):
             padding="none",
             special_tokens=options.special_tokens,
             special_text=options.special_text,
+            eos=options.eos,
+            eos_id=options.eos_id,
         )
         return {"labels": Target(of_target)}
 

@@ -117,12 +117,22 @@ class Reference:
 
     def _windows(self, example: Example) -> list[Columns]:
         job = self._job
-        first = self._tokenizer.encode(
-            example.text, example.pair, bool(job.words_column), job.special_tokens
-        )
+        text, pair = example.text, example.pair
+        if pair is None:
+            text = self._without_own_eos(text, self._eos, self._tokenizer)
+        else:
+            pair = self._without_own_eos(pair, self._eos, self._tokenizer)
+        first = self._tokenizer.encode(text, pair, bool(job.words_column), job.special_tokens)
         windows = [first, *first.overflowing * job.overflow]
         labels = repeat(None) if example.word_labels is None else self._word_labels(example)
         return list(map(self._columns, windows, repeat(example), labels))
+
+    def _without_own_eos(self, text: Any, eos: int | None, tokenizer: Any) -> Any:
+        """An EOS that no option has asked for takes the place of one that ends the text."""
+        is_implied = eos is not None and self._job.eos is None and self._job.eos_id is None
+        if is_implied and isinstance(text, str) and not tokenizer.encode_special_tokens:
+            return text.removesuffix(tokenizer.id_to_token(eos))
+        return text
 
     def _per_row(self, example: Example, windows: list[Columns]) -> list[dict[str, Any]]:
         """For each window, once it is padded: its label, or the positions of its answer."""
@@ -186,9 +196,9 @@ class Reference:
     def _target_ids(self, examples: list[Example]) -> list[list[int]]:
         assert self._targets
         job, eos = self._job, [] if self._target_eos is None else [self._target_eos]
+        texts = (self._without_own_eos(e.target, self._target_eos, self._targets) for e in examples)
         rows = [
-            self._targets.encode(each.target, None, False, job.special_tokens).ids + eos
-            for each in examples
+            self._targets.encode(each, None, False, job.special_tokens).ids + eos for each in texts
         ]
         if self._pads:
             fixed = self._fixed_length() and (job.target_max_length or self._fixed_length())

@@ -123,6 +123,8 @@ class Assembler:
         """`others` is None for a passage that is itself a further one."""
         recipe, truncation = self.recipe, self.recipe.truncation
         texts = self._texts.tokenize(passage)
+        if recipe.implied_eos is not None:  # It takes the place of a text's own.
+            texts = texts.without_last(recipe.implied_eos)
         sizes, failures = texts.lengths, dict[int, str]()
         if truncation and texts.lengths.sum(axis=0).max(initial=0) > truncation.room:
             sizes, failures = truncation.keep(texts.lengths)

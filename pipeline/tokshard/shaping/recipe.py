@@ -24,6 +24,8 @@ class Recipe:
     token_ids: dict[str, int]
     """`eos_id` and `pad_id`, where in use. They may come from outside the tokenizer file."""
     min_tokens: int
+    implied_eos: int | None
+    """The template's last token, if it is an EOS that no option has asked for."""
     text_eos: int | None
     """An EOS that is appended to the text and not to the template, so that a cut removes it."""
 

@@ -34,10 +34,12 @@ def resolve(tokenizer: Tokenizer, kind: Kind, token_ids: Mapping[str, int] | Non
     ids = _find_tokens(tokenizer, kind, pads) if token_ids is None else dict(token_ids)
     eos, pad = ids.get("eos_id"), ids.get("pad_id")
     eos = ids.get("target_eos_id", eos) if kind.is_target else eos
-    template, text_eos = _template(tokenizer, kind), None
+    template, text_eos, implied_eos = _template(tokenizer, kind), None, None
     if eos is not None and kind.is_rendered:
         text_eos = None if template.ending_in(eos) is template else eos
     elif eos is not None:
+        is_asked_for = options.eos is not None or options.eos_id is not None
+        implied_eos = None if is_asked_for or template.closing_ids else eos
         template = template.ending_in(eos)
     truncation = _truncation(tokenizer, kind, template)
 
@@ -60,6 +62,7 @@ def resolve(tokenizer: Tokenizer, kind: Kind, token_ids: Mapping[str, int] | Non
         finish=tuple(finish),
         token_ids=ids,
         min_tokens=options.min_tokens or 0,
+        implied_eos=implied_eos,
         text_eos=text_eos,
     )
     _check_ranges(recipe, tokenizer.file.name)

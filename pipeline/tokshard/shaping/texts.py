@@ -11,6 +11,7 @@ from tokshard.base.arrays import Integers, flat_values, lengths_of
 from tokshard.base.rows import Passage
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.engine.tokens import Request, Tokens
+from tokshard.shaping.eos import end_in
 from tokshard.shaping.recipe import Recipe
 
 
@@ -30,6 +31,13 @@ class Texts:
     """The row and the id of each special token that the text spells, and that is taken as text."""
     whole_rows: Integers | None
     """If the engine has put the template around each text: where each such row starts."""
+
+    def without_last(self, id: int) -> "Texts":
+        """Takes that token off the rows whose last text ends in it."""
+        ids, lengths = self.per_token["input_ids"], self.lengths.copy()
+        ends_in_it = end_in(ids, self.starts[-1] + lengths[-1], lengths[-1], id)
+        lengths[-1] -= ends_in_it
+        return replace(self, lengths=lengths, whole_rows=None) if ends_in_it.any() else self
 
 
 class CutTexts(NamedTuple):

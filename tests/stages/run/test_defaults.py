@@ -177,6 +177,30 @@ def test_packed_documents_get_an_end_unless_they_have_one(space, template, flags
 
 
 @pytest.mark.parametrize(
+    ("flags", "texts"),
+    [
+        ("--special-text match --format olmo", [SHORT + EOS, LONG]),
+        ("--special-text match --format llmc", [SHORT, LONG + EOS]),
+        (f"--text-format {{text}}{EOS} --format megatron", [SHORT, LONG]),
+    ],
+)
+def test_an_implied_eos_is_never_a_second_one(space, flags, texts):
+    reference = write_model(space.tokenizer)
+    space.add("a", texts=texts)
+    assert space.run(*flags.split()).json["warnings"] == []
+    assert documents_in(space) == [[*ids, 2] for ids in ids_of(reference, [SHORT, LONG])]
+    assert tokshard("verify", space.out, "--sample", 2).code == 0
+
+
+def test_nor_is_that_of_a_target(space):
+    reference = write_model(space.tokenizer)
+    space.add("a", texts=[SHORT] * 2, target=[SHORT + EOS, LONG])
+    assert space.run("--target-column", "target", "--special-text", "match").code == 0
+    assert column(space, "labels") == [[*ids, 2] for ids in ids_of(reference, [SHORT, LONG])]
+    assert tokshard("verify", space.out, "--sample", 2).code == 0
+
+
+@pytest.mark.parametrize(
     "flags", ["--pack best-fit --max-length 9", "--format olmo", "--target-column text"]
 )
 def test_an_eos_is_never_guessed(space, flags):

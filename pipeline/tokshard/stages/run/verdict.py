@@ -35,7 +35,7 @@ def warnings(kind: Kind, counts: Counts, examples: Mapping[str, str]) -> Iterato
         yield (
             f"in {plural(counts.rows_with_doubled_special, 'row')} the text already begins or ends "
             "with the special token that is added there, such as BOS or EOS, so that token is "
-            "doubled. If the text has its own, pass --no-special-tokens and no --eos."
+            "doubled. If the text has its own, pass --no-special-tokens, or drop --eos."
         )
     yield from _of_labels(counts, examples)
     blank = counts.rows_empty + counts.rows_null
