@@ -53,8 +53,21 @@ class Conversation(Kind):
         """A chat template writes the special tokens itself."""
         return self.options.special_tokens and self.options.joins_plainly
 
-    def needs_eos(self) -> str | None:
-        return "--chat-template none" if self.options.joins_plainly else None
+    def needs_eos(self, tokenizer: Tokenizer) -> str | None:
+        options = self.options
+        if options.joins_plainly:
+            return "--chat-template none"
+        if options.joined_by is None:
+            return None
+        has_end = ends_last_answer(self.chat_settings(tokenizer, None), options, tokenizer)
+        return None if has_end else options.joined_by
 
     def chat_settings(self, tokenizer: Tokenizer, eos: int | None) -> ChatSettings:
         return find_chat_settings(self.options, tokenizer, eos)
+
+
+def ends_last_answer(chat: ChatSettings, options: RowOptions, tokenizer: Tokenizer) -> bool:
+    """Some templates, such as GLM's, leave it to the next turn to end an answer."""
+    from tokshard.examples.chat.template import ChatTemplate  # Jinja2 is slow to import.
+
+    return ChatTemplate("default", chat, options, tokenizer, "none").finder.ends_last_turn

@@ -114,7 +114,7 @@ class Kind(ABC):
     def adds_special_tokens(self) -> bool:
         return self.options.special_tokens
 
-    def needs_eos(self) -> str | None:
+    def needs_eos(self, tokenizer: Tokenizer) -> str | None:
         """The flag because of which rows end in the model's EOS even without `--eos`."""
         return None
 

@@ -111,7 +111,7 @@ def _find_tokens(tokenizer: Tokenizer, kind: Kind, pads: bool) -> dict[str, int]
     options, eos = kind.options, find_eos(tokenizer, kind.options)
     ids = {}
     if eos is None and options.eos != "none":
-        if flag := kind.needs_eos() or (_lacks_end(tokenizer, kind) and options.joined_by):
+        if flag := kind.needs_eos(tokenizer) or (_lacks_end(tokenizer, kind) and options.joined_by):
             eos = configured_eos(tokenizer, flag)
         elif kind.labels() == "target" and _lacks_end(tokenizer, kind.further()["labels"]):
             ids["target_eos_id"] = configured_eos(tokenizer, "a target needs an end")
@@ -122,7 +122,7 @@ def _find_tokens(tokenizer: Tokenizer, kind: Kind, pads: bool) -> dict[str, int]
 
 
 def _lacks_end(tokenizer: Tokenizer, kind: Kind) -> bool:
-    """A chat template ends each turn itself."""
+    """Whether a chat template ends its rows is for `Kind.needs_eos` to say."""
     return not kind.is_rendered and not _template(tokenizer, kind).closing_ids
 
 

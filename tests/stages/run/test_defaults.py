@@ -5,7 +5,7 @@ import gzip
 import pytest
 
 from support.command import tokshard
-from support.stops import BOS, EOS, column, ids_of, refused, stopped, write_model
+from support.stops import BOS, EOS, TEMPLATE, column, ids_of, refused, stopped, write_model
 from tokshard import DataError, Engine
 from tokshard.stages.run.bundles import FEW_FILES
 
@@ -221,3 +221,31 @@ def test_labels_are_not_dropped_or_cut_loose_unless_all_has_loss(space, flags):
     expected = reference.encode(text, add_special_tokens=False).ids
     row = tokshard("show", space.out, "--json").json["columns"]["input_ids"]
     assert row[: len(expected)] == expected
+
+
+@pytest.mark.parametrize("packed_by", ["run", "mix"])
+def test_packed_conversations_get_an_end_if_their_template_writes_none(space, packed_by):
+    reference = write_model(space.tokenizer)
+    template = space.root / "open.jinja"
+    template.write_text(
+        TEMPLATE.replace("{{ eos_token }}", "").replace("{{ m.role", "<s>{{ m.role")
+    )
+    space.add("a", texts=[SHORT] * 2, answer=[LONG] * 2)
+    chat = [
+        "--prompt-columns",
+        "text",
+        "--completion-column",
+        "answer",
+        "--chat-template",
+        template,
+    ]
+    packing = ["--pack", "best-fit", "--max-length", 200]
+    if packed_by == "run":
+        assert space.run(*chat, *packing).json["warnings"] == []
+    else:
+        assert space.run(*chat).code == 0
+        source, space.out = space.out, space.root / "set"
+        assert tokshard("mix", source, "-o", space.out, *packing, "--workers", 1).code == 0
+    text = f"{BOS}user: {SHORT}{BOS}assistant: {LONG}{EOS}"
+    assert space.ids() == ids_of(reference, [text * 2], add_special_tokens=False)
+    assert column(space, "labels")[0].count(2) == 2

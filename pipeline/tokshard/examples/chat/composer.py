@@ -50,6 +50,7 @@ class ChatComposer(TemplateComposer):
     def warnings(self) -> Iterator[str]:
         options, template = self._options, self._writer.template
         has_eos = options.eos not in (None, "none") or options.eos_id is not None
+        has_eos |= bool(options.joined_by) and options.eos is None
         if template and not template.finder.ends_last_turn and not has_eos:
             yield (
                 "the chat template writes no token after the last answer, so only earlier answers "

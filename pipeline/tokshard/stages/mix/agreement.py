@@ -7,6 +7,8 @@ import numpy as np
 from tokshard.base.arrays import flat_values
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.errors import UsageError
+from tokshard.examples.conversation import ends_last_answer
+from tokshard.options.job import RowOptions
 from tokshard.options.mix import Mix
 from tokshard.shaping.conflicts import refuse
 from tokshard.shaping.special import configured_eos, find_eos
@@ -45,7 +47,7 @@ def shared_eos(mix: Mix, sources: list[Source], tokenizer: Tokenizer) -> int | N
             f"documents end in {told}. Tokenize all with one --eos. Or pass --eos here, to add "
             "that token where it is missing, or --eos none to leave them as they are."
         )
-    has_open_text = any(_last_id(each) is None and not each.has_chat_template for each in sources)
+    has_open_text = any(_is_open(each, mix, tokenizer) for each in sources)
     if by_ending:
         return next(iter(by_ending)) if has_open_text or recorded != {None} else None
     return configured_eos(tokenizer, mix.joined_by) if mix.joined_by and has_open_text else None
@@ -85,6 +87,16 @@ def _refuse_moving_tokens(mix: Mix, fixed: Source, sources: list[Source]) -> Non
 def _last_id(source: Source) -> int | None:
     """The token that `run` has put at the end of each row."""
     return source.settings.token_ids.get("eos_id", [None, *source.contents.closing_ids][-1])
+
+
+def _is_open(source: Source, mix: Mix, tokenizer: Tokenizer) -> bool:
+    """Whether its rows lack an end. A conversation needs one only where rows are joined."""
+    if _last_id(source) is not None:
+        return False
+    if not source.has_chat_template or not (chat := source.settings.chat):
+        return True
+    options = RowOptions(chat_variables=source.option("chat_variables"))
+    return bool(mix.joined_by) and not ends_last_answer(chat, options, tokenizer)
 
 
 def _refuse_unreadable(source: Source) -> None:
