@@ -10,12 +10,14 @@ import yaml
 
 from support.command import published, sentences, tokshard
 from support.stops import write_model
+from tokshard.output.private import public_names
 
 SECRET = "hunter2"
 
 
 def assert_nothing_is_private(root, output):
-    for name, content in published(output).items():
+    assert tokshard("report", output, "-o", root / "page.html").code == 0
+    for name, content in (published(output) | {"page": (root / "page.html").read_bytes()}).items():
         if name.endswith(".gz"):
             content = gzip.decompress(content)
         elif name.endswith(".parquet"):
@@ -65,6 +67,18 @@ def test_nor_does_a_mix_or_a_build(space):
     for name in ("web", "main", "next", "alone"):
         assert_nothing_is_private(space.root, sets / name)
     assert list(sets.glob("main/removed/*")) and list(sets.glob("alone/removed/*"))
+
+
+@pytest.mark.parametrize(
+    ("names", "public"),
+    [
+        ("/home/ann/c/en/a.txt /home/ann/c/de/b.txt", "en/a.txt de/b.txt"),
+        ("/home/ann/a.txt /data/web/b.txt s3://b/c.txt", "a.txt b.txt s3://b/c.txt"),
+        ("/home/ann/en/a.txt /data/de/a.txt /a.txt", "en/a.txt de/a.txt a.txt"),
+    ],
+)
+def test_a_path_keeps_only_its_last_names(names, public):
+    assert public_names(names.split()) == public.split()
 
 
 class Indenting(yaml.SafeDumper):

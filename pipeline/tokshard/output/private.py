@@ -17,6 +17,8 @@ from tokshard.storage.folder import STATE, Folder
 PRIVATE = f"{STATE}/private.json"
 HIDDEN = "..."
 _PRIVATE_OPTIONS = ("where",)
+_LEAST_SHARED = 3
+"""Paths are related if they begin with this many equal names: the root and two folders."""
 
 
 class _Private(msgspec.Struct):
@@ -55,15 +57,18 @@ def public_part(manifest: Manifest) -> Manifest:
 
 
 def public_names(names: list[str]) -> list[str]:
-    """Local paths lose the folder that they all lie in. URLs stay."""
-    shared = os.path.commonprefix([name for name in names if name.startswith("/")])
-    start = shared.rfind("/") + 1
-    # Inputs from unrelated places would still show nearly their whole paths.
-    depth = None if shared[:start].count("/") > 2 else -2
-    return [
-        "/".join(name[start:].split("/")[depth:]) if name.startswith("/") else name
-        for name in names
-    ]
+    """Local paths lose the folder that they all lie in. URLs stay.
+
+    Paths from unrelated places keep only as many of their last names as tell them apart.
+    """
+    paths = {name: name.split("/") for name in names if name.startswith("/")}
+    shared = len(os.path.commonprefix([path[:-1] for path in paths.values()]))
+    first = shared
+    if shared < _LEAST_SHARED:  # The rest of each path would still be nearly all of it.
+        first = -1
+        while len({tuple(path[first:]) for path in paths.values()}) < len(paths):
+            first -= 1
+    return ["/".join(paths[name][first:]).lstrip("/") if name in paths else name for name in names]
 
 
 def _private_of(manifest: Manifest) -> _Private:

@@ -16,6 +16,7 @@ from tokshard.base.arrays import Integers, flat_values, row_sums
 from tokshard.base.counts import Counts, add_up
 from tokshard.output.manifest import Part
 from tokshard.output.output import Output, token_counts
+from tokshard.output.private import public_names
 
 MOST_TOKENS, MOST_ROWS = 10_000_000, 200_000
 """Of a larger output, about this much is read, in `_STRETCHES` evenly spaced stretches of rows."""
@@ -94,7 +95,7 @@ def take_census(output: Output) -> Census:
 
 def input_names(output: Output) -> list[str]:
     """Without the folder that they all lie in, which may say more than the reader should know."""
-    names = [each.name for each in output.manifest.inputs]
+    names = public_names([each.name for each in output.manifest.inputs])
     folder = os.path.commonprefix(names).rpartition("/")[0]
     return [name.removeprefix(f"{folder}/") for name in names]
 

@@ -23,6 +23,7 @@ from tokshard.inspect.report.samples import sample_rows
 from tokshard.options.job import FIELDS
 from tokshard.options.mix import MIX_FIELDS
 from tokshard.output.output import Output
+from tokshard.output.private import HIDDEN, public_part
 from tokshard.storage.drafts import failing_as
 from tokshard.storage.locations import is_local
 
@@ -51,12 +52,13 @@ def _sections(output: Output, file: TokenizerFile | None) -> dict[str, Any]:
     manifest = output.manifest
     census = take_census(output)
     bins = histogram(census.lengths)
-    chosen = manifest.settings.chosen_options(MIX_FIELDS if output.is_mix else FIELDS)
+    # The page may be passed around, so it shows no local folder and no filter.
+    settings = public_part(manifest).settings
+    chosen = settings.chosen_options(MIX_FIELDS if output.is_mix else FIELDS)
     return {
         "version": __version__,
-        # The page may be passed around, so it shows no local folder.
         "name": os.path.basename(os.path.normpath(output.folder.location)),
-        "tokenizer": _without_folder(manifest.settings.tokenizer),
+        "tokenizer": settings.tokenizer.replace(f"{HIDDEN}/", ""),
         "output": output,
         "counts": manifest.counts,
         "bytes": sum(file.bytes for part in manifest.parts for file in part.files),
@@ -70,11 +72,6 @@ def _sections(output: Output, file: TokenizerFile | None) -> dict[str, Any]:
         "has_tokenizer": file is not None,
         "samples": sample_rows(output, Tokenizer(file)) if file else [],
     }
-
-
-def _without_folder(name: str) -> str:
-    """A model's folder says more than the name of the file in it."""
-    return "/".join(Path(name).parts[-2:]) if os.path.isabs(name) else name
 
 
 def _template() -> jinja2.Template:
