@@ -60,3 +60,31 @@ def test_nanotrons_parts_get_a_name_that_it_can_load():
     (changed,) = (name for name in before if before[name] != after[name])
     assert Path(after[changed].decode().split("|")[0], "tokenizer.json").is_file()
     assert run("nanotron").shards == (0, 0, 1)
+
+
+def test_so_do_those_of_a_mix():
+    line = [
+        "mix",
+        "nanotron",
+        "-o",
+        "nanotron-mix",
+        "--format",
+        "nanotron",
+        "--workers",
+        1,
+        "--json",
+    ]
+    before = files_in("nanotron-mix/data")
+    assert tokshard(*line).code == 0
+    after = files_in("nanotron-mix/data")
+    (changed,) = (name for name in before if before[name] != after[name])
+    assert Path(after[changed].decode().split("|")[0], "tokenizer.json").is_file()
+    assert tokshard(*line).shards[:2] == (0, 0)
+
+
+def test_a_check_that_only_todays_counts_fail_leaves_the_output_as_it_is():
+    before = fingerprint("unknown-target")
+    result = run("unknown-target")
+    assert (result.code, fingerprint("unknown-target")) == (2, before)
+    assert "above --max-unknown-rate 0.01" in result.stderr
+    assert run("unknown-target", "--max-unknown-rate", 1).shards == (0, 0, 1)

@@ -76,6 +76,10 @@ class Settings(msgspec.Struct, frozen=True, omit_defaults=True):
         name = loadable_name(self.tokenizer, tokenizer.file) if self.format == "nanotron" else ""
         return Vocabulary(tokenizer.id_limit, name, self.token_ids.get("eos_id"))
 
+    def names_unloadable(self, tokenizer: Tokenizer) -> bool:
+        """Whether format 2 wrote a tokenizer's name into the parts that nanotron cannot load."""
+        return self.format == "nanotron" and self.vocabulary(tokenizer).name != self.tokenizer
+
     def digest(self) -> str:
         options = self.resolved or self.options
         content = [self.tokenizer_digest, options, self.token_ids, *filter(None, [self.chat])]

@@ -80,7 +80,10 @@ class Mixing(Stage):
         if old := self._plan_to_resume(ledger):
             self.job, self.planner = replace(self.job, restart=False), self._planner_for(old)
             plan = replace(self.planner.resumed(old, ledger), is_gathered=False)
-            plan = replace(plan, receipts=ledger.finished(plan.tasks()))
+            tasks = plan.tasks()
+            if old.format_version < 3 and old.settings.names_unloadable(self.planner.tokenizer):
+                tasks = [task for task in tasks if task.prepares]
+            plan = replace(plan, receipts=ledger.finished(tasks))
         else:
             plan = self.planner.new_plan
             self.planner.refuse_by_sizes()

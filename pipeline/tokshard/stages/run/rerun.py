@@ -70,7 +70,8 @@ class Rerun:
             self._refuse_unmade_choices(plan, finished)
         if self._upgrade and deadline is not None:
             finished = self._upgrade.recheck(plan, finished, gone, deadline)
-        if self._upgrade and self._upgrade.names_unloadable_tokenizer():
+            self._refuse_unmade_choices(plan, finished)  # Today's counts may show more.
+        if self._upgrade and before.names_unloadable(self._setup.shaper.tokenizer):
             unread = {each.input.name for each in gone}
             stranded = {task.part for task in tasks if not unread.isdisjoint(task.inputs)}
             finished = {part: each for part, each in finished.items() if part in stranded}

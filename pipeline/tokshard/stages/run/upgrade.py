@@ -81,13 +81,6 @@ class Upgrade:
                 flags.append("--columns input_ids,attention_mask,offset_mapping")
         return flags
 
-    def names_unloadable_tokenizer(self) -> bool:
-        """Whether the parts are nanotron's, and must be written again with a name that it loads."""
-        settings = self._old.settings
-        if settings.format != "nanotron":
-            return False
-        return settings.vocabulary(self._setup.shaper.tokenizer).name != settings.tokenizer
-
     def refusal(self, flags: list[str], detail: str = "") -> UsageError:
         keep = f"To go on as before, pass {' '.join(flags)}. " if flags else ""
         return UsageError(
