@@ -73,8 +73,9 @@ def check_part_sizes(job: Job, tokens: list[tuple[Task, int]], error: type[Toksh
     for split in {task.split for task, _ in tokens}:
         own = [(size, str(task)) for task, size in tokens if size and task.split == split]
         (smallest, name), (largest, _) = min(own, default=(0, "")), max(own, default=(0, ""))
-        is_uneven = largest >= max(8 * smallest, _SMALLEST_BATCH)
-        if len(own) > 1 and smallest <= least and (is_uneven or sum(n for n, _ in own) > 2 * least):
+        total = sum(size for size, _ in own)
+        is_uneven = largest >= 8 * smallest and total >= _SMALLEST_BATCH
+        if len(own) > 1 and smallest <= least and (is_uneven or total > 2 * least):
             raise error(
                 f"the part of {name} has about {plural(smallest, 'token')}, and a trainer for "
                 f"--format {job.format} aborts on a file that is smaller than its batch.",
