@@ -23,6 +23,9 @@ if os.environ.get(
 ):  # There, a library that is missing fails its tests instead of skipping them.
     pytest.importorskip = lambda name, *_, **__: importlib.import_module(name)
 
+# No test can cut the power, and on some disks a synced file is very slow to remove.
+os.fsync = lambda descriptor: None
+
 settings.register_profile(
     "seeded",
     derandomize=True,

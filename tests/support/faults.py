@@ -86,6 +86,9 @@ def _serve(request):
 
 
 if __name__ == "__main__":
+    os.fsync = lambda descriptor: (
+        None
+    )  # as in conftest.py. Each call is still traced, and can fail.
     # First runs, with no worker, import here what every fork would otherwise import again.
     with tempfile.TemporaryDirectory() as scratch, patch.object(pool, "_can_fork", lambda: False):
         space = command.Workspace(Path(scratch))
