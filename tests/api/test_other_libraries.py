@@ -21,6 +21,7 @@ from support.hard_text import HARD_STRINGS
 from support.paths import SHARED, needs_shared
 from support.shaped import starter
 
+AS_THE_LIBRARY = ("--special-text", "match", "--max-unknown-rate", 1)
 TEXTS = ["", "Hello, Fox!", " two  spaces\n", "a [NEW] token", "12345 naïve 東京"]
 
 
@@ -62,12 +63,15 @@ def test_a_model_with_no_tokenizer_json(space, bert):
     refused = space.run("-t", bert)
     assert (refused.code, f"-t transformers:{bert}" in refused.stderr) == (2, True)
     theirs = transformers.AutoTokenizer.from_pretrained(bert)
-    flags = ("-t", f"transformers:{bert}", "--padding", "longest")
+    flags = ("-t", f"transformers:{bert}", "--padding", "longest", *AS_THE_LIBRARY)
     assert space.run(*flags).json["status"] == "complete"
     assert space.ids() == theirs(TEXTS[:4], padding=True)["input_ids"]
     assert space.run(*flags).shards == (0, 0, 1)
     assert command("verify", space.out, "--sample", 4, "--strict").code == 0
-    assert space.run("-t", f"transformers:{bert}", "--eos", "auto", "--restart").code == 0
+    assert (
+        space.run("-t", f"transformers:{bert}", "--eos", "auto", "--restart", *AS_THE_LIBRARY).code
+        == 0
+    )
     assert {ids[-1] for ids in space.ids()} == {theirs.eos_token_id}
 
 
@@ -91,7 +95,14 @@ def test_loaded_tokenizers_in_an_engine_and_a_job(space, bert):
     plain = tokenizers.Tokenizer.from_file(str(starter("bpe-chat-markers")))
     plain.enable_truncation(4)
     space.add("a", texts=TEXTS)
-    job = tokshard.Job(inputs=space.corpus, tokenizer=plain, output=space.out)
+    job = tokshard.Job(
+        inputs=space.corpus,
+        tokenizer=plain,
+        output=space.out,
+        truncation=True,
+        special_text="match",
+        max_unknown_rate=1,
+    )
     assert [tokshard.run(job).shards_run for _ in range(2)] == [1, 0]
     assert space.ids() == [each.ids for each in plain.encode_batch(TEXTS)]
     with pytest.raises(tokshard.TokenizerError, match="a dict is no tokenizer"):
@@ -127,7 +138,7 @@ def test_verify_warns_where_auto_tokenizer_gives_other_ids(space):
     model = starter_model(space.root / "model", tokenizer_class="PreTrainedTokenizerFast")
     space.add("a", texts=TEXTS)
     assert (
-        space.run("-t", model).code
+        space.run("-t", model, *AS_THE_LIBRARY).code
         == command("verify", space.out, "--sample", 5, "--strict").code
         == 0
     )
@@ -213,7 +224,8 @@ def test_published_encodings(space, monkeypatch, name):
     ]
     texts.append(" a ".join(sorted(theirs.special_tokens_set)))
     space.add("a", texts=texts)
-    assert space.run("-t", f"tiktoken:{name}", "--eos", "auto", "--shard-size", "9MB").code == 0
+    flags = ("--eos", "auto", "--shard-size", "9MB", "--special-text", "match")
+    assert space.run("-t", f"tiktoken:{name}", *flags).code == 0
     assert space.ids() == [
         [*theirs.encode(text, allowed_special="all"), theirs.eot_token] for text in texts
     ]

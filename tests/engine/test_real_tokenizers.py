@@ -19,6 +19,7 @@ MAIN = [p for p in PUBLISHED if p.name.split(".")[0] in ("gpt2", "roberta-base",
 # Asking for word ids takes another way through the kernel.
 ALL_COLUMNS = list(FIELDS)
 USUAL_COLUMNS = [name for name in FIELDS if name != "word_ids"]
+AS_THE_REFERENCE = {"special_text": "match"}
 
 
 def load_reference(path):
@@ -31,7 +32,7 @@ def added_tokens(reference):
 
 
 def assert_equal(tokenizer, texts, encodings, columns, **options):
-    rows = shape(tokenizer, texts, columns=columns, **options).rows
+    rows = shape(tokenizer, texts, columns=columns, **AS_THE_REFERENCE, **options).rows
     for text, row, encoding in zip(texts, rows, encodings, strict=True):
         assert row == reference_row(encoding, columns), json.dumps(text)
 
@@ -51,7 +52,8 @@ def test_every_column_and_the_decoded_text(path):
     drawn = [random_text(rng, words + added_tokens(reference), 30) for _ in range(60)]
     candidates = [*HARD_STRINGS, *words, *drawn, *corpus_sample()]
     tokenizer = Tokenizer(file)
-    refused = {bad.row for bad in shape(tokenizer, candidates, padding="none").bad_rows}
+    shaped = shape(tokenizer, candidates, padding="none", **AS_THE_REFERENCE)
+    refused = {bad.row for bad in shaped.bad_rows}
     assert not any(is_encodable(reference, candidates[row]) for row in refused)
 
     texts = [text for row, text in enumerate(candidates) if row not in refused]

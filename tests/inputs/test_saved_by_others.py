@@ -33,7 +33,8 @@ def test_every_form_gives_the_reference_ids(space):
     for index, (extension, write) in enumerate(writers.items()):
         write(str(folder / f"{index}.{extension}"))
 
-    result = space.start("--shard-size", "1kB", "--workers", "2", "--keep", "id").result()
+    flags = ("--shard-size", "1kB", "--workers", 2, "--keep", "id", "--max-unknown-rate", 1)
+    result = space.start(*flags).result()
     assert result.code == 0, result.stderr
     assert space.ids() == space.reference_ids(TEXTS) * len(writers)
     kept = pq.read_table(space.out / "data")["id"].to_pylist()
