@@ -116,7 +116,7 @@ def test_random_mixes_equal_the_model(tmp_path, monkeypatch, seed, dedup):
         documents += documents_of(name, splits | others, holdout)
     options = {"dedup": dedup, "dedup_scope": ["all", "source"][seed % 2]} if dedup else {}
     options |= {"similarity": rng.choice([0.5, 0.8, 0.9])} if dedup == "near" else {}
-    benchmarks = {name: random_texts(rng, 3, pool) for name in ("quiz", "exam")[: seed % 3]}
+    benchmarks = {n: [*random_texts(rng, 3, pool), "why"] for n in ("quiz", "exam")[: seed % 3]}
     passages = [(n, *each) for n, texts in benchmarks.items() for each in enumerate(texts)]
     expected = removals(documents, benchmarks=passages, **options)
 

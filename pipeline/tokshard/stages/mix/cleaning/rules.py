@@ -87,8 +87,8 @@ def _check_benchmarks(benchmarks: list[Source]) -> None:
     for each in benchmarks:
         refuse(
             not each.output.manifest.counts.tokens or "input_ids" not in each.contents.columns,
-            f"--exclude {each.planned.location} has no input_ids, so nothing would be excluded. "
-            "Tokenize the benchmark's questions as plain text.",
+            f"--exclude {each.planned.location} has no tokens in input_ids, so nothing would be "
+            "excluded. Tokenize the benchmark's questions as plain text.",
         )
     tokens = sum(each.output.manifest.counts.tokens for each in benchmarks)
     if tokens > MOST_BENCHMARK_TOKENS:
