@@ -24,9 +24,8 @@ def library_tokenizer(file: TokenizerFile) -> Any:
     import tokenizers
 
     tokenizer = tokenizers.Tokenizer.from_buffer(file.data)
-    if EXACT_SCORES.encode() in file.data and EXACT_SCORES in (
-        model := json.loads(file.data)["model"]
-    ):
+    model = json.loads(file.data)["model"] if EXACT_SCORES.encode() in file.data else {}
+    if EXACT_SCORES in model:
         scored = list(map(tuple, model["vocab"]))
         tokenizer.model = tokenizers.models.Unigram(scored, model["unk_id"], model["byte_fallback"])
     return tokenizer
@@ -202,10 +201,9 @@ class Reference:
         ]
         if self._pads:
             fixed = self._fixed_length() and (job.target_max_length or self._fixed_length())
-            windows = [{"labels": row} for row in rows]
             length = fixed or max(map(len, rows))
-            for window in windows:
-                self._pad(window, length)
+            for row in rows:
+                self._pad({"labels": row}, length)
         return rows
 
     def _eos_to_append(self, tokenizer: Any, *, pair: bool) -> int | None:
@@ -223,11 +221,9 @@ class Reference:
 
     def _cuts(self) -> bool:
         job = self._job
-        return (
-            job.pack == "best-fit" and (self._is_chat or bool(job.word_labels))
-            if job.pack
-            else job.truncation is not False
-        )
+        if job.pack:
+            return job.pack == "best-fit" and (self._is_chat or bool(job.word_labels))
+        return job.truncation is not False
 
     def _set_truncation(self) -> None:
         job, saved = self._job, self._saved_truncation or {}
