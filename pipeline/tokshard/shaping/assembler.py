@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -86,13 +87,10 @@ class Assembler:
             self._count_output(block, tally.counts)
             yield block
         if tally.lost_characters is None and tally.counts.lost_text:
-            tally.lost_characters = lost_characters(
-                self._tokenizer, rows.passage.texts, measured.texts
-            )
+            find = partial(lost_characters, self._tokenizer)
+            tally.lost_characters = find(rows.passage.texts, measured.texts)
             for name, other in measured.further.items():
-                tally.lost_characters |= lost_characters(
-                    self._tokenizer, rows.further[name].texts, other.texts
-                )
+                tally.lost_characters |= find(rows.further[name].texts, other.texts)
 
     def _refuse_unasked_cut(self, rows: Rows, measured: _Measured) -> None:
         cut = self.recipe.truncation
