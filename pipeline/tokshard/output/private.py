@@ -43,9 +43,9 @@ def private_part(manifest: Manifest) -> bytes:
 
 def public_part(manifest: Manifest) -> Manifest:
     real = _private_of(manifest)
-    library, colon, path = (
-        real.tokenizer.partition(":") if real.tokenizer[:1] != "/" else ("", "", real.tokenizer)
-    )
+    library, colon, path = real.tokenizer.partition(":")
+    if real.tokenizer.startswith("/"):
+        library, colon, path = "", "", real.tokenizer
     is_local = os.path.isabs(path) and not path.startswith("//")
     public = _Private(
         f"{library}{colon}{HIDDEN}/{os.path.basename(path)}" if is_local else real.tokenizer,
