@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from tokshard.base.logs import warn
 from tokshard.errors import TokshardError
-from tokshard.output.manifest import MANIFEST, InputFile, Part, SourceShare
+from tokshard.output.manifest import MANIFEST, Contribution, InputFile, Part
 from tokshard.output.output import Output, token_counts
 from tokshard.output.receipts import SIDECARS
 from tokshard.stages.mix import origins
@@ -58,10 +58,10 @@ def check_totals(output: Output) -> Iterator[str]:
     manifest = output.manifest
     training = [part for part in manifest.parts if part.split == "train"]
     everything = sum(part.counts.tokens for part in training)
-    for index, (name, share) in enumerate(manifest.sources.items()):
+    for index, (name, own) in enumerate(manifest.sources.items()):
         documents, tokens = (sum(part.by_source[index][at] for part in training) for at in (0, 1))
-        given = replace(share, removed=0, removed_tokens=0, removed_by_reason={}, by={})
-        if given != SourceShare.of(documents, tokens, everything, share.available_tokens):
+        given = replace(own, removed=0, removed_tokens=0, removed_by_reason={}, by={})
+        if given != Contribution.of(documents, tokens, everything, own.available_tokens):
             yield f"{output.folder.url(MANIFEST)}: the figures of {name} are not those of its parts"
 
 

@@ -138,8 +138,8 @@ def check_removed(output: Output) -> Iterator[str]:
             copies.add(index, to_numpy(batch["row"])[(sources == name) & is_copy])
     recorded = {
         (name, reason): count
-        for name, share in manifest.sources.items()
-        for reason, count in share.removed_by_reason.items()
+        for name, own in manifest.sources.items()
+        for reason, count in own.removed_by_reason.items()
     }
     if found != recorded or found.total() != sum(s.removed for s in manifest.sources.values()):
         yield f"{url} does not have the documents that {MANIFEST} records for each source"

@@ -60,7 +60,7 @@ class Part(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
         return np.take(self.inputs or [self.input], places, mode="clip")
 
 
-class ValueShare(msgspec.Struct, frozen=True):
+class ValueContribution(msgspec.Struct, frozen=True):
     """What the documents with one value of `--balance` give to the training split."""
 
     tokens: int
@@ -70,11 +70,11 @@ class ValueShare(msgspec.Struct, frozen=True):
     available_tokens: int
 
     @classmethod
-    def of(cls, tokens: int, of_source: int, available: int) -> "ValueShare":
+    def of(cls, tokens: int, of_source: int, available: int) -> "ValueContribution":
         return cls(tokens, tokens / max(of_source, 1), tokens / max(available, 1), available)
 
 
-class SourceShare(msgspec.Struct, frozen=True, omit_defaults=True):
+class Contribution(msgspec.Struct, frozen=True, omit_defaults=True):
     """What one source gives to the training split of a mix."""
 
     documents: int
@@ -87,15 +87,15 @@ class SourceShare(msgspec.Struct, frozen=True, omit_defaults=True):
     """Its rows in `removed/`."""
     removed_tokens: int = 0
     removed_by_reason: dict[str, int] = {}
-    by: dict[str, ValueShare] = {}
+    by: dict[str, ValueContribution] = {}
 
     @classmethod
-    def of(cls, documents: int, tokens: int, everything: int, available: int) -> "SourceShare":
+    def of(cls, documents: int, tokens: int, everything: int, available: int) -> "Contribution":
         return cls(
             documents, tokens, tokens / max(everything, 1), tokens / max(available, 1), available
         )
 
-    def with_loss(self, reason: str, documents: int, tokens: int) -> "SourceShare":
+    def with_loss(self, reason: str, documents: int, tokens: int) -> "Contribution":
         by_reason = Counter(self.removed_by_reason) + Counter({reason: documents})
         return msgspec.structs.replace(
             self,
@@ -111,7 +111,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     format_version: int = FORMAT_VERSION
     settings: Settings
     counts: Counts
-    sources: dict[str, SourceShare] = {}
+    sources: dict[str, Contribution] = {}
     inputs: list[InputFile]
     parts: list[Part]
     benchmarks: dict[str, InputFile] = {}

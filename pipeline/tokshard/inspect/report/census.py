@@ -25,7 +25,7 @@ _VALUES_SHOWN = 12
 _LONGEST_VALUE = 100
 
 
-class Share(NamedTuple):
+class Line(NamedTuple):
     """A line of a table: the rows that have some value, and their tokens."""
 
     value: str
@@ -36,8 +36,8 @@ class Share(NamedTuple):
 class Breakdown(NamedTuple):
     column: str | None
     """None for the input files."""
-    largest: list[Share]
-    others: Share | None
+    largest: list[Line]
+    others: Line | None
     """All further values together. Its `value` is their number."""
 
 
@@ -107,14 +107,14 @@ def _break_down(
     row_scale = whole.rows_out / rows.total() if whole else 1
     token_scale = whole.tokens / max(tokens.total(), 1) if whole else 1
 
-    def share(label: str, values: list[str]) -> Share:
+    def line(label: str, values: list[str]) -> Line:
         some_rows, some_tokens = (sum(each[v] for v in values) for each in (rows, tokens))
-        return Share(label, round(some_rows * row_scale), round(some_tokens * token_scale))
+        return Line(label, round(some_rows * row_scale), round(some_tokens * token_scale))
 
     values = [value for value, _ in tokens.most_common()]
     largest, rest = values[:_VALUES_SHOWN], values[_VALUES_SHOWN:]
-    others = share(f"{len(rest):,}", rest) if rest else None
-    return Breakdown(column, [share(value, [value]) for value in largest], others)
+    others = line(f"{len(rest):,}", rest) if rest else None
+    return Breakdown(column, [line(value, [value]) for value in largest], others)
 
 
 def _groupable_columns(output: Output) -> list[str]:

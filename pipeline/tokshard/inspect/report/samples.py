@@ -18,7 +18,7 @@ _TRAINING_ROWS, _OTHER_ROWS = 4, 1
 _MOST_SPLITS = 5
 _MOST_SEQUENCES = 8
 _TOKENS_A_ROW = 480
-"""A row's sequences share these. A sequence that is far longer than its share loses its middle."""
+"""Divided among a row's sequences. One that is far longer than its room loses its middle."""
 _LONGEST_TOKEN = 80
 
 

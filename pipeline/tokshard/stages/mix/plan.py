@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from tokshard.base.counts import add_up
 from tokshard.base.part_formats import PART_FORMATS
 from tokshard.options.mix import Mix
-from tokshard.output.manifest import Manifest, Part, SourceShare, ValueShare
+from tokshard.output.manifest import Contribution, Manifest, Part, ValueContribution
 from tokshard.output.plan import Plan, Task
 from tokshard.output.receipts import WrittenFile
 from tokshard.stages.mix import passes
@@ -204,7 +204,7 @@ class MixPlan(Plan, frozen=True, kw_only=True):
             format_version=self.format_version,
             settings=self.settings,
             counts=add_up(part.counts for part in parts),
-            sources=self.shares([part.by_source for part in parts if part.split == "train"]),
+            sources=self.contributions([part.by_source for part in parts if part.split == "train"]),
             inputs=[source.as_input() for source in self.sources],
             parts=parts,
             benchmarks={b.name: b.input for b in self.cleaning.benchmarks} if self.cleaning else {},
@@ -220,24 +220,24 @@ class MixPlan(Plan, frozen=True, kw_only=True):
             self.receipts[name] for name in sorted(self.receipts) if name.startswith("removed-")
         ]
 
-    def shares(self, by_part: list[list[tuple[int, int]]]) -> dict[str, SourceShare]:
+    def contributions(self, by_part: list[list[tuple[int, int]]]) -> dict[str, Contribution]:
         """Adds up the documents and tokens that parts have from each source."""
         everything = sum(tokens for part in by_part for _, tokens in part)
-        shares = {}
+        contributions = {}
         for index, source in enumerate(self.sources):
             documents, tokens = (sum(part[index][at] for part in by_part) for at in (0, 1))
             quota = self.layout.quotas[index] if self.layout else Quota(0, 0, 0)
-            share = SourceShare.of(documents, tokens, everything, quota.available_tokens)
+            own = Contribution.of(documents, tokens, everything, quota.available_tokens)
             by_value = {
-                value: ValueShare.of(each.tokens, quota.tokens, each.available_tokens)
+                value: ValueContribution.of(each.tokens, quota.tokens, each.available_tokens)
                 for value, each in quota.by_value.items()
             }
-            shares[source.name] = replace(share, by=by_value)
+            contributions[source.name] = replace(own, by=by_value)
         for receipt in self._listings():
             for index, reason, documents, tokens in receipt.losses:
                 name = self.sources[index].name
-                shares[name] = shares[name].with_loss(reason, documents, tokens)
-        return shares
+                contributions[name] = contributions[name].with_loss(reason, documents, tokens)
+        return contributions
 
 
 def _bytes_of(reads: list[SourcePart]) -> int:

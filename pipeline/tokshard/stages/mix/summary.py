@@ -54,13 +54,13 @@ def summary_of(
         summary = replace(summary, rows_without_loss=plan.layout.rows_without_loss)
     return MixSummary(
         **asdict(summary),
-        documents_removed=sum(share.removed for share in manifest.sources.values()),
+        documents_removed=sum(own.removed for own in manifest.sources.values()),
         splits={
             split: {"documents": each.rows_in, "rows": each.rows_out, "tokens": each.tokens}
             for split, each in totals.items()
         },
         sources={
-            name: asdict(share) | {"by": msgspec.to_builtins(share.by)}
-            for name, share in manifest.sources.items()
+            name: asdict(own) | {"by": msgspec.to_builtins(own.by)}
+            for name, own in manifest.sources.items()
         },
     )
