@@ -118,7 +118,7 @@ class Assembler:
         return self._measure(rows.passage, rows.further).windows > 0
 
     def _measure(self, passage: Passage, others: dict[str, Passage] | None) -> _Measured:
-        """`others` is None for a passage that is itself a further one."""
+        """`others` are the row's further passages, or None while one of those is measured."""
         recipe, truncation = self.recipe, self.recipe.truncation
         texts = self._texts.tokenize(passage)
         if recipe.implied_eos is not None:  # It takes the place of a text's own.

@@ -39,7 +39,7 @@ class Composer(ABC):
     def compose_in_batches(
         self, rows: InputRows, tally: Tally, on_bad_row: OnBadRow
     ) -> Iterator[Rows]:
-        """In one batch, unless that takes too much memory."""
+        """Composes the rows as one batch, or as several if one would take too much memory."""
         try:
             composed = self.compose(rows, tally, on_bad_row)
         except TooMuchTextError as error:
@@ -74,7 +74,7 @@ class Kind(ABC):
     """Its text is written by a template. So EOS is a part of the text, and the tokenizer file's
     truncation and padding do not apply."""
     checks_types: ClassVar[bool] = False
-    """Only composing some rows can show that a column has the wrong type, so the planner does."""
+    """Whether the planner composes a few rows, since only that shows a column's type is wrong."""
 
     def __init__(self, options: RowOptions) -> None:
         self.options = options
@@ -92,7 +92,7 @@ class Kind(ABC):
         return None
 
     def label_type(self) -> pa.DataType | None:
-        """That of `labels`, unless they are a list of int32."""
+        """The type of the column `labels`. None stands for the usual list of int32."""
         return None
 
     def finished(self, block: Block) -> Block:

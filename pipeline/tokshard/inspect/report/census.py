@@ -46,7 +46,7 @@ class Census:
     splits: dict[str, Counts]
     rows_read: int = 0
     is_estimate: bool = False
-    """Whether the rest is scaled up from a sample."""
+    """Whether the breakdowns are scaled up from a sample."""
     lengths: Counter[int] = field(default_factory=Counter)
     """Of the rows that were read or, if those are packed, of the sequences in them."""
     breakdowns: list[Breakdown] = field(default_factory=list)
