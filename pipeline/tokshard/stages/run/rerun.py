@@ -18,6 +18,7 @@ from tokshard.stages.run.setup import Setup
 from tokshard.stages.run.upgrade import Upgrade
 
 _CUTTING = ("truncation", "max_length", "stride", "truncation_strategy", "truncation_side")
+_PADDING = ("padding", "padding_side", "padded_length", "pad_id")
 _COUNT_OF_AFFECTED = {"truncation": "rows_truncated", "special_text": "rows_with_control_tokens"}
 """An option that changes no row of a shard if the shard has none of this count."""
 
@@ -101,15 +102,7 @@ class Rerun:
             return ()
         job, names = self._old.job(self._ledger.folder.location), []
         if counts.rows_truncated and not job.asks_to_cut():
-            names += [
-                *_CUTTING,
-                "overflow",
-                "columns",
-                "padding",
-                "padding_side",
-                "padded_length",
-                "pad_id",
-            ]
+            names += [*_CUTTING, *_PADDING, "overflow", "columns"]
         if counts.rows_with_control_tokens and job.special_text is None:
             names += ["special_text", "special_tokens"]
         return names

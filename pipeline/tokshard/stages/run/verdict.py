@@ -15,7 +15,7 @@ def warnings(kind: Kind, counts: Counts, examples: Mapping[str, str]) -> Iterato
     if counts.rows_truncated:
         yield (
             f"truncation cut {plural(counts.rows_truncated, 'row')} "
-            f"({percent(_truncated_rate(counts))}) and lost "
+            f"({percent(counts.rows_truncated / max(counts.rows_tokenized, 1))}) and lost "
             f"{plural(counts.truncated_tokens, 'token')}. "
             f"{'Raise --max-length' if kind.is_rendered else 'Pass --no-truncation or --overflow'} "
             "to keep them."
@@ -67,7 +67,3 @@ def warnings_of_the_whole(job: Job, counts: Counts, parts: int) -> Iterator[str]
             f"{percent(padding)} of the packed rows is padding, since each shard is packed alone. "
             "To pack across all of them, run without --pack, and give that to tokshard mix."
         )
-
-
-def _truncated_rate(counts: Counts) -> float:
-    return counts.rows_truncated / max(counts.rows_tokenized, 1)
