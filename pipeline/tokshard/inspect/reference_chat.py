@@ -29,7 +29,7 @@ class ChatReference:
     def example_of(self, written: list[Written]) -> Example:
         """Of a row's text, or of a pair's prompt, chosen side and rejected side."""
         texts = list(map(self._text_of, written))
-        is_rendered = written[0].source is not None
+        is_rendered = written[0].given is not None
         example = Example(texts[0])
         if len(texts) > 1:
             example = Example(texts[1], pair=texts[0], target=texts[2])
@@ -38,14 +38,14 @@ class ChatReference:
         return example._replace(is_rendered=is_rendered, is_comparable=is_comparable)
 
     def _text_of(self, written: Written) -> str:
-        if (source := written.source) is None:
+        if (given := written.given) is None:
             return written.text
         # transformers has no way to be told the date.
         with mock.patch("transformers.utils.chat_template_utils.datetime") as clock:
             clock.now.return_value = self._date and datetime.datetime.fromisoformat(self._date)
-            variables = self._variables | source.variables
+            variables = self._variables | given.variables
             text = self._renderer.apply_chat_template(
-                source.messages, tools=source.tools, tokenize=False, **variables
+                given.messages, tools=given.tools, tokenize=False, **variables
             )
         return str(text)
 

@@ -29,9 +29,9 @@ class Dropped(NamedTuple):
 
 
 class DropFinder:
-    def __init__(self, source: str, separators: Collection[str]) -> None:
+    def __init__(self, jinja: str, separators: Collection[str]) -> None:
         """`separators` are the texts that the template takes out of contents, such as /think."""
-        self._keys_read = set(re.findall(r"""[.'"](\w+)""", source))
+        self._keys_read = set(re.findall(r"""[.'"](\w+)""", jinja))
         named = sorted(filter(str.strip, separators), key=len, reverse=True)
         self._separator = re.compile("|".join([*map(re.escape, named), TAG]))
 

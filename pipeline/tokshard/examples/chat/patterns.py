@@ -15,7 +15,7 @@ import msgspec
 from tokshard.examples.chat.conversations import Conversation
 from tokshard.examples.chat.dropped import Dropped
 from tokshard.examples.chat.outlines import TOOLS, made_up, outline_of
-from tokshard.examples.chat.shapes import THOUGHT, is_thought, json_sources, with_symbols
+from tokshard.examples.chat.shapes import THOUGHT, is_thought, json_originals, with_symbols
 from tokshard.examples.chat.symbols import SLOT, Path, Proof, ProvingSandbox, Slot, UnprovableError
 from tokshard.examples.chat.template import ChatTemplate, Written
 from tokshard.examples.chat.turns import Turn
@@ -37,8 +37,8 @@ class Pattern:
 
     def json_texts(self, conversation: Conversation, texts: list[str]) -> list[str]:
         """The further texts of a conversation, which the template makes with `tojson`."""
-        sources: Any = json_sources(conversation, texts)
-        return [encode(reduce(getitem, path, sources)) for path, encode in self.encoders]
+        originals: Any = json_originals(conversation, texts)
+        return [encode(reduce(getitem, path, originals)) for path, encode in self.encoders]
 
 
 class Prover:
@@ -46,7 +46,7 @@ class Prover:
 
     def __init__(self, template: ChatTemplate) -> None:
         self._template = template
-        self._sandbox = ProvingSandbox(template.source, template.variables, template.date)
+        self._sandbox = ProvingSandbox(template.jinja, template.variables, template.date)
 
     def prove(self, example: Conversation) -> Pattern:
         """The example is fitted. Raises UnprovableError, or whatever the template raises."""
@@ -54,9 +54,9 @@ class Prover:
             raise UnprovableError
         template, proof = self._template, Proof()
         trial = self._write_made_up(example)
-        assert trial.source
+        assert trial.given
         messages, tools, _ = with_symbols(example, proof)
-        for message, taken in zip(messages, trial.source.messages, strict=True):
+        for message, taken in zip(messages, trial.given.messages, strict=True):
             if "content" in taken:
                 message.setdefault("content", "")
         self._sandbox.proof = proof

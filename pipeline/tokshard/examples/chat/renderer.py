@@ -42,11 +42,11 @@ class TemplateInput(NamedTuple):
 class Renderer:
     """Raises BadConversationError if the template rejects even a question and its answer."""
 
-    def __init__(self, source: str, variables: Mapping[str, Any], date: str | None) -> None:
-        self.sandbox = Sandbox(source, variables, date)
+    def __init__(self, jinja: str, variables: Mapping[str, Any], date: str | None) -> None:
+        self.sandbox = Sandbox(jinja, variables, date)
         self._own_roles = {
             role
-            for line in re.findall(r"role\b.{0,200}", source)
+            for line in re.findall(r"role\b.{0,200}", jinja)
             for role in re.findall(r"""['"]([\w-]+)(?=['"])""", line)
         }
         self.content_form: type | None = None

@@ -27,7 +27,7 @@ _CALL_KEYS, _FUNCTION_KEYS = {"id", "type", "function"}, {"name", "arguments"}
 _TEXT, _TWO_TEXTS, _ONE_PART, _OBJECT = range(4)
 
 _TEXTS, _CALLS, _TOOLS = range(3)
-"""A `Path` starts with one of these indexes into `json_sources`."""
+"""A `Path` starts with one of these indexes into `json_originals`."""
 
 
 class NoShapeError(Exception):
@@ -112,7 +112,7 @@ def _is_wrapped(tool: Object) -> bool:
     return is_wrapped and bool(function)
 
 
-def json_sources(conversation: Conversation, texts: list[str]) -> tuple[Any, ...]:
+def json_originals(conversation: Conversation, texts: list[str]) -> tuple[Any, ...]:
     """All that a template may write as JSON."""
     return texts, [each.calls for each in conversation.messages], conversation.tools
 

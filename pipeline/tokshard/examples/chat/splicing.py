@@ -243,8 +243,8 @@ class _Contents:
         each_item, text_starts = np.concatenate(items), starts_of(np.concatenate(text_sizes))
         if text_starts[-1] > most_bytes:
             raise TooMuchTextError(most_bytes / text_starts[-1])
-        source = np.concatenate([part.data for part in parts])
-        data = splice(source, starts_of(sizes)[each_item], sizes[each_item], 0)
+        pool = np.concatenate([part.data for part in parts])
+        data = splice(pool, starts_of(sizes)[each_item], sizes[each_item], 0)
         buffers = [None, pa.py_buffer(text_starts), pa.py_buffer(data)]
         return (
             pa.Array.from_buffers(pa.large_string(), len(text_starts) - 1, buffers),

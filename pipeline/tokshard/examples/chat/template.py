@@ -47,7 +47,7 @@ class Written(NamedTuple):
     dropped: Dropped | None = None
     control_token: str | None = None
     """The first that a message spells."""
-    source: TemplateInput | None = None
+    given: TemplateInput | None = None
     """What the template was given. None if the text was joined without a template."""
 
 
@@ -80,7 +80,7 @@ class ChatTemplate:
         prompts: bool = False,
     ) -> None:
         """`loss_on` is a value of `--loss-on`, or "none". `prompts` adds the generation prompt."""
-        self.source, self.date = settings.templates[name], settings.date
+        self.jinja, self.date = settings.templates[name], settings.date
         self.variables: dict[str, Any] = {
             "eos_token": _MissingEos("eos_token is undefined: no config names one, nor does --eos"),
             **settings.tokens,
@@ -100,7 +100,7 @@ class ChatTemplate:
             {*tokenizer.special_tokens, *self.finder.turn_markers}, self.finder.thinking_markers
         )
         self.prompts = prompts
-        self._drops = DropFinder(self.source, self.renderer.sandbox.separators)
+        self._drops = DropFinder(self.jinja, self.renderer.sandbox.separators)
         self._findings = functools.lru_cache(_REMEMBERED_OUTLINES)(self._try_outline)
 
     def write(self, conversation: Conversation) -> Written:
@@ -197,10 +197,10 @@ class ChatTemplate:
         return None
 
     def _compiled(self) -> Renderer:
-        if len(self.source) > MOST_CHARACTERS:
+        if len(self.jinja) > MOST_CHARACTERS:
             raise OverLimitError(f"is longer than {MOST_CHARACTERS:,} characters, the limit")
         try:
-            return Renderer(self.source, self.variables, self.date)
+            return Renderer(self.jinja, self.variables, self.date)
         except (jinja2.TemplateSyntaxError, SyntaxError, RecursionError, ValueError) as error:
             place = (
                 f", line {error.lineno}," if isinstance(error, jinja2.TemplateSyntaxError) else ""
@@ -223,13 +223,13 @@ class ChatTemplate:
                 f"{self._label} does not write the assistant's answer. Give a Jinja template "
                 "that writes each of the messages."
             )
-        self.finder = by_loops = TurnFinder(self.renderer, self.source, tokenizer.added_tokens, eos)
+        self.finder = by_loops = TurnFinder(self.renderer, self.jinja, tokenizer.added_tokens, eos)
         fault = self._probed_fault("ua")
         if not fault and not self._probed_fault("uaua"):
             return by_loops
         self.renderer.compares_prefixes = True
         if self.renderer.probe("uaua" if self.renderer.probe("ua") and not fault else "ua"):
-            self.finder = TurnFinder(self.renderer, self.source, tokenizer.added_tokens, eos)
+            self.finder = TurnFinder(self.renderer, self.jinja, tokenizer.added_tokens, eos)
             if not self._probed_fault("ua") and (fault or not self._probed_fault("uaua")):
                 return self.finder
         self.renderer.compares_prefixes = False
