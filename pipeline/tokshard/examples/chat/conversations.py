@@ -10,12 +10,7 @@ from tokshard.examples.chat.calls import read_tools
 from tokshard.examples.chat.context import Context, context_columns
 from tokshard.examples.chat.messages import Message, has_role, is_text_part, read_messages
 from tokshard.examples.chat.stored import values_of
-from tokshard.examples.chat.values import (
-    BadConversationError,
-    Object,
-    as_list,
-    is_blank,
-)
+from tokshard.examples.chat.values import BadConversationError, Object, as_list, is_blank
 from tokshard.inputs.wanted import json_key
 from tokshard.options.job import RowOptions
 
@@ -131,18 +126,17 @@ def spoken_by(role: str, value: Any, what: str) -> list[Any]:
     """The messages of a value that is a text, its parts, one message or a list of them."""
     if not isinstance(value, list | dict):
         return [{"role": role, "content": _as_text(value, what)}]
-    if (
-        value
-        and isinstance(value, list)
-        and all(is_text_part(e) and not has_role(e) for e in value)
-    ):
+    if value and isinstance(value, list) and all(map(_is_only_a_part, value)):
         return [{"role": role, "content": value}]
     if not all(map(has_role, as_list(value, what))):
-        keys = (
-            f". Its keys are: {', '.join(map(str, value)):.200}" if isinstance(value, dict) else ""
-        )
-        raise BadConversationError(f"{what} is neither text nor messages that have roles{keys}")
+        keys = ", ".join(map(str, value)) if isinstance(value, dict) else None
+        hint = "" if keys is None else f". Its keys are: {keys:.200}"
+        raise BadConversationError(f"{what} is neither text nor messages that have roles{hint}")
     return as_list(value, what)
+
+
+def _is_only_a_part(value: Any) -> bool:
+    return is_text_part(value) and not has_role(value)
 
 
 def answered(prompt: list[Any], completion: list[Any]) -> list[Message]:

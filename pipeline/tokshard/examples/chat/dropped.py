@@ -58,9 +58,8 @@ class DropFinder:
         def dropped(what: str, index: int) -> Dropped:
             role = messages[index].role
             is_thought = what == _FIELDS["reasoning"] and role == "assistant"
-            return Dropped(
-                f"{what} of {described(index, role)}", is_thought and index in speakers[:-1]
-            )
+            is_convention = is_thought and index in speakers[:-1]
+            return Dropped(f"{what} of {described(index, role)}", is_convention)
 
         for mark in unwritten:
             yield dropped(_FIELDS[mark.field], mark.message)

@@ -66,9 +66,8 @@ class Budget:
                 size += STEP * len(each)
                 if size > self._largest:
                     raise _too_much()
-                waiting += (
-                    [*dict.keys(each), *dict.values(each)] if isinstance(each, dict) else each
-                )
+                is_dict = isinstance(each, dict)
+                waiting += [*dict.keys(each), *dict.values(each)] if is_dict else each
             elif isinstance(each, int) and each.bit_length() > _MOST_BITS:
                 raise _too_much()
         return size
@@ -93,12 +92,9 @@ class Budget:
         if name == "**":
             return number * abs(subject).bit_length() * STEP**2 if isinstance(subject, int) else 0
         if name == "*":
-            count, repeated = (
-                (subject, size) if isinstance(subject, int) else (number, self.size_of(subject))
-            )
-            return (
-                count * repeated if any(isinstance(e, Sized) for e in (subject, *arguments)) else 0
-            )
+            if not any(isinstance(each, Sized) for each in (subject, *arguments)):
+                return 0
+            return subject * size if isinstance(subject, int) else number * self.size_of(subject)
         if name in _PADS:
             return number * STEP
         if name in _INSERTS:
@@ -111,10 +107,8 @@ class Budget:
             return (text.count("{") + text.count("%")) * (size + width)
         if name == "replace":
             return str(subject).count(str(arguments[0])) * size if arguments else 0
-        items = (
-            len(subject) if isinstance(subject, Sized) and not isinstance(subject, Mapping) else 1
-        )
-        return self.size_of(subject) + items * size
+        is_sequence = isinstance(subject, Sized) and not isinstance(subject, Mapping)
+        return self.size_of(subject) + (len(subject) if is_sequence else 1) * size
 
 
 def _too_much() -> OverLimitError:

@@ -198,9 +198,8 @@ class _Reader:
                 return
         if message.role == "assistant":
             message.has_loss = _has_loss(fields, number)
-        self._link(
-            message, is_openai=given.get("role") == message.role and "function_call" not in given
-        )
+        is_openai = given.get("role") == message.role and "function_call" not in given
+        self._link(message, is_openai=is_openai)
         if spelling not in _CALLERS or not self._joins_the_last(message):
             self.messages.append(message)
 
@@ -238,9 +237,7 @@ def _take(fields: Object, spellings: tuple[str, ...]) -> Any:
         return usual
     present = [key for key in spellings if key in fields]
     key = next((key for key in present if not is_blank(fields[key])), present[0])
-    if key == spellings[0]:
-        return fields[key]
-    return fields.pop(key)
+    return usual if key == spellings[0] else fields.pop(key)
 
 
 def _messages_of_pair(pair: Any, number: int) -> Iterator[Object]:

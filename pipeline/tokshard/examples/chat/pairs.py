@@ -58,9 +58,8 @@ class PairComposer(TemplateComposer):
             isinstance(each, Pair) and (each.chosen.is_text or not self._has_template)
             for each in pairs
         ]
-        wrapped = {
-            "is wrapped": to_arrow(np.array(is_text, np.int8) * self._options.special_tokens)
-        }
+        is_wrapped = np.array(is_text, np.int8) * self._options.special_tokens
+        wrapped = {"is wrapped": to_arrow(is_wrapped)}
         of_prompt = {f"prompt {name}": each for name, each in prompt.passage.notes.items()}
         of_prompt["prompt"] = prompt.passage.texts[0]
         composed = rows.as_rows(

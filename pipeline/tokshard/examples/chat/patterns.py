@@ -21,6 +21,7 @@ from tokshard.examples.chat.template import ChatTemplate, Written
 from tokshard.examples.chat.turns import Turn
 
 _MOST_INDENT = 8
+_LONGEST_SEPARATORS = 20
 
 
 @dataclass(frozen=True)
@@ -99,9 +100,8 @@ class Prover:
         if same < len(turn.header_left) and (slot := proof.slot_of(own[same : same + 1])):
             proof.filled.add((slot, turn.header_left[same]))
         if slot := proof.slot_of(own.rstrip()[-1:]):
-            proof.absent.update(
-                (slot.text, each) for each in (*finder.markers, *finder.end_markers)
-            )
+            markers = (*finder.markers, *finder.end_markers)
+            proof.absent.update((slot.text, each) for each in markers)
         if not own.endswith(finder.end_markers) and proof.slot_of(text[turn.stop : turn.stop + 1]):
             raise UnprovableError
 
@@ -110,9 +110,8 @@ def _encoder(
     ensure_ascii: bool = False, indent: Any = None, separators: Any = None, sort_keys: bool = False
 ) -> Callable[[Any], str]:
     """Gives what `tojson` gives. Python's own indenting is ten times as slow as msgspec's."""
-    if (indent is not None and indent not in range(1, _MOST_INDENT + 1)) or len(
-        str(separators)
-    ) > 20:
+    is_usual_indent = indent is None or indent in range(1, _MOST_INDENT + 1)
+    if not is_usual_indent or len(str(separators)) > _LONGEST_SEPARATORS:
         raise UnprovableError
     style: Any = {"ensure_ascii": ensure_ascii, "separators": separators, "sort_keys": sort_keys}
     style["check_circular"] = False

@@ -82,9 +82,8 @@ class Renderer:
             given = given._replace(messages=filled)
             rendering = self._render(given)
         if self.compares_prefixes:
-            rendering = Rendering(
-                rendering.text, self._stretches_by_prefixes(given, rendering.text)
-            )
+            stretches = self._stretches_by_prefixes(given, rendering.text)
+            rendering = Rendering(rendering.text, stretches)
         return given, rendering
 
     def probe(self, letters: str, **variables: Any) -> Rendering | None:
@@ -97,9 +96,8 @@ class Renderer:
     def _probe(self, messages: list[Message], variables: Object) -> Rendering:
         has_calls = any(each.calls for each in messages)
         tools = TOOLS if has_calls and self._tools_of_probes is None else self._tools_of_probes
-        return self.render(TemplateInput.of(self.fitted(Conversation(messages, tools, variables))))[
-            1
-        ]
+        fitted = self.fitted(Conversation(messages, tools, variables))
+        return self.render(TemplateInput.of(fitted))[1]
 
     def _render(self, given: TemplateInput) -> Rendering:
         try:
@@ -121,9 +119,8 @@ class Renderer:
             message = replace(message, role=role)
         if message.calls:
             if form := self._arguments_form:
-                message = replace(
-                    message, calls=[with_arguments_as(form, c) for c in message.calls]
-                )
+                calls = [with_arguments_as(form, call) for call in message.calls]
+                message = replace(message, calls=calls)
             if self._calls_exclude_content and message.content == "":
                 message = replace(message, content=None)
         content = self._content(message, number)

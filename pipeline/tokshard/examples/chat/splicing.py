@@ -33,12 +33,7 @@ from tokshard.examples.chat.messages import Message
 from tokshard.examples.chat.patterns import Pattern, Prover
 from tokshard.examples.chat.shapes import NoShapeError, taken_apart
 from tokshard.examples.chat.simple import SPEAKERS, SimpleRows
-from tokshard.examples.chat.symbols import (
-    Proof,
-    Slot,
-    Strips,
-    UnprovableError,
-)
+from tokshard.examples.chat.symbols import Proof, Slot, Strips, UnprovableError
 from tokshard.examples.chat.template import ChatTemplate
 from tokshard.examples.chat.values import BadConversationError, is_blank
 from tokshard.shaping.kind import TooMuchTextError
@@ -171,9 +166,8 @@ class _Contents:
             method, characters = strips[-1]
             trim = pc.utf8_ltrim if method == "lstrip" else pc.utf8_rtrim
             texts = self.version(strips[:-1]).texts
-            self._versions[strips] = _Version(
-                trim(texts, _WHITESPACE if characters is None else characters)
-            )
+            trimmed = trim(texts, _WHITESPACE if characters is None else characters)
+            self._versions[strips] = _Version(trimmed)
         return self._versions[strips]
 
     def are_blank(self) -> NDArray[np.bool_]:
@@ -186,9 +180,7 @@ class _Contents:
         """Which contents have a match. One that runs across a border counts for both sides."""
         whole = self._versions[()]
         found = np.zeros(len(whole.starts), np.bool_)
-        spans = [
-            match.span() for pattern in patterns for match in pattern.finditer(whole.data.data)
-        ]
+        spans = [match.span() for each in patterns for match in each.finditer(whole.data.data)]
         if spans:
             found[whole.starts.searchsorted(np.array(spans) - [0, 1], "right") - 1] = True
         return found
@@ -217,9 +209,8 @@ class _Contents:
         fixed = [piece for piece in pieces if isinstance(piece, str)]
         versions = {p.strips: self.version(p.strips) for p in pieces if isinstance(p, Slot)}
         parts = [_Version(to_strings(fixed)), *versions.values()]
-        first_items = dict(
-            zip(versions, starts_of(np.array([len(p.sizes) for p in parts]))[1:], strict=False)
-        )
+        part_starts = starts_of(np.array([len(part.sizes) for part in parts]))
+        first_items = dict(zip(versions, part_starts[1:-1], strict=True))
         item_of: dict[str | Slot, int] = {text: index for index, text in enumerate(fixed)}
         item_of |= {p: first_items[p.strips] + p.text for p in pieces if isinstance(p, Slot)}
         sizes = np.concatenate([part.sizes for part in parts])
@@ -231,10 +222,8 @@ class _Contents:
         items, text_sizes, borders, border_counts = [], [], [], []
         for pattern, firsts in groups:
             is_slot = np.array([isinstance(piece, Slot) for piece in pattern.pieces], np.int64)
-            table = (
-                np.array([item_of[piece] for piece in pattern.pieces], np.int64)
-                + firsts[:, None] * is_slot
-            )
+            first_row = np.array([item_of[piece] for piece in pattern.pieces], np.int64)
+            table = first_row + firsts[:, None] * is_slot
             items.append(table.ravel())
             text_sizes.append(sizes[table].sum(axis=1))
             places = np.column_stack([0 * firsts, characters[table].cumsum(axis=1)])
