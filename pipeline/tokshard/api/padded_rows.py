@@ -75,9 +75,8 @@ def _real_tokens(output: Output, rows: pa.RecordBatch) -> Flags:
         pad_id = output.manifest.settings.token_ids["pad_id"]
         lengths = np.zeros(len(rows), np.int64)
         np.maximum.at(lengths, row_of_token[ids != pad_id], place[ids != pad_id] + 1)
-        opening_ids = contents.template_ids[
-            : len(contents.template_ids) - len(contents.closing_ids)
-        ]
+        opening = len(contents.template_ids) - len(contents.closing_ids)
+        opening_ids = contents.template_ids[:opening]
         outermost = opening_ids[:1] if contents.padding == "left" else contents.closing_ids[-1:]
         lengths += outermost == [pad_id]
     is_real: Flags = place < lengths[row_of_token]

@@ -116,9 +116,8 @@ def _refuse_different_templates(sources: list[Source]) -> None:
     chats = [(each.name, each.settings.chat) for each in sources if each.settings.chat]
     for (name, chat), (other_name, other) in pairwise(chats):
         names = chat.tokens.keys() & other.tokens.keys()
-        if chat.templates["default"] != other.templates["default"] or any(
-            chat.tokens[each] != other.tokens[each] for each in names
-        ):
+        tokens_differ = any(chat.tokens[each] != other.tokens[each] for each in names)
+        if tokens_differ or chat.templates["default"] != other.templates["default"]:
             raise UsageError(
                 f"{name} and {other_name} have different chat templates, or different tokens in "
                 "them, so a model would learn two formats. Tokenize both with one --chat-template."

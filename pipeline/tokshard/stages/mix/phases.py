@@ -98,12 +98,8 @@ def refuse_other_cleaning(plan: MixPlan, earlier: MixPlan, benchmarks: list[Sour
         theirs = earlier.cleaning.benchmarks if earlier.cleaning else []
         raise _differing("--exclude", "other rows" if theirs else "none")
     searched, longest = (form.cut_length for form in (plan.phases[0].form, plan.form))
-    if (
-        benchmarks
-        and searched
-        and not plan.phases[0].form.splits_text
-        and searched < (longest or math.inf)
-    ):
+    keeps_more = searched and searched < (longest or math.inf)
+    if benchmarks and keeps_more and not plan.phases[0].form.splits_text:
         raise UsageError(
             f"--exclude has searched only the {searched:,} tokens of each document that the set of "
             "--after kept, and this set would keep more. Make that set again with a greater "

@@ -186,9 +186,8 @@ class MixPlan(Plan, frozen=True, kw_only=True):
             for part in source.parts:
                 reads.append(SourcePart(index, document, part))
                 document += part.counts.rows_out
-                if (
-                    size := size + part.counts.tokens + row_tokens * part.counts.rows_out
-                ) >= target:
+                size += part.counts.tokens + row_tokens * part.counts.rows_out
+                if size >= target:
                     yield reads
                     reads, size = [], 0
         if reads:

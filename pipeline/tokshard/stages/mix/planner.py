@@ -53,10 +53,8 @@ class MixPlanner:
 
     @cached_property
     def order(self) -> Order:
-        names, documents = (
-            [s.name for s in self.sources],
-            [s.planned.documents for s in self.sources],
-        )
+        names = [source.name for source in self.sources]
+        documents = [source.planned.documents for source in self.sources]
         return Order(self.mix.seed, self.mix.shuffle, names, documents)
 
     @cached_property

@@ -12,11 +12,7 @@ from tokshard.engine.tokenizer import Tokenizer
 from tokshard.options.mix import Mix
 from tokshard.output.settings import shaping_options
 from tokshard.shaping.block import arrow_type
-from tokshard.shaping.conflicts import (
-    refuse,
-    refuse_finishing_conflicts,
-    refuse_padded_length,
-)
+from tokshard.shaping.conflicts import refuse, refuse_finishing_conflicts, refuse_padded_length
 from tokshard.shaping.packing import Packing
 from tokshard.shaping.padding import Padding, PadToken
 from tokshard.shaping.recipe import side_of_padding

@@ -44,9 +44,8 @@ class Scatterer:
         for read in task.reads:
             for documents, tags in self._documents(read):
                 sizes, numbers, splits = documents.sizes(), documents.numbers, documents.splits
-                for taken, keys in self.order.copies(
-                    layout.quotas, read.source, numbers, splits, tags
-                ):
+                copies = self.order.copies(layout.quotas, read.source, numbers, splits, tags)
+                for taken, keys in copies:
                     cells = cells_of(keys, splits[taken], layout.cell_bits)
                     buckets = first_cells.searchsorted(cells, "right") - 1
                     block, _, _, lost, *_ = documents.take(taken)

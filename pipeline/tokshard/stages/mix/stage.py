@@ -130,11 +130,9 @@ class Mixing(Stage):
         def notes() -> Iterator[Noted]:
             removals = rounds.removals_of(plan, ledger.folder)
             for some in read_notes(ledger.folder, plan):
-                yield (
-                    some.take(removals.kept_among(some.source, some.documents))
-                    if removals
-                    else some
-                )
+                if removals:
+                    some = some.take(removals.kept_among(some.source, some.documents))
+                yield some
 
         try:
             return replace(

@@ -71,11 +71,8 @@ def _wording(
 def _window_shape(reader: DocumentReader) -> WindowShape | None:
     if not reader.joins_windows:
         return None
-    settings, closing, eos = (
-        reader.output.manifest.settings,
-        reader.contents.closing_ids,
-        reader.recipe.compared_form.eos,
-    )
+    settings = reader.output.manifest.settings
+    closing, eos = reader.contents.closing_ids, reader.recipe.compared_form.eos
     options = settings.resolved or settings.options
     opening = len(reader.contents.template_ids) - len(closing)
     gains_eos = eos is not None and closing[-1:] != [eos]
