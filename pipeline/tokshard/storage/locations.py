@@ -20,7 +20,7 @@ _AZURE_SIGNING = re.compile(r"(?i)s[eiprstv]|spr|sip|sdd|srt|ss|sk(oid|tid|[tesv
 
 def scheme(location: str) -> str:
     """In lower case. A path has the scheme "file"."""
-    found = re.match(r"([A-Za-z][A-Za-z0-9+.-]+)://", location)
+    found = "://" in location and re.match(r"([A-Za-z][A-Za-z0-9+.-]+)://", location)
     return found[1].lower() if found else "file"
 
 
@@ -37,6 +37,8 @@ def public_name(location: str) -> str:
 
     Query parameters that may choose the file, as in "?id=7", are in the name as a digest.
     """
+    if "://" not in location:
+        return location
     if is_local(location):
         url = re.fullmatch(r"(?is)file://(?:localhost(?=/))?(.*)", location)
         return unquote(url[1]) if url else location

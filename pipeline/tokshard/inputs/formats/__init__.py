@@ -59,8 +59,8 @@ def extension(name: str) -> str:
 
 
 def without_compression(name: str) -> str:
-    stem, suffix = os.path.splitext(name)
-    return stem if suffix.lower() in _COMPRESSED + _UNSUPPORTED_COMPRESSION else name
+    is_compressed = name.lower().endswith(_COMPRESSED + _UNSUPPORTED_COMPRESSION)
+    return os.path.splitext(name)[0] if is_compressed else name
 
 
 def by_name(name: str) -> str | None:
