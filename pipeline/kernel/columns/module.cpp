@@ -9,6 +9,7 @@
 #include "characters.h"
 #include "delta.h"
 #include "dictionary.h"
+#include "json_strings.h"
 #include "levels.h"
 #include "page_reader.h"
 #include "passages.h"
@@ -144,6 +145,12 @@ void Define(nb::module_& module) {
   module.def(
       "join_texts", [](const nb::list& texts, Array<uint8_t> out) { JoinTexts(texts, View(out)); },
       nb::arg("texts"), nb::arg("out").noconvert());
+  module.def(
+      "unescape_strings",
+      [](const nb::list& values, Array<int32_t> starts, Array<uint8_t> out) {
+        UnescapeStrings(values, View(starts), View(out));
+      },
+      nb::arg("values"), nb::arg("starts").noconvert(), nb::arg("out").noconvert());
 
   module.def("encode_levels", [](Array<const int32_t> lengths, bool pairs) {
     return ToBytes(EncodeLevels(View(lengths), pairs).view());

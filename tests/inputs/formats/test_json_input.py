@@ -1,3 +1,5 @@
+import contextlib
+import itertools
 import json
 
 import pandas as pd
@@ -239,3 +241,24 @@ def test_rows_may_be_bare_lists(tmp_path, option, row, indent, count):
     assert values(json.dumps([{"x": row}] * count, indent=indent)) == expected
     assert values("\n".join([json.dumps(row, indent=indent)] * count)) == expected
     assert values(json.dumps([row] * count, indent=indent)) == expected
+
+
+PIECES = [
+    *(rb"\n", rb"\"", rb"\\", rb"\/", rb"\b", rb"\f", rb"\r", rb"\t", rb"\x", rb"\u", b"\\"),
+    *(rb"\u0000", rb"\u007f", rb"\u0080", rb"\u07FF", rb"\u0800", rb"\uffff", rb"\u+123"),
+    *(rb"\ud83d\ude00", rb"\udbff\udfff", rb"\ud800", rb"\udc00", rb"\ud800\u0041"),
+    *(b"a", b"u", b"0", b" ", b"\t", b"\x1f", b"\x7f", "é日🙂".encode(), b"\xc3", b"\xed\xa0\x80"),
+]
+
+
+def test_a_string_gives_the_text_that_python_reads_or_is_a_bad_row(tmp_path):
+    def read_by_python(line):
+        with contextlib.suppress(ValueError):
+            return json.loads(line.decode())["text"].encode().decode()
+
+    lines = [b'{"text": "%b%b"}' % pair for pair in itertools.product(PIECES, repeat=2)]
+    # Each row is a shard, so that no row's fault sends another the slow way.
+    loaded = load(written(tmp_path, "a.jsonl", b"\n".join(lines)), shard_size=1)
+    expected = list(map(read_by_python, lines))
+    assert loaded.texts == [text for text in expected if text is not None]
+    assert [bad.row for bad in loaded.bad] == [n for n, text in enumerate(expected) if text is None]

@@ -98,7 +98,9 @@ def _read(
             yield RawRows(arrays, rows, np.array(lines, np.int64) if any(lines) else None)
 
 
-def _array(values: list[Any], wanted: Wanted, opened: OpenInput) -> pa.Array:
+def _array(values: list[Any] | pa.Array, wanted: Wanted, opened: OpenInput) -> pa.Array:
+    if isinstance(values, pa.Array):
+        return values
     if wanted.form == "text":
         return array_of(values, pa.string())
     if wanted.form == "kept":

@@ -10,8 +10,12 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
+import pyarrow as pa
 from msgspec import NODEFAULT, UNSET
 
+from tokshard import _columns, _engine
+from tokshard.base.arrays import array_of
 from tokshard.base.rows import BadRow, OnBadRow
 from tokshard.base.wording import some
 from tokshard.inputs.columns import divisions, matches
@@ -32,13 +36,14 @@ _KINDS = {
     type(None): "null",
 }
 _REFUSALS = (msgspec.MsgspecError, ValueError, TypeError, RecursionError)
+_decode_text = msgspec.json.Decoder(str | None).decode
 
 
 class Parsed(NamedTuple):
     places: Sequence[int]
     """Of the rows that could be read, in their batch."""
-    values: dict[str, list[Any]]
-    """By the column's name."""
+    values: dict[str, list[Any] | pa.Array]
+    """By the column's name. Only a column of text may be an array."""
     faults: Sequence[str | None] = ()
     """For each of those rows, the key that it lacks and needs. Empty if no row lacks one."""
     lines: Sequence[int | None] = ()
@@ -72,9 +77,14 @@ class RowParser:
         if not self._needed and (composed := [each.name for each in own if each.is_tokenized]):
             self._needed.append(composed)
         self._list_name = opened.columns.list_name
+        self._plain_texts = {n for n in self._texts if "." not in n and n not in self._defaults}
+        """The columns that are needed as nothing but text, and so go straight to Arrow."""
+        self._plain_texts -= {w.name for w in wanted if w.form != "text"}
+        self._plain_texts -= {name.partition(".")[0] for name in self._names if "." in name}
+        parsed -= self._plain_texts
         fields: dict[str, tuple[Any, ...]] = {}
         for name in self._names:
-            kind = str | None if name in self._texts else Any if name in parsed else msgspec.Raw
+            kind = msgspec.Raw if name not in parsed else str | None if name in self._texts else Any
             fields[name] = (kind, self._defaults.get(name, UNSET if "." in name else NODEFAULT))
         for name in self._names:
             if "." in name and (outer := name.partition(".")[0]) not in self._texts:
@@ -92,8 +102,10 @@ class RowParser:
                 return Parsed(range(len(rows)), values)
         return self._one_by_one(batch, on_bad_row)
 
-    def _column(self, rows: list[Any], name: str) -> list[Any]:
+    def _column(self, rows: list[Any], name: str) -> list[Any] | pa.Array:
         values = list(map(self._attributes[name], rows))
+        if name in self._plain_texts:
+            return _texts_of(values)
         if "." not in name:
             return values
         outer, _, inner = name.partition(".")
@@ -159,6 +171,18 @@ class RowParser:
         if self._list_name and isinstance(value, list):
             return {self._list_name: value}
         raise BadRecordError(f"the row is {_kind(value)}, not a JSON object")
+
+
+def _texts_of(values: list[msgspec.Raw]) -> pa.Array:
+    """Raises one of `_REFUSALS` unless each value is a valid string or null."""
+    starts = np.empty(len(values) + 1, np.int32)
+    data = pa.allocate_buffer(sum(map(len, values)))
+    with contextlib.suppress(ValueError):
+        _columns.unescape_strings(values, starts, np.frombuffer(data, np.uint8))
+        if not len(_engine.invalid_utf8_rows(data, starts)):
+            buffers = [None, pa.py_buffer(starts), data[: starts[-1]]]
+            return pa.Array.from_buffers(pa.string(), len(values), buffers)
+    return array_of([*map(_decode_text, values)], pa.string())
 
 
 @functools.lru_cache(maxsize=1)
