@@ -11,6 +11,7 @@ from jobs import TOKSHARD, copies_of, job
 
 VARIANTS = {
     "a plain job": [],
+    "`--special-text match`, which spares a check": ["--special-text", "match"],
     "`--where`, true of every row": [
         "--where",
         "meta.score >= 0 and lang in ('en', 'de') and len(text) >= 0",

@@ -81,13 +81,16 @@ def medians(trials: Mapping[str, Callable[[], float]], repeats: int) -> dict[str
     """Takes the trials in rounds, so that a slow spell of the machine falls on all of them.
 
     The first round is in the given order. The others are shuffled, since a trial gains from
-    following one that leaves the disk idle.
+    following one that leaves the disk idle. A trial of over half a minute is taken only once.
     """
-    rng, names, rounds = random.Random(0), list(trials), []
+    rng, names = random.Random(0), list(trials)
+    seconds: dict[str, list[float]] = {name: [] for name in names}
     for _ in range(repeats):
-        rounds.append({name: trials[name]() for name in names})
+        for name in names:
+            if max(seconds[name], default=0) <= 30:
+                seconds[name].append(trials[name]())
         rng.shuffle(names)
-    return {name: statistics.median(each[name] for each in rounds) for name in trials}
+    return {name: statistics.median(each) for name, each in seconds.items()}
 
 
 def print_head(*names: str, labels: int = 1) -> None:

@@ -29,6 +29,12 @@ subprocess.run(sys.argv[1:], check=True)
 unit = 1 if sys.platform == "darwin" else 1024
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * unit / 1e6)
 """
+_CPU_SECONDS = """
+import os, sys, tokshard.cli
+assert tokshard.cli.main() == 0
+times = os.times()
+print(times.user + times.system, times.children_user + times.children_system)
+"""
 
 
 def emptied(folder: Path) -> Path:
@@ -155,6 +161,18 @@ def scaling(setting: Setting) -> None:
     print_head("ten times the corpora", "seconds", "speed-up")
     for name, taken in seconds.items():
         print_row(name, f"{taken:.2f}", f"{seconds['one worker'] / taken:.2f}")
+
+    print("\nCPU seconds, in one trial each. What the parent does, no more cores can share.\n")
+    print_head("input", "the parent", "the workers", "serial share", "speed-up on 64 cores")
+    for count in (10, 50):
+        flags = ("-t", tokenizer, "-o", emptied(outputs[0]), "--workers", 2)
+        outcome = run(sys.executable, "-c", _CPU_SECONDS, "run", *copies_of(setting, count), *flags)
+        parent, workers = map(float, outcome.stdout.split())
+        share = parent / (parent + workers)
+        figures = f"{parent:.2f}", f"{workers:.1f}", f"{share:.1%}"
+        print_row(f"{count} copies", *figures, f"{1 / (share + (1 - share) / 64):.0f}")
+    for folder in (*setting.scratch.glob("copy-*"), outputs[0]):
+        emptied(folder)
 
 
 def random_words(groups: int) -> Iterator[pa.Table]:

@@ -48,6 +48,7 @@ def _files(documents_in_a_file: int, texts: list[str], folder: Path) -> None:
 LAYOUTS: dict[str, Callable[[list[str], Path], None]] = {
     "Parquet, in row groups of 4 MB": _parquet,
     "Parquet, one row group": partial(_parquet, group_bytes=TEXT_BYTES),
+    "one `.jsonl`": partial(_lines, "", bytes),
     "one `.jsonl.zst`": partial(_lines, ".zst", pa.Codec("zstd", 3).compress),
     "one `.jsonl.gz`": partial(_lines, ".gz", partial(gzip.compress, compresslevel=6)),
     "Parquet, rows of one sentence": lambda texts, folder: _parquet(sentences_of(texts), folder),
