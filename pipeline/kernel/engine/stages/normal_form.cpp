@@ -16,7 +16,8 @@ NormalForm::NormalForm(CharTable table, Strings decompositions,
                        std::span<const uint32_t> compositions, bool vector)
     : table_(std::move(table)),
       decompositions_(std::move(decompositions)),
-      first_bytes_([&](uint8_t byte) { return table_.AnyStartsWith(byte); }, vector) {
+      first_bytes_([&](uint8_t byte) { return table_.AnyStartsWith(byte, kClassMask | kUnstable); },
+                   vector) {
   Require(table_.max() >> kIndexShift <= decompositions_.size(), "a decomposition is missing");
   for (size_t i = 0; i + 3 <= compositions.size(); i += 3) {
     Require(compositions[i + 2] < kCodePoints, "a composition is no character");

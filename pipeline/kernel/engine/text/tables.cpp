@@ -27,11 +27,11 @@ CharTable::CharTable(std::span<const uint32_t> starts, std::span<const uint32_t>
   }
 }
 
-bool CharTable::AnyStartsWith(uint8_t lead) const {
+bool CharTable::AnyStartsWith(uint8_t lead, uint32_t mask) const {
   if (lead >= 0xF0) return lead <= 0xF4;  // Too rare in text to be worth the search.
   const auto [first, count] = CharsStartingWith(lead);
   for (uint32_t c = first; c < first + count; ++c) {
-    if ((*this)[c] != 0) return true;
+    if ((*this)[c] & mask) return true;
   }
   return false;
 }

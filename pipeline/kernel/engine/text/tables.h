@@ -29,8 +29,8 @@ class CharTable {
   uint32_t Ascii(char c) const { return values_[Byte(c)]; }
   uint32_t max() const { return max_; }
 
-  // Whether a character with a value other than 0 starts with this byte.
-  bool AnyStartsWith(uint8_t lead) const;
+  // Whether a character whose value has a bit of `mask` starts with this byte.
+  bool AnyStartsWith(uint8_t lead, uint32_t mask = UINT32_MAX) const;
 
  private:
   std::vector<uint32_t> blocks_;
