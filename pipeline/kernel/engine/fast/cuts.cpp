@@ -97,18 +97,18 @@ uint16_t* Cuts::FindPortably(const Tile& tile, size_t start, size_t end, uint16_
   }
 }
 
-TOKSHARD_VECTOR void Cuts::AllowInnerCuts(Tile& tile) {
+[[gnu::noinline]] TOKSHARD_VECTOR void Cuts::AllowInnerCuts(Tile& tile) {
   uint8_t* const after = after_.data() + 32;
   const uint8_t* const before = before_.data();
   uint8_t* const allows = allows_.data();
-  const uint8_t inner = inner_, untied = unguarded_ | inner, tied = unguarded_;
+  const uint8_t inner = inner_, unguarded = unguarded_;
   after[-1] = 0;
   BitLister points(tile.listed);
   for (size_t i = 0, size = tile.size; i < size; i += kByteLanes) {
     points.AddSparse(Bits(U8s((Load(after + i - 1) & Load(before + i) & inner) != 0)));
   }
   for (const size_t i : std::span(tile.listed, points.end())) {
-    allows[i + 1] = ties_.Across(tile.text + i) ? tied : untied;
+    allows[i + 1] = unguarded | inner * !ties_.Across(tile.text + i);
   }
 }
 

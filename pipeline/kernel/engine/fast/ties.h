@@ -13,7 +13,7 @@ namespace tokshard {
 class Ties {
  public:
   // A tie is a little-endian number: six bytes, or the two before the point and the one after it.
-  explicit Ties(std::span<const uint64_t> ties) : words_((size_t{1} << kHashBits) / 64) {
+  explicit Ties(std::span<const uint64_t> ties) {
     for (const uint64_t tie : ties) words_[Hash(tie) / 64] |= uint64_t{1} << Hash(tie) % 64;
   }
 
@@ -29,7 +29,7 @@ class Ties {
   static uint64_t Hash(uint64_t tie) { return tie * 0x9E3779B97F4A7C15 >> (64 - kHashBits); }
   uint64_t Bit(uint64_t tie) const { return words_[Hash(tie) / 64] >> Hash(tie) % 64; }
 
-  std::vector<uint64_t> words_;
+  std::vector<uint64_t> words_ = std::vector<uint64_t>((1 << kHashBits) / 64);
 };
 
 }  // namespace tokshard
