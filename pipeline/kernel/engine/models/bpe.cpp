@@ -110,11 +110,16 @@ size_t Bpe::WorkingBytes(Text text) const {
 // For a byte-level model: makes each character's own merges, where no neighbour could interfere.
 void Bpe::JoinAhead(const char* text, std::span<const uint16_t> chars) {
   const uint64_t* const all_hazards = byte_spelling_->hazards.data();
+  // The lookups come first, in a loop so short that many are in flight at once.
   Rounds::Join* end = joins_.data();
-  for (const uint16_t start : chars) {
+  for (size_t i = 0; i < chars.size(); ++i) {
+    joins_[i].id = byte_spelling_->joins[ShortCharAt(text + chars[i])];
+  }
+  for (size_t i = 0; i < chars.size(); ++i) {
+    const uint16_t start = chars[i];
     const char* const p = text + start;
     if (Byte(*p) >= 0xF0) continue;
-    const uint32_t join = byte_spelling_->joins[ShortCharAt(p)], merges = join & 3;
+    const uint32_t join = joins_[i].id, merges = join & 3;
     const uint64_t* const hazards = all_hazards + 2 * (join / 8 % kHazardCount);
     const char next = p[2 + (Byte(*p) >= 0xE0)];
     const uint64_t hazard = hazards[0] >> (p[-1] & 63) | hazards[1] >> (next & 63);
