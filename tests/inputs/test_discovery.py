@@ -107,6 +107,13 @@ def test_what_a_run_writes_or_uses_is_never_input(found, inputs):
     assert found(["a.jsonl", "model.json", "log.jsonl", *files], *inputs, **options) == ["a.jsonl"]
 
 
+def test_a_named_file_in_the_output_folder_is_passed_over_only_if_a_run_wrote_it(found):
+    files = ["a.jsonl", "out/data/part-0.parquet", "out/skipped-rows.jsonl"]
+    assert found(files, *files, output="out") == ["a.jsonl"]
+    with pytest.raises(UsageError, match=r"out/b\.jsonl is an input"):
+        found(["out/b.jsonl"], "a.jsonl", "out/b.jsonl", output="out")
+
+
 def test_links_that_lead_in_a_circle(found):
     os.symlink(".", "again")
     assert found(["a.jsonl"], ".") == found([], "**/*.jsonl") == ["a.jsonl"]

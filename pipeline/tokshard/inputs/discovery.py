@@ -7,7 +7,6 @@ from fnmatch import fnmatchcase
 
 import msgspec
 
-from tokshard.base.logs import warn
 from tokshard.base.wording import describe
 from tokshard.errors import DataError, UsageError
 from tokshard.inputs.choosing import (
@@ -30,6 +29,10 @@ _CHOOSING_OPTIONS = {
     "config": "a whole Hub dataset",
     "revision": "on the Hub",
 }
+_WRITTEN = re.compile(
+    r"data(-.+)?|merged|\.state|README\.md|manifest\.json|skipped-rows\.jsonl|prefixes.*\.txt"
+)
+"""The names of what a run puts in its output folder."""
 
 
 def discover(
@@ -147,8 +150,7 @@ class _Search:
     def expand(self, path: str) -> list[Input]:
         listed = self._store.find(path)
         if listed and self._in_output(listed):
-            if listed.real != self._output:
-                warn(f"{listed.path} lies in the output folder, and is not read.")
+            self._refuse_unless_written(listed)
             return []
         if listed and listed.file:
             return [each._replace(is_named=True) for each in found_together([listed], {})]
@@ -167,6 +169,16 @@ class _Search:
         private = {each.path for each in found if self._in_private_folder(each.path)}
         chosen = choose(found, self._named, private, self._options, path)
         return found_together(chosen, self._saved)
+
+    def _refuse_unless_written(self, listed: Listed) -> None:
+        """A shell's pattern may match what a run has written. Anything else would be lost."""
+        place = listed.target or listed.real
+        name = place.removeprefix(self._output or "").lstrip("/").partition("/")[0]
+        if name and not _WRITTEN.fullmatch(name) and place not in self._own_files:
+            raise UsageError(
+                f"{listed.path} is an input, and inputs cannot lie in the output folder. "
+                "Move it, or choose another --output."
+            )
 
     def _in_private_folder(self, path: str) -> bool:
         return "/_" in path and any(map(is_private, {*path.split("/")[:-1]} - self._given_folders))
