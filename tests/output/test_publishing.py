@@ -101,6 +101,9 @@ EDITS = {
     "by hand": lambda card: card.replace("\n---\n", "\n\nlicense: mit\n---\n", 1).encode(),
     "Notepad": lambda card: with_a_licence(card).replace("\n", "\r\n").encode("utf-8-sig"),
     "PowerShell": lambda card: with_a_licence(card).replace("\n", "\r\n").encode("utf-16"),
+    "renamed": lambda card: (
+        with_a_licence(card).replace(": default", ": main").replace("part-*.parquet", "*").encode()
+    ),
     "no config": lambda card: f"---\nlicense: mit\n---\n{card.split('---', 2)[2]}".encode(),
 }
 
@@ -122,4 +125,4 @@ def test_an_edited_card_gives_todays_rows_and_keeps_the_users_text(space, edit):
     text = card.read_text()
     assert yaml.safe_load(text.split("---\n")[1])["license"] == "mit"
     assert text.endswith("Gathered in Tromsø.\n")
-    assert ("# ours" in text) == (edit in ("Notepad", "PowerShell"))
+    assert ("# ours" in text) == (edit in ("Notepad", "PowerShell", "renamed"))

@@ -12,7 +12,7 @@ _FRONT_MATTER = re.compile(r"\s*---[ \t]*\r?\n(?P<yaml>.*?)^---[ \t]*\r?$", re.S
 _CONFIGS = re.compile(r"""^["']?configs["']?[ \t]*:.*\n(?:(?:(?:#.*|\r)?\n)*[- \t].*\n)*""", re.M)
 """The key and its value. Empty lines and comments after the value belong to the next key."""
 _DIGEST = re.compile(r"parts [0-9a-f]{32}")
-_OUR_PATH = re.compile(r"data(-[\w.]+)?/part-\*\.\w+")
+_OUR_PATH = re.compile(r"data(-[\w.]+)?/(part-)?\*(\.\w+)?")
 
 
 def with_current_config(edited: bytes, rendered: bytes, url: str) -> bytes:
@@ -25,10 +25,12 @@ def with_current_config(edited: bytes, rendered: bytes, url: str) -> bytes:
     line_end = "\r\n" if "\r\n" in text else "\n"
     if not (front := _FRONT_MATTER.match(text)):
         return _encoded(f"---\n{_dumped(ours)}---\n".replace("\n", line_end) + text)
+    if front["yaml"].lstrip().startswith("{"):  # YAML may be JSON, which has no lines to replace.
+        raise UsageError(f"the top of {url} is written as JSON. Write it as YAML, a key to a line.")
     block = _CONFIGS.search(text, *front.span("yaml"))
     try:
         theirs = yaml.safe_load(block[0])["configs"] if block else []
-        configs = [_current(each, ours[0]) for each in theirs or ours]
+        configs = [_current(each, ours[0], is_alone=len(theirs) < 2) for each in theirs or ours]
     except (yaml.YAMLError, TypeError, AttributeError, RecursionError):
         raise UsageError(
             f"the configs at the top of {url} cannot be read, so load_dataset could give old rows. "
@@ -51,7 +53,7 @@ def _encoded(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
-def _current(config: dict[str, Any], ours: dict[str, Any]) -> dict[str, Any]:
+def _current(config: dict[str, Any], ours: dict[str, Any], *, is_alone: bool) -> dict[str, Any]:
     """Every config gets the digest of the parts. One that lists our folders gets today's splits."""
     description, found = _DIGEST.subn(ours["description"], str(config.get("description") or ""))
     current = config | {
@@ -60,7 +62,7 @@ def _current(config: dict[str, Any], ours: dict[str, Any]) -> dict[str, Any]:
     files = config.get("data_files")
     entries = [each for each in files if isinstance(each, dict)] if isinstance(files, list) else []
     are_ours = entries and all(_OUR_PATH.fullmatch(str(each.get("path"))) for each in entries)
-    if are_ours and config.get("config_name") == "default":
+    if are_ours and (is_alone or config.get("config_name") == "default"):
         current["data_files"] = ours["data_files"]
     return current
 
