@@ -1,6 +1,7 @@
 import pytest
 
 from support.command import fingerprint
+from support.stops import write_model
 
 
 def test_plan_writes_nothing_and_foresees_the_run(space):
@@ -26,3 +27,10 @@ def test_plan_shows_what_a_rerun_would_reuse_and_remove(space):
     assert space.run("--restart", command="plan").json["shards_reused"] == 0
     assert space.run("--max-length", "4", command="plan").code == 2
     assert fingerprint(space.out) == before
+
+
+def test_plan_foresees_a_stop_at_the_tokenizer_files_limit(space):
+    write_model(space.tokenizer, limit=4)
+    space.add("a", texts=["a red fox"])
+    assert "a run would stop. Pass --truncation" in space.run(command="plan").stderr
+    assert "would stop" not in space.run("--truncation", command="plan").stderr

@@ -73,6 +73,11 @@ class _Trial:
         files = [pa.MockOutputStream() for _ in sink.format.suffixes]
         batches = takewhile(lambda _: tally.counts.tokens < _MOST_TOKENS, batches)
         sink.write(batches, planner.shaper.schema(pipeline.kept), files)
+        if tally.counts.rows_truncated and not self._job.asks_to_cut():
+            warn(
+                "a row is over the tokenizer file's own limit, at which a run would stop. "
+                "Pass --truncation, --overflow or --no-truncation."
+            )
         scale = self._read / self._sampled if self._sampled else 1
         found = Estimate(tally.counts.text_bytes, tally.counts.tokens, sum(f.size() for f in files))
         self.result = scale * np.array(found)
