@@ -84,7 +84,7 @@ class FinishingOptions(RunnerOptions, frozen=True, kw_only=True):
         "The rows that 'longest' pads together.", shapes=True, least=1, most=2**63 - 1)] = 1000
     eos: Annotated[str | None, Option(TOKENS,
         "A token to end each document with, 'auto' for the model's, or 'none'. Default: the "
-        "model's where documents would else run together.",
+        "model's where documents would run together.",
         shapes=True, metavar="TOKEN")] = None
     eos_id: Annotated[int | None, Option(TOKENS,
         "The token to end each document with, by its id.", shapes=True, least=0)] = None

@@ -36,9 +36,8 @@ def find_chat_settings(options: RowOptions, tokenizer: Tokenizer, eos: int | Non
             "--chat-template none."
         )
     mentioned = "\n".join([*templates.values(), "eos_token"])  # It also shows where a turn ends.
-    tokens = {
-        "eos_token": None if eos is None else tokenizer.id_to_token(eos)
-    } | config.named_tokens()
+    eos_token = None if eos is None else tokenizer.id_to_token(eos)
+    tokens = {"eos_token": eos_token} | config.named_tokens()
     date = options.chat_date or datetime.date.today().isoformat()
     return ChatSettings(
         templates,
@@ -56,10 +55,8 @@ def find_settings_for_pairs(
     if has_template and not options.joins_plainly:
         return find_chat_settings(options, tokenizer, eos)
     if eos is None and options.eos != "none":
-        closing = build_template(
-            tokenizer.post_processor, pair=False, special_tokens=True
-        ).closing_ids
-        if not closing or "eos_token" in config.named_tokens():
+        template = build_template(tokenizer.post_processor, pair=False, special_tokens=True)
+        if not template.closing_ids or "eos_token" in config.named_tokens():
             eos = configured_eos(tokenizer, "--chosen-column")
     token = None if eos is None else tokenizer.id_to_token(eos)
     return ChatSettings({}, {"eos_token": token} if token else {})
@@ -76,9 +73,8 @@ def _of_the_model(tokenizer: Tokenizer, config: ModelConfig) -> dict[str, str]:
         if isinstance(listed, list):
             listed = {e.get("name"): e.get("template") for e in listed if isinstance(e, dict)}
         named: dict[str, Any] = listed if isinstance(listed, dict) else {"default": listed}
-        templates = {
-            n: named[n] for n in _TEMPLATE_FILES if isinstance(named.get(n), str)
-        } | templates
+        in_config = {n: named[n] for n in _TEMPLATE_FILES if isinstance(named.get(n), str)}
+        templates = in_config | templates
     return templates if templates.get("default") else {}
 
 

@@ -148,9 +148,8 @@ def with_symbols(example: Conversation, proof: Proof) -> TemplateInput:
         given |= {key: text(value) for key, value in real.given.items() if key in _OTHER_KEYS}
         calls = [call(each, (_CALLS, index, n)) for n, each in enumerate(real.calls)]
         proof.found_at((_CALLS, index), calls)
-        return SymbolicDict(
-            Message(real.role, content, reasoning, calls, given=given).for_template()
-        )
+        symbolic = Message(real.role, content, reasoning, calls, given=given)
+        return SymbolicDict(symbolic.for_template())
 
     def tool(given: Object, path: Path) -> Any:
         if not _is_wrapped(given):

@@ -84,10 +84,8 @@ class SimpleRows(NamedTuple):
         is_simple = valid_rows(found) & valid_rows(contents)
         for other in fields.values():
             is_simple &= ~valid_rows(other)
-        codes = np.array([*_CODES_BY_SPELLING.values()], np.uint8).take(
-            to_numpy(found), mode="clip"
-        )
-        codes = np.where(is_simple, codes, np.uint8(_OTHER))
+        known = np.array([*_CODES_BY_SPELLING.values()], np.uint8)
+        codes = np.where(is_simple, known.take(to_numpy(found), mode="clip"), np.uint8(_OTHER))
         return cls(codes, starts_of(lengths_of(lists)), contents)
 
     @classmethod
@@ -115,9 +113,8 @@ class SimpleRows(NamedTuple):
         is_given = np.array([each != "" for each in texts]) & (np.diff(self.starts) > 0)
         rows = np.flatnonzero(is_given)
         firsts, system = self.starts[rows], _CODES["system", True]
-        codes = np.insert(
-            self.codes, firsts, np.where(self.codes[firsts] == system, _OTHER, system)
-        )
+        inserted = np.where(self.codes[firsts] == system, _OTHER, system)
+        codes = np.insert(self.codes, firsts, inserted)
         order = np.insert(np.arange(len(self.codes)), firsts, len(self.codes) + rows)
         contents = pa.concat_arrays([self.contents, to_strings([each or "" for each in texts])])
         return SimpleRows(codes, self.starts + starts_of(is_given), contents.take(to_arrow(order)))

@@ -122,9 +122,8 @@ class Writer:
         if not self.template or conversation.is_text:
             self._check(conversation.messages)
             return self._joined(conversation)
-        template = self._templates.get(
-            "tool_use" if conversation.tools else "default", self.template
-        )
+        name = "tool_use" if conversation.tools else "default"
+        template = self._templates.get(name, self.template)
         if isinstance(template, str):
             raise BadConversationError(template)
         conversation = template.renderer.fitted(conversation)
