@@ -41,6 +41,15 @@ def padded_on(side, row):
     return row
 
 
+def test_a_causal_model_that_does_not_shift_its_labels_is_refused():
+    model = tiny("bart", decoder_layers=1, decoder_attention_heads=2, decoder_ffn_dim=32)
+    ids = torch.tensor([LONG])
+    assert model(ids, labels=ids).loss.item() != near(loss_alone(model, [LONG]))
+    with pytest.raises(tokshard.UsageError, match="BartForCausalLM does not shift its labels"):
+        tokshard.collator(model)(PLAIN)
+    assert "labels" not in tokshard.collator(model, predict=True)(PLAIN)
+
+
 @pytest.fixture(scope="module")
 def packed(tmp_path_factory):
     return make_source(

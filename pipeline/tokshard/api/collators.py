@@ -151,6 +151,7 @@ class _Causal(_Collator):
         super().__init__(model, tokenizer, predict)
         self.takes_types = False  # GPT-2 would embed a type as if it were a token.
         self.keeps_documents_apart = not predict and models.keeps_documents_apart(model)
+        self.lacks_label_shift = not predict and models.lacks_label_shift(model)
 
     def prediction(self, rows: Sequence[Row]) -> Batch:
         """Padded on the left, so that each row's answer follows its last token."""
@@ -160,6 +161,12 @@ class _Causal(_Collator):
         if "prompt_length" in rows[0] and "labels" not in rows[0]:
             return self.prediction(rows)
         self.check_language(rows)
+        if self.lacks_label_shift:
+            raise UsageError(
+                f"{self.name} does not shift its labels, so it would learn to repeat each token. "
+                "Train it inside its encoder-decoder model, or shift the labels in a collator of "
+                "your own."
+            )
         by_row = [documents_of(row) for row in rows]
         if is_packed(rows[0]) and self.keeps_documents_apart:
             return packed_batch(by_row, width_of(rows), self.pad_id or 0)

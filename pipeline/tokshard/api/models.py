@@ -1,6 +1,7 @@
 """Finds out what a model of `transformers` needs of a batch. No family is known by name."""
 
 import inspect
+from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
@@ -71,19 +72,43 @@ def make_trainer_keep_boundaries(model: Any) -> None:
 
 
 def keeps_documents_apart(model: Any) -> bool:
-    """Tries a causal model on two packed rows, with its own kernels and on its own device."""
+    """Tries a causal model on two packed rows. If that fails, one document to a row is right."""
+    return _passes(_packing_trial, model)
+
+
+def lacks_label_shift(model: Any) -> bool:
+    """Whether a causal model scores each token against its own label, and not the next token's."""
+    return _passes(_first_label_trial, model)
+
+
+def _passes(trial: Callable[[Any], bool], model: Any) -> bool:
+    """Runs the model with its own kernels and on its own device. False if it cannot run."""
     modes = [(module, module.training) for module in model.modules()]
     try:
         with torch.no_grad():
-            return _passes_trial(model.eval())
-    except Exception:  # Whatever stops the trial, one document to a row is right.
+            return trial(model.eval())
+    except Exception:  # A model may fail in any way, as on a device that it is not made for.
         return False
     finally:
         for module, is_training in modes:
             module.training = is_training
 
 
-def _passes_trial(model: Any) -> bool:
+def _first_label_trial(model: Any) -> bool:
+    """A model that shifts its labels never reads the first one."""
+    embeddings = unwrapped(model).get_input_embeddings()
+    ids = torch.arange(2, device=embeddings.weight.device)[None] + embeddings.num_embeddings // 4
+    scores = model(input_ids=ids).logits[0, 0].float()
+    best, middling = scores.argsort(descending=True)[[0, len(scores) // 2]]
+    low, high = (
+        model(input_ids=ids, labels=torch.stack([first, ids[0, 1]])[None]).loss
+        for first in (best, middling)
+    )
+    # Such a label is one of two, so it would move the loss by half the gap between the scores.
+    return bool(high - low > (scores[best] - scores[middling]) / 4)
+
+
+def _packing_trial(model: Any) -> bool:
     embeddings = unwrapped(model).get_input_embeddings()
 
     def logits(batch: dict[str, Any]) -> Any:
