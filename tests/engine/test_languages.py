@@ -104,6 +104,14 @@ def test_a_file_without_its_config_is_not_given_the_sources_language(corpus, tmp
     assert result.code == 2 and "is for translation" in result.stderr
 
 
+def test_a_converted_file_with_the_languages_of_m2m100_stops_too(corpus, tmp_path):
+    spelled = MODELS["mbart50"]().backend_tokenizer.to_str().replace("en_XX", "__en__")
+    (tmp_path / "bare").mkdir()
+    (tmp_path / "bare" / "tokenizer.json").write_text(spelled)
+    result = translate(corpus, tmp_path / "bare")
+    assert result.code == 2 and "is for translation" in result.stderr
+
+
 def test_a_language_for_a_model_that_has_none(space):
     space.add("a")
     result = space.run("--source-language", "en_XX")

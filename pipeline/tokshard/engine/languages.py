@@ -16,7 +16,8 @@ from tokshard.engine.files import TokenizerFile
 from tokshard.engine.model_config import TOKENIZER_CONFIG, ModelConfig
 from tokshard.errors import TokenizerError, UsageError
 
-_LANGUAGE_TOKEN = re.compile(r"[a-z]{2}_[A-Z]{2}|[a-z]{3}_[A-Z][a-z]{3}")
+_LANGUAGE_TOKEN = re.compile(r"[a-z]{2}_[A-Z]{2}|[a-z]{3}_[A-Z][a-z]{3}|__[a-z]{2,3}__")
+"""As mBART, NLLB and M2M100 spell them."""
 _PROBE = "a"
 _SIDES = {"source": ("src_lang", "text"), "target": ("tgt_lang", "text_target")}
 """What transformers calls each side's language, and its text."""
