@@ -53,6 +53,15 @@ def test_an_added_eos_has_no_word_class(tmp_path):
     assert (contents["kind"], contents["labels"]) == ("words", "word classes")
 
 
+def test_a_pair_is_cut_by_its_run_and_never_by_a_mix(tmp_path):
+    options = {"columns": {"second": ["7 8 9"]}, "pair_column": "second"}
+    whole = make_source(tmp_path, "whole", [[3, 4, 5, 6]], **options)
+    with pytest.raises(tokshard.UsageError, match="Pass --max-length 4 to its `run`"):
+        mixed(tmp_path, whole, max_length=4)
+    cut = make_source(tmp_path, "cut", [[3, 4, 5, 6]], max_length=4, **options)
+    assert mixed(tmp_path, cut, max_length=4)[0]["input_ids"] == [3, 4, 7, 8]
+
+
 def test_word_classes_are_not_mixed_with_the_labels_of_a_conversation(tmp_path):
     options = {"prompt_columns": "ask", "completion_column": "say", "chat_template": "none"}
     columns = {"ask": ["3 "], "say": ["4"]}

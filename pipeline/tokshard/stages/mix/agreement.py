@@ -22,6 +22,7 @@ _PLACES = ("prompt_length", "start_positions")
 def refuse_disagreement(mix: Mix, sources: list[Source], tokenizer: Tokenizer) -> None:
     for source in sources:
         _refuse_unreadable(source)
+        _refuse_cutting_pairs(mix, source)
     if fixed := _with_places(sources):
         _refuse_moving_tokens(mix, fixed, sources)
     _refuse_different_templates([each for each in sources if each.has_chat_template])
@@ -81,6 +82,17 @@ def _refuse_moving_tokens(mix: Mix, fixed: Source, sources: list[Source]) -> Non
             bool(flag and is_given),
             f"{flag} cannot go with {fixed.name}, whose rows are of the kind {kind!r} and must "
             "stay as `run` has made them. Drop it.",
+        )
+
+
+def _refuse_cutting_pairs(mix: Mix, source: Source) -> None:
+    """A mix cuts a row's end, where a pair would lose all of its second text."""
+    if source.contents.kind == "pair" and mix.max_length and not mix.pack:
+        cut_at = source.option("max_length")
+        refuse(
+            not cut_at or cut_at > mix.max_length,
+            f"the rows of {source.name} are pairs of texts, and a mix cannot share a cut between "
+            f"the two. Pass --max-length {mix.max_length} to its `run`.",
         )
 
 
