@@ -17,13 +17,13 @@ from tokshard.engine.loading import load_tokenizer, with_prefix_space
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.errors import DataError, UsageError
 from tokshard.examples import kind_of
-from tokshard.options.declaring import TOKENS, convert
-from tokshard.options.job import FIELDS, RowOptions
+from tokshard.options.declaring import TOKENS, convert, declared
+from tokshard.options.job import RowOptions
 from tokshard.shaping import Shaper
 
 _OPTIONS = {
     name: field
-    for name, field in FIELDS.items()
+    for name, field in declared(RowOptions).items()
     if field.option.section == TOKENS or name in ("columns", "offset_unit")
 }
 _SHAPERS_KEPT = 32
