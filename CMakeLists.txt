@@ -4,7 +4,7 @@ project(tokshard LANGUAGES CXX)
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 option(TOKSHARD_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
-option(TOKSHARD_PORTABLE "Build as for Linux on Arm: no x86 code, and an unsigned char" OFF)
+option(TOKSHARD_PORTABLE "Build with no vector code, and an unsigned char" OFF)
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module
              OPTIONAL_COMPONENTS Development.SABIModule)

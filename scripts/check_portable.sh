@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Builds the kernel as it is built on Linux for Arm: by clang, with no x86 code, and with an unsigned
-# char. Then runs its tests on that build. Everything is kept in build/portable.
+# Builds the kernel as for a processor that it does not know: by clang, with no vector code, and with
+# an unsigned char. Then runs its tests on that build. Everything is kept in build/portable.
 #
 #   scripts/check_portable.sh                                   the tests
 #   scripts/check_portable.sh CORPUS.parquet... -t TOKENIZER... its speed, beside the usual build's
