@@ -52,7 +52,7 @@ def invalid_utf8_rows(data: Buffer, offsets: NDArray[np.int32 | np.int64]) -> ND
     Raises ValueError if the offsets are out of order, or outside `data`.
     """
 
-def normalize(stages: Sequence[Rewrite], texts: Sequence[str]) -> list[str]:
+def normalize(operations: Sequence[Rewrite], texts: Sequence[str]) -> list[str]:
     """Raises RowFailure."""
 
 def build_trie(keys: Strings, values: Buffer) -> bytes:

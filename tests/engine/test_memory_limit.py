@@ -1,4 +1,4 @@
-"""A row that would need too much working memory fails, alone, whichever stage needs it."""
+"""A row that would need too much working memory fails, alone, whichever operation needs it."""
 
 import numpy as np
 import pyarrow as pa

@@ -9,9 +9,9 @@ Pipeline::Pipeline(Components components, size_t working_bytes, TokenBuffer& out
       limits_(working_bytes),
       normalizer_(std::move(components_.normalizer), std::move(components_.fused), limits_),
       out_(out) {
-  for (const Stage& stage : components_.pre_tokenizer) {
-    const auto* rewrite = std::get_if<std::unique_ptr<Rewrite>>(&stage);
-    const auto* splitter = std::get_if<std::unique_ptr<Splitter>>(&stage);
+  for (const Operation& operation : components_.pre_tokenizer) {
+    const auto* rewrite = std::get_if<std::unique_ptr<Rewrite>>(&operation);
+    const auto* splitter = std::get_if<std::unique_ptr<Splitter>>(&operation);
     levels_.push_back({rewrite ? rewrite->get() : nullptr,
                        splitter ? splitter->get() : nullptr,
                        Rewriter(limits_),
@@ -67,7 +67,7 @@ void Pipeline::Encode(Text row, const PlainText& plain, Bypass* bypass) {
 
 void Pipeline::PreTokenize(const Piece& piece) {
   if (!out_.with_words) return HandOver(0, piece);
-  RunStages(0, word_level_, piece, [&](const Piece& word) {
+  RunOperations(0, word_level_, piece, [&](const Piece& word) {
     HandOver(word_level_, word);
     ++word_;
   });
@@ -76,7 +76,7 @@ void Pipeline::PreTokenize(const Piece& piece) {
 // Takes a piece on from `level` to the bypass, or to the model.
 void Pipeline::HandOver(size_t level, const Piece& whole) {
   const size_t end = bypass_ ? bypass_->level : model_level();
-  RunStages(level, end, whole, [&](const Piece& piece) {
+  RunOperations(level, end, whole, [&](const Piece& piece) {
     if (bypass_ && !piece.starts_inserted()) return bypass_->AddPiece(piece, word_);
     if (bypass_) bypass_->Flush();
     const size_t from = out_.size;
@@ -87,12 +87,12 @@ void Pipeline::HandOver(size_t level, const Piece& whole) {
 
 void Pipeline::EncodeFrom(size_t level, const Piece& piece) {
   const size_t spelling_level = std::max(level, listing_level());
-  RunStages(level, spelling_level, piece, [&](const Piece& word) {
+  RunOperations(level, spelling_level, piece, [&](const Piece& word) {
     // Each byte will be a token at first, so a word that is far too long need not even be spelled.
     if (spelling_level < model_level())
       limits_.Hold(&model_tokens_, word.text.size() * kBytesPerToken);
-    RunStages(spelling_level, model_level(), word,
-              [&](const Piece& spelled) { RunModel(spelled); });
+    RunOperations(spelling_level, model_level(), word,
+                  [&](const Piece& spelled) { RunModel(spelled); });
   });
 }
 

@@ -1,16 +1,16 @@
 // The general path: takes a row through added tokens, normalizer, pre-tokenizer and model. It gives
-// each stage's meaning once, and knows the fast layer only as a `Bypass`.
+// each operation's meaning once, and knows the fast layer only as a `Bypass`.
 #pragma once
 
 #include <variant>
 
 #include "models/model.h"
-#include "stages/added_tokens.h"
-#include "stages/normalizer.h"
+#include "operations/added_tokens.h"
+#include "operations/normalizer.h"
 
 namespace tokshard {
 
-using Stage = std::variant<std::unique_ptr<Rewrite>, std::unique_ptr<Splitter>>;
+using Operation = std::variant<std::unique_ptr<Rewrite>, std::unique_ptr<Splitter>>;
 
 // What a tokenizer is made of. A *level* is an index into `pre_tokenizer`; the model's is its size.
 struct Components {
@@ -18,12 +18,12 @@ struct Components {
   std::vector<std::unique_ptr<Rewrite>> normalizer;
   Fused fused;
   AddedTokens normalized_tokens;
-  std::vector<Stage> pre_tokenizer;
+  std::vector<Operation> pre_tokenizer;
   std::unique_ptr<Model> model;
 };
 
-// Takes the pieces that reach one level, in place of the remaining stages. It may hold them back,
-// so it takes the added tokens between them too. `word` is a word id.
+// Takes the pieces that reach one level, in place of the remaining operations. It may hold them
+// back, so it takes the added tokens between them too. `word` is a word id.
 class Bypass {
  public:
   explicit Bypass(size_t level) : level(level) {}
@@ -49,16 +49,16 @@ class Pipeline {
   // Appends the tokens of a piece that has reached `level`. Throws RowFailure.
   void EncodeFrom(size_t level, const Piece& piece);
 
-  // Takes a piece through the stages from `level` up to `end`, and calls `take` with each result.
+  // Takes a piece through the operations from `level` up to `end`, and gives `take` each result.
   template <typename Take>
-  void RunStages(size_t level, size_t end, const Piece& piece, const Take& take);
+  void RunOperations(size_t level, size_t end, const Piece& piece, const Take& take);
 
   // Whether a row of only such ASCII characters reaches level 0 as it is, in one piece.
   bool Ignores(char ascii) const;
 
   size_t model_level() const { return levels_.size(); }
-  // Where words are listed for Model::EncodeWords: before the last stage, if the model stands in
-  // for it.
+  // Where words are listed for Model::EncodeWords: before the last operation, if the model stands
+  // in for it.
   size_t listing_level() const { return model_level() - components_.model->spells_bytes(); }
   Model& model() { return *components_.model; }
   RowLimits& limits() { return limits_; }
@@ -72,7 +72,7 @@ class Pipeline {
   };
 
   template <typename Take>
-  void RunStage(size_t level, size_t end, const Piece& piece, const Take& take);
+  void RunOperation(size_t level, size_t end, const Piece& piece, const Take& take);
   template <typename Continue>
   void TakeOut(AddedTokens& tokens, const Piece& piece, const Continue& with_rest);
   void PreTokenize(const Piece& piece);
@@ -98,23 +98,23 @@ class Pipeline {
 };
 
 template <typename Take>
-[[gnu::always_inline]] inline void Pipeline::RunStages(size_t level, size_t end, const Piece& piece,
-                                                       const Take& take) {
-  level == end ? take(piece) : RunStage(level, end, piece, take);
+[[gnu::always_inline]] inline void Pipeline::RunOperations(size_t level, size_t end,
+                                                           const Piece& piece, const Take& take) {
+  level == end ? take(piece) : RunOperation(level, end, piece, take);
 }
 
 template <typename Take>
-void Pipeline::RunStage(size_t level, size_t end, const Piece& piece, const Take& take) {
-  Level& stage = levels_[level];
-  if (stage.rewrite) {
-    const Piece& rewritten = stage.rewrite->Apply(piece, stage.writer);
-    if (!rewritten.text.empty()) RunStages(level + 1, end, rewritten, take);
+void Pipeline::RunOperation(size_t level, size_t end, const Piece& piece, const Take& take) {
+  Level& operation = levels_[level];
+  if (operation.rewrite) {
+    const Piece& rewritten = operation.rewrite->Apply(piece, operation.writer);
+    if (!rewritten.text.empty()) RunOperations(level + 1, end, rewritten, take);
     return;
   }
-  stage.pieces.clear();
-  stage.splitter->Split(piece.text, stage.pieces, limits_);
+  operation.pieces.clear();
+  operation.splitter->Split(piece.text, operation.pieces, limits_);
   Slicer slice(piece);
-  for (const Text& text : stage.pieces) RunStages(level + 1, end, slice(text), take);
+  for (const Text& text : operation.pieces) RunOperations(level + 1, end, slice(text), take);
 }
 
 }  // namespace tokshard

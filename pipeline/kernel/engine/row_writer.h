@@ -5,7 +5,7 @@
 #include <optional>
 #include <utility>
 
-#include "stages/added_tokens.h"
+#include "operations/added_tokens.h"
 
 namespace tokshard {
 

@@ -60,7 +60,7 @@ class Backtracking(_Tagged, frozen=True):
 Pattern: TypeAlias = Automaton | Backtracking
 
 
-# Stages
+# Operations
 
 
 class CharMap(_Tagged, frozen=True):
@@ -121,7 +121,7 @@ class ScriptSplit(_Tagged, frozen=True):
 
 Rewrite: TypeAlias = CharMap | NormalForm | Precompiled | Replace | Prepend | Strip | ByteMap
 Splitter: TypeAlias = Split | FixedLength | ScriptSplit
-Stage: TypeAlias = Rewrite | Splitter
+Operation: TypeAlias = Rewrite | Splitter
 
 
 # Models. `unknown` is NO_ID where the model needs an unknown token and the vocabulary lacks it.
@@ -223,7 +223,7 @@ class Program(Struct, frozen=True, kw_only=True):
     normalizer: list[Rewrite]
     fused: Fused | None
     normalized_tokens: AddedTokens
-    pre_tokenizer: list[Stage]
+    pre_tokenizer: list[Operation]
     vocabulary: Vocabulary
     model: Model
     shortcut: Shortcut

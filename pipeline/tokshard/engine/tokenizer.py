@@ -122,7 +122,7 @@ class Tokenizer:
 def _plain_bounds(
     ranges: ArrayLike | None, rows: int
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """The starts and ends of `PlainText` in kernel/engine/stages/added_tokens.h."""
+    """The starts and ends of `PlainText` in kernel/engine/operations/added_tokens.h."""
     if ranges is None:
         return _NO_BOUNDS, _NO_BOUNDS
     row, start, end = np.asarray(ranges, np.int64).reshape(-1, 3).T

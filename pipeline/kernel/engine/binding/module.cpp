@@ -205,9 +205,9 @@ nb::object InvalidUtf8Rows(
   return ToArray(std::move(invalid));
 }
 
-std::vector<std::string> Normalize(nb::handle stages, std::vector<std::string> texts) {
+std::vector<std::string> Normalize(nb::handle operations, std::vector<std::string> texts) {
   RowLimits limits(size_t{1} << 30);
-  Normalizer normalizer(LoadNormalizer(stages, HasVectors()), {}, limits);
+  Normalizer normalizer(LoadNormalizer(operations, HasVectors()), {}, limits);
   for (std::string& text : texts) {
     const std::string padded = text + std::string(kPadding, '\0');
     limits.Reset(text.size());
@@ -234,7 +234,7 @@ NB_MODULE(_engine, module) {
            "plain_special"_a, "plain_starts"_a, "plain_ends"_a, "prefix"_a, "suffix"_a);
   module.def("invalid_utf8_rows", &tokshard::InvalidUtf8Rows<int64_t>, "data"_a, "offsets"_a);
   module.def("invalid_utf8_rows", &tokshard::InvalidUtf8Rows<int32_t>, "data"_a, "offsets"_a);
-  module.def("normalize", &tokshard::Normalize, "stages"_a, "texts"_a);
+  module.def("normalize", &tokshard::Normalize, "operations"_a, "texts"_a);
   module.def("build_trie", &tokshard::BuildTrie, "keys"_a, "values"_a);
   module.def("build_unigram", &tokshard::BuildUnigram, "tokens"_a, "scores"_a);
   module.def("build_merge_table", &tokshard::BuildMergeTable, "triples"_a);

@@ -8,10 +8,10 @@
 #include "models/bpe.h"
 #include "models/unigram.h"
 #include "models/word_models.h"
-#include "stages/normal_form.h"
-#include "stages/precompiled.h"
-#include "stages/rewrites.h"
-#include "stages/splitters.h"
+#include "operations/normal_form.h"
+#include "operations/precompiled.h"
+#include "operations/rewrites.h"
+#include "operations/splitters.h"
 
 namespace nb = nanobind;
 
@@ -141,7 +141,7 @@ std::unique_ptr<Rewrite> LoadRewrite(const Node& node, bool vector) {
   if (node.Is("Strip")) {
     return std::make_unique<Strip>(node.Get<bool>("left"), node.Get<bool>("right"));
   }
-  Require(node.Is("ByteMap"), "an unknown stage");
+  Require(node.Is("ByteMap"), "an unknown operation");
   return std::make_unique<ByteMap>();
 }
 
@@ -151,7 +151,7 @@ Behavior LoadBehavior(const std::string& name) {
   return static_cast<Behavior>(std::find(names.begin(), names.end(), name) - names.begin());
 }
 
-Stage LoadStage(const Node& node, bool vector) {
+Operation LoadOperation(const Node& node, bool vector) {
   if (node.Is("Split")) {
     return std::make_unique<PatternSplitter>(LoadPattern(node["pattern"], vector),
                                              LoadBehavior(node.Get<std::string>("behavior")),
@@ -224,8 +224,10 @@ nb::bytes ToBytes(const std::vector<T>& items) {
 
 }  // namespace
 
-std::vector<std::unique_ptr<Rewrite>> LoadNormalizer(nb::handle stages, bool vector) {
-  return Node(stages).Map([&](const Node& stage) { return LoadRewrite(stage, vector); });
+std::vector<std::unique_ptr<Rewrite>> LoadNormalizer(nb::handle operations, bool vector) {
+  return Node(operations).Map([&](const Node& operation) {
+    return LoadRewrite(operation, vector);
+  });
 }
 
 std::unique_ptr<Encoder> LoadEncoder(nb::handle object, Switches switches) {
@@ -237,7 +239,8 @@ std::unique_ptr<Encoder> LoadEncoder(nb::handle object, Switches switches) {
       LoadNormalizer(program["normalizer"].object(), vector),
       switches.cuts ? LoadFused(program["fused"], vector) : Fused{},
       LoadAddedTokens(program["normalized_tokens"], vector),
-      program["pre_tokenizer"].Map([&](const Node& stage) { return LoadStage(stage, vector); }),
+      program["pre_tokenizer"].Map(
+          [&](const Node& operation) { return LoadOperation(operation, vector); }),
       LoadModel(program["model"], !trimming.keeps_first_space.empty(), vector),
   };
   ShortcutPlan shortcut{Cuts(LoadTable(plan["rules"]), plan.Get<uint8_t>("guarded"),

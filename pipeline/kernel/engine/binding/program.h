@@ -34,7 +34,7 @@ class Memory {
   Py_buffer view_;
 };
 
-std::vector<std::unique_ptr<Rewrite>> LoadNormalizer(nanobind::handle stages, bool vector);
+std::vector<std::unique_ptr<Rewrite>> LoadNormalizer(nanobind::handle operations, bool vector);
 std::unique_ptr<Encoder> LoadEncoder(nanobind::handle program, Switches switches);
 
 // For the compiler. _engine.pyi describes them.

@@ -18,18 +18,18 @@ BareWords::BareWords(Pipeline& pipeline, size_t level, std::span<const uint8_t> 
     Opening& opening = openings_[byte];
     opening.size = opens;
     size_t words = 0;
-    pipeline.RunStages(level, pipeline.listing_level(), Piece{{&sample[!opens], 1 + size_t{opens}}},
-                       [&](const Piece& word) {
-                         const size_t size = word.text.size() - 1;
-                         opening.is_known = ++words == 1 && size <= opening.head.text.size();
-                         if (!opening.is_known) return;
-                         opening.head.size =
-                             static_cast<uint8_t>(word.text.copy(opening.head.text.data(), size));
-                         for (size_t i = 0; i < size; ++i) {
-                           opening.head.sources[i] = static_cast<uint8_t>(
-                               word.origin(CountChars(word.text.substr(0, i + 1)) - 1).start());
-                         }
-                       });
+    pipeline.RunOperations(
+        level, pipeline.listing_level(), Piece{{&sample[!opens], 1 + size_t{opens}}},
+        [&](const Piece& word) {
+          const size_t size = word.text.size() - 1;
+          opening.is_known = ++words == 1 && size <= opening.head.text.size();
+          if (!opening.is_known) return;
+          opening.head.size = static_cast<uint8_t>(word.text.copy(opening.head.text.data(), size));
+          for (size_t i = 0; i < size; ++i) {
+            opening.head.sources[i] = static_cast<uint8_t>(
+                word.origin(CountChars(word.text.substr(0, i + 1)) - 1).start());
+          }
+        });
   }
 }
 

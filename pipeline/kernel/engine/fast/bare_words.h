@@ -1,5 +1,5 @@
 // Lists the word of a chunk that is one opening character and a run of ordinary ones, without
-// taking it through the stages. engine/compiler/bare_words.py says why that is right.
+// taking it through the operations. engine/compiler/bare_words.py says why that is right.
 #pragma once
 
 #include "pipeline.h"
@@ -25,7 +25,7 @@ class BareWords {
   static constexpr uint8_t kNoOpening = 2;
 
   struct Opening {
-    bool is_known = false;  // Whether the stages make one word of it and a run.
+    bool is_known = false;  // Whether the operations make one word of it and a run.
     uint8_t size = 0;       // 0 if the chunk starts with its run.
     WordList::Head head;    // What that word has before the run.
   };

@@ -40,13 +40,13 @@ void Misses::RememberAll(ChunkCache& cache) {
   }
 }
 
-// Returns false if a stage fails.
+// Returns false if an operation fails.
 inline bool Misses::ListWords(Miss& miss) {
   const size_t start = words_.count();
   try {
     auto add = [&](const Piece& word) { miss.listed = miss.listed && words_.Add(word); };
     if (!bare_words_.Add(miss.text, words_))
-      pipeline_.RunStages(level_, pipeline_.listing_level(), Piece{miss.text}, add);
+      pipeline_.RunOperations(level_, pipeline_.listing_level(), Piece{miss.text}, add);
   } catch (const RowFailure&) {
     return false;
   }

@@ -1,6 +1,6 @@
 // Makes records for a tile's *misses*: the chunks that are new to the cache.
 //
-// The misses go through the remaining stages one by one, but the model takes all their words
+// The misses go through the remaining operations one by one, but the model takes all their words
 // together. A chunk with a word that it declines takes the general path.
 #pragma once
 

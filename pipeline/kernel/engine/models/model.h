@@ -38,7 +38,7 @@ class Model {
   // fail or drop a character, or give a verbatim token that is to be trimmed.
   virtual void EncodeWords(const WordList& words, WordTokens& out);
 
-  // Whether EncodeWords takes the words from before a last stage that is a ByteMap.
+  // Whether EncodeWords takes the words from before a last operation that is a ByteMap.
   virtual bool spells_bytes() const { return false; }
 };
 

@@ -1,4 +1,4 @@
-// Skips to the next byte of a set. It lets a stage pass over text that does not concern it.
+// Skips to the next byte of a set. It lets an operation pass over text that does not concern it.
 #pragma once
 
 #include <algorithm>

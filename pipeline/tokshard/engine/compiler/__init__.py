@@ -31,10 +31,10 @@ from tokshard.engine.patterns import PatternError
 from tokshard.engine.spec.values import Invalid, quote
 from tokshard.errors import TokenizerError
 
-MOST_STAGES = 1_000
+MOST_OPERATIONS = 1_000
 
 _Component = TypeVar("_Component")
-_Stage = TypeVar("_Stage")
+_Operation = TypeVar("_Operation")
 
 
 def compile_tokenizer(file: TokenizerFile) -> program.Program:
@@ -49,8 +49,8 @@ def compile_tokenizer(file: TokenizerFile) -> program.Program:
 
 
 def _compile(parsed: spec.Spec) -> program.Program:
-    normalizer = _stages("normalizer", lower_normalizer, parsed.normalizer, parsed.version)
-    pre_tokenizer = _stages(
+    normalizer = _operations("normalizer", lower_normalizer, parsed.normalizer, parsed.version)
+    pre_tokenizer = _operations(
         "pre_tokenizer", lower_pre_tokenizer, parsed.pre_tokenizer, parsed.version
     )
     ids = ids_by_token(parsed.model)
@@ -100,38 +100,38 @@ def _compile(parsed: spec.Spec) -> program.Program:
 
 
 def _bpe_and_shortcut(
-    model: BpeDraft, stages: list[program.Stage]
+    model: BpeDraft, operations: list[program.Operation]
 ) -> tuple[program.Bpe, program.Shortcut]:
-    spelled_last = stages[-1:] == [program.ByteMap()]
-    splits = any(isinstance(stage, program.Splitter) for stage in stages)
+    spelled_last = operations[-1:] == [program.ByteMap()]
+    splits = any(isinstance(operation, program.Splitter) for operation in operations)
     # Seams are between the characters that the model sees, which a byte map has respelled.
     seams = [] if spelled_last and splits else find_seams(model)
-    shortcut = plan_shortcut(stages, seams, cacheable=not model.overshoots())
-    spells = spelled_last and shortcut.cut_level < len(stages)
+    shortcut = plan_shortcut(operations, seams, cacheable=not model.overshoots())
+    spells = spelled_last and shortcut.cut_level < len(operations)
     if not spells:
         return lower_bpe(model, None), shortcut
     if model.spells_plainly():
-        bypassed = stages[shortcut.cut_level : -1]
+        bypassed = operations[shortcut.cut_level : -1]
         shortcut = replace(shortcut, special_bytes=special_bytes_around_letters(bypassed))
         shortcut = with_inner_cuts(shortcut, bypassed, model)
     return lower_bpe(model, lower_byte_spelling(model)), shortcut
 
 
-def _stages(
+def _operations(
     path: str,
-    lower: Callable[[_Component, spec.Version], Iterator[_Stage]],
+    lower: Callable[[_Component, spec.Version], Iterator[_Operation]],
     component: _Component | None,
     version: spec.Version,
-) -> list[_Stage]:
+) -> list[_Operation]:
     if component is None:
         return []
     try:
-        stages = list(islice(lower(component, version), MOST_STAGES + 1))
+        operations = list(islice(lower(component, version), MOST_OPERATIONS + 1))
     except PatternError as error:
         raise Invalid(path, str(error)) from None
-    if len(stages) > MOST_STAGES:
-        raise Invalid(path, f"there are more than {MOST_STAGES:,} steps, the limit")
-    return stages
+    if len(operations) > MOST_OPERATIONS:
+        raise Invalid(path, f"there are more than {MOST_OPERATIONS:,} steps, the limit")
+    return operations
 
 
 def _check_spelling(model: spec.BPE, added: program.AddedNames) -> None:

@@ -1,12 +1,12 @@
-"""Proves that most new chunks need not go through the pre-tokenizer's stages one by one.
+"""Proves that most new chunks need not go through the pre-tokenizer's operations one by one.
 
-Suppose that every stage is a character map, a Prepend, or a Split at single characters. Call a
-character *ordinary* if no stage maps it, matches it or tests for it. The stages never divide, drop
-or change a run of ordinary characters, and cannot tell one such run from another. So a chunk that
-is one opening character and such a run comes out as it would with any other run.
+Suppose that every operation is a character map, a Prepend, or a Split at single characters. Call a
+character *ordinary* if no operation maps it, matches it or tests for it. The operations never
+divide, drop or change a run of ordinary characters, and cannot tell one such run from another. So a
+chunk that is one opening character and such a run comes out as it would with any other run.
 
-The kernel therefore tries each opening once. T5's stages make " x" into the one word "▁x", and so
-they make " heron" into "▁heron".
+The kernel therefore tries each opening once. T5's operations make " x" into the one word "▁x", and
+so they make " heron" into "▁heron".
 """
 
 from collections.abc import Sequence
@@ -19,11 +19,11 @@ from tokshard.engine.compiler.tables import arrays_of, chosen_ranges, is_plain, 
 from tokshard.engine.unicode import CODE_POINTS, CharSet
 
 
-def special_bytes(stages: Sequence[program.Stage]) -> memoryview:
+def special_bytes(operations: Sequence[program.Operation]) -> memoryview:
     """With no proof, every byte is flagged."""
     special = CharSet()
-    for stage in stages:
-        special |= special_to(stage)
+    for operation in operations:
+        special |= special_to(operation)
     return byte_flags(special, openings=special)
 
 
@@ -39,9 +39,9 @@ def byte_flags(special: CharSet, openings: CharSet) -> memoryview:
     return packed(flags, np.uint8)
 
 
-def special_to(stage: program.Stage) -> CharSet:
-    """The characters that are not ordinary for a stage. For any other kind of stage, all."""
-    match stage:
+def special_to(operation: program.Operation) -> CharSet:
+    """The characters that are not ordinary for an operation. For any other kind, all of them."""
+    match operation:
         case program.CharMap(table):
             return _where(table, np.frombuffer(table.values, np.uint32) != 0)
         case program.Prepend(_, unless, where="anywhere"):

@@ -7,7 +7,7 @@ is read off each Split's automaton, and off BPE's merges.
 The point between characters `a` and `b` is *sealed* for a Split if every state that its automaton
 can be in after `a` dies on `b`, and accepts before `b` exactly when it would at the end of the
 text. No search then sees across the point, so both sides have the matches that they have alone.
-The cut is safe if the Split always ends a piece there, or else if it is safe for the next stage.
+The cut is safe if the Split always ends a piece there, or else if it is safe for what follows.
 
 Take ` ?[a-z]+` with Isolated. After a letter, the automaton can only be inside a word. That state
 dies on a space, and accepts before it as at the end of the text, so "red| fox" is a safe cut.
@@ -48,7 +48,7 @@ Seam = tuple[CharSet, CharSet]
 MOST_RULES = 8
 _MOST_ATOMS = 256
 _MOST_STATES = 2_000
-_MOST_STAGES = 12
+_MOST_OPERATIONS = 12
 _MOST_GROWING = 4
 _INDENTS = " \t\n"
 _SPACE_MARKS = " ▁Ġ"
@@ -56,35 +56,37 @@ _VISIBLE_ASCII = CharSet((0x21, 0x7F))
 
 
 def plan_shortcut(
-    stages: Sequence[program.Stage], seams: Sequence[Seam], *, cacheable: bool
+    operations: Sequence[program.Operation], seams: Sequence[Seam], *, cacheable: bool
 ) -> program.Shortcut:
-    """Puts the cache before the first stage from which text can be cut between words."""
-    # What a stage does at the row's start does not follow from a chunk's text.
-    first = _level_after([isinstance(s, program.Prepend) and s.where != "anywhere" for s in stages])
-    splits_end = _level_after([isinstance(stage, program.Splitter) for stage in stages])
+    """Puts the cache before the first operation from which text can be cut between words."""
+    # What an operation does at the row's start does not follow from a chunk's text.
+    first = _level_after(
+        [isinstance(s, program.Prepend) and s.where != "anywhere" for s in operations]
+    )
+    splits_end = _level_after([isinstance(operation, program.Splitter) for operation in operations])
     word_level = max(first, splits_end)
     # Words are cached as they are, rather than spelled in bytes first.
-    last = word_level if splits_end and stages[-1] == program.ByteMap() else len(stages)
+    last = word_level if splits_end and operations[-1] == program.ByteMap() else len(operations)
     plan = program.Shortcut(cacheable, word_level, word_level, char_table())
-    for level in range(max(first, len(stages) - _MOST_STAGES), last + 1):
-        swaps = list(filter(is_swap, takewhile(is_swap, stages[level:])))
-        proof = _Proof(stages[level + len(swaps) :], seams)
+    for level in range(max(first, len(operations) - _MOST_OPERATIONS), last + 1):
+        swaps = list(filter(is_swap, takewhile(is_swap, operations[level:])))
+        proof = _Proof(operations[level + len(swaps) :], seams)
         if proof.cuts_words():
             plan = program.Shortcut(cacheable, word_level, level, *proof.rules())
             plan = reduce(before_swap, reversed(swaps), plan)
             break
-    # The kernel does not count a short chunk's growth towards its row's limit, so the stages after
-    # the cache must not be able to multiply text.
-    after = stages[min(plan.cut_level, word_level) :]
-    growing = sum(isinstance(stage, program.Prepend | program.ByteMap) for stage in after)
-    special = special_bytes(stages[plan.cut_level :])
+    # The kernel does not count a short chunk's growth towards its row's limit, so the operations
+    # after the cache must not be able to multiply text.
+    after = operations[min(plan.cut_level, word_level) :]
+    growing = sum(isinstance(operation, program.Prepend | program.ByteMap) for operation in after)
+    special = special_bytes(operations[plan.cut_level :])
     return replace(plan, cacheable=cacheable and growing <= _MOST_GROWING, special_bytes=special)
 
 
-def divisible_run(stages: Sequence[program.Stage], among: CharSet) -> CharSet:
-    """Characters between any two of which the stages allow a cut, if the model does."""
-    proof = _Proof(stages, ())
-    if len(proof.splits) < len(stages):
+def divisible_run(operations: Sequence[program.Operation], among: CharSet) -> CharSet:
+    """Characters between any two of which the operations allow a cut, if the model does."""
+    proof = _Proof(operations, ())
+    if len(proof.splits) < len(operations):
         return CharSet()
     divisible = np.ones(len(proof.samples), np.bool_)
     for split in reversed(proof.splits):
@@ -108,14 +110,14 @@ class _Rule:
 
 
 class _Proof:
-    """Works on *atoms*: the sets of characters that no stage tells apart."""
+    """Works on *atoms*: the sets of characters that no operation tells apart."""
 
-    def __init__(self, stages: Sequence[program.Stage], seams: Sequence[Seam]) -> None:
+    def __init__(self, operations: Sequence[program.Operation], seams: Sequence[Seam]) -> None:
         automata: list[tuple[program.Split, program.Automaton]] = []
-        for stage in stages:
-            match stage:
+        for operation in operations:
+            match operation:
                 case program.Split(program.Automaton() as automaton) if _is_provable(automaton):
-                    automata.append((stage, automaton))
+                    automata.append((operation, automaton))
                 case _:
                     seams = ()  # The proof stops short of the model.
                     break
@@ -156,7 +158,7 @@ class _Proof:
         """Like `safe` for one atom on the right, by the atom on the left and the follower."""
         safe = np.zeros_like(self.safe)
         for split in reversed(self.splits):
-            # A later stage sees the follower only if this one surely leaves it in the same piece.
+            # A later Split sees the follower only if this one surely leaves it in the same piece.
             safe &= split.never_matches[right] & split.never_matches
             safe = split.sealed_before(right) & (split.ends_piece[:, [right]] | safe)
         return safe

@@ -29,13 +29,13 @@ _NOT_IN_UTF8 = {0xC0, 0xC1, *range(0xF5, 0x100)}
 
 
 def with_inner_cuts(
-    plan: program.Shortcut, stages: Sequence[program.Stage], model: BpeDraft
+    plan: program.Shortcut, operations: Sequence[program.Operation], model: BpeDraft
 ) -> program.Shortcut:
-    """`stages` are those between the cache and the byte map. `model` spells plainly."""
+    """`operations` are those between the cache and the byte map. `model` spells plainly."""
     rule = int(np.frombuffer(plan.rules.values, np.uint32).max() >> 8).bit_length()
     known = {byte for char, byte in BYTE_OF_CHAR.items() if char in model.ids}
     spells_all = len(known | _NOT_IN_UTF8) == 256
-    if rule == MOST_RULES or not spells_all or not (run := divisible_run(stages, _THREE_BYTES)):
+    if rule == MOST_RULES or not spells_all or not (run := divisible_run(operations, _THREE_BYTES)):
         return plan
 
     # A whole word is looked up instead of merged. So it must not be cut, and no cut may make one.

@@ -19,11 +19,11 @@ from tokshard.engine.unicode import CharSet
 _SAMPLES = (string.ascii_letters + "é中", string.ascii_letters, string.ascii_lowercase)
 
 
-def special_bytes_around_letters(stages: Sequence[program.Stage]) -> memoryview:
-    """`stages` are those between the cache and the byte map."""
+def special_bytes_around_letters(operations: Sequence[program.Operation]) -> memoryview:
+    """`operations` are those between the cache and the byte map."""
     letters = openings = ~CharSet()
-    for stage in stages:
-        match stage:
+    for operation in operations:
+        match operation:
             case program.Split(program.Automaton() as automaton) if is_plain(automaton):
                 found = next(filter(None, (_kept_whole(automaton, s) for s in _SAMPLES)), None)
             case _:

@@ -11,7 +11,7 @@ from tokshard.engine.compiler.matching import compile_pattern
 from tokshard.engine.compiler.tables import char_table, packed, strings
 from tokshard.engine.unicode import CharSet, charset
 
-# In the order of the bits in kernel/engine/stages/precompiled.cpp.
+# In the order of the bits in kernel/engine/operations/precompiled.cpp.
 GRAPHEME_BITS: tuple[unicode.GraphemeClass, ...] = (
     "cr", "lf", "control", "prepend", "extend", "zwj", "spacing_mark", "l", "v", "t", "lv", "lvt",
     "pictographic", "conjunct_consonant", "conjunct_linker", "conjunct_extend",

@@ -15,7 +15,7 @@ _LONGER_THAN_ANY_TEXT = 1 << 32
 
 def lower_pre_tokenizer(
     pre_tokenizer: spec.PreTokenizer, version: spec.Version
-) -> Iterator[program.Stage]:
+) -> Iterator[program.Operation]:
     match pre_tokenizer:
         case spec.PreTokenizerSequence(members):
             for member in members:
@@ -61,7 +61,7 @@ def lower_pre_tokenizer(
             assert_never(pre_tokenizer)
 
 
-def _metaspace(metaspace: spec.Metaspace, version: spec.Version) -> Iterator[program.Stage]:
+def _metaspace(metaspace: spec.Metaspace, version: spec.Version) -> Iterator[program.Operation]:
     """The reference replaces spaces, prepends the mark, and splits before each mark.
 
     Another order gives the same, if spaces count as marks: only the first piece can lack a mark.
@@ -81,7 +81,7 @@ def _metaspace(metaspace: spec.Metaspace, version: spec.Version) -> Iterator[pro
         yield program.Prepend(mark, unless=mark)
 
 
-def _marks_between_words(metaspace: spec.Metaspace) -> Iterator[program.Stage]:
+def _marks_between_words(metaspace: spec.Metaspace) -> Iterator[program.Operation]:
     mark, scheme = metaspace.replacement, metaspace.prepend_scheme
     yield program.Strip(left=True, right=True)
     yield replace(spec.Pattern(regex=rf"\s+\x{{{ord(mark):x}}}?"), mark)

@@ -17,11 +17,11 @@ from tokshard.engine.compiler.tables import boundaries, table_of_runs, texts_of,
 from tokshard.engine.unicode import CharSet
 
 
-def is_swap(stage: program.Stage) -> TypeGuard[program.CharMap]:
+def is_swap(operation: program.Operation) -> TypeGuard[program.CharMap]:
     return (
-        isinstance(stage, program.CharMap)
-        and not stage.transform
-        and all(len(text) == 1 for text in texts_of(stage.replacements))
+        isinstance(operation, program.CharMap)
+        and not operation.transform
+        and all(len(text) == 1 for text in texts_of(operation.replacements))
     )
 
 
@@ -42,12 +42,12 @@ def before_swap(plan: program.Shortcut, swap: program.CharMap) -> program.Shortc
     )
 
 
-def without_idle_splits(stages: Sequence[program.Stage]) -> Iterator[program.Stage]:
+def without_idle_splits(operations: Sequence[program.Operation]) -> Iterator[program.Operation]:
     """Drops a Split at characters that a swap has just replaced, such as Gemma's at spaces."""
     gone = CharSet()
-    for stage in stages:
-        if not isinstance(stage, program.Split) or special_to(stage) - gone:
-            yield stage
+    for operation in operations:
+        if not isinstance(operation, program.Split) or special_to(operation) - gone:
+            yield operation
         gone = CharSet()
-        if is_swap(stage):
-            gone = special_to(stage) - CharSet.of(texts_of(stage.replacements))
+        if is_swap(operation):
+            gone = special_to(operation) - CharSet.of(texts_of(operation.replacements))

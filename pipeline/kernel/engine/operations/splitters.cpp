@@ -1,4 +1,4 @@
-#include "stages/splitters.h"
+#include "operations/splitters.h"
 
 namespace tokshard {
 

@@ -1,4 +1,4 @@
-#include "stages/precompiled.h"
+#include "operations/precompiled.h"
 
 #include <utility>
 

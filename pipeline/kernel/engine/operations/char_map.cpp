@@ -1,4 +1,4 @@
-#include "stages/char_map.h"
+#include "operations/char_map.h"
 
 namespace tokshard {
 

@@ -1,4 +1,4 @@
-#include "stages/added_tokens.h"
+#include "operations/added_tokens.h"
 
 namespace tokshard {
 

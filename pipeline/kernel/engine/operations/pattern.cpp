@@ -1,4 +1,4 @@
-#include "stages/pattern.h"
+#include "operations/pattern.h"
 
 namespace tokshard {
 namespace {

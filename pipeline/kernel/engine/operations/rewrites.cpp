@@ -1,4 +1,4 @@
-#include "stages/rewrites.h"
+#include "operations/rewrites.h"
 
 namespace tokshard {
 

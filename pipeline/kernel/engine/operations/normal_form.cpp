@@ -1,4 +1,4 @@
-#include "stages/normal_form.h"
+#include "operations/normal_form.h"
 
 namespace tokshard {
 namespace {

@@ -1,4 +1,4 @@
-#include "stages/rewriter.h"
+#include "operations/rewriter.h"
 
 namespace tokshard {
 namespace {

@@ -1,7 +1,7 @@
 // Replaces single characters, each by any number of others.
 #pragma once
 
-#include "stages/stage.h"
+#include "operations/operation.h"
 #include "text/byte_set.h"
 #include "text/simd.h"
 #include "text/tables.h"

@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "stages/stage.h"
+#include "operations/operation.h"
 #include "text/byte_set.h"
 #include "text/tables.h"
 

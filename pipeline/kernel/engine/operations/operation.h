@@ -1,9 +1,9 @@
-// Every normalizer and pre-tokenizer is compiled to a list of stages of two kinds.
+// Every normalizer and pre-tokenizer is compiled to a list of operations of two kinds.
 #pragma once
 
 #include <vector>
 
-#include "stages/rewriter.h"
+#include "operations/rewriter.h"
 
 namespace tokshard {
 

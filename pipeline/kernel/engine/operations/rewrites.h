@@ -2,8 +2,8 @@
 // their own.
 #pragma once
 
-#include "stages/pattern.h"
-#include "stages/stage.h"
+#include "operations/operation.h"
+#include "operations/pattern.h"
 
 namespace tokshard {
 

@@ -1,8 +1,8 @@
-// The stages that cut pieces.
+// The operations that cut pieces.
 #pragma once
 
-#include "stages/pattern.h"
-#include "stages/stage.h"
+#include "operations/operation.h"
+#include "operations/pattern.h"
 
 namespace tokshard {
 
