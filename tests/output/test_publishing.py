@@ -126,3 +126,12 @@ def test_an_edited_card_gives_todays_rows_and_keeps_the_users_text(space, edit):
     assert yaml.safe_load(text.split("---\n")[1])["license"] == "mit"
     assert text.endswith("Gathered in Tromsø.\n")
     assert ("# ours" in text) == (edit in ("Notepad", "PowerShell", "renamed"))
+
+
+def test_a_card_whose_top_is_json_is_left_alone(space):
+    space.add("a")
+    space.run()
+    (card := space.out / "README.md").write_text(text := '---\n{"license": "mit"}\n---\nMine.\n')
+    result = space.run()
+    assert (result.code, card.read_text()) == (2, text)
+    assert "Write it as YAML" in result.stderr
