@@ -87,3 +87,22 @@ def test_a_balance_that_can_change_nothing_says_so(root):
     (warning,) = mix("news", "-o", "all", "--balance", "lang").json["warnings"]
     assert "Give --max-tokens" in warning
     assert not mix("news", "-o", "some", "--balance", "lang", "--max-tokens", 5).json["warnings"]
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "code"),
+    [
+        (["--holdout", "30%"], ["--max-length", 4], 2),
+        (["--holdout", "30%", "--max-length", 4], ["--max-length", 4], 0),
+        (["--holdout", "30%"], ["--max-length", 4, "--pack", "best-fit", "--eos", "</s>"], 0),
+        ([], ["--max-length", 4], 0),
+    ],
+)
+def test_a_shorter_cut_may_not_undo_the_hold_out(space, first, later, code):
+    space.add("a", shards=10)
+    space.run()
+    main = ("mix", space.out, "-o", space.root / "main", "--max-epochs", 0.5)
+    assert tokshard(*main, *first).code == 0
+    result = tokshard("mix", space.out, "-o", space.root / "later", "--after", main[3], *later)
+    assert result.code == code
+    assert ("cuts documents shorter" in result.stderr) == bool(code)

@@ -20,7 +20,7 @@ from tokshard.output.ledger import Ledger
 from tokshard.output.manifest import Part
 from tokshard.output.output import Output
 from tokshard.stages.mix.cleaning.rules import changed_benchmarks
-from tokshard.stages.mix.decisions import Phase, PhaseSource, PlannedSource, Quota
+from tokshard.stages.mix.decisions import Form, Phase, PhaseSource, PlannedSource, Quota
 from tokshard.stages.mix.order import Order
 from tokshard.stages.mix.plan import MixPlan
 from tokshard.stages.mix.sources import Source, open_source, refuse_nesting
@@ -105,6 +105,18 @@ def refuse_other_cleaning(plan: MixPlan, earlier: MixPlan, benchmarks: list[Sour
             "--after kept, and this set would keep more. Make that set again with a greater "
             "--max-length, or cut this one as short."
         )
+    if len(plan.splits) > 1 and _most_kept(plan.form, plan) < _most_kept(plan.phases[0].form, plan):
+        raise UsageError(
+            f"--max-length {longest:,} cuts documents shorter than the set of --after did, which "
+            "could make a training row equal to a held-out one. Raise it, pack plain text with "
+            "--pack, or make that set again with this length."
+        )
+
+
+def _most_kept(form: Form, plan: MixPlan) -> float:
+    """The tokens of a document that no cut takes."""
+    has_labels = plan.settings.contents and plan.settings.contents.labels
+    return math.inf if form.splits_text and not has_labels else form.cut_length or math.inf
 
 
 def _differing(flag: str, theirs: object) -> UsageError:
