@@ -42,7 +42,7 @@ def test_dropped_characters_warn_and_count_against_the_gate(space):
 )
 def test_a_gate_fails_the_run_and_leaves_no_manifest(space, gate, rate):
     space.add("a", texts=["red fox sees the heron", "red wolf"])
-    for limit, code in ((rate - 0.01, 1), (rate, 0), (0, 1)):
+    for limit, code in ((rate - 0.01, 1), (rate, 0), (f"{rate:.0%}", 0), (0, 1)):
         result = space.run("--max-length", "3", "--max-unknown-rate", 1, gate, limit)
         assert (result.code, space.complete) == (code, code == 0)
         assert (f"above {gate}" in result.stderr) == (code == 1)
