@@ -38,6 +38,9 @@ _TASKS_BETWEEN_LOOKS = 4
 """After this many tasks for each worker, a rank looks at what the other ranks have surveyed."""
 _SECONDS_BETWEEN_SAVES = 5.0
 
+Outcome = Survey | InputError | TryAgainError
+"""An error is passed back like a result, so that the other surveys of its task are not lost."""
+
 
 @dataclass
 class Surveyed:
@@ -63,14 +66,14 @@ class SurveyWork(Work):
     kind: Kind
     least_shard_bytes: int
 
-    def write(self, task: SurveyTask) -> list[Survey | InputError]:
+    def write(self, task: SurveyTask) -> list[Outcome]:
         options, wanted = self.kind.options, self.kind.wanted()
 
-        def survey(file: FileInfo) -> Survey | InputError:
+        def survey(file: FileInfo) -> Outcome:
             try:
                 found = survey_input(file, options, wanted, self.least_shard_bytes)
                 return with_labels(found, self.kind)
-            except InputError as error:
+            except (InputError, TryAgainError) as error:
                 return error
 
         threads = ThreadPoolExecutor(_THREADS)
@@ -173,13 +176,15 @@ class Surveyor:
                 self._save()
             raise
 
-    def _take(self, task: Task, outcomes: list[Survey | InputError]) -> None:
+    def _take(self, task: Task, outcomes: list[Outcome]) -> None:
         assert isinstance(task, SurveyTask)
         found = list(zip(task.files, outcomes, strict=True))
         self._failures |= {f.name: each for f, each in found if isinstance(each, InputError)}
         surveys = [(file, each) for file, each in found if isinstance(each, Survey)]
         self._learn(surveys)
         self._unsaved += surveys
+        if postponed := [each for each in outcomes if isinstance(each, TryAgainError)]:
+            raise postponed[0]
         if time.monotonic() - self._last_saved > _SECONDS_BETWEEN_SAVES:
             self._save()
 
