@@ -85,7 +85,13 @@ def test_a_shard_that_outlasts_its_run_is_not_published(space, client):
             finally:
                 (folder / "ended").touch()
 
-        Work.run = held
+        Work.usual_run, Work.run = Work.run, held
+
+    def stop_holding_up():
+        """One of the workers has had no shard."""
+        from tokshard.runner.work import Work
+
+        Work.run = Work.usual_run
 
     client.wait_for_workers(2)
     client.run(hold_up)
@@ -98,6 +104,7 @@ def test_a_shard_that_outlasts_its_run_is_not_published(space, client):
         assert space.run(*flags).shards == (0, 1, 0)
     finally:
         (folder / "go-on").touch()
+        client.run(stop_holding_up)
     wait_until((folder / "ended").exists)
     assert published(space.out) == space.fresh(*flags)
 

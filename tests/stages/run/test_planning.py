@@ -19,6 +19,8 @@ class Surveys:
         self.before_each = lambda: None
         monkeypatch.setattr(surveys, "TASK_BYTES", 1)
         monkeypatch.setattr(surveys, "survey_input", self._noting)
+        # Other tests leave idle threads behind, and only a fork has these changes.
+        monkeypatch.setattr("tokshard.runner.pool._can_fork", lambda: True)
 
     def _noting(self, file, options, *rest):
         with self._record.open("a") as lines:

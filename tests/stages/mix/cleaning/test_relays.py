@@ -54,7 +54,7 @@ def test_two_levels_of_relays_bring_each_copy_to_its_original(tmp_path, monkeypa
     groups = [texts, texts[:6], [[*text, FIRST_WORD] for text in texts[6:]]]
     sources = [make_source(tmp_path, *each) for each in zip("abc", groups, strict=True)]
     monkeypatch.setattr(plan, "_LEAST_TASK_TOKENS", 1)
-    monkeypatch.setattr(cleaning_plan, "_shares", lambda keys: 5)
+    monkeypatch.setattr(cleaning_plan, "_sectors", lambda keys: 5)
     monkeypatch.setattr(cleaning_plan, "MOST_WAYS", 2)
     tokshard.mix(tokshard.Mix(sources=sources, output=tmp_path / "set", dedup="near", workers=1))
     assert [each[:5] for each in read_removed(tmp_path / "set")] == [
