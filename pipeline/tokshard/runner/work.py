@@ -38,6 +38,8 @@ class Written:
     """Further fields of the receipt."""
     needs_sync: bool = True
     """False for temporary files whose readers would notice what a power cut has done to them."""
+    is_read_soon: bool = True
+    """False for files that should not take the page cache from those that are still to be read."""
 
     def discard(self) -> None:
         for draft in self.drafts.values():
@@ -115,6 +117,8 @@ class OutputWork(Work):
             check_permit(self.folder, self.permit)
             for path, draft in drafts.items():
                 self.folder.publish(draft, path, sync=written.needs_sync)
+                if not written.is_read_soon:
+                    draft.leave_memory()
             files = [
                 WrittenFile(path, draft.size, draft.checksum) for path, draft in drafts.items()
             ]

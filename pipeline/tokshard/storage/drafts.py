@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -56,6 +57,12 @@ class Draft:
                     rest = rest[os.write(self.descriptor, rest) :]
             self.size += whole.nbytes
         return whole.nbytes
+
+    def leave_memory(self) -> None:
+        """Tells the system that it need not cache the file, which has been synced."""
+        if sys.platform == "linux":
+            with contextlib.suppress(OSError):
+                os.posix_fadvise(self.descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
     def close(self) -> None:
         """Removes the draft, unless it has been moved into place."""

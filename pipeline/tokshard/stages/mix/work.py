@@ -101,4 +101,5 @@ class SortingWork(OutputWork):
             sink.write(batches, gatherer.recipe.schema, files)
         else:
             self.write_part(written, sink, batches)
+            written.is_read_soon = False
             written.details = {"by_source": list(map(tuple, sidecar.by_source.tolist()))}
