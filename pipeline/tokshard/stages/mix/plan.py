@@ -174,6 +174,11 @@ class MixPlan(Plan, frozen=True, kw_only=True):
                     reads=reads,
                 )
 
+    def checked_stamps(self) -> dict[str, str]:
+        """Until the set is laid out, they stand in the receipts of the measuring."""
+        measured = (each.checked for each in self.receipts.values())
+        return self.checked | {url: stamp for each in measured for url, stamp in each.items()}
+
     def reads(self) -> Iterator[list[SourcePart]]:
         """The sources' parts, in stretches that are each one task's work."""
         tokens = sum(part.counts.tokens for source in self.sources for part in source.parts)

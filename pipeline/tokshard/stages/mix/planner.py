@@ -172,6 +172,7 @@ class MixPlanner:
 
     def readers(self, plan: MixPlan) -> list[DocumentReader]:
         steps = self.recipe(plan.kept_schema(), plan.settings.token_ids)
+        plan = replace(plan, checked=plan.checked_stamps())
         return [self._reader(source, steps, plan) for source in self.sources]
 
     @cached_property

@@ -111,8 +111,7 @@ class Mixing(Stage):
             raise UsageError(plan.refusal)
         plan = rounds.advance(plan)
         if plan.layout is None and _are_finished(plan.tasks(), plan):
-            checked = {url: s for each in plan.receipts.values() for url, s in each.checked.items()}
-            plan = replace(self._laid_out(ledger, plan), checked=checked)
+            plan = replace(self._laid_out(ledger, plan), checked=plan.checked_stamps())
         if plan.layout:
             if _are_finished([task for task in plan.tasks() if not task.prepares], plan):
                 plan = replace(plan, is_gathered=True, passes=[0], checked={})
