@@ -55,17 +55,19 @@ def random_table(seed):
     return pa.table({str(name): columns[name] for name in names or ["input_ids"]})
 
 
-def written(sink, table, cuts=()):
-    """The bytes of each file, when `table` comes in batches that are cut at `cuts`."""
+def written(sink, table, cuts=(), schema=None):
+    """The bytes of each file, when `table` comes in batches that are cut at `cuts`.
+
+    A compact table needs the `schema` that it stands for.
+    """
     batches = [
         batch
         for start, stop in pairwise([0, *cuts, len(table)])
         for batch in table[start:stop].to_batches()
     ]
     files = [io.BytesIO() for _ in sink.format.suffixes]
-    sink.write(
-        batches, table.schema, [SimpleNamespace(write=file.write, closed=False) for file in files]
-    )
+    write_only = [SimpleNamespace(write=file.write, closed=False) for file in files]
+    sink.write(batches, schema or table.schema, write_only)
     return [file.getvalue() for file in files]
 
 

@@ -96,7 +96,7 @@ class ReverseWork(OutputWork):
         (part,) = (each for each in self.source.parts() if each.name == task.part)
         rows = [ids[::-1] for batch in self.source.read(part) for ids in batch[0].to_pylist()]
         batch = pa.record_batch({"input_ids": pa.array(rows, pa.list_(pa.int32()))})
-        self.write_part(written, sink_for("parquet"), [batch])
+        self.write_part(written, sink_for("parquet"), [batch], batch.schema)
         written.tally.counts, written.details = part.counts, {"longest": max(map(len, rows))}
 
 

@@ -12,7 +12,8 @@ namespace tokshard {
 class Dictionary {
  public:
   // Ids are bit-packed, except for long runs such as padding.
-  PageBytes EncodeIds(const Stretches<int32_t>& ids);
+  template <typename Id>  // int32_t or uint16_t
+  PageBytes EncodeIds(const Stretches<Id>& ids);
   // Masks and type ids are nothing but runs.
   PageBytes EncodeRuns(const Stretches<int8_t>& values);
 

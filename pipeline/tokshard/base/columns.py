@@ -84,3 +84,7 @@ CLASS_MARK = {b"tokshard": b"class"}
 def is_token_column(field: Any) -> bool:
     """For a field of a part's Arrow schema."""
     return field.name in TOKEN_COLUMNS and field.metadata not in (KEPT_MARK, CLASS_MARK)
+
+
+def is_ids_column(field: Any) -> bool:
+    return is_token_column(field) and "input_ids" in (field.name, COLUMNS[field.name].held_as)

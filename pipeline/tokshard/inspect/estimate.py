@@ -72,7 +72,7 @@ class _Trial:
         sink = sink_for(planner.job.format, plan.settings.vocabulary(planner.shaper.tokenizer))
         files = [pa.MockOutputStream() for _ in sink.format.suffixes]
         batches = takewhile(lambda _: tally.counts.tokens < _MOST_TOKENS, batches)
-        sink.write(batches, planner.shaper.schema(pipeline.kept), files)
+        sink.write(batches, pipeline.schema, files)
         if tally.counts.rows_truncated and not self._job.asks_to_cut():
             warn(
                 "a row is over the tokenizer file's own limit, at which a run would stop. "

@@ -6,7 +6,7 @@ import io
 import logging
 import pickle
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, BinaryIO, ClassVar, cast
@@ -17,7 +17,7 @@ from tokshard.base.counts import Tally
 from tokshard.base.wording import describe
 from tokshard.errors import DataError, TokshardError, UsageError
 from tokshard.output.claims import check_permit
-from tokshard.output.formats import Sink
+from tokshard.output.formats import Batches, Sink
 from tokshard.output.ledger import write_receipt
 from tokshard.output.plan import Task
 from tokshard.output.receipts import Receipt, WrittenFile
@@ -134,13 +134,13 @@ class OutputWork(Work):
             written.drafts[path] = self.folder.draft(path)
         return cast(BinaryIO, written.drafts[path])
 
-    def write_part(self, written: Written, sink: Sink, batches: Iterable[pa.RecordBatch]) -> None:
+    def write_part(self, written: Written, sink: Sink, batches: Batches, schema: pa.Schema) -> None:
         """A task with no rows gets no file, since an empty one trips some readers."""
         filled = (batch for batch in batches if batch.num_rows)
         if (first := next(filled, None)) is not None:
             stem = f"{written.task.folder}/{written.task.part}"
             files = [self.draft(written, stem + suffix) for suffix in sink.format.suffixes]
-            sink.write(chain([first], filled), first.schema, files)
+            sink.write(chain([first], filled), schema, files)
 
 
 @contextlib.contextmanager

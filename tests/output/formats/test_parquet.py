@@ -52,6 +52,20 @@ def test_every_reader_gets_what_pyarrows_writer_gives(seed, tmp_path, monkeypatc
         assert read(ours).equals(read(theirs)), name
 
 
+@pytest.mark.parametrize("seed", seeds(8))
+def test_ids_in_16_bits_give_the_same_bytes(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    starts = np.append(0, rng.choice([0, 1, 64, 700], 30).cumsum())
+    ids = rng.integers(2**16 - rng.choice([1, 300, 2**16]), 2**16, starts[-1], np.int32)
+    plain, compact = (
+        pa.table({"input_ids": pa.ListArray.from_arrays(starts, values)})
+        for values in (ids, ids.astype(np.int16))
+    )
+    assert compact.schema == SINK.compact_schema(plain.schema, np.dtype(np.int16))
+    monkeypatch.setattr(writer, "PAGE_BYTES", 5000)
+    assert written(SINK, compact, schema=plain.schema) == written(SINK, plain)
+
+
 def test_a_vocabulary_that_needs_more_than_16_bits(tmp_path):
     ids = np.random.default_rng(0).permutation(140_000).astype(np.int32)
     table = pa.table({"input_ids": pa.ListArray.from_arrays([0, 70_000, 140_000], ids)})

@@ -3,9 +3,9 @@
 from importlib import import_module
 
 from tokshard.base.part_formats import PART_FORMATS
-from tokshard.output.formats.base import Sink, Vocabulary
+from tokshard.output.formats.base import Batches, Sink, Vocabulary
 
-__all__ = ["Sink", "Vocabulary", "sink_for"]
+__all__ = ["Batches", "Sink", "Vocabulary", "sink_for"]
 
 
 def sink_for(format: str, vocabulary: Vocabulary | None = None) -> Sink:

@@ -13,7 +13,7 @@ _BATCH_BYTES = 4 << 20
 class ArrowSink(Sink):
     def write(self, batches: Batches, schema: pa.Schema, files: Files) -> None:
         writer = pa.ipc.new_stream(files[0], schema)
-        for rows in rebatch(batches, _BATCH_BYTES):
+        for rows in rebatch(batches, schema, _BATCH_BYTES):
             writer.write_batch(pa.concat_batches(rows.slices))
         writer.close()
 

@@ -17,6 +17,7 @@ from tokshard.base.arrays import (
     to_arrow,
     to_lists,
 )
+from tokshard.base.columns import is_ids_column
 from tokshard.base.part_formats import PartFormat
 
 Batches = Iterable[pa.RecordBatch]
@@ -51,6 +52,12 @@ class RowEnds(NamedTuple):
         return found
 
 
+def with_id_type(schema: pa.Schema, id_type: IdType) -> pa.Schema:
+    """As int16, a column holds each id's low 16 bits."""
+    ids = pa.list_(pa.from_numpy_dtype(id_type))
+    return pa.schema(field.with_type(ids) if is_ids_column(field) else field for field in schema)
+
+
 class Sink(ABC):
     """Writes and reads the parts of one format."""
 
@@ -62,8 +69,13 @@ class Sink(ABC):
     def write(self, batches: Batches, schema: pa.Schema, files: Files) -> None:
         """Writes a part, using nothing of the files but `write` and `closed`.
 
-        The bytes depend on the rows alone, not on how they are cut into batches.
+        The batches have the `schema`, or its `compact_schema`. The bytes depend on the rows alone,
+        not on which they have or on how they are cut.
         """
+
+    def compact_schema(self, schema: pa.Schema, id_type: IdType) -> pa.Schema:
+        """The form in which batches cost the least to make and to write, if ids are held so."""
+        return schema
 
     @abstractmethod
     def read(

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from tokshard.base.arrays import row_bytes
+from tokshard.base.arrays import Integers, lengths_of, row_bytes
+from tokshard.base.columns import is_ids_column
 
 _ROW_OVERHEAD = 8
 
@@ -19,11 +20,11 @@ class Slices:
     size: int = 0
 
 
-def rebatch(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[Slices]:
+def rebatch(batches: Iterable[pa.RecordBatch], schema: pa.Schema, size: int) -> Iterator[Slices]:
     """Each result ends with the row that brings its content to `size` bytes."""
     gathered = Slices()
     for batch in batches:
-        ends = np.cumsum(sum(map(row_bytes, batch.columns), np.full(len(batch), _ROW_OVERHEAD)))
+        ends = _row_sizes(batch, schema).cumsum()
         start = taken = 0
         while start < len(batch):
             stop = min(int(ends.searchsorted(taken + size - gathered.size)) + 1, len(batch))
@@ -35,3 +36,15 @@ def rebatch(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[Slices]:
                 gathered = Slices()
     if gathered.slices:
         yield gathered
+
+
+def _row_sizes(batch: pa.RecordBatch, schema: pa.Schema) -> Integers:
+    """A compact batch counts as what it stands for, so that it is cut at the same rows."""
+    sizes = np.full(len(batch), _ROW_OVERHEAD)
+    for declared in schema:
+        column = batch.column(declared.name)
+        if is_ids_column(declared):
+            sizes += lengths_of(column).astype(np.int64) * declared.type.value_type.byte_width
+        else:
+            sizes += row_bytes(column)
+    return sizes

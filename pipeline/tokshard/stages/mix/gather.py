@@ -45,10 +45,10 @@ class Gatherer:
     """The receipts of its tasks, in order."""
 
     def gather(
-        self, part: PartRange, sidecar: OriginWriter, counts: Counts
+        self, part: PartRange, sink: Sink, sidecar: OriginWriter, counts: Counts
     ) -> Iterator[pa.RecordBatch]:
         blocks = (self._noted(block, sidecar, counts) for block in self._sorted(part))
-        yield from self._finished(blocks, sidecar, counts)
+        return _to_batches(self._finished(blocks, sidecar, counts), self.recipe, sink)
 
     def join(
         self, pieces: list[str], sink: Sink, sidecar: OriginWriter
@@ -82,7 +82,7 @@ class Gatherer:
 
     def _finished(
         self, blocks: Iterable[Block], sidecar: OriginWriter, counts: Counts
-    ) -> Iterator[pa.RecordBatch]:
+    ) -> Iterator[Block]:
         for step in self.recipe.finish:
             blocks = step.apply(blocks, counts)
         for block in blocks:
@@ -91,7 +91,7 @@ class Gatherer:
                 rows = np.repeat(counts.rows_out + np.arange(len(block)), lengths_of(sequences))
                 sidecar.add(rows, block.origins, flat_values(sequences))
             counts.rows_out += len(block)
-            yield _to_batch(block, self.recipe)
+            yield block
 
     def _sorted(self, part: PartRange) -> Iterator[Block]:
         """The part's documents in order, a few at a time."""
@@ -146,7 +146,7 @@ def written_bytes_a_token(documents: Block, recipe: MixRecipe, sink: Sink) -> fl
     ]
     for step in recipe.finish:
         blocks = step.apply(blocks, counts)
-    sink.write((_to_batch(block, recipe) for block in blocks), recipe.schema, files)
+    sink.write(_to_batches(blocks, recipe, sink), recipe.schema, files)
     return sum(file.tell() for file in files) / max(int(documents.starts[-1]), 1)
 
 
@@ -157,12 +157,14 @@ def _with_unsigned_ids(block: Block) -> Block:
     return replace(block, per_token=block.per_token | {"input_ids": ids})
 
 
-def _to_batch(block: Block, recipe: MixRecipe) -> pa.RecordBatch:
-    """A format of bare ids takes them as they are held."""
-    if recipe.schema.field(recipe.contents.ids_column).type.value_type != pa.int16():
-        ids = block.per_token["input_ids"].astype(np.int32, copy=False)
-        block = replace(block, per_token=block.per_token | {"input_ids": ids})
-    return block.to_batch(recipe.schema)
+def _to_batches(blocks: Iterable[Block], recipe: MixRecipe, sink: Sink) -> Iterator[pa.RecordBatch]:
+    schema = sink.compact_schema(recipe.schema, recipe.id_type)
+    takes_int32 = schema.field(recipe.contents.ids_column).type.value_type == pa.int32()
+    for block in blocks:
+        if takes_int32:
+            ids = block.per_token["input_ids"].astype(np.int32, copy=False)
+            block = replace(block, per_token=block.per_token | {"input_ids": ids})
+        yield block.to_batch(schema)
 
 
 def _with_row_columns(block: Block, origin: Integers, recipe: MixRecipe, names: list[str]) -> Block:

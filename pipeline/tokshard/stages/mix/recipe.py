@@ -94,8 +94,7 @@ def resolve(
         labels = ["labels"] if has_labels else []
         fields = _fields("input_ids", "attention_mask", *labels, "position_ids", "seq_lengths")
     elif PART_FORMATS[mix.format].ids_only:
-        as_held = pa.field("input_ids", pa.list_(pa.from_numpy_dtype(id_type)))
-        fields = [as_held, *_fields(*PART_FORMATS[mix.format].index_columns)]
+        fields = _fields("input_ids", *PART_FORMATS[mix.format].index_columns)
     else:
         fields.append(pa.field(SOURCE_COLUMN, pa.string()))
     if pad and not mix.pack:

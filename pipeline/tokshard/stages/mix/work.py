@@ -95,11 +95,11 @@ class SortingWork(OutputWork):
             written.tally.counts = total(gatherer.last_pass[name] for name in task.pieces)
             batches = gatherer.join(task.pieces, sink, sidecar)
         else:
-            batches = gatherer.gather(task.range, sidecar, written.tally.counts)
+            batches = gatherer.gather(task.range, sink, sidecar, written.tally.counts)
         if task.prepares:
             files = [self.draft(written, path) for path in piece_paths(task.part, sink)]
             sink.write(batches, gatherer.recipe.schema, files)
         else:
-            self.write_part(written, sink, batches)
+            self.write_part(written, sink, batches, gatherer.recipe.schema)
             written.is_read_soon = False
             written.details = {"by_source": list(map(tuple, sidecar.by_source.tolist()))}

@@ -57,6 +57,10 @@ class ShardPipeline:
     def __reduce__(self) -> tuple[Any, ...]:
         return ShardPipeline, (self.shaper, self.kept, self._chat)
 
+    @property
+    def schema(self) -> pa.Schema:
+        return self.shaper.schema(self.kept)
+
     def read(self, shards: Sequence[Shard], on_bad_row: OnBadRow) -> Iterator[InputRows]:
         return self._reader.read(shards, on_bad_row)
 

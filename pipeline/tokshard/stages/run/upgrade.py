@@ -16,7 +16,7 @@ from tokshard.base.counts import Counts
 from tokshard.base.wording import plural
 from tokshard.errors import InputError, TryAgainError, UsageError
 from tokshard.inputs.wanted import json_key
-from tokshard.output.formats import Sink, sink_for
+from tokshard.output.formats import Batches, Sink, sink_for
 from tokshard.output.ledger import Ledger, write_receipt
 from tokshard.output.manifest import Manifest, Part
 from tokshard.output.output import Output
@@ -188,7 +188,7 @@ class _Comparing(ShardWork):
     def draft(self, written: Written, path: str) -> BinaryIO:
         return io.BytesIO()
 
-    def write_part(self, written: Written, sink: Sink, batches: Iterable[pa.RecordBatch]) -> None:
+    def write_part(self, written: Written, sink: Sink, batches: Batches, schema: pa.Schema) -> None:
         files = self.files[written.task.part]
         stored = self.output.read(Part("", 0, 0, files, Counts())) if files else iter(())
         if not _are_same(batches, stored, self.output.contents.columns):

@@ -62,7 +62,8 @@ class ShardWork(OutputWork):
         rows = self._pipeline.read(task.shards, on_bad_row)
         if len(task.shards) > 1:
             rows = map(with_rows_noted, rows)
-        self.write_part(written, self._sink, self._pipeline.shape(rows, tally, on_bad_row))
+        batches = self._pipeline.shape(rows, tally, on_bad_row)
+        self.write_part(written, self._sink, batches, self._pipeline.schema)
         if unsaved:
             save_skipped()
         written.details = {"skipped": first_rows, "examples": tally.examples}

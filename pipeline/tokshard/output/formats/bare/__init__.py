@@ -22,7 +22,7 @@ from tokshard.base.arrays import (
     to_lists,
 )
 from tokshard.errors import TokenizerError
-from tokshard.output.formats.base import Files, RowEnds, Sink
+from tokshard.output.formats.base import Files, RowEnds, Sink, with_id_type
 from tokshard.shaping.block import BLOCK_TOKENS
 
 _AT_ONCE = 1 << 20
@@ -32,6 +32,9 @@ class BareSink(Sink):
     @abstractmethod
     def open_ids(self, files: Files) -> tuple[IdType, Iterator[Integers]]:
         """Moves the first file to its first id. Gives the ids' type, and the rows' lengths."""
+
+    def compact_schema(self, schema: pa.Schema, id_type: IdType) -> pa.Schema:
+        return with_id_type(schema, id_type)
 
     def read(
         self, files: Files, columns: Sequence[str] | None = None, first_row: int = 0
@@ -73,7 +76,7 @@ class BareSink(Sink):
 
 
 def narrowed(batch: pa.RecordBatch, id_type: IdType) -> NDArray[Any]:
-    """The batch may have int16 that holds each id's low 16 bits, as `Sink.read_ids` gives."""
+    """The batch may have int16 that holds each id's low 16 bits."""
     ids = flat_values(batch.column("input_ids"))
     if ids.itemsize == 2:
         return ids.view(np.uint16).astype(id_type, copy=False)

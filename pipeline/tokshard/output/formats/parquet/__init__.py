@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from tokshard.base.arrays import IdType
 from tokshard.errors import UsageError
-from tokshard.output.formats.base import Batches, Files, RowEnds, Sink
+from tokshard.output.formats.base import Batches, Files, RowEnds, Sink, with_id_type
 from tokshard.output.formats.parquet import reader
 from tokshard.output.formats.parquet.writer import write_parquet, write_with_pyarrow
 
@@ -21,6 +21,9 @@ _READ_BYTES = 4 << 20
 class ParquetSink(Sink):
     def write(self, batches: Batches, schema: pa.Schema, files: Files) -> None:
         write_parquet(batches, schema, files[0])
+
+    def compact_schema(self, schema: pa.Schema, id_type: IdType) -> pa.Schema:
+        return with_id_type(schema, id_type)
 
     def read(
         self, files: Files, columns: Sequence[str] | None = None, first_row: int = 0

@@ -84,6 +84,8 @@ class ColumnWriter:
             encoded = _columns.encode_deltas(values)
         elif values[0].dtype == np.int8:
             encoded = self._dictionary.encode_runs(values)
+        elif values[0].dtype == np.int16:
+            encoded = self._dictionary.encode_short_ids([ids.view(np.uint16) for ids in values])
         else:
             encoded = self._dictionary.encode_ids(values)
         levels = sum(map(len, values)) + len(lengths) - int(np.count_nonzero(lengths))

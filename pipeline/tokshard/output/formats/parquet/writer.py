@@ -28,7 +28,7 @@ _PAGE_OFFSETS = (ColumnMetaData.DATA_PAGE_OFFSET, ColumnMetaData.DICTIONARY_PAGE
 def write_parquet(batches: Iterable[pa.RecordBatch], schema: pa.Schema, file: BinaryIO) -> None:
     file.write(MAGIC)
     position, row_groups = len(MAGIC), []
-    pages = rebatch(batches, PAGE_BYTES)
+    pages = rebatch(batches, schema, PAGE_BYTES)
     for first in pages:
         row_groups.append(
             _write_row_group(*_encode_row_group(first, pages, schema), file, position)
