@@ -42,13 +42,18 @@ inline void WriteBlock(Block& deltas, size_t count, PageBytes& out) {
   }
 }
 
-inline PageBytes EncodeDeltas(const Stretches<int32_t>& values) {
+// The page up to its first value.
+inline PageBytes StartDeltas(size_t value_count) {
   PageBytes out;
-  out.Reserve(TotalSize(values));
+  out.Reserve(value_count);
   out.Varint(kBlock);
   out.Varint(kMiniblocks);
-  out.Varint(TotalSize(values));
+  out.Varint(value_count);
+  return out;
+}
 
+inline PageBytes EncodeDeltas(const Stretches<int32_t>& values) {
+  PageBytes out = StartDeltas(TotalSize(values));
   Block deltas;
   size_t count = 0;
   const int32_t* previous = nullptr;

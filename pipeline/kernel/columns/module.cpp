@@ -13,6 +13,7 @@
 #include "levels.h"
 #include "page_reader.h"
 #include "passages.h"
+#include "positions.h"
 #include "similarity.h"
 #include "splice.h"
 #include "texts.h"
@@ -157,6 +158,12 @@ void Define(nb::module_& module) {
   });
   module.def("encode_deltas", [](const std::vector<Array<const int32_t>>& values) {
     return ToBytes(EncodeDeltas(View(values)).view());
+  });
+  module.def("encode_positions", [](Array<const int32_t> row_lengths,
+                                    Array<const int32_t> sequence_counts,
+                                    Array<const int32_t> sequence_lengths) {
+    return ToBytes(
+        EncodePositions(View(row_lengths), View(sequence_counts), View(sequence_lengths)).view());
   });
   module.def("decode_lengths", [](Array<const uint8_t> page) {
     UnreadBytes unread(View(page));

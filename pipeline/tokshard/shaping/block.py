@@ -8,8 +8,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokshard.base.arrays import (
+    FILL,
     Integers,
     flat_values,
+    lengths_of,
+    row_sums,
     splice,
     starts_of,
     to_arrow,
@@ -36,7 +39,7 @@ class Block:
 
     starts: Integers
     per_token: dict[str, NDArray[Any]]
-    """An offset pair is one int64, and a mask that is all ones is left out."""
+    """An offset pair is one int64, and `position_ids` and a mask that is all ones are left out."""
     per_row: dict[str, pa.Array]
     opens_input: NDArray[np.bool_] | None = None
     """Which rows are the first window of an input row. None if all are."""
@@ -102,11 +105,21 @@ class Block:
     def _token_values(self, name: str) -> pa.Array:
         if name == "attention_mask" and name not in self.per_token:
             return _all_ones(int(self.starts[-1]))
+        if name == "position_ids":
+            return to_arrow(self._positions())
         values = self.per_token[COLUMNS[name].held_as or name]
         if COLUMNS[name].type == "int32 pair":
             numbers = to_arrow(values.view(np.int32))
             return pa.Array.from_buffers(_PAIR, len(values), [None], children=[numbers])
         return to_arrow(values, values != NO_VALUE if COLUMNS[name].nullable else None)
+
+    def _positions(self) -> NDArray[np.int32]:
+        """Each sequence of a packed row counts up from 0, and the padding after them is all 0."""
+        by_row = self.per_row["seq_lengths"]
+        sequences, row_ends = flat_values(by_row).astype(np.int64), lengths_of(by_row).cumsum()
+        lengths = np.insert(sequences, row_ends, self.lengths - row_sums(by_row, sequences))
+        starts = np.insert(np.zeros_like(sequences), row_ends, FILL)
+        return splice(np.arange(sequences.max(initial=0), dtype=np.int32), starts, lengths, 0)
 
 
 def join(blocks: list[Block]) -> Block:

@@ -101,8 +101,6 @@ class Packing:
                 for name, values in pool.per_token.items()
             }
             per_token["attention_mask"] = repeat(starts != FILL, lengths, np.int8)
-        positions = np.arange(lengths.max(), dtype=np.int32)
-        per_token["position_ids"] = splice(positions, np.minimum(starts, 0), lengths, 0)
         return Block(row_starts, per_token, per_row, origins=origins)
 
 

@@ -66,6 +66,25 @@ def test_ids_in_16_bits_give_the_same_bytes(seed, monkeypatch):
     assert written(SINK, compact, schema=plain.schema) == written(SINK, plain)
 
 
+@pytest.mark.parametrize("seed", seeds(8))
+def test_positions_that_are_left_out_give_the_same_bytes(seed, monkeypatch):
+    rng = random.Random(seed)
+    rows = []
+    for _ in range(40):
+        sequences = rng.choices([1, 2, 127, 128, 129, 256, 1000], k=rng.randrange(4))
+        positions = [at for length in sequences for at in range(length)]
+        positions += [0] * rng.choice([0, 0, 1, 300])
+        rows.append({"input_ids": positions, "position_ids": positions, "seq_lengths": sequences})
+    schema = pa.schema({name: pa.list_(pa.int32()) for name in rows[0]})
+    plain = pa.Table.from_pylist(rows, schema)
+    compact = pa.Table.from_pylist(rows, SINK.compact_schema(schema, np.dtype(np.int32)))
+    assert "position_ids" not in compact.schema.names
+    monkeypatch.setattr(writer, "PAGE_BYTES", rng.choice([1, 5000, 10**7]))
+    contents = written(SINK, compact, random_cuts(rng, len(rows)), schema)
+    assert contents == written(SINK, plain)
+    assert read_back(SINK, contents).equals(plain)
+
+
 def test_a_vocabulary_that_needs_more_than_16_bits(tmp_path):
     ids = np.random.default_rng(0).permutation(140_000).astype(np.int32)
     table = pa.table({"input_ids": pa.ListArray.from_arrays([0, 70_000, 140_000], ids)})

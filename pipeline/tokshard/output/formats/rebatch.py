@@ -41,10 +41,11 @@ def rebatch(batches: Iterable[pa.RecordBatch], schema: pa.Schema, size: int) -> 
 def _row_sizes(batch: pa.RecordBatch, schema: pa.Schema) -> Integers:
     """A compact batch counts as what it stands for, so that it is cut at the same rows."""
     sizes = np.full(len(batch), _ROW_OVERHEAD)
+    present = batch.schema.names
     for declared in schema:
-        column = batch.column(declared.name)
-        if is_ids_column(declared):
-            sizes += lengths_of(column).astype(np.int64) * declared.type.value_type.byte_width
+        if declared.name in present and not is_ids_column(declared):
+            sizes += row_bytes(batch.column(declared.name))
         else:
-            sizes += row_bytes(column)
+            ids = batch.column(declared.name if declared.name in present else "input_ids")
+            sizes += lengths_of(ids).astype(np.int64) * declared.type.value_type.byte_width
     return sizes

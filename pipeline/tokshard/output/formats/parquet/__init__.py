@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokshard.base.arrays import IdType
+from tokshard.base.columns import is_token_column
 from tokshard.errors import UsageError
 from tokshard.output.formats.base import Batches, Files, RowEnds, Sink, with_id_type
 from tokshard.output.formats.parquet import reader
@@ -23,7 +24,9 @@ class ParquetSink(Sink):
         write_parquet(batches, schema, files[0])
 
     def compact_schema(self, schema: pa.Schema, id_type: IdType) -> pa.Schema:
-        return with_id_type(schema, id_type)
+        """It lacks `position_ids`, which are encoded straight from `seq_lengths`."""
+        stated = (f for f in schema if not (f.name == "position_ids" and is_token_column(f)))
+        return with_id_type(pa.schema(stated), id_type)
 
     def read(
         self, files: Files, columns: Sequence[str] | None = None, first_row: int = 0

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from zlib_ng.zlib_ng import crc32
 
 from tokshard import _columns
@@ -32,12 +33,11 @@ _ORDINARY_OFFSET_BYTES = 0.2
 """Offsets that compress to fewer bytes a token are mostly padding, and worth compressing."""
 
 
-def left_uncompressed(first_page: list[pa.RecordBatch]) -> tuple[str, ...]:
+def left_uncompressed(first_page: list[pa.RecordBatch], names: list[str]) -> tuple[str, ...]:
     """zstd takes longer than all the encoding does, and we aim only to be no larger than pyarrow.
 
     In long rows of ordinary text, delta-coded offsets save so much that no codec is needed.
     """
-    names = first_page[0].schema.names
     if "offset_mapping" not in names:
         # Packed rows are meant to be as quick as the default ones.
         return ("input_ids",) if "position_ids" in names else ()
@@ -77,18 +77,10 @@ class ColumnWriter:
         self._levels = 0
         self._uncompressed_size = 0
 
-    def add_page(self, slices: list[pa.Array]) -> None:
-        lengths = np.concatenate([lengths_of(rows) for rows in slices])
-        values = [flat_values(rows) for rows in slices]
-        if self._encoding == Encoding.DELTA_BINARY_PACKED:
-            encoded = _columns.encode_deltas(values)
-        elif values[0].dtype == np.int8:
-            encoded = self._dictionary.encode_runs(values)
-        elif values[0].dtype == np.int16:
-            encoded = self._dictionary.encode_short_ids([ids.view(np.uint16) for ids in values])
-        else:
-            encoded = self._dictionary.encode_ids(values)
-        levels = sum(map(len, values)) + len(lengths) - int(np.count_nonzero(lengths))
+    def add_page(self, slices: list[pa.RecordBatch]) -> None:
+        is_present = self._name in slices[0].schema.names
+        lengths, encoded = self._encode(slices) if is_present else _encode_positions(slices)
+        levels = int(lengths.sum()) * (1 + self._has_pairs) + int(np.count_nonzero(lengths == 0))
         self._levels += levels
         content = {
             PageContent.NUM_VALUES: I32(levels),
@@ -125,6 +117,19 @@ class ColumnWriter:
             metadata[ColumnMetaData.DICTIONARY_PAGE_OFFSET] = 0
         return EncodedColumn(data, metadata)
 
+    def _encode(self, slices: list[pa.RecordBatch]) -> tuple[NDArray[np.int32], bytes]:
+        """The rows' lengths, and their values as the page holds them."""
+        columns = [batch.column(self._name) for batch in slices]
+        lengths = np.concatenate([lengths_of(column) for column in columns])
+        values = [flat_values(column) for column in columns]
+        if self._encoding == Encoding.DELTA_BINARY_PACKED:
+            return lengths, _columns.encode_deltas(values)
+        if values[0].dtype == np.int8:
+            return lengths, self._dictionary.encode_runs(values)
+        if values[0].dtype == np.int16:
+            return lengths, self._dictionary.encode_short_ids([v.view(np.uint16) for v in values])
+        return lengths, self._dictionary.encode_ids(values)
+
     def _dictionary_page(self) -> list[bytes]:
         values = self._dictionary.values()
         content = {
@@ -145,3 +150,12 @@ class ColumnWriter:
         encoded = thrift.encode(header)
         self._uncompressed_size += len(encoded) + size
         return [encoded, *stored]
+
+
+def _encode_positions(slices: list[pa.RecordBatch]) -> tuple[NDArray[np.int32], bytes]:
+    """For compact batches, which have no `position_ids`."""
+    lengths = np.concatenate([lengths_of(batch.column("input_ids")) for batch in slices])
+    sequences = pa.concat_arrays([batch.column("seq_lengths") for batch in slices])
+    return lengths, _columns.encode_positions(
+        lengths, lengths_of(sequences), flat_values(sequences)
+    )

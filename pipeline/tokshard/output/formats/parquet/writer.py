@@ -64,7 +64,7 @@ def _encode_row_group(
     first: Slices, following: Iterator[Slices], schema: pa.Schema
 ) -> tuple[list[EncodedColumn], int]:
     """Takes pages until the row group is full. Gives its columns and its number of rows."""
-    plain = left_uncompressed(first.slices)
+    plain = left_uncompressed(first.slices, schema.names)
     ours = {
         field.name: ColumnWriter(field, compress=field.name not in plain)
         for field in schema
@@ -74,8 +74,8 @@ def _encode_row_group(
     other_slices: list[pa.RecordBatch] = []
     size = rows = 0
     for page in chain([first], following):
-        for name, writer in ours.items():
-            writer.add_page([batch.column(name) for batch in page.slices])
+        for writer in ours.values():
+            writer.add_page(page.slices)
         if others:
             other_slices += [batch.select(others) for batch in page.slices]
         rows += sum(map(len, page.slices))
