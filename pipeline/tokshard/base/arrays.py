@@ -21,7 +21,9 @@ FILL = -1
 """In place of a start, makes `splice` repeat a value instead of copying."""
 
 _INTEGERS = {1: pa.int8(), 2: pa.int16(), 4: pa.int32(), 8: pa.int64()}
+_SIGNED = {size: np.dtype(f"i{size}") for size in _INTEGERS}
 _STRINGS = (pa.StringArray, pa.BinaryArray, pa.LargeStringArray, pa.LargeBinaryArray)
+_WITH_LARGE_OFFSETS = (pa.LargeStringArray, pa.LargeBinaryArray, pa.LargeListArray)
 _NUMBERS = {pa.int64(): (int, np.int64), pa.float64(): (float, np.float64)}
 _GUESSED_BYTES = 64
 
@@ -77,7 +79,7 @@ def to_arrow(values: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> pa
 
 def to_numpy(array: pa.Array) -> NDArray[Any]:
     """The integers of an array. A null gives whatever lies in its place."""
-    dtype = np.dtype(f"i{array.type.byte_width}")
+    dtype = _SIGNED[array.type.byte_width]
     if not len(array):
         return np.empty(0, dtype)
     return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))[array.offset :]
@@ -128,8 +130,7 @@ def unchecked_text(values: Sequence[bytes]) -> pa.Array:
 
 def offsets_of(array: pa.Array) -> NDArray[Any]:
     """Where each string or list of `array` starts in its values, and where the last ends."""
-    is_large = isinstance(array, pa.LargeStringArray | pa.LargeBinaryArray | pa.LargeListArray)
-    dtype = np.int64 if is_large else np.int32
+    dtype = np.int64 if isinstance(array, _WITH_LARGE_OFFSETS) else np.int32
     if not len(array):
         return np.zeros(1, dtype)
     return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array) + 1)[array.offset :]
@@ -141,7 +142,9 @@ def text_buffer(texts: pa.Array) -> NDArray[np.int8]:
 
 
 def lengths_of(array: pa.Array) -> NDArray[Any]:
-    return np.diff(offsets_of(array))
+    offsets = offsets_of(array)
+    lengths: NDArray[Any] = offsets[1:] - offsets[:-1]  # np.diff takes three times as long.
+    return lengths
 
 
 def flat_values(array: pa.Array) -> NDArray[Any]:

@@ -86,7 +86,9 @@ def _write_struct(out: bytearray, fields: Struct) -> None:
         else:
             out.append(code)
             _write(out, number)
-        if kind is Encoded:
+        if kind is I32:  # Page headers have little else.
+            _write_varint(out, value << 1 ^ value >> 63)
+        elif kind is Encoded:
             out += value.data
         elif kind is not bool:
             _write(out, value)
