@@ -45,8 +45,7 @@ int Dictionary::IndexWidth() const {
   return width > 12 ? std::max(width, 16) : width;
 }
 
-template <typename Id>
-PageBytes Dictionary::EncodeIds(const Stretches<Id>& ids) {
+PageBytes Dictionary::EncodeIds(const Stretches<int32_t>& ids) {
   const size_t count = TotalSize(ids);
   const size_t padded = (count + kPackedAtOnce - 1) / kPackedAtOnce * kPackedAtOnce;
   indices_.resize(padded);
@@ -92,9 +91,6 @@ PageBytes Dictionary::EncodeIds(const Stretches<Id>& ids) {
   }
   return out;
 }
-
-template PageBytes Dictionary::EncodeIds(const Stretches<int32_t>& ids);
-template PageBytes Dictionary::EncodeIds(const Stretches<uint16_t>& ids);
 
 PageBytes Dictionary::EncodeRuns(const Stretches<int8_t>& values) {
   // A run's index takes one byte at any width up to 8, so the width can be filled in last.

@@ -12,8 +12,7 @@ namespace tokshard {
 class Dictionary {
  public:
   // Ids are bit-packed, except for long runs such as padding.
-  template <typename Id>  // int32_t or uint16_t
-  PageBytes EncodeIds(const Stretches<Id>& ids);
+  PageBytes EncodeIds(const Stretches<int32_t>& ids);
   // Masks and type ids are nothing but runs.
   PageBytes EncodeRuns(const Stretches<int8_t>& values);
 

@@ -185,10 +185,6 @@ void Define(nb::module_& module) {
            [](Dictionary& self, const std::vector<Array<const int32_t>>& ids) {
              return ToBytes(self.EncodeIds(View(ids)).view());
            })
-      .def("encode_short_ids",
-           [](Dictionary& self, const std::vector<Array<const uint16_t>>& ids) {
-             return ToBytes(self.EncodeIds(View(ids)).view());
-           })
       .def("encode_runs",
            [](Dictionary& self, const std::vector<Array<const int8_t>>& values) {
              return ToBytes(self.EncodeRuns(View(values)).view());

@@ -53,7 +53,7 @@ def test_every_reader_gets_what_pyarrows_writer_gives(seed, tmp_path, monkeypatc
 
 
 @pytest.mark.parametrize("seed", seeds(8))
-def test_ids_in_16_bits_give_the_same_bytes(seed, monkeypatch):
+def test_a_few_ids_in_16_bits_give_the_same_bytes(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     starts = np.append(0, rng.choice([0, 1, 64, 700], 30).cumsum())
     ids = rng.integers(2**16 - rng.choice([1, 300, 2**16]), 2**16, starts[-1], np.int32)
@@ -63,6 +63,50 @@ def test_ids_in_16_bits_give_the_same_bytes(seed, monkeypatch):
     )
     assert compact.schema == SINK.compact_schema(plain.schema, np.dtype(np.int16))
     monkeypatch.setattr(writer, "PAGE_BYTES", 5000)
+    assert written(SINK, compact, schema=plain.schema) == written(SINK, plain)
+
+
+def packed_tables(ids, row_starts):
+    """With ids in 32 bits and `position_ids`, and compact."""
+    lengths = np.diff(row_starts)
+    positions = np.arange(len(ids)) - np.repeat(row_starts[:-1], lengths)
+    plain = pa.table(
+        {
+            "input_ids": pa.ListArray.from_arrays(row_starts, ids.astype(np.int32)),
+            "position_ids": pa.ListArray.from_arrays(row_starts, positions.astype(np.int32)),
+            "seq_lengths": pa.array(lengths[:, None].tolist(), pa.list_(pa.int32())),
+        }
+    )
+    short_ids = pa.ListArray.from_arrays(row_starts, ids.astype(np.int16))
+    return plain, pa.table({"input_ids": short_ids, "seq_lengths": plain["seq_lengths"]})
+
+
+@pytest.mark.parametrize("last_rows", [[], [0], [1], [0, 7, 0]])
+def test_many_varied_ids_in_16_bits_are_written_as_they_are(last_rows, tmp_path):
+    starts = np.cumsum([0, 300_001, 300_002, *last_rows])
+    ids = np.random.default_rng(0).integers(0, 2**16, starts[-1])
+    plain, compact = packed_tables(ids, starts)
+    (content,) = written(SINK, compact, schema=plain.schema)
+    assert ids[: starts[2]].astype("<u2").tobytes() in content
+    assert [content] == written(SINK, compact, [1], plain.schema)
+
+    ours, theirs = tmp_path / "ours.parquet", tmp_path / "theirs.parquet"
+    ours.write_bytes(content)
+    pq.write_table(plain, theirs)
+    for name, read in READERS.items():
+        assert read(ours).equals(read(theirs)), name
+    quickly_read = SINK.read_ids([io.BytesIO(content)], np.dtype(np.int32))
+    assert pa.chunked_array(quickly_read).equals(plain["input_ids"])
+
+
+@pytest.mark.parametrize("case", ["half padding", "a few distinct ids"])
+def test_ids_in_16_bits_take_no_room_that_can_be_saved(case):
+    ids = np.random.default_rng(0).integers(0, 2**16, (200, 2048))
+    if case == "half padding":
+        ids[:, 1024:] = 0
+    else:
+        ids |= 0xFF00
+    plain, compact = packed_tables(ids.ravel(), np.arange(201) * 2048)
     assert written(SINK, compact, schema=plain.schema) == written(SINK, plain)
 
 

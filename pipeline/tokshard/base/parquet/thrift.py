@@ -57,18 +57,18 @@ def _write(out: bytearray, value: Any) -> None:
     if isinstance(value, I8):
         out += struct.pack("b", value)
     elif isinstance(value, int):
-        _write_varint(out, value << 1 ^ value >> 63)
+        write_varint(out, value << 1 ^ value >> 63)
     elif isinstance(value, dict):
         _write_struct(out, value)
     elif isinstance(value, float):
         out += struct.pack("<d", value)
     elif isinstance(value, bytes):
-        _write_varint(out, len(value))
+        write_varint(out, len(value))
         out += value
     else:
         out.append(min(len(value), _LONG_LIST) << 4 | _CODES[type(value[0]) if value else dict])
         if len(value) >= _LONG_LIST:
-            _write_varint(out, len(value))
+            write_varint(out, len(value))
         for item in value:
             _write(out, item)
 
@@ -87,7 +87,7 @@ def _write_struct(out: bytearray, fields: Struct) -> None:
             out.append(code)
             _write(out, number)
         if kind is I32:  # Page headers have little else.
-            _write_varint(out, value << 1 ^ value >> 63)
+            write_varint(out, value << 1 ^ value >> 63)
         elif kind is Encoded:
             out += value.data
         elif kind is not bool:
@@ -96,7 +96,7 @@ def _write_struct(out: bytearray, fields: Struct) -> None:
     out.append(0)
 
 
-def _write_varint(out: bytearray, value: int) -> None:
+def write_varint(out: bytearray, value: int) -> None:
     while value >= 0x80:
         out.append(value & 0x7F | 0x80)
         value >>= 7

@@ -69,8 +69,8 @@ class Sink(ABC):
     def write(self, batches: Batches, schema: pa.Schema, files: Files) -> None:
         """Writes a part, using nothing of the files but `write` and `closed`.
 
-        The batches have the `schema`, or its `compact_schema`. The bytes depend on the rows alone,
-        not on which they have or on how they are cut.
+        The batches have the `schema`, or its `compact_schema`. The bytes depend on the rows and on
+        that choice alone, not on how the rows are cut into batches.
         """
 
     def compact_schema(self, schema: pa.Schema, id_type: IdType) -> pa.Schema:

@@ -23,6 +23,7 @@ from tokshard.base.parquet.layout import (
 )
 from tokshard.base.parquet.thrift import I32
 from tokshard.errors import DataError
+from tokshard.output.formats.parquet.dictionaries import Body, GrowingDictionary, IdentityDictionary
 
 _ENCODINGS = {"dictionary": Encoding.RLE_DICTIONARY, "deltas": Encoding.DELTA_BINARY_PACKED}
 _INT32_MAX = 2**31 - 1
@@ -59,7 +60,7 @@ def has_own_encoding(field: pa.Field) -> bool:
 class EncodedColumn:
     """One leaf column of one row group."""
 
-    data: Sequence[bytes | pa.Buffer]
+    data: Sequence[bytes | memoryview | pa.Buffer]
     metadata: thrift.Struct
     """Its ColumnMetaData, with the pages' offsets counted from the start of `data`."""
 
@@ -72,8 +73,8 @@ class ColumnWriter:
         self._has_pairs = pa.types.is_fixed_size_list(field.type.value_type)
         self._encoding = _ENCODINGS[str(TOKEN_COLUMNS[field.name].encoding)]
         self._compress = compress
-        self._dictionary = _columns.Dictionary()
-        self._pages: list[bytes] = []
+        self._dictionary: GrowingDictionary | IdentityDictionary = GrowingDictionary()
+        self._pages: Body = []
         self._levels = 0
         self._uncompressed_size = 0
 
@@ -88,7 +89,7 @@ class ColumnWriter:
             PageContent.DEFINITION_ENCODING: Encoding.RLE,
             PageContent.REPETITION_ENCODING: Encoding.RLE,
         }
-        body = [_columns.encode_levels(lengths, self._has_pairs), encoded]
+        body = [_columns.encode_levels(lengths, self._has_pairs), *encoded]
         if max(levels, sum(map(len, body))) > _INT32_MAX // 2:
             raise DataError(
                 f"a row of {lengths.max():,} tokens is too long for a Parquet page. "
@@ -117,20 +118,18 @@ class ColumnWriter:
             metadata[ColumnMetaData.DICTIONARY_PAGE_OFFSET] = 0
         return EncodedColumn(data, metadata)
 
-    def _encode(self, slices: list[pa.RecordBatch]) -> tuple[NDArray[np.int32], bytes]:
+    def _encode(self, slices: list[pa.RecordBatch]) -> tuple[NDArray[np.int32], Body]:
         """The rows' lengths, and their values as the page holds them."""
         columns = [batch.column(self._name) for batch in slices]
         lengths = np.concatenate([lengths_of(column) for column in columns])
         values = [flat_values(column) for column in columns]
         if self._encoding == Encoding.DELTA_BINARY_PACKED:
-            return lengths, _columns.encode_deltas(values)
-        if values[0].dtype == np.int8:
-            return lengths, self._dictionary.encode_runs(values)
-        if values[0].dtype == np.int16:
-            return lengths, self._dictionary.encode_short_ids([v.view(np.uint16) for v in values])
-        return lengths, self._dictionary.encode_ids(values)
+            return lengths, [_columns.encode_deltas(values)]
+        if not (self._pages or self._compress) and IdentityDictionary.suits(values):
+            self._dictionary = IdentityDictionary()
+        return lengths, self._dictionary.encode(values)
 
-    def _dictionary_page(self) -> list[bytes]:
+    def _dictionary_page(self) -> Body:
         values = self._dictionary.values()
         content = {
             PageContent.NUM_VALUES: I32(len(values) // 4),
@@ -139,7 +138,7 @@ class ColumnWriter:
         header = {PageHeader.TYPE: PageType.DICTIONARY, PageHeader.DICTIONARY_HEADER: content}
         return self._page(header, [values])
 
-    def _page(self, header: thrift.Struct, body: list[bytes]) -> list[bytes]:
+    def _page(self, header: thrift.Struct, body: Body) -> Body:
         stored = [_ZSTD.compress(b"".join(body), asbytes=True)] if self._compress else body
         size, checksum = sum(map(len, body)), 0
         for data in stored:
@@ -152,10 +151,9 @@ class ColumnWriter:
         return [encoded, *stored]
 
 
-def _encode_positions(slices: list[pa.RecordBatch]) -> tuple[NDArray[np.int32], bytes]:
+def _encode_positions(slices: list[pa.RecordBatch]) -> tuple[NDArray[np.int32], Body]:
     """For compact batches, which have no `position_ids`."""
     lengths = np.concatenate([lengths_of(batch.column("input_ids")) for batch in slices])
     sequences = pa.concat_arrays([batch.column("seq_lengths") for batch in slices])
-    return lengths, _columns.encode_positions(
-        lengths, lengths_of(sequences), flat_values(sequences)
-    )
+    encoded = _columns.encode_positions(lengths, lengths_of(sequences), flat_values(sequences))
+    return lengths, [encoded]
