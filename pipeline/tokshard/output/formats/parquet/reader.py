@@ -23,50 +23,55 @@ _HEADER_BYTES = 64
 class _Page(NamedTuple):
     lengths: NDArray[np.int32]
     indices: NDArray[np.uint8]
-    """Into the row group's dictionary, still encoded."""
+    """Into the dictionary, still encoded."""
+    dictionary: NDArray[Any]
 
 
 def read_ids(file: BinaryIO, id_type: IdType) -> Iterator[pa.Array]:
     """The part's `input_ids`, a row group at a time."""
-    for dictionary, pages in _row_groups(file, id_type):
-        starts = starts_of(np.concatenate([page.lengths for page in pages]))
-        ids, row = np.empty(starts[-1], id_type), 0
-        for page in pages:
-            first, row = row, row + len(page.lengths)
-            _columns.decode_ids(page.indices, dictionary, ids[starts[first] : starts[row]])
-        yield to_lists(starts, to_arrow(ids))
+    for column in _id_columns(file):
+        # The column counts a value for each empty row too, so a little of this may stay unused.
+        ids, lengths, stop = np.empty(column.num_values, id_type), [], 0
+        for page in _pages(file, column, id_type):
+            start, stop = stop, stop + int(page.lengths.sum())
+            _columns.decode_ids(page.indices, page.dictionary, ids[start:stop])
+            lengths.append(page.lengths)
+        yield to_lists(starts_of(np.concatenate(lengths)), to_arrow(ids[:stop]))
 
 
 def read_row_ends(file: BinaryIO) -> Iterator[RowEnds]:
-    for dictionary, pages in _row_groups(file, np.dtype(np.int32)):
-        last_ids = []
-        for page in pages:
+    for column in _id_columns(file):
+        lengths, last_ids = [], []
+        for page in _pages(file, column, np.dtype(np.int32)):
             places = page.lengths[page.lengths > 0].cumsum(dtype=np.int64) - 1
+            lengths.append(page.lengths)
             last_ids.append(np.empty(len(places), np.int32))
-            _columns.pick_ids(page.indices, dictionary, places, last_ids[-1])
-        lengths = np.concatenate([page.lengths for page in pages], dtype=np.int64)
-        yield RowEnds(lengths, np.concatenate(last_ids))
+            _columns.pick_ids(page.indices, page.dictionary, places, last_ids[-1])
+        yield RowEnds(np.concatenate(lengths, dtype=np.int64), np.concatenate(last_ids))
 
 
-def _row_groups(file: BinaryIO, id_type: IdType) -> Iterator[tuple[NDArray[Any], list[_Page]]]:
-    """Each one's dictionary of ids, and its pages of them."""
+def _id_columns(file: BinaryIO) -> Iterator[pq.ColumnChunkMetaData]:
+    """One for each row group."""
     part = pq.ParquetFile(file, pre_buffer=False)
     leaf = [path[0] for path in part.reader.column_paths].index("input_ids")
-    for index in range(part.num_row_groups):
-        column = part.metadata.row_group(index).column(leaf)
-        file.seek(column.dictionary_page_offset)
-        unread = memoryview(file.read(column.total_compressed_size))
-        dictionary, pages = np.empty(0, id_type), []
-        while unread:
-            header, start = thrift.decode_start(bytes(unread[:_HEADER_BYTES]))
-            stop = start + header[PageHeader.COMPRESSED_SIZE]
-            page, unread = unread[start:stop], unread[stop:]
-            if column.compression != "UNCOMPRESSED":
-                page = pa.decompress(page, header[PageHeader.UNCOMPRESSED_SIZE], "zstd")
-            data = np.frombuffer(page, np.uint8)
-            if header[PageHeader.TYPE] == PageType.DICTIONARY:
-                dictionary = data.view(np.int32).astype(id_type)
-            else:
-                lengths, indices_start = _columns.decode_lengths(data)
-                pages.append(_Page(np.frombuffer(lengths, np.int32), data[indices_start:]))
-        yield dictionary, pages
+    return (part.metadata.row_group(index).column(leaf) for index in range(part.num_row_groups))
+
+
+def _pages(file: BinaryIO, column: pq.ColumnChunkMetaData, id_type: IdType) -> Iterator[_Page]:
+    """Reads one at a time, so that each is still in the processor's cache when it is decoded."""
+    position, dictionary = column.dictionary_page_offset, np.empty(0, id_type)
+    stop = position + column.total_compressed_size
+    while position < stop:
+        file.seek(position)
+        header, header_size = thrift.decode_start(file.read(_HEADER_BYTES))
+        file.seek(position + header_size)
+        page = file.read(header[PageHeader.COMPRESSED_SIZE])
+        position += header_size + len(page)
+        if column.compression != "UNCOMPRESSED":
+            page = pa.decompress(page, header[PageHeader.UNCOMPRESSED_SIZE], "zstd")
+        data = np.frombuffer(page, np.uint8)
+        if header[PageHeader.TYPE] == PageType.DICTIONARY:
+            dictionary = data.view(np.int32).astype(id_type)
+        else:
+            lengths, indices_start = _columns.decode_lengths(data)
+            yield _Page(np.frombuffer(lengths, np.int32), data[indices_start:], dictionary)
