@@ -8,8 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from support.inputs import job_for, reader_for, surveys_of, written
-from tokshard import inputs
 from tokshard.errors import DataError
+from tokshard.inputs.model import Survey
 
 
 def surveyed(path):
@@ -48,7 +48,7 @@ def test_a_copy_has_the_same_shards(tmp_path):
 def test_a_survey_survives_json(tmp_path):
     job = job_for(written(tmp_path, "a.jsonl", '{"text": "a", "id": 1}'), keep="id,url")
     survey = surveys_of(job)[0]
-    assert msgspec.json.decode(msgspec.json.encode(survey), type=inputs.Survey) == survey
+    assert msgspec.json.decode(msgspec.json.encode(survey), type=Survey) == survey
 
 
 def test_a_file_that_was_only_touched_is_read(tmp_path):

@@ -8,7 +8,7 @@ import pytest
 import tokshard
 from support.command import tokshard as command
 from support.stops import refused
-from tokshard.inputs import discover
+from tokshard.inputs.discovery import discover
 
 TEXTS = {"train": ["red fox", "a"], "validation": ["the river"], "test": ["grey heron"]}
 

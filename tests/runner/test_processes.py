@@ -138,8 +138,9 @@ def test_a_run_that_has_lost_its_output_keeps_out_of_the_next_ones(space, remove
 def test_a_signal_does_not_wait_for_an_input_that_is_being_read(space):
     (space.corpus / "large.txt").write_text("red fox " * 200_000)
     script = (
-        "import os, sys, threading; from tokshard import cli, inputs\n"
-        "inputs.survey_input = lambda *_: (os.kill(os.getpid(), 15), threading.Event().wait())\n"
+        "import os, sys, threading; from tokshard import cli\n"
+        "from tokshard.inputs import reading\n"
+        "reading.survey_input = lambda *_: (os.kill(os.getpid(), 15), threading.Event().wait())\n"
         "sys.exit(cli.main())"
     )
     result = Process([sys.executable, "-c", script, *space.arguments()]).result()

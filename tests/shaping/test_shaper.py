@@ -11,8 +11,8 @@ from tokshard.base.rows import Rows
 from tokshard.engine.files import read_tokenizer
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.errors import TokenizerError, UsageError
-from tokshard.shaping import Shaper
 from tokshard.shaping.block import BLOCK_TOKENS
+from tokshard.shaping.shaper import Shaper
 
 CHARS, CHARS_REFERENCE = both("wordlevel-chars")  # <unk> <bos> <eos> <pad> are 0 1 2 3
 BYTES, BYTES_REFERENCE = both("bpe-chat-markers")  # [PAD] [UNK] [BOS] [EOS] are 0 1 2 3

@@ -6,7 +6,9 @@ import pyarrow as pa
 
 from tokshard.base.logs import collecting, warn
 from tokshard.examples import kind_of
-from tokshard.inputs import Reader, discover, kept_schema, survey_input
+from tokshard.inputs.discovery import discover
+from tokshard.inputs.kept import kept_schema
+from tokshard.inputs.reading import Reader, survey_input
 from tokshard.options.job import Job
 
 TEXTS = [

@@ -16,7 +16,7 @@ from tokshard.engine.files import TokenizerFile
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.examples import kind_of
 from tokshard.options.job import Job
-from tokshard.shaping import Shaper
+from tokshard.shaping.shaper import Shaper
 
 FIELDS = {
     "input_ids": "ids",

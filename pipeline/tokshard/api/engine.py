@@ -19,7 +19,7 @@ from tokshard.errors import DataError, UsageError
 from tokshard.examples import kind_of
 from tokshard.options.declaring import TOKENS, convert, declared
 from tokshard.options.job import RowOptions
-from tokshard.shaping import Shaper
+from tokshard.shaping.shaper import Shaper
 
 _OPTIONS = {
     name: field

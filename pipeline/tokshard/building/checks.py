@@ -11,7 +11,7 @@ from tokshard.base import logs
 from tokshard.base.counts import Counts
 from tokshard.building.file import BuildFile, Step, naming
 from tokshard.errors import DataError, UsageError
-from tokshard.inputs import Survey
+from tokshard.inputs.model import Survey
 from tokshard.options.job import Job
 from tokshard.options.mix import Mix
 from tokshard.output.ledger import TOKENIZER, Ledger

@@ -8,6 +8,9 @@ import msgspec
 from tokshard.base.classes import LabelSurvey
 from tokshard.storage.base import FileInfo
 
+SPLIT_NAME = r"\w+(?:\.\w+)*"
+"""What a split may be called, if it is to have a folder in an output."""
+
 
 class Extent(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """A range of one file."""

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tokshard.base.wording import some
 from tokshard.errors import UsageError
 from tokshard.inputs import formats
+from tokshard.inputs.model import SPLIT_NAME
 from tokshard.options.job import RowOptions
 from tokshard.storage.base import Listed
 
@@ -25,7 +26,6 @@ _JOINED = re.compile(rf"({'|'.join(sorted(_SPLIT_OF_WORD, key=len, reverse=True)
 """Finds such a word even where it is joined to another, as in imdbtest."""
 _FILLERS = {"split", "set", "data", "part", "shard", "chunk", "of", "v"}
 _NUMBERED = re.compile(r"(?:.*/)?data/(\w+)-\d{5}-of-\d{5}[^/]*")
-SPLIT_NAME = r"\w+(?:\.\w+)*"
 
 
 class Input(NamedTuple):

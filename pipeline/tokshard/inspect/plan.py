@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from tokshard.base.wording import byte_size, one_line, percent, plural
-from tokshard.inputs import Survey
+from tokshard.inputs.model import Survey
 from tokshard.inspect.estimate import Estimate, estimate
 from tokshard.options.job import Job
 from tokshard.options.mix import Mix

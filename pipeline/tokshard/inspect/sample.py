@@ -24,7 +24,7 @@ from tokshard.inspect.reference_version_2 import CannotCompare, load_installed
 from tokshard.output.ledger import Ledger
 from tokshard.output.manifest import Part
 from tokshard.output.output import Output
-from tokshard.shaping import Shaper
+from tokshard.shaping.shaper import Shaper
 from tokshard.stages.run.plan import RunPlan, ShardTask
 from tokshard.stages.run.shard import ShardPipeline
 

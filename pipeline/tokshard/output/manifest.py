@@ -9,7 +9,7 @@ import xxhash
 
 from tokshard.base.arrays import Integers
 from tokshard.base.counts import Counts
-from tokshard.inputs.splits import SPLIT_NAME
+from tokshard.inputs.model import SPLIT_NAME
 from tokshard.output.receipts import WrittenFile
 from tokshard.output.settings import Settings
 from tokshard.output.versions import FORMAT_VERSION, decode

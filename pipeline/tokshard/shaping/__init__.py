@@ -2,8 +2,5 @@
 
 Everything works on whole batches. `resolving` decides what is to be done, `assembler` turns rows of
 text into blocks of templated rows, and `padding` or `packing` gives the blocks their last shape.
+`shaper.Shaper` runs them in that order.
 """
-
-from tokshard.shaping.shaper import Shaper
-
-__all__ = ["Shaper"]

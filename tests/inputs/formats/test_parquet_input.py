@@ -108,13 +108,13 @@ def test_reading_imports_nothing_heavy(tmp_path):
     path = parquet(tmp_path / "a.parquet", {"text": TEXTS, "id": range(11)}, row_group_size=4)
     script = f"""
 import sys
-from tokshard import inputs
+from tokshard.inputs import discovery, kept, reading
 from tokshard import Job
 from tokshard.examples import kind_of
 job = Job(inputs={str(path)!r}, tokenizer="t", output="o", keep="id")
 wanted = kind_of(job).wanted()
-survey = inputs.survey_input(next(iter(inputs.discover(job, wanted))), job, wanted)
-reader = inputs.Reader(job, wanted, inputs.kept_schema([survey]))
+survey = reading.survey_input(next(iter(discovery.discover(job, wanted))), job, wanted)
+reader = reading.Reader(job, wanted, kept.kept_schema([survey]))
 assert list(reader.read([survey.shards[0]], print))
 print(*{{"pandas", "fsspec", "datasets", "pyarrow.compute", "urllib.request"}} & set(sys.modules))
 """

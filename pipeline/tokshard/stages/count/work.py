@@ -14,8 +14,8 @@ from tokshard.base.rows import BadRow, InputRows, OnBadRow, Rows
 from tokshard.errors import UsageError
 from tokshard.options.count import Count
 from tokshard.runner.work import Work, blaming
-from tokshard.shaping import Shaper
 from tokshard.shaping.block import Block
+from tokshard.shaping.shaper import Shaper
 from tokshard.stages.run.checks import check_bad_rows
 from tokshard.stages.run.plan import ShardTask
 from tokshard.stages.run.shard import ShardPipeline

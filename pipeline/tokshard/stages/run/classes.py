@@ -14,7 +14,8 @@ from tokshard.base.rows import InputRows
 from tokshard.base.wording import some
 from tokshard.errors import UsageError
 from tokshard.examples.labels import MOST_NAMES, survey_labels
-from tokshard.inputs import Reader, Survey
+from tokshard.inputs.model import Survey
+from tokshard.inputs.reading import Reader
 from tokshard.inputs.wanted import wanted_columns
 from tokshard.shaping.kind import Kind
 from tokshard.stages.run.shard import Chooser

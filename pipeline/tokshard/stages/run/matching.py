@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from tokshard.base.wording import some
 from tokshard.errors import UsageError
-from tokshard.inputs import Survey
+from tokshard.inputs.model import Survey
 from tokshard.options.job import Job
 from tokshard.output.ledger import Ledger
 from tokshard.stages.run.plan import PlannedInput

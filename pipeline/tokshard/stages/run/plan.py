@@ -12,7 +12,7 @@ from tokshard.base.counts import add_up
 from tokshard.base.part_formats import PART_FORMATS
 from tokshard.base.rows import BadRow
 from tokshard.base.wording import plural
-from tokshard.inputs import Shard, Survey
+from tokshard.inputs.model import Shard, Survey
 from tokshard.options.job import FIELDS, LEAST_SHARD_BYTES, Job
 from tokshard.output.manifest import SKIPPED_ROWS, InputFile, Manifest, Part
 from tokshard.output.plan import Plan, Task

@@ -14,7 +14,10 @@ from tokshard.base.part_formats import PART_FORMATS
 from tokshard.base.rows import BadRow, InputRows
 from tokshard.base.wording import plural, some
 from tokshard.errors import DataError, InputError, UsageError
-from tokshard.inputs import Reader, Survey, discover, kept_schema
+from tokshard.inputs.discovery import discover
+from tokshard.inputs.kept import kept_schema
+from tokshard.inputs.model import Survey
+from tokshard.inputs.reading import Reader
 from tokshard.options.job import Job, least_shard_bytes
 from tokshard.output.formats import sink_for
 from tokshard.output.ledger import Ledger

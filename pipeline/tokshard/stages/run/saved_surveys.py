@@ -7,7 +7,7 @@ import re
 import msgspec
 
 from tokshard.errors import DataError
-from tokshard.inputs import Survey
+from tokshard.inputs.model import Survey
 from tokshard.storage.base import FileInfo
 from tokshard.storage.folder import STATE, Folder
 

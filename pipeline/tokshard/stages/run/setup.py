@@ -16,8 +16,8 @@ from tokshard.engine.tokenizer import Tokenizer
 from tokshard.examples import kind_of
 from tokshard.options.job import Job
 from tokshard.output.settings import Settings
-from tokshard.shaping import Shaper
 from tokshard.shaping.kind import Kind
+from tokshard.shaping.shaper import Shaper
 from tokshard.stages.run.plan import RunPlan
 from tokshard.stages.run.shard import ShardPipeline
 

@@ -10,9 +10,10 @@ from tokshard.base.chat_settings import ChatSettings
 from tokshard.base.counts import Tally
 from tokshard.base.rows import BadRow, InputRows, OnBadRow
 from tokshard.errors import UsageError
-from tokshard.inputs import Reader, Shard
+from tokshard.inputs.model import Shard
+from tokshard.inputs.reading import Reader
 from tokshard.options.job import RowOptions
-from tokshard.shaping import Shaper
+from tokshard.shaping.shaper import Shaper
 
 
 class Chooser:

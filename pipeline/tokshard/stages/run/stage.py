@@ -13,7 +13,9 @@ from tokshard.base.logs import warn
 from tokshard.base.wording import plural
 from tokshard.engine.files import TokenizerFile
 from tokshard.errors import InputError, TokshardError
-from tokshard.inputs import Survey, check_unchanged, discover
+from tokshard.inputs.discovery import discover
+from tokshard.inputs.model import Survey
+from tokshard.inputs.reading import check_unchanged
 from tokshard.options.job import Job
 from tokshard.output.formats import sink_for
 from tokshard.output.ledger import Ledger

@@ -13,7 +13,8 @@ from msgspec.structs import replace
 
 from tokshard.base.wording import plural
 from tokshard.errors import InputError, TryAgainError, UsageError
-from tokshard.inputs import Survey, survey_input
+from tokshard.inputs.model import Survey
+from tokshard.inputs.reading import survey_input
 from tokshard.options.job import Job
 from tokshard.output.ledger import plan_stamp
 from tokshard.output.plan import Task
