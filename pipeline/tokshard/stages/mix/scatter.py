@@ -9,7 +9,7 @@ from tokshard.base.arrays import Integers, to_arrow, to_numpy
 from tokshard.shaping.block import Block
 from tokshard.stages.mix import origins
 from tokshard.stages.mix.buckets import GroupReader, GroupWriter
-from tokshard.stages.mix.cleaning.listing import Removals
+from tokshard.stages.mix.cleaning.removals import Removals
 from tokshard.stages.mix.decisions import Layout
 from tokshard.stages.mix.documents import BOOKKEEPING_BYTES, DocumentReader, Documents
 from tokshard.stages.mix.layout import cells_of

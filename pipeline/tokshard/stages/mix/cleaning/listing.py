@@ -1,22 +1,19 @@
-"""Writes `removed/`, and reads it back for the rounds that lay the set out and scatter it."""
+"""Writes `removed/`, which lists the documents that the set leaves out."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from itertools import chain, islice
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from tokshard.base.arrays import Integers, to_arrow, to_numpy
+from tokshard.base.arrays import Integers, to_arrow
 from tokshard.output.formats import sink_for
-from tokshard.output.removed import REASONS, SCHEMA, read_removed, removed_path
+from tokshard.output.removed import REASONS, SCHEMA, removed_path
 from tokshard.stages.mix.cleaning.equal import matches_in
 from tokshard.stages.mix.cleaning.exchange import Records, joined, records_of
 from tokshard.stages.mix.cleaning.verdicts import EXACT, JUDGEMENT, KEPT, Context, Drafts
 from tokshard.stages.mix.cleaning.words import Texts
 from tokshard.stages.mix.cleaning_plan import Positions, task_name
-from tokshard.storage.folder import Folder
 
 _REMOVAL = np.dtype(
     [
@@ -103,33 +100,3 @@ def _strings(names: Sequence[str], indexes: Integers) -> pa.Array:
     data, starts = Texts.of_bytes([name.encode() for name in names]).take(indexes)
     buffers = [None, pa.py_buffer(starts.astype(np.int32)), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.string(), len(indexes), buffers)
-
-
-@dataclass
-class Removals:
-    """Tells which rows of the sources are left. It is quickest when it is asked in their order."""
-
-    folder: Folder
-    positions: Positions
-    paths: set[str]
-    """The files of `removed/`. A stretch that lost nothing may have none."""
-    _last_read: dict[int, NDArray[np.bool_]] = field(default_factory=dict)
-
-    def kept_among(self, source: int, rows: Integers) -> Integers:
-        """The indexes of those of these rising rows that are left."""
-        kept = [np.empty(0, np.bool_)]
-        for stretch, own in self.positions.by_stretch(self.positions.source_starts[source] + rows):
-            if stretch not in self._last_read:
-                self._last_read = {stretch: self._read(stretch)}
-            kept.append(self._last_read[stretch][own - self.positions.stretch(stretch).start])
-        return np.flatnonzero(np.concatenate(kept))
-
-    def _read(self, stretch: int) -> NDArray[np.bool_]:
-        positions, path = self.positions, removed_path(task_name("removed", stretch))
-        is_kept = np.ones(len(positions.stretch(stretch)), np.bool_)
-        listed = read_removed(self.folder, path, ["source", "row"]) if path in self.paths else ()
-        for batch in listed:
-            sources = list(map(positions.names.index, batch["source"].dictionary.to_pylist()))
-            starts = positions.source_starts[sources][to_numpy(batch["source"].indices)]
-            is_kept[starts + to_numpy(batch["row"]) - positions.stretch(stretch).start] = False
-        return is_kept

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from tokshard.stages.mix.cleaning.listing import Removals
+from tokshard.stages.mix.cleaning.removals import Removals
 from tokshard.stages.mix.cleaning_plan import Positions, Round, task_name
 from tokshard.stages.mix.plan import MixPlan
 from tokshard.storage.folder import Folder
