@@ -21,7 +21,6 @@ from tokshard.runner.stage import Stage
 from tokshard.runner.summary import Summary
 from tokshard.runner.work import Work
 from tokshard.stages.mix.cleaning import rounds
-from tokshard.stages.mix.cleaning.preparing import cleaner_for
 from tokshard.stages.mix.format_2 import Format2Planner
 from tokshard.stages.mix.gather import Gatherer, written_bytes_a_token
 from tokshard.stages.mix.layout import lay_out
@@ -157,7 +156,11 @@ class Mixing(Stage):
         planner, layout = self.planner, plan.layout
         readers = planner.readers(plan)
         if layout is None:
-            cleaner = cleaner_for(plan, folder, readers, planner.benchmarks, planner.tokenizer)
+            cleaner = None
+            if plan.cleaning:  # Its modules are slow to import.
+                from tokshard.stages.mix.cleaning.preparing import cleaner_for
+
+                cleaner = cleaner_for(plan, folder, readers, planner.benchmarks, planner.tokenizer)
             taggers = planner.taggers if plan.has_tags else None
             return MeasuringWork(folder, permit, readers, taggers, cleaner)
         finished = [tasks for tasks in plan.all_passes() if _are_finished(tasks, plan)]

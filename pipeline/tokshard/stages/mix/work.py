@@ -1,6 +1,7 @@
 """What a worker does for one task of `tokshard mix`."""
 
 from functools import partial
+from typing import TYPE_CHECKING
 
 from tokshard.output.formats import Sink
 from tokshard.output.plan import Task
@@ -8,7 +9,6 @@ from tokshard.output.receipts import total
 from tokshard.runner.work import OutputWork, Written
 from tokshard.stages.mix import origins
 from tokshard.stages.mix.buckets import GroupWriter
-from tokshard.stages.mix.cleaning.work import Cleaner
 from tokshard.stages.mix.documents import DocumentReader
 from tokshard.stages.mix.gather import Gatherer, piece_paths
 from tokshard.stages.mix.notes import tags_path
@@ -26,6 +26,9 @@ from tokshard.stages.mix.tasks import (
 )
 from tokshard.storage.folder import Folder
 
+if TYPE_CHECKING:
+    from tokshard.stages.mix.cleaning.work import Cleaner
+
 
 class MeasuringWork(OutputWork):
     """The tasks before the set is laid out."""
@@ -38,7 +41,7 @@ class MeasuringWork(OutputWork):
         permit: str,
         readers: list[DocumentReader],
         taggers: list[Tagger] | None,
-        cleaner: Cleaner | None,
+        cleaner: "Cleaner | None",
     ) -> None:
         super().__init__(folder, permit)
         self._readers, self._taggers, self._cleaner = readers, taggers, cleaner

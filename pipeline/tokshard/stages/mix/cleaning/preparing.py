@@ -27,10 +27,9 @@ def cleaner_for(
     readers: list[DocumentReader],
     benchmarks: list[Source],
     tokenizer: Tokenizer,
-) -> Cleaner | None:
+) -> Cleaner:
     """`readers` are those of the sources."""
-    if plan.cleaning is None or plan.layout:
-        return None
+    assert plan.cleaning
     context = Context(folder, plan.cleaning, positions_of(plan))
     if [each.step for each in plan.cleaning.rounds[-1:]] != ["signed"]:
         return Cleaner(context, readers)
