@@ -7,7 +7,6 @@ from contextlib import AbstractContextManager
 from tokshard.base.log_file import holds_something_else, logging_to
 from tokshard.base.wording import some
 from tokshard.errors import UsageError
-from tokshard.inputs.formats import by_name
 from tokshard.options.common import RunnerOptions
 from tokshard.output.ledger import Ledger
 from tokshard.output.manifest import DATA, REMOVED
@@ -66,6 +65,8 @@ def _check_log_file(job: RunnerOptions) -> None:
     """Refuses a log file that is one of the files that the job reads, or of its output."""
     if job.log_file is None or not holds_something_else(job.log_file):
         return
+    from tokshard.inputs.formats import by_name  # Its codecs are slow to import.
+
     log, spelled = os.path.realpath(job.log_file), os.path.abspath(job.log_file)
     is_data = by_name(log) is not None or log.endswith((".toml", ".jinja", ".bin", ".idx"))
     for place in map(public_name, (job.output, *job.places_read())):
