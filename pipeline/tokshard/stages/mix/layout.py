@@ -22,7 +22,7 @@ from tokshard.stages.mix.order import Keys, Order
 BUCKET_BYTES = 32 << 20
 MOST_PARTS = 20_000
 """The plan, which every run and rank holds in memory, grows with the parts."""
-_MOST_CELL_BITS = 21
+_CELL_BITS_OF_FEW_DOCUMENTS, _MOST_CELL_BITS = 16, 21
 _USUAL_PARTS, _LEAST_PART_TOKENS, _MOST_PART_TOKENS = 16, 4_000_000, 256_000_000
 
 
@@ -36,7 +36,7 @@ def lay_out(mix: Mix, order: Order, splits: list[str], notes: AllNotes) -> Layou
     """Raises UsageError if the documents cannot give the set that the options ask for."""
     quotas = fill_quotas(mix, order, notes)
     copies = sum(n * (q.whole_epochs + 1) for n, q in zip(order.documents, quotas, strict=True))
-    bits = min(copies.bit_length() + 1, _MOST_CELL_BITS - (len(splits) - 1).bit_length() // 2)
+    bits = _cell_bits(copies, len(splits))
     tokens, sizes = np.zeros((2, len(splits) << bits), np.int64)
     without_loss = 0
     for noted in notes():
@@ -60,6 +60,13 @@ def lay_out(mix: Mix, order: Order, splits: list[str], notes: AllNotes) -> Layou
         if sizes[own].any():
             _add_split(layout, mix, split, name, starts_of(tokens[own]), sizes[own])
     return layout
+
+
+def _cell_bits(copies: int, splits: int) -> int:
+    """Few documents may each be huge, so they get a cell each. Many share a cell with a few."""
+    bits = copies.bit_length()
+    wanted = max(min(bits + 1, _CELL_BITS_OF_FEW_DOCUMENTS), bits - 2)
+    return min(wanted, _MOST_CELL_BITS - (splits - 1).bit_length() // 2)
 
 
 def _add_split(
