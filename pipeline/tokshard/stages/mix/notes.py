@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from itertools import groupby
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +11,7 @@ from numpy.typing import NDArray
 
 from tokshard.base.arrays import Integers
 from tokshard.stages.mix.plan import MixPlan
-from tokshard.stages.mix.tasks import MeasureTask, temporary_path
+from tokshard.stages.mix.tasks import MeasureTask, SourcePart, temporary_path
 from tokshard.stages.mix.values import Tags
 from tokshard.storage.folder import Folder
 
@@ -54,10 +56,16 @@ def read_notes(folder: Folder, plan: MixPlan) -> Iterator[Noted]:
         with ExitStack() as stack:
             file = stack.enter_context(folder.open(temporary_path(task.part)))
             tagged = plan.has_tags and stack.enter_context(folder.open(tags_path(task.part)))
-            for read in task.reads:
-                count = read.part.counts.rows_out
+            # Tags come a part at a time. Without them, a source's small parts are taken together.
+            runs = ([read] for read in task.reads) if tagged else _by_source(task.reads)
+            for reads in runs:
+                read, count = reads[0], sum(each.part.counts.rows_out for each in reads)
                 tags = Tags.read(tagged, count) if tagged else Tags.none(count)
                 for first in range(0, count, _AT_ONCE):
                     rows = np.arange(first, min(first + _AT_ONCE, count))
                     notes = np.frombuffer(file.read(len(rows) * NOTE.itemsize), NOTE)
                     yield Noted(read.source, read.first_document + rows, notes, tags.take(rows))
+
+
+def _by_source(reads: list[SourcePart]) -> Iterator[list[SourcePart]]:
+    return (list(own) for _, own in groupby(reads, attrgetter("source")))
