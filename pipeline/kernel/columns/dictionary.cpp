@@ -9,9 +9,10 @@ constexpr uint32_t kAbsent = UINT32_MAX;
 constexpr uint32_t kTableLimit = 1 << 22;
 
 // Whether the kPackedAtOnce values from `first` on hold nothing but `value`.
-bool IsAll(const uint32_t* first, uint32_t value) {
+template <typename T>
+bool IsAll(const T* first, T value) {
   if (first[0] != value || first[kPackedAtOnce - 1] != value) return false;
-  uint32_t difference = 0;
+  T difference = 0;
   for (size_t i = 0; i < kPackedAtOnce; ++i) difference |= first[i] ^ value;
   return difference == 0;
 }
@@ -20,6 +21,9 @@ bool IsAll(const uint32_t* first, uint32_t value) {
 size_t RunLength(std::span<const int8_t> values, int8_t value) {
   const uint64_t eight = static_cast<uint8_t>(value) * 0x0101010101010101u;
   size_t length = 0;
+  while (length + kPackedAtOnce <= values.size() && IsAll(&values[length], value)) {
+    length += kPackedAtOnce;
+  }
   while (length + 8 <= values.size() && std::memcmp(&values[length], &eight, 8) == 0) length += 8;
   while (length < values.size() && values[length] == value) ++length;
   return length;
