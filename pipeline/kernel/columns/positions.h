@@ -16,7 +16,7 @@ class PositionEncoder {
     out_.SignedVarint(0);
     for (const uint32_t step : {0, 1}) {
       deltas_.fill(step);
-      WriteBlock(deltas_, kBlock, uniform_blocks_[step]);
+      for (size_t i = 0; i < kUniformBlocks; ++i) WriteBlock(deltas_, kBlock, uniform_[step]);
     }
   }
 
@@ -30,7 +30,11 @@ class PositionEncoder {
       std::fill(deltas_.begin() + count_, deltas_.end(), step);
       WriteBlock(deltas_, kBlock, out_);
       left -= kBlock - std::exchange(count_, 0);
-      for (; left >= kBlock; left -= kBlock) out_.Append(uniform_blocks_[step].view());
+      const std::span<const uint8_t> uniform = uniform_[step].view();
+      while (const size_t blocks = std::min(left / kBlock, kUniformBlocks)) {
+        out_.Append(uniform.first(blocks * (uniform.size() / kUniformBlocks)));
+        left -= blocks * kBlock;
+      }
     }
     std::fill_n(deltas_.begin() + count_, left, step);
     count_ += left;
@@ -42,8 +46,11 @@ class PositionEncoder {
   }
 
  private:
+  static constexpr size_t kUniformBlocks = 16;
+
   PageBytes out_;
-  std::array<PageBytes, 2> uniform_blocks_;  // Most blocks lie within one run: all 0, or all 1.
+  // Most blocks lie within one run. For each step, this has kUniformBlocks of them, ready to copy.
+  std::array<PageBytes, 2> uniform_;
   Block deltas_;
   size_t count_ = 0;  // Of the deltas that wait for their block to be full.
   std::optional<uint32_t> previous_;

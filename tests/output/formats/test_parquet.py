@@ -115,7 +115,7 @@ def test_positions_that_are_left_out_give_the_same_bytes(seed, monkeypatch):
     rng = random.Random(seed)
     rows = []
     for _ in range(40):
-        sequences = rng.choices([1, 2, 127, 128, 129, 256, 1000], k=rng.randrange(4))
+        sequences = rng.choices([1, 2, 127, 128, 129, 256, 1000, 4300], k=rng.randrange(4))
         positions = [at for length in sequences for at in range(length)]
         positions += [0] * rng.choice([0, 0, 1, 300])
         rows.append({"input_ids": positions, "position_ids": positions, "seq_lengths": sequences})
