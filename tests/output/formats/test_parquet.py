@@ -81,8 +81,13 @@ def packed_tables(ids, row_starts):
     return plain, pa.table({"input_ids": short_ids, "seq_lengths": plain["seq_lengths"]})
 
 
+@pytest.mark.parametrize("page_bytes", [writer.PAGE_BYTES, writer.LARGE_PAGE_BYTES])
 @pytest.mark.parametrize("last_rows", [[], [0], [1], [0, 7, 0]])
-def test_many_varied_ids_in_16_bits_are_written_as_they_are(last_rows, tmp_path):
+def test_many_varied_ids_in_16_bits_are_written_as_they_are(
+    last_rows, page_bytes, tmp_path, monkeypatch
+):
+    """With the smaller pages, the last rows are a page of their own."""
+    monkeypatch.setattr(writer, "LARGE_PAGE_BYTES", page_bytes)
     starts = np.cumsum([0, 300_001, 300_002, *last_rows])
     ids = np.random.default_rng(0).integers(0, 2**16, starts[-1])
     plain, compact = packed_tables(ids, starts)

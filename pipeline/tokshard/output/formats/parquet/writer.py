@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, islice
 from typing import BinaryIO
 
 import pyarrow as pa
@@ -18,9 +18,12 @@ from tokshard.output.formats.parquet.pages import (
 )
 from tokshard.output.formats.rebatch import Slices, rebatch
 
-# Both are in bytes of Arrow data, of which a token with the default columns takes 13.
+# All are in bytes of Arrow data, of which a token with the default columns takes 13.
 PAGE_BYTES = 4 << 20
 ROW_GROUP_BYTES = 64 << 20
+LARGE_PAGE_BYTES = 16 << 20
+"""For packed rows with ids in 16 bits. So little is done for each of their tokens that, with
+smaller pages, Python would take much of the time."""
 
 _PAGE_OFFSETS = (ColumnMetaData.DATA_PAGE_OFFSET, ColumnMetaData.DICTIONARY_PAGE_OFFSET)
 
@@ -28,7 +31,7 @@ _PAGE_OFFSETS = (ColumnMetaData.DATA_PAGE_OFFSET, ColumnMetaData.DICTIONARY_PAGE
 def write_parquet(batches: Iterable[pa.RecordBatch], schema: pa.Schema, file: BinaryIO) -> None:
     file.write(MAGIC)
     position, row_groups = len(MAGIC), []
-    pages = rebatch(batches, schema, PAGE_BYTES)
+    pages = _pages(batches, schema)
     for first in pages:
         row_groups.append(
             _write_row_group(*_encode_row_group(first, pages, schema), file, position)
@@ -41,6 +44,17 @@ def write_parquet(batches: Iterable[pa.RecordBatch], schema: pa.Schema, file: Bi
     footer[FileMetaData.CREATED_BY] = b"tokshard version 1"
     encoded = thrift.encode(footer)
     file.write(encoded + len(encoded).to_bytes(4, "little") + MAGIC)
+
+
+def _pages(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[Slices]:
+    first = list(islice(rest := iter(batches), 1))
+    size = LARGE_PAGE_BYTES if first and _is_packed_in_16_bits(first[0], schema) else PAGE_BYTES
+    return rebatch(chain(first, rest), schema, size)
+
+
+def _is_packed_in_16_bits(batch: pa.RecordBatch, schema: pa.Schema) -> bool:
+    lacks_positions = batch.num_columns < len(schema)
+    return bool(lacks_positions and pa.types.is_int16(batch["input_ids"].type.value_type))
 
 
 @lru_cache(maxsize=4)
