@@ -3,18 +3,26 @@
 It is ten times as fast as pyarrow, which works out each value's nesting levels.
 """
 
+import os
 from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from tokshard import _columns
 from tokshard.base.arrays import IdType, starts_of, to_arrow, to_lists
 from tokshard.base.parquet import thrift
-from tokshard.base.parquet.layout import PageHeader, PageType
+from tokshard.base.parquet.layout import (
+    Codec,
+    ColumnChunk,
+    ColumnMetaData,
+    FileMetaData,
+    PageHeader,
+    PageType,
+    RowGroup,
+)
 from tokshard.output.formats.base import RowEnds
 
 _HEADER_BYTES = 64
@@ -31,7 +39,7 @@ def read_ids(file: BinaryIO, id_type: IdType) -> Iterator[pa.Array]:
     """The part's `input_ids`, a row group at a time."""
     for column in _id_columns(file):
         # The column counts a value for each empty row too, so a little of this may stay unused.
-        ids, lengths, stop = np.empty(column.num_values, id_type), [], 0
+        ids, lengths, stop = np.empty(column[ColumnMetaData.NUM_VALUES], id_type), [], 0
         for page in _pages(file, column, id_type):
             start, stop = stop, stop + int(page.lengths.sum())
             _columns.decode_ids(page.indices, page.dictionary, ids[start:stop])
@@ -50,24 +58,27 @@ def read_row_ends(file: BinaryIO) -> Iterator[RowEnds]:
         yield RowEnds(np.concatenate(lengths, dtype=np.int64), np.concatenate(last_ids))
 
 
-def _id_columns(file: BinaryIO) -> Iterator[pq.ColumnChunkMetaData]:
-    """One for each row group."""
-    part = pq.ParquetFile(file, pre_buffer=False)
-    leaf = [path[0] for path in part.reader.column_paths].index("input_ids")
-    return (part.metadata.row_group(index).column(leaf) for index in range(part.num_row_groups))
+def _id_columns(file: BinaryIO) -> Iterator[thrift.Struct]:
+    """The ColumnMetaData in each row group. Given a damaged footer, pyarrow may end the process."""
+    file.seek(-8, os.SEEK_END)
+    size = int.from_bytes(file.read(4), "little")
+    file.seek(-8 - size, os.SEEK_END)
+    for group in thrift.decode(file.read(size))[FileMetaData.ROW_GROUPS]:
+        columns = (chunk[ColumnChunk.META_DATA] for chunk in group[RowGroup.COLUMNS])
+        yield next(each for each in columns if each[ColumnMetaData.PATH][0] == b"input_ids")
 
 
-def _pages(file: BinaryIO, column: pq.ColumnChunkMetaData, id_type: IdType) -> Iterator[_Page]:
+def _pages(file: BinaryIO, column: thrift.Struct, id_type: IdType) -> Iterator[_Page]:
     """Reads one at a time, so that each is still in the processor's cache when it is decoded."""
-    position, dictionary = column.dictionary_page_offset, np.empty(0, id_type)
-    stop = position + column.total_compressed_size
+    position, dictionary = column[ColumnMetaData.DICTIONARY_PAGE_OFFSET], np.empty(0, id_type)
+    stop = position + column[ColumnMetaData.COMPRESSED_SIZE]
     while position < stop:
         file.seek(position)
         header, header_size = thrift.decode_start(file.read(_HEADER_BYTES))
         file.seek(position + header_size)
         page = file.read(header[PageHeader.COMPRESSED_SIZE])
         position += header_size + len(page)
-        if column.compression != "UNCOMPRESSED":
+        if column[ColumnMetaData.CODEC] != Codec.UNCOMPRESSED:
             page = pa.decompress(page, header[PageHeader.UNCOMPRESSED_SIZE], "zstd")
         data = np.frombuffer(page, np.uint8)
         if header[PageHeader.TYPE] == PageType.DICTIONARY:
