@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO, TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
@@ -26,8 +26,10 @@ from tokshard.output.manifest import Manifest, Part
 from tokshard.output.private import HIDDEN, read_manifest
 from tokshard.output.receipts import WrittenFile
 from tokshard.storage.folder import Folder
+from tokshard.storage.hashing import HashingReader
 
 T = TypeVar("T")
+_Read = Callable[[Sink, list[BinaryIO]], Iterable[T]]
 
 
 @dataclass(frozen=True)
@@ -87,12 +89,14 @@ class Output:
 
     def check_files(self, files: Iterable[WrittenFile]) -> None:
         for file in files:
-            if self.folder.checksum(file.path) != file.xxh3_128:
-                raise DataError(
-                    f"{self.folder.url(file.path)} does not match its checksum. If the output is "
-                    "being written, wait for that. Otherwise run `tokshard verify` on it, then its "
-                    "job."
-                )
+            self._require_checksum(file, self.folder.checksum(file.path))
+
+    def _require_checksum(self, file: WrittenFile, found: str) -> None:
+        if found != file.xxh3_128:
+            raise DataError(
+                f"{self.folder.url(file.path)} does not match its checksum. If the output is being "
+                "written, wait for that. Otherwise run `tokshard verify` on it, then its job."
+            )
 
     def read(
         self, part: Part, columns: Sequence[str] | None = None, first_row: int = 0
@@ -109,17 +113,33 @@ class Output:
         return self._reading(part, lambda sink, files: sink.read_ids(files, id_type))
 
     def read_row_ends(self, part: Part) -> Iterator[RowEnds]:
-        """Each row's length and last id. The caller has checked the part's checksum."""
-        return self._reading(part, lambda sink, files: sink.read_row_ends(files))
+        """Each row's length and last id. Trust none until all are read: see `_checking`."""
+        return self._checking(part, part.files, lambda sink, files: sink.read_row_ends(files))
 
     def read_lengths(self, part: Part) -> Iterator[Integers]:
-        """Checks the files that it reads: the part's index, or else its only file."""
-        self.check_files(part.files[1:] or part.files)
-        return self._reading(part, lambda sink, files: sink.read_lengths(files))
+        """Like `read_row_ends`, but of a part that has an index, it checks that alone."""
+        checked = part.files[1:] or part.files
+        return self._checking(part, checked, lambda sink, files: sink.read_lengths(files))
 
-    def _reading(
-        self, part: Part, read: Callable[[Sink, list[BinaryIO]], Iterable[T]]
-    ) -> Iterator[T]:
+    def _checking(self, part: Part, checked: list[WrittenFile], read: _Read[T]) -> Iterator[T]:
+        """Reads and checks in one pass if the format allows it. Damage then shows at the end."""
+
+        def read_and_check(sink: Sink, files: list[BinaryIO]) -> Iterator[T]:
+            if not sink.measures_damaged_files_safely:
+                self.check_files(checked)
+                yield from read(sink, files)
+                return
+            reader = HashingReader(files[0])
+            try:
+                yield from read(sink, [cast(BinaryIO, reader)])
+            except Exception:  # Damage may raise anything, and the checksum tells the cause.
+                self._require_checksum(part.files[0], reader.checksum())
+                raise
+            self._require_checksum(part.files[0], reader.checksum())
+
+        return self._reading(part, read_and_check)
+
+    def _reading(self, part: Part, read: _Read[T]) -> Iterator[T]:
         settings = self.manifest.settings
         sink = sink_for(settings.format, Vocabulary(eos=settings.token_ids.get("eos_id")))
         try:

@@ -22,6 +22,8 @@ T = TypeVar("T")
 
 STATE = ".state"
 """The subfolder that is private to tokshard."""
+CHECKSUM_BLOCK_BYTES = 1 << 17
+"""Small, since each thread's heap keeps its last blocks, and forked workers inherit them."""
 
 
 class Stat(NamedTuple):
@@ -146,8 +148,7 @@ class Folder:
 def checksum_of(file: BinaryIO) -> str:
     """The XXH3-128 of a whole file."""
     file.seek(0)
-    # Small blocks: each thread's heap keeps its last ones, and forked workers inherit them.
-    return checksum_of_blocks(iter(lambda: file.read(1 << 17), b""))
+    return checksum_of_blocks(iter(lambda: file.read(CHECKSUM_BLOCK_BYTES), b""))
 
 
 def checksum_of_blocks(blocks: Iterable[bytes]) -> str:

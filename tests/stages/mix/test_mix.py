@@ -10,6 +10,8 @@ import pytest
 
 from support.command import Process, fingerprint, published, tokshard
 from support.sets import EOS, FIRST_WORD, PAD, WORDS, documents_in, make_source, read_rows
+from tokshard.errors import DataError
+from tokshard.output.output import Output
 from tokshard.stages.mix.stage import Mixing
 
 
@@ -325,6 +327,23 @@ def test_status_and_verify_say_when_a_set_is_older_than_its_sources(root):
     assert (verified.code, "the set is outdated" in verified.stderr) == (1, True)
     assert mix("--restart").code == 0
     assert tokshard("status", "set", "--json").json["status"] == "complete"
+
+
+@pytest.mark.parametrize("read", [Output.read_lengths, Output.read_row_ends])
+def test_measuring_finds_damage_in_any_byte_of_a_source(root, read):
+    """Parquet is parsed in the same pass that checks it, so the parser meets the damage first."""
+    source = Output.open("web")
+    part, rng = source.parts()[0], random.Random(0)
+    path = root / "web" / part.files[0].path
+    whole = path.read_bytes()
+    assert list(read(source, part))
+    damaged = [b"", whole[:7], whole[:-1], whole[len(whole) // 2 :], whole + whole]
+    for at, byte in enumerate(whole):
+        damaged.append(whole[:at] + bytes([byte ^ rng.randrange(1, 256)]) + whole[at + 1 :])
+    for content in damaged:
+        path.write_bytes(content)
+        with pytest.raises(DataError, match="does not match its checksum"):
+            list(read(source, part))
 
 
 def test_a_source_that_is_damaged_after_it_was_measured_is_named(root, monkeypatch):

@@ -61,6 +61,10 @@ def with_id_type(schema: pa.Schema, id_type: IdType) -> pa.Schema:
 class Sink(ABC):
     """Writes and reads the parts of one format."""
 
+    measures_damaged_files_safely = False
+    """True if a part is one file, on which `read_row_ends` and `read_lengths` do no worse than to
+    raise, whatever it holds. They may then use only its `read` and `seek`."""
+
     def __init__(self, format: PartFormat, vocabulary: Vocabulary) -> None:
         self.format = format
         self.vocabulary = vocabulary

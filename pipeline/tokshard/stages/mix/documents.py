@@ -169,7 +169,6 @@ class DocumentReader:
             for lengths in self.output.read_lengths(part):
                 yield lengths, np.full(len(lengths), self.contents.closing_ids[-1:] == [eos])
         else:
-            self.output.check_files(part.files)
             for ends in self.output.read_row_ends(part):
                 yield ends.lengths, ends.has_last_id(eos)
 

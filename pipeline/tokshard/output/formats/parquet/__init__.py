@@ -20,6 +20,8 @@ _READ_BYTES = 4 << 20
 
 
 class ParquetSink(Sink):
+    measures_damaged_files_safely = True
+
     def write(self, batches: Batches, schema: pa.Schema, files: Files) -> None:
         write_parquet(batches, schema, files[0])
 
