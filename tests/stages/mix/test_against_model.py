@@ -23,7 +23,7 @@ from support.sets import (
     make_source,
     read_rows,
 )
-from tokshard.stages.mix import layout, passes
+from tokshard.stages.mix import gather, layout, passes
 
 
 def key(purpose, seed, epoch, name, row):
@@ -181,12 +181,14 @@ def test_no_document_is_lost_or_doubled(tmp_path, monkeypatch, seed, format):
     verified = command("verify", tmp_path / "set", "--sample", 20)
     assert verified.code == 0, verified.stdout
 
-    # A corpus far larger than memory differs only in having many buckets, sections and passes.
+    # A corpus far larger than memory differs only in having many buckets, passes and blocks.
     monkeypatch.setattr(layout, "BUCKET_BYTES", 500)
     monkeypatch.setattr(passes, "SECTION_BYTES", 700)
+    monkeypatch.setattr(gather, "PACKED_BLOCK_TOKENS", 20)
     (tmp_path / "set").rename(tmp_path / "small")
     run()
     assert published(tmp_path / "set") == published(tmp_path / "small")
+    assert command("verify", tmp_path / "set", "--sample", 20).code == 0
 
 
 @pytest.mark.parametrize("seed", seeds(14))

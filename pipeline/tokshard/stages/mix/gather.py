@@ -4,6 +4,7 @@ import io
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -99,7 +100,8 @@ class Gatherer:
         reader = GroupReader(self.folder, files_with(buckets, self.last_pass), buckets)
         for bucket in buckets:
             if blocks := [block for block, _ in reader.read(bucket)]:
-                yield from self._within(Pile(blocks), self.layout.bucket_starts[bucket], part)
+                start = self.layout.bucket_starts[bucket]
+                yield from map(_with_unsigned_ids, self._within(Pile(blocks), start, part))
             del blocks
 
     def _within(self, bucket: Pile, position: int, part: PartRange) -> Iterator[Block]:
@@ -109,32 +111,44 @@ class Gatherer:
         stops = position + lengths.cumsum()
         starts = stops - lengths
         is_ours = (starts >= part.start) & ((starts < part.stop) | part.is_last)
-        runs_on = any(isinstance(s, Packing) and s.method == "concat" for s in self.recipe.finish)
-        if runs_on:  # A document that runs across a border is shared by the two parts.
-            is_ours |= (starts < part.start) & (stops > part.start)
-        order, starts, stops = order[is_ours], starts[is_ours], stops[is_ours]
-        for some in slices_by_weight(stops - starts + 8, PACKED_BLOCK_TOKENS):
-            block = bucket.take(order[some])
-            if runs_on:
-                head, tail = part.start - starts[some][0], stops[some][-1] - part.stop
-                block = _trimmed(block, max(int(head), 0), max(int(tail), 0))
-            yield _with_unsigned_ids(block)
+        for step in self.recipe.finish:
+            if isinstance(step, Packing) and step.method == "concat":
+                # A document that runs across a border is shared by the two parts.
+                is_ours |= (starts < part.start) & (stops > part.start)
+                return _in_whole_rows(bucket, order[is_ours], starts[is_ours], part, step.length)
+        order, weights = order[is_ours], lengths[is_ours] + 8
+        return (bucket.take(order[some]) for some in slices_by_weight(weights, PACKED_BLOCK_TOKENS))
+
+
+def _in_whole_rows(
+    bucket: Pile, order: Integers, starts: Integers, part: PartRange, row_length: int
+) -> Iterator[Block]:
+    """Cuts the documents into blocks where a row ends, so that packing need not copy them again.
+
+    `starts` has each one's first token in the split. Tokens outside the part are left out.
+    """
+    if not len(order):
+        return
+    stops = starts + bucket.lengths[order]
+    start, stop = max(int(starts[0]), part.start), min(int(stops[-1]), part.stop)
+    step = max(PACKED_BLOCK_TOKENS // row_length, 1) * row_length
+    cuts = [start, *range(start - start % row_length + step, stop, step), stop]
+    # For each block, the first document that begins in it.
+    firsts = [0, *starts.searchsorted(cuts[1:-1]), len(order)]
+    for (left, right), (first, end) in zip(pairwise(cuts), pairwise(firsts), strict=True):
+        if first and stops[first - 1] > left:
+            first -= 1
+        head, tail = left - starts[first], stops[end - 1] - right
+        block = bucket.take(order[first:end], head, tail)
+        if head:  # The first document continues one.
+            origin = to_numpy(block.per_row[ORIGIN]).copy()
+            origin[0] = ~origin[0]
+            block = replace(block, per_row=block.per_row | {ORIGIN: to_arrow(origin)})
+        yield block
 
 
 def piece_paths(name: str, sink: Sink) -> list[str]:
     return [temporary_path(name + suffix) for suffix in sink.format.suffixes]
-
-
-def _trimmed(block: Block, head: int, tail: int) -> Block:
-    """Takes tokens off the first and the last document. The first then continues one."""
-    if not head and not tail:
-        return block
-    stop = int(block.starts[-1]) - tail
-    origin = to_numpy(block.per_row[ORIGIN]).copy()
-    origin[0] = ~origin[0] if head else origin[0]
-    per_token = {name: values[head:stop] for name, values in block.per_token.items()}
-    starts = np.clip(block.starts, head, stop) - head
-    return Block(starts, per_token, block.per_row | {ORIGIN: to_arrow(origin)})
 
 
 def written_bytes_a_token(documents: Block, recipe: MixRecipe, sink: Sink) -> float:

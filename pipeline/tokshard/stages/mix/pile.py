@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tokshard.base.arrays import Integers, splice_many
+from tokshard.base.arrays import Integers, splice_many, starts_of
 from tokshard.shaping.block import Block, join
 
 
@@ -19,7 +19,12 @@ class Pile:
         self._block_of_row = np.repeat(np.arange(len(blocks)), list(map(len, blocks)))
         self._start_in_block = np.concatenate([block.starts[:-1] for block in blocks])
 
-    def take(self, rows: Integers) -> Block:
-        runs = self._block_of_row[rows], self._start_in_block[rows], self.lengths[rows]
+    def take(self, rows: Integers, head: int = 0, tail: int = 0) -> Block:
+        """Without the first `head` tokens of the first row, and the last `tail` of the last."""
+        starts, lengths = self._start_in_block[rows], self.lengths[rows]
+        starts[:1] += head
+        lengths[:1] -= head
+        lengths[-1:] -= tail
+        runs = self._block_of_row[rows], starts, lengths
         per_token = {name: splice_many(values, *runs) for name, values in self._per_token.items()}
-        return replace(self._without_tokens.take(rows), per_token=per_token)
+        return Block(starts_of(lengths), per_token, self._without_tokens.take(rows).per_row)
