@@ -1,8 +1,10 @@
 """The temporary files of a mix, in which documents lie by group of buckets (see `passes.py`).
 
-A file is a series of *sections*, each as much as a worker holds at once. A section is an Arrow
-record batch for each group that it has documents for. The file ends with the schema, a directory
-of the batches, and where those two lie. So any group can be read without the others.
+A file is a series of *sections*, each as much as a worker holds at once. A section has a *batch*
+for each group that it has documents for. That is an Arrow record batch of their lengths and other
+row columns, followed by each token column as it lies in memory, since Arrow would first copy it.
+The file ends with the schema, a directory of the batches, and where those two lie. So any group can
+be read without the others.
 
 The files are not synced, since most are removed before they would reach the disk. So the directory
 and each batch have a checksum, which shows any damage from a power cut.
@@ -17,16 +19,14 @@ from typing import Any, BinaryIO
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64, xxh3_64_intdigest
 
 from tokshard.base.arrays import (
     Integers,
-    flat_values,
-    lengths_of,
     slices_by_weight,
     starts_of,
     to_arrow,
-    to_lists,
+    to_numpy,
 )
 from tokshard.errors import DataError
 from tokshard.shaping.block import BLOCK_TOKENS, Block
@@ -34,6 +34,7 @@ from tokshard.stages.mix import passes
 from tokshard.stages.mix.pile import Pile
 from tokshard.storage.folder import Folder
 
+_LENGTH = " length"
 _BATCH = np.dtype([("group", "<i8"), ("start", "<i8"), ("size", "<i8"), ("checksum", "<u8")])
 _ENDING = struct.Struct("<QQQ")
 """The sizes of the schema and the directory, and the checksum of both."""
@@ -83,14 +84,19 @@ class GroupWriter:
         # A few groups at a time, so that their tokens stay in the processor's cache.
         for some in slices_by_weight(tokens, BLOCK_TOKENS):
             rows = order[firsts[some.start] : firsts[some.stop]]
-            batch = _to_batch(pile.take(rows))
-            self._schema = bytes(batch.schema.serialize())
+            block = pile.take(rows)
+            self._schema = bytes((row_columns := _row_columns(block)).schema.serialize())
             for start, stop in pairwise(firsts[some.start : some.stop + 1] - firsts[some.start]):
-                size = self._file.write(data := batch[start:stop].serialize())
-                self._directory.append(
-                    (groups[rows[start]], self._position, size, xxh3_64_intdigest(data))
-                )
-                self._position += size
+                own = slice(block.starts[start], block.starts[stop])
+                values = (block.per_token[name][own] for name in _widest_first(block))
+                self._write_batch(groups[rows[start]], row_columns[start:stop].serialize(), *values)
+
+    def _write_batch(self, group: int, *pieces: Any) -> None:
+        checksum, start = xxh3_64(), self._position
+        for piece in pieces:
+            checksum.update(piece)
+            self._position += self._file.write(piece)
+        self._directory.append((group, start, self._position - start, checksum.intdigest()))
 
 
 class GroupReader:
@@ -129,7 +135,7 @@ class GroupReader:
         schema = self._schemas[path]
         with self._folder.open(path) as file:
             batches = [pa.py_buffer(self._checked(file, path, place)) for place in places[path]]
-        return [(_to_block(pa.ipc.read_record_batch(each, schema)), each.size) for each in batches]
+        return [(_to_block(each, schema), each.size) for each in batches]
 
     def _checked(self, file: BinaryIO, path: str, place: _Place) -> bytes:
         start, size, checksum = place
@@ -143,24 +149,24 @@ class GroupReader:
         return content
 
 
-_PER_TOKEN = "per token:"
+def _widest_first(block: Block) -> list[str]:
+    """In this order each token column is aligned, with no padding."""
+    return sorted(block.per_token, key=lambda name: -block.per_token[name].itemsize)
 
 
-def _to_batch(block: Block) -> pa.RecordBatch:
-    columns: dict[str, Any] = {
-        _PER_TOKEN + name: to_lists(block.starts, to_arrow(values))
-        for name, values in block.per_token.items()
-    }
-    columns |= {f":{name}": values for name, values in block.per_row.items()}
-    return pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
+def _row_columns(block: Block) -> pa.RecordBatch:
+    """The schema's metadata lists the token columns and their types."""
+    types = {name: block.per_token[name].dtype.str for name in _widest_first(block)}
+    columns = [to_arrow(block.lengths), *block.per_row.values()]
+    return pa.RecordBatch.from_arrays(columns, [_LENGTH, *block.per_row], metadata=types)
 
 
-def _to_block(batch: pa.RecordBatch) -> Block:
-    columns = dict(zip(batch.schema.names, batch.columns, strict=True))
-    per_token = {
-        name.removeprefix(_PER_TOKEN): flat_values(values)
-        for name, values in columns.items()
-        if name.startswith(_PER_TOKEN)
-    }
-    per_row = {name[1:]: values for name, values in columns.items() if name.startswith(":")}
-    return Block(starts_of(lengths_of(batch.column(0))), per_token, per_row)
+def _to_block(batch: pa.Buffer, schema: pa.Schema) -> Block:
+    reader = pa.BufferReader(batch)
+    lengths, *others = pa.ipc.read_record_batch(pa.ipc.read_message(reader), schema).columns
+    starts, per_token = starts_of(to_numpy(lengths)), {}
+    for name, type_name in schema.metadata.items():
+        dtype = np.dtype(type_name.decode())
+        values = reader.read_buffer(starts[-1] * dtype.itemsize)
+        per_token[name.decode()] = np.frombuffer(values, dtype)
+    return Block(starts, per_token, dict(zip(schema.names[1:], others, strict=True)))

@@ -32,6 +32,8 @@ _LEAST_TASK_TOKENS, _MOST_TASK_TOKENS = 1 << 22, 1 << 26
 _USUAL_TASKS = 16
 _ROW_TOKENS_IN_CLEANING = 32
 """A task of the cleaning holds a verdict for each row, which weighs as much as so many tokens."""
+_TEMPORARY_FORMAT = 2
+"""Raise it when the files of `buckets.py` change. A half-done mix then scatters anew."""
 
 
 class MixPlan(Plan, frozen=True, kw_only=True):
@@ -91,7 +93,8 @@ class MixPlan(Plan, frozen=True, kw_only=True):
         buckets = len(self.layout.bucket_cells)
         # A section that is not shuffled has documents for only a few buckets.
         sizes = passes.group_sizes(buckets) if self.settings.options["shuffle"] else [1]
-        common: dict[str, Any] = {"key": self._key([self.layout, sizes]), "prepares": True}
+        key = self._key([self.layout, sizes, _TEMPORARY_FORMAT])
+        common: dict[str, Any] = {"key": key, "prepares": True}
 
         def scattering() -> Iterator[Task]:
             for number, reads in enumerate(self.reads()):
