@@ -4,6 +4,7 @@ import contextlib
 import os
 import tempfile
 from collections.abc import Callable, Collection, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypeVar
 
@@ -24,6 +25,7 @@ STATE = ".state"
 """The subfolder that is private to tokshard."""
 CHECKSUM_BLOCK_BYTES = 1 << 17
 """Small, since each thread's heap keeps its last blocks, and forked workers inherit them."""
+_REMOVALS_AT_ONCE = 16
 
 
 class Stat(NamedTuple):
@@ -129,7 +131,9 @@ class Folder:
             with failing_as("remove", self.url(name)), contextlib.suppress(FileNotFoundError):
                 self._store.remove(self.url(name))
 
-        self._store.for_each(remove, names)
+        # Even on a local disk: freeing a large file's pages and blocks keeps a core busy.
+        with ThreadPoolExecutor(_REMOVALS_AT_ONCE) as threads:
+            list(threads.map(remove, names))
 
     def sync(self, folder: str) -> None:
         with failing_as("write", self.url(folder)):
