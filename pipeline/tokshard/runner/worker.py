@@ -1,11 +1,13 @@
 """The inside of a worker process."""
 
+import contextlib
 import logging
 import os
 import pickle
 import queue
 import signal
 import threading
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from logging.handlers import QueueHandler
 from multiprocessing.connection import Connection
@@ -64,8 +66,8 @@ def serve(channel: Connection, logs: Connection, level: int, work: Work | None) 
         log.setLevel(level)
         pa.set_cpu_count(1)
         pa.set_io_thread_count(1)
-        _reuse_freed_memory()
-        _Server(channel, work or pickle.loads(channel.recv())).run()
+        with _reusing_freed_memory():
+            _Server(channel, work or pickle.loads(channel.recv())).run()
     except (EOFError, ConnectionError):
         pass  # the parent is gone
     except BaseException:
@@ -74,15 +76,20 @@ def serve(channel: Connection, logs: Connection, level: int, work: Work | None) 
         os._exit(1)
 
 
-def _reuse_freed_memory() -> None:
+@contextlib.contextmanager
+def _reusing_freed_memory() -> Iterator[None]:
     """Each batch frees what the next one needs. Memory that goes back to the system in between has
-    to be cleared again, page by page.
+    to be cleared again, page by page. The blocks made here are never touched, so they cost nothing.
 
-    glibc keeps freed blocks up to the size of the largest that it has seen, if that was under
-    32 MiB. So it is shown such a block, which is never touched. Arrow then shares that heap.
+    glibc takes blocks from its heap up to the size of the largest that it has freed, if that was
+    under 32 MiB. So it is shown such a block. It also shrinks its heap only from the top. So the
+    heap is grown, and its last block is kept. NumPy asks for huge pages for what lies below.
     """
     np.empty(31 << 20, np.uint8)
-    pa.set_memory_pool(pa.system_memory_pool())
+    top_of_heap = [np.empty(30 << 20, np.uint8) for _ in range(4)].pop()
+    pa.set_memory_pool(pa.system_memory_pool())  # so that Arrow shares the heap
+    yield
+    del top_of_heap
 
 
 class _Server:
