@@ -4,7 +4,7 @@ It is ten times as fast as pyarrow, which works out each value's nesting levels.
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -26,6 +26,8 @@ from tokshard.base.parquet.layout import (
 from tokshard.output.formats.base import RowEnds
 
 _HEADER_BYTES = 64
+_ReadAt = Callable[[int, int], bytes | memoryview]
+"""Gives so many bytes from a place that is counted from the start of a column."""
 
 
 class _Page(NamedTuple):
@@ -40,7 +42,7 @@ def read_ids(file: BinaryIO, id_type: IdType) -> Iterator[pa.Array]:
     for column in _id_columns(file):
         # The column counts a value for each empty row too, so a little of this may stay unused.
         ids, lengths, stop = np.empty(column[ColumnMetaData.NUM_VALUES], id_type), [], 0
-        for page in _pages(file, column, id_type):
+        for page in _pages(_read_at_once(file, column), column, id_type):
             start, stop = stop, stop + int(page.lengths.sum())
             _columns.decode_ids(page.indices, page.dictionary, ids[start:stop])
             lengths.append(page.lengths)
@@ -50,7 +52,7 @@ def read_ids(file: BinaryIO, id_type: IdType) -> Iterator[pa.Array]:
 def read_row_ends(file: BinaryIO) -> Iterator[RowEnds]:
     for column in _id_columns(file):
         lengths, last_ids = [], []
-        for page in _pages(file, column, np.dtype(np.int32)):
+        for page in _pages(_read_on_demand(file, column), column, np.dtype(np.int32)):
             places = page.lengths[page.lengths > 0].cumsum(dtype=np.int64) - 1
             lengths.append(page.lengths)
             last_ids.append(np.empty(len(places), np.int32))
@@ -68,15 +70,28 @@ def _id_columns(file: BinaryIO) -> Iterator[thrift.Struct]:
         yield next(each for each in columns if each[ColumnMetaData.PATH][0] == b"input_ids")
 
 
-def _pages(file: BinaryIO, column: thrift.Struct, id_type: IdType) -> Iterator[_Page]:
-    """Reads one at a time, so that each is still in the processor's cache when it is decoded."""
-    position, dictionary = column[ColumnMetaData.DICTIONARY_PAGE_OFFSET], np.empty(0, id_type)
-    stop = position + column[ColumnMetaData.COMPRESSED_SIZE]
-    while position < stop:
-        file.seek(position)
-        header, header_size = thrift.decode_start(file.read(_HEADER_BYTES))
-        file.seek(position + header_size)
-        page = file.read(header[PageHeader.COMPRESSED_SIZE])
+def _read_at_once(file: BinaryIO, column: thrift.Struct) -> _ReadAt:
+    """On an object store that is one request, which stops short of the next column."""
+    file.seek(column[ColumnMetaData.DICTIONARY_PAGE_OFFSET])
+    whole = memoryview(file.read(column[ColumnMetaData.COMPRESSED_SIZE]))
+    return lambda start, size: whole[start : start + size]
+
+
+def _read_on_demand(file: BinaryIO, column: thrift.Struct) -> _ReadAt:
+    """Each page is then still in the processor's cache when it is hashed and decoded."""
+
+    def read_at(start: int, size: int) -> bytes:
+        file.seek(column[ColumnMetaData.DICTIONARY_PAGE_OFFSET] + start)
+        return file.read(size)
+
+    return read_at
+
+
+def _pages(read_at: _ReadAt, column: thrift.Struct, id_type: IdType) -> Iterator[_Page]:
+    position, dictionary = 0, np.empty(0, id_type)
+    while position < column[ColumnMetaData.COMPRESSED_SIZE]:
+        header, header_size = thrift.decode_start(bytes(read_at(position, _HEADER_BYTES)))
+        page = read_at(position + header_size, header[PageHeader.COMPRESSED_SIZE])
         position += header_size + len(page)
         if column[ColumnMetaData.CODEC] != Codec.UNCOMPRESSED:
             page = pa.decompress(page, header[PageHeader.UNCOMPRESSED_SIZE], "zstd")
