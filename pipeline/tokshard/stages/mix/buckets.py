@@ -47,16 +47,16 @@ _LEAST_GAP = 256
 class GroupWriter:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
-        self._blocks: list[Block] = []
+        self._piles: list[Pile] = []
         self._groups: list[Integers] = []
         self._held_bytes = 0
         self._directory: list[tuple[int, int, int, int]] = []
         self._schema = b""
         self._position = 0
 
-    def add(self, block: Block, groups: Integers, size: int) -> None:
-        """`groups` has each row's group, and `size` is what the block takes in memory."""
-        self._blocks.append(block)
+    def add(self, pile: Pile, groups: Integers, size: int) -> None:
+        """`groups` has each row's group, and `size` is what the pile takes in memory."""
+        self._piles.append(pile)
         self._groups.append(groups)
         self._held_bytes += size
         if self._held_bytes >= passes.SECTION_BYTES:
@@ -64,7 +64,7 @@ class GroupWriter:
 
     def close(self) -> list[tuple[int, int]]:
         """Returns a few ranges that hold all the file's groups, as their starts and stops."""
-        if self._blocks:
+        if self._piles:
             self._write_section()
         directory = np.array(self._directory, _BATCH)
         both = self._schema + directory.tobytes()
@@ -76,8 +76,8 @@ class GroupWriter:
         return [(int(run[0]), int(run[-1]) + 1) for run in runs if len(run)]
 
     def _write_section(self) -> None:
-        pile, groups = Pile(self._blocks), np.concatenate(self._groups)
-        self._blocks, self._groups, self._held_bytes = [], [], 0
+        pile, groups = Pile.joined(self._piles), np.concatenate(self._groups)
+        self._piles, self._groups, self._held_bytes = [], [], 0
         order = groups.argsort(kind="stable")
         firsts = np.flatnonzero(np.diff(groups[order], prepend=-1, append=-1))
         tokens = np.diff(starts_of(pile.lengths[order])[firsts])

@@ -27,6 +27,7 @@ from tokshard.shaping.block import Block
 from tokshard.stages.mix.classes import renumbered, renumbered_column
 from tokshard.stages.mix.notes import WITHOUT_LOSS, notes_of
 from tokshard.stages.mix.order import is_held_out
+from tokshard.stages.mix.pile import Pile
 from tokshard.stages.mix.recipe import MixRecipe
 from tokshard.stages.mix.sources import SOURCE_COLUMN
 from tokshard.stages.mix.tasks import SourcePart
@@ -37,7 +38,7 @@ BOOKKEEPING_BYTES = 96
 
 
 class Documents(NamedTuple):
-    block: Block
+    pile: Pile
     numbers: Integers
     """Each one's row in its source."""
     splits: NDArray[np.uint16]
@@ -46,27 +47,26 @@ class Documents(NamedTuple):
     """False for a window after the first of its text, if the reader joins windows."""
     has_lost_its_loss: NDArray[np.bool_]
     """Whether a cut has taken all the tokens with loss. The set leaves such a document out."""
-    compared: Block
+    compared: Pile
     """The same documents as the hold-out and the cleaning see them."""
 
     def take(self, rows: Integers) -> "Documents":
         """For scattering, when nothing is compared any more."""
         if len(rows) == len(self.numbers):
             return self
-        block, numbers, splits, lost, opens, lacks_loss, _ = self
-        block = block.take(rows)
+        pile, numbers, splits, lost, opens, lacks_loss, _ = self
+        pile = Pile.of(pile.take(rows))  # A copy, so that the other documents leave memory.
         return Documents(
-            block, numbers[rows], splits[rows], lost[rows], opens[rows], lacks_loss[rows], block
+            pile, numbers[rows], splits[rows], lost[rows], opens[rows], lacks_loss[rows], pile
         )
 
     def notes(self) -> NDArray[Any]:
         splits = np.where(self.has_lost_its_loss, WITHOUT_LOSS, self.splits)
-        return notes_of(self.block.lengths, self.sizes(), splits)
+        return notes_of(self.pile.lengths, self.sizes(), splits)
 
     def sizes(self) -> Integers:
-        per_token = sum(values.itemsize for values in self.block.per_token.values())
-        tokens = self.block.lengths * per_token + BOOKKEEPING_BYTES
-        return sum(map(row_bytes, self.block.per_row.values()), tokens)
+        tokens = self.pile.lengths * self.pile.bytes_a_token + BOOKKEEPING_BYTES
+        return sum(map(row_bytes, self.pile.per_row.values()), tokens)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,18 +109,18 @@ class DocumentReader:
             self.output.check_files(read.part.files)
         number = read.first_document
         for rows, lengths, opens in self._rows(read.part):
-            block, lost = self.trimmer.trimmed(rows, lengths)
-            compared = block
+            pile, lost = self.trimmer.trimmed(rows, lengths)
+            compared = pile
             if (form := self.recipe.compared_form) != self.recipe.form:
                 compared, _ = replace(self.trimmer, form=form).trimmed(rows, lengths)
-            splits = np.full(len(block), self.splits.index(read.part.split), np.uint16)
+            splits = np.full(len(rows), self.splits.index(read.part.split), np.uint16)
             if self._holds_out_from(read.part):
-                ids = widened(compared.per_token["input_ids"])
-                held = is_held_out(ids, compared.starts, self.recipe.holdout)
+                ids = widened(compared.whole.per_token["input_ids"])
+                held = is_held_out(ids, compared.whole.starts, self.recipe.holdout)
                 # A window goes where the first window of its text goes.
                 splits[held[opens][opens.cumsum() - 1]] = self.splits.index("validation")
-            numbers = np.arange(number, number := number + len(block))
-            yield Documents(block, numbers, splits, lost, opens, _lost_loss(block, lost), compared)
+            numbers = np.arange(number, number := number + len(rows))
+            yield Documents(pile, numbers, splits, lost, opens, _lost_loss(pile, lost), compared)
 
     def measure(self, read: SourcePart) -> Iterator[NDArray[Any]]:
         """A note for each document that `read` gives. It decodes no more ids than it must."""
@@ -212,11 +212,11 @@ class DocumentReader:
         return Block(starts_of(lengths_of(batch[self.contents.ids_column])), per_token, per_row)
 
 
-def _lost_loss(documents: Block, lost_tokens: Integers) -> NDArray[np.bool_]:
+def _lost_loss(pile: Pile, lost_tokens: Integers) -> NDArray[np.bool_]:
     has_lost = lost_tokens > 0
-    if "labels" not in documents.per_token or not has_lost.any():
+    if "labels" not in pile.blocks[0].per_token or not has_lost.any():
         return np.zeros_like(has_lost)
-    losses_before = starts_of(documents.per_token["labels"] != NO_LOSS)[documents.starts]
+    losses_before = starts_of(pile.whole.per_token["labels"] != NO_LOSS)[pile.whole.starts]
     has_lost &= np.diff(losses_before) == 0
     return has_lost
 

@@ -101,6 +101,6 @@ def _has_trimmed_labelled_rows(old: MixPlan, source: Source) -> bool:
 def _digests(readers: list[DocumentReader], reads: list[SourcePart]) -> Iterator[bytes]:
     for read in reads:
         for documents in readers[read.source].read(read):
-            ids = documents.block.per_token["input_ids"]
-            for start, stop in pairwise(documents.block.starts.tolist()):
+            ids = documents.pile.whole.per_token["input_ids"]
+            for start, stop in pairwise(documents.pile.whole.starts.tolist()):
                 yield xxhash.xxh3_128_digest(ids[start:stop].tobytes())

@@ -101,7 +101,7 @@ class Gatherer:
         for bucket in buckets:
             if blocks := [block for block, _ in reader.read(bucket)]:
                 start = self.layout.bucket_starts[bucket]
-                yield from map(_with_unsigned_ids, self._within(Pile(blocks), start, part))
+                yield from map(_with_unsigned_ids, self._within(Pile.of(*blocks), start, part))
             del blocks
 
     def _within(self, bucket: Pile, position: int, part: PartRange) -> Iterator[Block]:

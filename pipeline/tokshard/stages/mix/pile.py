@@ -1,30 +1,100 @@
 """Many blocks' rows, to be taken in another order."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 
 from tokshard.base.arrays import Integers, splice_many, starts_of
 from tokshard.shaping.block import Block, join
 
 
+@dataclass(frozen=True)
 class Pile:
-    """Like the blocks joined into one, but their tokens are not copied until they are taken."""
+    """Like the blocks joined into one, but their tokens are not copied until they are taken.
 
-    def __init__(self, blocks: list[Block]) -> None:
-        self._without_tokens = join([replace(block, per_token={}) for block in blocks])
-        self.lengths = self._without_tokens.lengths
-        self.per_row = self._without_tokens.per_row
-        self._per_token = {n: [block.per_token[n] for block in blocks] for n in blocks[0].per_token}
-        self._block_of_row = np.repeat(np.arange(len(blocks)), list(map(len, blocks)))
-        self._start_in_block = np.concatenate([block.starts[:-1] for block in blocks])
+    A row can gain an EOS in that copy, so adding one takes no copy of its own.
+    """
+
+    blocks: list[Block]
+    gains_eos: NDArray[np.bool_]
+    eos: dict[str, NDArray[Any]] = field(default_factory=dict)
+    """Its value in each token column, as an array of one. Empty if no row gains it."""
+
+    @classmethod
+    def of(cls, *blocks: Block) -> "Pile":
+        return cls(list(blocks), np.zeros(sum(map(len, blocks)), np.bool_))
+
+    @classmethod
+    def joined(cls, piles: list["Pile"]) -> "Pile":
+        """The piles must agree on the EOS."""
+        return cls(
+            [block for pile in piles for block in pile.blocks],
+            np.concatenate([pile.gains_eos for pile in piles]),
+            next((pile.eos for pile in piles if pile.eos), {}),
+        )
+
+    @cached_property
+    def lengths(self) -> Integers:
+        return self._without_tokens.lengths + self.gains_eos
+
+    @property
+    def per_row(self) -> dict[str, pa.Array]:
+        return self._without_tokens.per_row
+
+    @property
+    def bytes_a_token(self) -> int:
+        return sum(values.itemsize for values in self.blocks[0].per_token.values())
+
+    @cached_property
+    def whole(self) -> Block:
+        return self.take(np.arange(len(self.lengths))) if self.eos else join(self.blocks)
+
+    def with_row_columns(self, columns: dict[str, pa.Array]) -> "Pile":
+        block = join(self.blocks)
+        return replace(self, blocks=[replace(block, per_row=block.per_row | columns)])
 
     def take(self, rows: Integers, head: int = 0, tail: int = 0) -> Block:
         """Without the first `head` tokens of the first row, and the last `tail` of the last."""
-        starts, lengths = self._start_in_block[rows], self.lengths[rows]
+        blocks, starts = self._block_of_row[rows], self._start_in_block[rows]
+        lengths = self.lengths[rows]
+        stops = starts + lengths - self.gains_eos[rows]
         starts[:1] += head
         lengths[:1] -= head
         lengths[-1:] -= tail
-        runs = self._block_of_row[rows], starts, lengths
-        per_token = {name: splice_many(values, *runs) for name, values in self._per_token.items()}
+        runs = blocks, starts, lengths
+        if self.eos:  # A row is then two runs. The second is of the EOS, and may be empty.
+            own = np.minimum(lengths, stops - starts)
+            runs = (
+                _in_turn(blocks, len(self.blocks)),
+                _in_turn(starts, 0),
+                _in_turn(own, lengths - own),
+            )
+        per_token = {name: splice_many(arrays, *runs) for name, arrays in self._arrays.items()}
         return Block(starts_of(lengths), per_token, self._without_tokens.take(rows).per_row)
+
+    @cached_property
+    def _arrays(self) -> dict[str, list[NDArray[Any]]]:
+        holders = [block.per_token for block in self.blocks] + ([self.eos] if self.eos else [])
+        return {name: [each[name] for each in holders] for name in holders[0]}
+
+    @cached_property
+    def _without_tokens(self) -> Block:
+        return join([replace(block, per_token={}) for block in self.blocks])
+
+    @cached_property
+    def _block_of_row(self) -> Integers:
+        return np.repeat(np.arange(len(self.blocks)), list(map(len, self.blocks)))
+
+    @cached_property
+    def _start_in_block(self) -> Integers:
+        return np.concatenate([block.starts[:-1] for block in self.blocks])
+
+
+def _in_turn(first: Integers, second: Integers | int) -> Integers:
+    both = np.empty(2 * len(first), np.int64)
+    both[::2], both[1::2] = first, second
+    return both

@@ -1,12 +1,11 @@
 """Brings the documents into their buckets, in one pass over the sources and maybe some more."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from tokshard.base.arrays import Integers, to_arrow, to_numpy
-from tokshard.shaping.block import Block
 from tokshard.stages.mix import origins
 from tokshard.stages.mix.buckets import GroupReader, GroupWriter
 from tokshard.stages.mix.cleaning.removals import Removals
@@ -15,6 +14,7 @@ from tokshard.stages.mix.documents import BOOKKEEPING_BYTES, DocumentReader, Doc
 from tokshard.stages.mix.layout import cells_of
 from tokshard.stages.mix.order import Order
 from tokshard.stages.mix.phases import Tagger
+from tokshard.stages.mix.pile import Pile
 from tokshard.stages.mix.tasks import (
     MixReceipt,
     RegroupTask,
@@ -48,14 +48,14 @@ class Scatterer:
                 for taken, keys in copies:
                     cells = cells_of(keys, splits[taken], layout.cell_bits)
                     buckets = first_cells.searchsorted(cells, "right") - 1
-                    block, _, _, lost, *_ = documents.take(taken)
+                    pile, _, _, lost, *_ = documents.take(taken)
                     travelling = {
                         KEY: to_arrow(keys),
                         ORIGIN: to_arrow(origins.origins_of(read.source, numbers[taken])),
                         LOST: to_arrow(lost.astype(np.int32)),
                     }
-                    block = replace(block, per_row=block.per_row | travelling)
-                    _add(writer, block, buckets, task.group_size, int(sizes[taken].sum()))
+                    pile = pile.with_row_columns(travelling)
+                    _add(writer, pile, buckets, task.group_size, int(sizes[taken].sum()))
 
     def _documents(self, read: SourcePart) -> Iterator[tuple[Documents, Tags]]:
         """Those that are not left out."""
@@ -76,7 +76,8 @@ def regroup(
     own = paths[len(paths) * lot // lots : len(paths) * (lot + 1) // lots]
     for block, size in GroupReader(folder, own, group).read(task.group):
         buckets = to_numpy(block.per_row.pop(_BUCKET)).astype(np.int64)
-        _add(writer, block, buckets, task.group_size, size + len(block) * BOOKKEEPING_BYTES)
+        size += len(block) * BOOKKEEPING_BYTES
+        _add(writer, Pile.of(block), buckets, task.group_size, size)
 
 
 def files_with(groups: range, scattered: Mapping[str, MixReceipt]) -> list[str]:
@@ -88,9 +89,7 @@ def files_with(groups: range, scattered: Mapping[str, MixReceipt]) -> list[str]:
     ]
 
 
-def _add(writer: GroupWriter, block: Block, buckets: Integers, group_size: int, size: int) -> None:
+def _add(writer: GroupWriter, pile: Pile, buckets: Integers, group_size: int, size: int) -> None:
     if group_size > 1:
-        block = replace(
-            block, per_row=block.per_row | {_BUCKET: to_arrow(buckets.astype(np.int32))}
-        )
-    writer.add(block, buckets // group_size, size)
+        pile = pile.with_row_columns({_BUCKET: to_arrow(buckets.astype(np.int32))})
+    writer.add(pile, buckets // group_size, size)

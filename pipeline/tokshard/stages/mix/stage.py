@@ -206,7 +206,7 @@ class Mixing(Stage):
         for read, *_ in islice(plan.reads(), 1):
             reader = self.planner.readers(plan)[read.source]
             return written_bytes_a_token(
-                next(reader.read(read)).block, reader.recipe, self._sink(plan)
+                next(reader.read(read)).pile.whole, reader.recipe, self._sink(plan)
             )
         return 0
 

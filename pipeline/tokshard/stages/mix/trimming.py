@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokshard.base.arrays import FILL, Integers, splice, starts_of
+from tokshard.base.arrays import Integers, splice, starts_of
 from tokshard.base.contents import Contents
 from tokshard.engine.spelling import spell_tokens
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.shaping.block import Block
 from tokshard.shaping.eos import end_in, value_of_eos
 from tokshard.stages.mix.decisions import Form
+from tokshard.stages.mix.pile import Pile
 
 _MOST_TRAILING_BLANKS = 3
 
@@ -46,25 +47,27 @@ class Trimmer:
     def is_for_conversations(self) -> bool:
         return self.contents.kind == "conversation"
 
-    def trimmed(self, rows: Block, lengths: Integers) -> tuple[Block, Integers]:
+    def trimmed(self, rows: Block, lengths: Integers) -> tuple[Pile, Integers]:
         """`lengths` are without padding. Also gives the tokens that each row loses."""
         starts = rows.starts[1:] - lengths if self.contents.padding == "left" else rows.starts[:-1]
         stops = starts + lengths
         has_end = self._has_end(rows.per_token["input_ids"], stops, lengths)
         added, lost = self.added_and_lost(lengths, has_end)
-        if not (added.any() or lost.any() or lengths.sum() < rows.starts[-1]):
-            return rows, lost
+        if (kept := lengths - lost).sum() < rows.starts[-1]:
+            # Each document is a head, and the template's last tokens.
+            tail = np.minimum(np.maximum(len(self.contents.closing_ids), has_end), kept)
+            tail *= not self.is_for_conversations
+            runs = np.column_stack([starts, stops - tail]), np.column_stack([kept - tail, tail])
+            per_token = {name: splice(values, *runs, 0) for name, values in rows.per_token.items()}
+            rows = Block(starts_of(kept), per_token, rows.per_row)
+        return Pile([rows], added > 0, self._eos_in(rows) if added.any() else {}), lost
 
-        # Each document is a head, the template's last tokens and an EOS.
-        tail = np.minimum(np.maximum(len(self.contents.closing_ids), has_end), lengths - lost)
-        tail *= not self.is_for_conversations
-        run_starts = np.column_stack([starts, stops - tail, np.full_like(starts, FILL)])
-        run_lengths = np.column_stack([lengths - lost - tail, tail, added])
-        per_token = {}
-        for name, values in rows.per_token.items():
-            fill = value_of_eos(name, self.form.eos or 0, self.contents.labels or "loss")
-            per_token[name] = splice(values, run_starts, run_lengths, _as_held(fill, values))
-        return Block(starts_of(run_lengths.sum(axis=1)), per_token, rows.per_row), lost
+    def _eos_in(self, rows: Block) -> dict[str, NDArray[Any]]:
+        eos, labels = self.form.eos or 0, self.contents.labels or "loss"
+        return {
+            name: _as_held([value_of_eos(name, eos, labels)], values)
+            for name, values in rows.per_token.items()
+        }
 
     def added_and_lost(
         self, lengths: Integers, has_end: NDArray[np.bool_]
@@ -92,6 +95,6 @@ class Trimmer:
         return has_end
 
 
-def _as_held(values: int | list[int], column: NDArray[Any]) -> NDArray[Any]:
+def _as_held(values: list[int], column: NDArray[Any]) -> NDArray[Any]:
     """An id that is held in 16 bits may look negative."""
     return np.array(values, np.int32).astype(column.dtype)

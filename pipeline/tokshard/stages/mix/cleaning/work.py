@@ -77,7 +77,7 @@ class Cleaner:
             sides[:] = OWN_SPLIT
         borders = np.flatnonzero(documents.opens_document)[::_DOCUMENTS_AT_ONCE].tolist()
         for start, stop in pairwise([*borders, len(sides)]):
-            block = documents.compared[start:stop]
+            block = documents.compared.whole[start:stop]
             yield Rows(
                 source=read.source,
                 first_position=first + start,
