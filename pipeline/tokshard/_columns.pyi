@@ -35,9 +35,10 @@ def encode_positions(
     sequence_lengths: NDArray[np.int32],
     /,
 ) -> bytes: ...
-def decode_lengths(page: NDArray[np.uint8], /) -> tuple[bytes, int]:
-    """The rows' lengths as int32, and where the page's values start."""
+def decode_lengths(levels: NDArray[np.uint8], /) -> bytes:
+    """The rows' lengths, as int32."""
 
+def decode_deltas(encoded: NDArray[np.uint8], values: NDArray[np.int32]) -> None: ...
 def decode_ids(values: NDArray[np.uint8], dictionary: NDArray[Any], ids: NDArray[Any]) -> None: ...
 def pick_ids(
     values: NDArray[np.uint8],

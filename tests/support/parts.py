@@ -20,7 +20,7 @@ KEPT = {
 }
 
 
-def random_table(seed):
+def random_table(seed, share_of_columns=0.7):
     """Token columns with empty, padded and long rows, in any order among kept columns."""
     rng = np.random.default_rng(seed)
     lengths = rng.choice(
@@ -51,7 +51,7 @@ def random_table(seed):
     }
     for name, (kind, choices) in KEPT.items():
         columns[name] = pa.array([choices[rng.integers(len(choices))] for _ in lengths], kind)
-    names = [name for name in rng.permutation(list(columns)) if rng.random() < 0.7]
+    names = [name for name in rng.permutation(list(columns)) if rng.random() < share_of_columns]
     return pa.table({str(name): columns[name] for name in names or ["input_ids"]})
 
 

@@ -8,6 +8,7 @@
 #include "best_fit.h"
 #include "characters.h"
 #include "delta.h"
+#include "delta_reader.h"
 #include "dictionary.h"
 #include "json_strings.h"
 #include "levels.h"
@@ -165,11 +166,16 @@ void Define(nb::module_& module) {
     return ToBytes(
         EncodePositions(View(row_lengths), View(sequence_counts), View(sequence_lengths)).view());
   });
-  module.def("decode_lengths", [](Array<const uint8_t> page) {
-    UnreadBytes unread(View(page));
-    const std::vector<int32_t> lengths = DecodeLengths(unread);
-    return nb::make_tuple(ToBytes(std::span(lengths)), page.size() - unread.size());
+  module.def("decode_lengths", [](Array<const uint8_t> levels) {
+    return ToBytes<int32_t>(DecodeLengths(UnreadBytes(View(levels))));
   });
+  module.def(
+      "decode_deltas",
+      [](Array<const uint8_t> encoded, Array<int32_t> values) {
+        DecodeDeltas(UnreadBytes(View(encoded)), View(values));
+      },
+      nb::arg("encoded"), nb::arg("values").noconvert());
+  DefineDecodeIds<int8_t>(module);
   DefineDecodeIds<int16_t>(module);
   DefineDecodeIds<int32_t>(module);
   module.def(

@@ -14,7 +14,7 @@
 namespace tokshard {
 
 inline void RequireWhole(bool condition) {
-  if (!condition) throw std::invalid_argument("a page of ids is damaged");
+  if (!condition) throw std::invalid_argument("a page of tokens is damaged");
 }
 
 // The bytes of a page that are still to be read.
@@ -45,12 +45,18 @@ class UnreadBytes {
     }
   }
 
+  // The two's complement of the number.
+  uint32_t SignedVarint() {
+    const uint64_t zigzag = Varint();
+    return static_cast<uint32_t>(zigzag >> 1 ^ -(zigzag & 1));
+  }
+
  private:
   std::span<const uint8_t> bytes_;
 };
 
 // Reads both sections of levels, which hold nothing but repeated runs.
-inline std::vector<int32_t> DecodeLengths(UnreadBytes& page) {
+inline std::vector<int32_t> DecodeLengths(UnreadBytes page) {
   std::vector<int32_t> lengths;
   for (UnreadBytes repetitions(page.Take(page.LittleEndian(4))); repetitions.size() > 0;) {
     const uint64_t count = repetitions.Varint() >> 1;
@@ -124,7 +130,9 @@ void DecodeIds(IndexRuns runs, std::span<const Id> dictionary, std::span<Id> ids
   while (!ids.empty()) {
     const IndexRun run = runs.Next();
     const size_t count = std::min(run.count, ids.size());
-    if (run.width == 16 && !run.packed.empty()) {  // The usual width needs no shifts.
+    if (run.packed.empty()) {
+      std::fill_n(ids.begin(), count, LookUp(dictionary, run.repeated));
+    } else if (run.width == 16) {  // The usual width needs no shifts.
 #pragma GCC unroll 4
       for (size_t i = 0; i < count; ++i) {
         uint16_t index;

@@ -108,8 +108,16 @@ class Output:
         (schema,) = self._reading(part, lambda sink, files: [sink.read_schema(files)])
         return schema
 
+    def read_checked(
+        self, part: Part, per_token: Sequence[str], per_row: Sequence[str], id_type: IdType
+    ) -> Iterator[pa.RecordBatch]:
+        """By the quickest way, once the caller has checked the part: see `Sink.read_checked`."""
+        return self._reading(
+            part, lambda sink, files: sink.read_checked(files, per_token, per_row, id_type)
+        )
+
     def read_ids(self, part: Part, id_type: IdType) -> Iterator[pa.Array]:
-        """The ids alone, by the quickest way. The caller has checked the part's checksum."""
+        """`read_checked`, of the ids alone."""
         return self._reading(part, lambda sink, files: sink.read_ids(files, id_type))
 
     def read_row_ends(self, part: Part) -> Iterator[RowEnds]:

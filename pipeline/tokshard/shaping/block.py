@@ -149,6 +149,11 @@ def arrow_type(name: str) -> pa.DataType:
     return kind if column.holds == "one value" else pa.list_(kind)
 
 
+def held_type(name: str) -> np.dtype[Any]:
+    """That of a token column in `Block.per_token`."""
+    return np.dtype(np.int64 if COLUMNS[name].type == "int32 pair" else COLUMNS[name].type)
+
+
 def _all_ones(count: int) -> pa.Array:
     global _ones
     ones = _ones

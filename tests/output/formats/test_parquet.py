@@ -10,15 +10,15 @@ import pyarrow.parquet as pq
 import pytest
 
 from support.effort import seeds
-from support.parts import random_table, read_back, written
+from support.parts import KEPT, random_table, read_back, written
 from support.paths import SHARED, needs_shared
 from support.shaped import random_cuts, shape
 from tokshard.base.parquet import thrift
 from tokshard.engine.files import read_tokenizer
 from tokshard.engine.tokenizer import Tokenizer
 from tokshard.errors import UsageError
-from tokshard.output.formats import sink_for
-from tokshard.output.formats.parquet import writer
+from tokshard.output.formats import parquet, sink_for
+from tokshard.output.formats.parquet import reader, writer
 
 SINK = sink_for("parquet")
 
@@ -195,6 +195,32 @@ def test_parts_are_no_larger_than_those_of_datasets(corpus, columns):
     theirs = io.BytesIO()
     datasets.Dataset(table).to_parquet(theirs)
     assert len(*written(SINK, table)) <= len(theirs.getvalue())
+
+
+@pytest.mark.parametrize("seed", seeds(48))
+def test_a_checked_read_gives_the_columns_that_were_written(seed, monkeypatch):
+    rng, table = random.Random(seed), random_table(seed)
+    if "input_ids" not in table.column_names:
+        table = random_table(seed, share_of_columns=1)
+    monkeypatch.setattr(writer, "PAGE_BYTES", rng.choice([1, 2000, 50_000, 10**7]))
+    monkeypatch.setattr(writer, "ROW_GROUP_BYTES", rng.choice([1, 100_000, 10**8]))
+    monkeypatch.setattr(reader, "BATCH_BYTES", rng.choice([1, 20_000, 10**7]))
+    monkeypatch.setattr(parquet, "_READ_BYTES", rng.choice([1, 9000, 10**7]))
+    per_row = [name for name in table.column_names if name in KEPT]
+    others = [name for name in table.column_names if name not in (*per_row, "input_ids")]
+    files = [io.BytesIO(*written(SINK, table))]
+
+    batches = SINK.read_checked(files, ["input_ids", *others], per_row, np.dtype(np.int32))
+    assert pa.Table.from_batches(batches).select(table.column_names).equals(table)
+
+
+def test_a_checked_read_leaves_a_column_that_pyarrow_wrote_to_pyarrow(monkeypatch):
+    """Which columns are ours may differ from release to release."""
+    table = random_table(3, share_of_columns=1).select(["input_ids", "token_type_ids"])
+    monkeypatch.setattr(writer, "has_own_encoding", lambda field: field.name == "input_ids")
+    files = [io.BytesIO(*written(SINK, table))]
+    batches = SINK.read_checked(files, table.column_names, [], np.dtype(np.int32))
+    assert pa.Table.from_batches(batches).equals(table)
 
 
 @pytest.mark.parametrize("id_type", [np.int16, np.int32])

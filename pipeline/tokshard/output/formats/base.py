@@ -90,14 +90,22 @@ class Sink(ABC):
     def read_schema(self, files: Files) -> pa.Schema:
         return next(self.read(files)).schema
 
-    def read_ids(self, files: Files, id_type: IdType) -> Iterator[pa.Array]:
-        """The ids alone, as lists of int32, or of int16 that holds each id's low 16 bits.
+    def read_checked(
+        self, files: Files, per_token: Sequence[str], per_row: Sequence[str], id_type: IdType
+    ) -> Iterator[pa.RecordBatch]:
+        """For a caller that has checked the part's checksum, which allows a format a quicker way.
 
-        The caller has checked the part's checksum, which allows a format a quicker way.
+        The first of the columns `per_token` has the ids. They come as lists of int32, or of int16
+        that holds each id's low 16 bits. The columns come in any order, and without metadata.
         """
-        for batch in self.read(files, ["input_ids"]):
+        for batch in self.read(files, [*per_token, *per_row]):
             ids = flat_values(batch[0]).astype(id_type, copy=False)
-            yield to_lists(starts_of(lengths_of(batch[0])), to_arrow(ids))
+            lists = to_lists(starts_of(lengths_of(batch[0])), to_arrow(ids))
+            yield pa.RecordBatch.from_arrays([lists, *batch.columns[1:]], batch.schema.names)
+
+    def read_ids(self, files: Files, id_type: IdType) -> Iterator[pa.Array]:
+        """`read_checked`, of the ids alone."""
+        return (batch[0] for batch in self.read_checked(files, ["input_ids"], [], id_type))
 
     def read_row_ends(self, files: Files) -> Iterator[RowEnds]:
         """Like `read_ids`, for a caller that needs even less."""

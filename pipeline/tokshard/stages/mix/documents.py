@@ -174,20 +174,19 @@ class DocumentReader:
 
     def _rows(self, part: Part) -> Iterator[tuple[Block, Integers, NDArray[np.bool_]]]:
         """The rows as they are stored, their lengths without padding, and which open a text."""
-        if self._reads_ids_alone:
-            for ids in self.output.read_ids(part, self.recipe.id_type):
-                block = Block(starts_of(lengths_of(ids)), {"input_ids": flat_values(ids)}, {})
-                yield block, block.lengths, np.ones(len(block), np.bool_)
-        else:
-            names = [*self._stored, self.unpads_by, "window" * self.joins_windows]
-            batches = self.output.read(part, list(filter(None, dict.fromkeys(names))))
-            for batch in _with_whole_texts(batches) if self.joins_windows else batches:
-                block = self._block(batch)
-                ids = block.per_token["input_ids"]
-                block.per_token["input_ids"] = ids.astype(self.recipe.id_type)
-                windows = to_numpy(batch["window"]) if self.joins_windows else np.zeros(len(block))
-                lengths = token_counts(batch, self.unpads_by or self.contents.ids_column)
-                yield block, lengths, windows == 0
+        ids_column, is_per_token = self.contents.ids_column, self.contents.is_per_token
+        wanted = [ids_column, *self._stored, self.unpads_by, "window" * self.joins_windows]
+        names = list(filter(None, dict.fromkeys(wanted)))
+        per_token = [name for name in names if is_per_token(name)]
+        per_row = [name for name in names if not is_per_token(name)]
+        batches = self.output.read_checked(part, per_token, per_row, self.recipe.id_type)
+        for batch in _with_whole_texts(batches) if self.joins_windows else batches:
+            windows = to_numpy(batch["window"]) if self.joins_windows else np.zeros(len(batch))
+            yield (
+                self._block(batch),
+                token_counts(batch, self.unpads_by or ids_column),
+                windows == 0,
+            )
 
     def _block(self, batch: pa.RecordBatch) -> Block:
         per_token, per_row = {}, {}
@@ -206,7 +205,7 @@ class DocumentReader:
                 )
         ids = per_token["input_ids"] = per_token.pop(self.contents.ids_column)
         for name in self.made_columns:  # Plain text has loss on every token, and is of type 0.
-            values = ids if name == "labels" else np.zeros_like(ids)
+            values = widened(ids) if name == "labels" else np.zeros_like(ids)
             per_token[name] = values.astype(COLUMNS[name].type, copy=False)
         per_token = dict(sorted(per_token.items()))  # in one order, whichever source it is
         return Block(starts_of(lengths_of(batch[self.contents.ids_column])), per_token, per_row)

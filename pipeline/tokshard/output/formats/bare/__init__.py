@@ -43,10 +43,13 @@ class BareSink(Sink):
             column = to_lists(starts, to_arrow(ids.astype(np.int32)))
             yield pa.RecordBatch.from_arrays([column], ["input_ids"])
 
-    def read_ids(self, files: Files, id_type: IdType) -> Iterator[pa.Array]:
+    def read_checked(
+        self, files: Files, per_token: Sequence[str], per_row: Sequence[str], id_type: IdType
+    ) -> Iterator[pa.RecordBatch]:
         for starts, ids in self._rows(files):
             is_same_size = ids.itemsize == id_type.itemsize
-            yield to_lists(starts, to_arrow(ids if is_same_size else ids.astype(id_type)))
+            column = to_lists(starts, to_arrow(ids if is_same_size else ids.astype(id_type)))
+            yield pa.RecordBatch.from_arrays([column], ["input_ids"])
 
     def read_row_ends(self, files: Files) -> Iterator[RowEnds]:
         return starmap(RowEnds.of, self._rows(files))

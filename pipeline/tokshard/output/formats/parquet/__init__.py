@@ -14,6 +14,7 @@ from tokshard.base.columns import is_token_column
 from tokshard.errors import UsageError
 from tokshard.output.formats.base import Batches, Files, RowEnds, Sink, with_id_type
 from tokshard.output.formats.parquet import reader
+from tokshard.output.formats.parquet.chunks import own_chunks
 from tokshard.output.formats.parquet.writer import write_parquet, write_with_pyarrow
 
 _READ_BYTES = 4 << 20
@@ -48,8 +49,14 @@ class ParquetSink(Sink):
     def read_schema(self, files: Files) -> pa.Schema:
         return pq.ParquetFile(files[0]).schema_arrow
 
-    def read_ids(self, files: Files, id_type: IdType) -> Iterator[pa.Array]:
-        return reader.read_ids(files[0], id_type)
+    def read_checked(
+        self, files: Files, per_token: Sequence[str], per_row: Sequence[str], id_type: IdType
+    ) -> Iterator[pa.RecordBatch]:
+        groups = own_chunks(files[0])
+        ours = [name for name in per_token if all(name in chunks for chunks in groups)]
+        batches = reader.read_token_columns(files[0], groups, ours, id_type)
+        others = [name for name in (*per_token, *per_row) if name not in ours]
+        return _side_by_side(batches, self.read(files, others)) if others else batches
 
     def read_row_ends(self, files: Files) -> Iterator[RowEnds]:
         return reader.read_row_ends(files[0])
@@ -63,3 +70,15 @@ class ParquetSink(Sink):
                     f"Parquet cannot store the column {field.name!r}, which is {field.type}. "
                     "Do not keep it, or pass --format arrow."
                 ) from None
+
+
+def _side_by_side(left: Batches, right: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Joins the columns of the same rows, whose batches may end at different places."""
+    beside = pa.record_batch({})
+    for batch in left:
+        while len(batch):
+            beside = beside if len(beside) else next(right)
+            rows = min(len(batch), len(beside))
+            columns = batch[:rows].columns + beside[:rows].columns
+            yield pa.RecordBatch.from_arrays(columns, batch.schema.names + beside.schema.names)
+            batch, beside = batch[rows:], beside[rows:]

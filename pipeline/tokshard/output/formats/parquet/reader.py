@@ -1,11 +1,12 @@
-"""Reads a column of ids back from the pages that `pages.py` wrote.
+"""Reads token columns back from the pages that `pages.py` wrote.
 
-It is ten times as fast as pyarrow, which works out each value's nesting levels.
+It is many times as fast as pyarrow, which works out each value's nesting levels. It relies on our
+columns' pages all ending at the same rows.
 """
 
-import os
-from collections.abc import Callable, Iterator
-from typing import Any, BinaryIO, NamedTuple
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -13,91 +14,73 @@ from numpy.typing import NDArray
 
 from tokshard import _columns
 from tokshard.base.arrays import IdType, starts_of, to_arrow, to_lists
-from tokshard.base.parquet import thrift
-from tokshard.base.parquet.layout import (
-    Codec,
-    ColumnChunk,
-    ColumnMetaData,
-    FileMetaData,
-    PageHeader,
-    PageType,
-    RowGroup,
-)
+from tokshard.base.columns import COLUMNS
 from tokshard.output.formats.base import RowEnds
+from tokshard.output.formats.parquet.chunks import (
+    Chunks,
+    Page,
+    own_chunks,
+    pages_in_one_read,
+    pages_one_by_one,
+)
+from tokshard.shaping.block import held_type
 
-_HEADER_BYTES = 64
-_ReadAt = Callable[[int, int], bytes | memoryview]
-"""Gives so many bytes from a place that is counted from the start of a column."""
+BATCH_BYTES = 16 << 20
 
 
-class _Page(NamedTuple):
-    lengths: NDArray[np.int32]
-    indices: NDArray[np.uint8]
-    """Into the dictionary, still encoded."""
-    dictionary: NDArray[Any]
-
-
-def read_ids(file: BinaryIO, id_type: IdType) -> Iterator[pa.Array]:
-    """The part's `input_ids`, a row group at a time."""
-    for column in _id_columns(file):
-        # The column counts a value for each empty row too, so a little of this may stay unused.
-        ids, lengths, stop = np.empty(column[ColumnMetaData.NUM_VALUES], id_type), [], 0
-        for page in _pages(_read_at_once(file, column), column, id_type):
-            start, stop = stop, stop + int(page.lengths.sum())
-            _columns.decode_ids(page.indices, page.dictionary, ids[start:stop])
-            lengths.append(page.lengths)
-        yield to_lists(starts_of(np.concatenate(lengths)), to_arrow(ids[:stop]))
+def read_token_columns(
+    file: BinaryIO, groups: list[Chunks], names: Sequence[str], id_type: IdType
+) -> Iterator[pa.RecordBatch]:
+    """`names` begin with the column of ids, and the others have a value for each of those."""
+    types = [id_type, *map(held_type, names[1:])]
+    most_tokens = BATCH_BYTES // sum(each.itemsize for each in types)
+    for chunks in groups:
+        columns = [pages_in_one_read(file, chunks[n], t) for n, t in zip(names, types, strict=True)]
+        for lengths, pages in _batches(zip(*columns, strict=True), most_tokens):
+            starts = starts_of(np.concatenate(lengths))
+            borders = starts[np.cumsum([0, *map(len, lengths)])].tolist()
+            arrays = [
+                to_lists(starts, _decoded(name, dtype, own, borders))
+                for name, dtype, *own in zip(names, types, *pages, strict=True)
+            ]
+            yield pa.RecordBatch.from_arrays(arrays, names)
 
 
 def read_row_ends(file: BinaryIO) -> Iterator[RowEnds]:
-    for column in _id_columns(file):
+    for chunks in own_chunks(file):
         lengths, last_ids = [], []
-        for page in _pages(_read_on_demand(file, column), column, np.dtype(np.int32)):
-            places = page.lengths[page.lengths > 0].cumsum(dtype=np.int64) - 1
-            lengths.append(page.lengths)
+        for page in pages_one_by_one(file, chunks["input_ids"], np.dtype(np.int32)):
+            lengths.append(own := page.row_lengths())
+            places = own[own > 0].cumsum(dtype=np.int64) - 1
             last_ids.append(np.empty(len(places), np.int32))
-            _columns.pick_ids(page.indices, page.dictionary, places, last_ids[-1])
+            _columns.pick_ids(page.values, page.dictionary, places, last_ids[-1])
         yield RowEnds(np.concatenate(lengths, dtype=np.int64), np.concatenate(last_ids))
 
 
-def _id_columns(file: BinaryIO) -> Iterator[thrift.Struct]:
-    """The ColumnMetaData in each row group. Given a damaged footer, pyarrow may end the process."""
-    file.seek(-8, os.SEEK_END)
-    size = int.from_bytes(file.read(4), "little")
-    file.seek(-8 - size, os.SEEK_END)
-    for group in thrift.decode(file.read(size))[FileMetaData.ROW_GROUPS]:
-        columns = (chunk[ColumnChunk.META_DATA] for chunk in group[RowGroup.COLUMNS])
-        yield next(each for each in columns if each[ColumnMetaData.PATH][0] == b"input_ids")
+def _batches(
+    pages: Iterator[tuple[Page, ...]], most_tokens: int
+) -> Iterator[tuple[list[NDArray[np.int32]], list[tuple[Page, ...]]]]:
+    """`pages` come side by side, one of each column. Gives a few such, with their rows' lengths."""
+    lengths, held, tokens = [], [], 0
+    for side_by_side in pages:
+        held.append(side_by_side)
+        lengths.append(side_by_side[0].row_lengths())
+        tokens += int(lengths[-1].sum())
+        if tokens >= most_tokens:
+            yield lengths, held
+            lengths, held, tokens = [], [], 0
+    if held:
+        yield lengths, held
 
 
-def _read_at_once(file: BinaryIO, column: thrift.Struct) -> _ReadAt:
-    """On an object store that is one request, which stops short of the next column."""
-    file.seek(column[ColumnMetaData.DICTIONARY_PAGE_OFFSET])
-    whole = memoryview(file.read(column[ColumnMetaData.COMPRESSED_SIZE]))
-    return lambda start, size: whole[start : start + size]
-
-
-def _read_on_demand(file: BinaryIO, column: thrift.Struct) -> _ReadAt:
-    """Each page is then still in the processor's cache when it is hashed and decoded."""
-
-    def read_at(start: int, size: int) -> bytes:
-        file.seek(column[ColumnMetaData.DICTIONARY_PAGE_OFFSET] + start)
-        return file.read(size)
-
-    return read_at
-
-
-def _pages(read_at: _ReadAt, column: thrift.Struct, id_type: IdType) -> Iterator[_Page]:
-    position, dictionary = 0, np.empty(0, id_type)
-    while position < column[ColumnMetaData.COMPRESSED_SIZE]:
-        header, header_size = thrift.decode_start(bytes(read_at(position, _HEADER_BYTES)))
-        page = read_at(position + header_size, header[PageHeader.COMPRESSED_SIZE])
-        position += header_size + len(page)
-        if column[ColumnMetaData.CODEC] != Codec.UNCOMPRESSED:
-            page = pa.decompress(page, header[PageHeader.UNCOMPRESSED_SIZE], "zstd")
-        data = np.frombuffer(page, np.uint8)
-        if header[PageHeader.TYPE] == PageType.DICTIONARY:
-            dictionary = data.view(np.int32).astype(id_type)
+def _decoded(name: str, dtype: np.dtype[Any], pages: list[Page], borders: list[int]) -> pa.Array:
+    """`borders` has each page's first token, and where the last ends."""
+    values = np.empty(borders[-1], dtype)
+    for page, (start, stop) in zip(pages, pairwise(borders), strict=True):
+        if COLUMNS[name].encoding == "deltas":
+            _columns.decode_deltas(page.values, values[start:stop].view(np.int32))
         else:
-            lengths, indices_start = _columns.decode_lengths(data)
-            yield _Page(np.frombuffer(lengths, np.int32), data[indices_start:], dictionary)
+            _columns.decode_ids(page.values, page.dictionary, values[start:stop])
+    if COLUMNS[name].type == "int32 pair":
+        return pa.FixedSizeListArray.from_arrays(to_arrow(values.view(np.int32)), 2)
+    return to_arrow(values)

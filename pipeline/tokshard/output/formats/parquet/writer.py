@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from tokshard.base.parquet import thrift
 from tokshard.base.parquet.layout import MAGIC, ColumnChunk, ColumnMetaData, FileMetaData, RowGroup
+from tokshard.output.formats.parquet.chunks import read_footer
 from tokshard.output.formats.parquet.pages import (
     ColumnWriter,
     EncodedColumn,
@@ -61,7 +62,7 @@ def _is_packed_in_16_bits(batch: pa.RecordBatch, schema: pa.Schema) -> bool:
 def _empty_footer(schema: bytes) -> thrift.Struct:
     """An empty file from pyarrow supplies the schema, in Parquet's terms and in Arrow's."""
     empty = write_with_pyarrow(pa.ipc.read_schema(pa.py_buffer(schema)), [])
-    return thrift.encoded(_footer_of(empty))
+    return thrift.encoded(read_footer(pa.BufferReader(empty)))
 
 
 def write_with_pyarrow(schema: pa.Schema, slices: list[pa.RecordBatch]) -> pa.Buffer:
@@ -126,7 +127,7 @@ def _write_row_group(
 
 def _columns_of(file: pa.Buffer) -> Iterator[EncodedColumn]:
     """Lifts the columns out of a file with one row group. Their pages can be moved as they are."""
-    (group,) = _footer_of(file)[FileMetaData.ROW_GROUPS]
+    (group,) = read_footer(pa.BufferReader(file))[FileMetaData.ROW_GROUPS]
     for column in group[RowGroup.COLUMNS]:
         # The fields after the statistics are optional, and some point into the file.
         fields = column[ColumnChunk.META_DATA].items()
@@ -138,8 +139,3 @@ def _columns_of(file: pa.Buffer) -> Iterator[EncodedColumn]:
 
 def _moved(metadata: thrift.Struct, distance: int) -> thrift.Struct:
     return metadata | {key: metadata[key] + distance for key in _PAGE_OFFSETS if key in metadata}
-
-
-def _footer_of(file: pa.Buffer) -> thrift.Struct:
-    size = int.from_bytes(file[-8:-4].to_pybytes(), "little")
-    return thrift.decode(file[-8 - size : -8].to_pybytes())
