@@ -3,6 +3,7 @@
 A file is a series of *sections*, each as much as a worker holds at once. A section has a *batch*
 for each group that it has documents for. That is an Arrow record batch of their lengths and other
 row columns, followed by each token column as it lies in memory, since Arrow would first copy it.
+Only offsets are encoded, as differences, since they would take most of the file. They come last.
 The file ends with the schema, a directory of the batches, and where those two lie. So any group can
 be read without the others.
 
@@ -13,7 +14,7 @@ and each batch have a checksum, which shows any damage from a power cut.
 import struct
 from collections.abc import Iterator
 from functools import partial
-from itertools import chain, pairwise
+from itertools import pairwise
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -21,6 +22,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from xxhash import xxh3_64, xxh3_64_intdigest
 
+from tokshard import _columns
 from tokshard.base.arrays import (
     Integers,
     slices_by_weight,
@@ -34,7 +36,7 @@ from tokshard.stages.mix import passes
 from tokshard.stages.mix.pile import Pile
 from tokshard.storage.folder import Folder
 
-_LENGTH = " length"
+_LENGTH, _OFFSETS = " length", "offset_mapping"
 _BATCH = np.dtype([("group", "<i8"), ("start", "<i8"), ("size", "<i8"), ("checksum", "<u8")])
 _ENDING = struct.Struct("<QQQ")
 """The sizes of the schema and the directory, and the checksum of both."""
@@ -88,7 +90,7 @@ class GroupWriter:
             self._schema = bytes((row_columns := _row_columns(block)).schema.serialize())
             for start, stop in pairwise(firsts[some.start : some.stop + 1] - firsts[some.start]):
                 own = slice(block.starts[start], block.starts[stop])
-                values = (block.per_token[name][own] for name in _widest_first(block))
+                values = (_stored(name, block.per_token[name][own]) for name in _in_order(block))
                 self._write_batch(groups[rows[start]], row_columns[start:stop].serialize(), *values)
 
     def _write_batch(self, group: int, *pieces: Any) -> None:
@@ -119,7 +121,9 @@ class GroupReader:
             places: dict[str, list[_Place]] = {}
             for path, batch in zip(paths[some], batches[some].tolist(), strict=True):
                 places.setdefault(path, []).append(batch[1:])
-            yield from chain(*self._folder.for_each(partial(self._read_batches, places), places))
+            contents = self._folder.for_each(partial(self._read_batches, places), places)
+            for path, own in zip(places, contents, strict=True):
+                yield from (_to_block(batch, self._schemas[path]) for batch in own)
 
     def _read_directory(self, groups: range, path: str) -> NDArray[Any]:
         with self._folder.open(path) as file:
@@ -131,11 +135,9 @@ class GroupReader:
         directory = np.frombuffer(content[schema_size:], _BATCH)
         return directory[(directory["group"] >= groups.start) & (directory["group"] < groups.stop)]
 
-    def _read_batches(self, places: dict[str, list[_Place]], path: str) -> list[tuple[Block, int]]:
-        schema = self._schemas[path]
+    def _read_batches(self, places: dict[str, list[_Place]], path: str) -> list[bytes]:
         with self._folder.open(path) as file:
-            batches = [pa.py_buffer(self._checked(file, path, place)) for place in places[path]]
-        return [(_to_block(each, schema), each.size) for each in batches]
+            return [self._checked(file, path, place) for place in places[path]]
 
     def _checked(self, file: BinaryIO, path: str, place: _Place) -> bytes:
         start, size, checksum = place
@@ -149,24 +151,35 @@ class GroupReader:
         return content
 
 
-def _widest_first(block: Block) -> list[str]:
-    """In this order each token column is aligned, with no padding."""
-    return sorted(block.per_token, key=lambda name: -block.per_token[name].itemsize)
+def _in_order(block: Block) -> list[str]:
+    """With the widest first, each token column is aligned, with no padding."""
+    columns = block.per_token
+    return sorted(columns, key=lambda name: (name == _OFFSETS, -columns[name].itemsize))
+
+
+def _stored(name: str, values: NDArray[Any]) -> NDArray[Any] | bytes:
+    return _columns.encode_deltas([values.view(np.int32)]) if name == _OFFSETS else values
 
 
 def _row_columns(block: Block) -> pa.RecordBatch:
     """The schema's metadata lists the token columns and their types."""
-    types = {name: block.per_token[name].dtype.str for name in _widest_first(block)}
+    types = {name: block.per_token[name].dtype.str for name in _in_order(block)}
     columns = [to_arrow(block.lengths), *block.per_row.values()]
     return pa.RecordBatch.from_arrays(columns, [_LENGTH, *block.per_row], metadata=types)
 
 
-def _to_block(batch: pa.Buffer, schema: pa.Schema) -> Block:
-    reader = pa.BufferReader(batch)
+def _to_block(batch: bytes, schema: pa.Schema) -> tuple[Block, int]:
+    """Also gives what it takes in memory."""
+    reader, size = pa.BufferReader(batch), len(batch)
     lengths, *others = pa.ipc.read_record_batch(pa.ipc.read_message(reader), schema).columns
     starts, per_token = starts_of(to_numpy(lengths)), {}
     for name, type_name in schema.metadata.items():
         dtype = np.dtype(type_name.decode())
-        values = reader.read_buffer(starts[-1] * dtype.itemsize)
-        per_token[name.decode()] = np.frombuffer(values, dtype)
-    return Block(starts, per_token, dict(zip(schema.names[1:], others, strict=True)))
+        if name.decode() == _OFFSETS:
+            values, encoded = np.empty(starts[-1], dtype), memoryview(batch)[reader.tell() :]
+            _columns.decode_deltas(np.frombuffer(encoded, np.uint8), values.view(np.int32))
+            size += values.nbytes
+        else:
+            values = np.frombuffer(reader.read_buffer(starts[-1] * dtype.itemsize), dtype)
+        per_token[name.decode()] = values
+    return Block(starts, per_token, dict(zip(schema.names[1:], others, strict=True))), size

@@ -32,7 +32,7 @@ _LEAST_TASK_TOKENS, _MOST_TASK_TOKENS = 1 << 22, 1 << 26
 _USUAL_TASKS = 16
 _ROW_TOKENS_IN_CLEANING = 32
 """A task of the cleaning holds a verdict for each row, which weighs as much as so many tokens."""
-_TEMPORARY_FORMAT = 2
+_TEMPORARY_FORMAT = 3
 """Raise it when the files of `buckets.py` change. A half-done mix then scatters anew."""
 
 
