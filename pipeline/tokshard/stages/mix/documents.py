@@ -23,7 +23,7 @@ from tokshard.base.contents import Contents
 from tokshard.inputs.kept import conform
 from tokshard.output.manifest import Part
 from tokshard.output.output import Output, token_counts
-from tokshard.shaping.block import Block
+from tokshard.shaping.block import Block, held_type
 from tokshard.stages.mix.classes import renumbered, renumbered_column
 from tokshard.stages.mix.notes import WITHOUT_LOSS, notes_of
 from tokshard.stages.mix.order import is_held_out
@@ -49,15 +49,22 @@ class Documents(NamedTuple):
     """Whether a cut has taken all the tokens with loss. The set leaves such a document out."""
     compared: Pile
     """The same documents as the hold-out and the cleaning see them."""
+    bytes_a_token: int
+    """In memory, with the token columns that measuring does not read."""
 
     def take(self, rows: Integers) -> "Documents":
         """For scattering, when nothing is compared any more."""
         if len(rows) == len(self.numbers):
             return self
-        pile, numbers, splits, lost, opens, lacks_loss, _ = self
-        pile = Pile.of(pile.take(rows))  # A copy, so that the other documents leave memory.
-        return Documents(
-            pile, numbers[rows], splits[rows], lost[rows], opens[rows], lacks_loss[rows], pile
+        pile = Pile.of(self.pile.take(rows))  # A copy, so that the other documents leave memory.
+        return self._replace(
+            pile=pile,
+            numbers=self.numbers[rows],
+            splits=self.splits[rows],
+            lost_tokens=self.lost_tokens[rows],
+            opens_document=self.opens_document[rows],
+            has_lost_its_loss=self.has_lost_its_loss[rows],
+            compared=pile,
         )
 
     def notes(self) -> NDArray[Any]:
@@ -65,7 +72,7 @@ class Documents(NamedTuple):
         return notes_of(self.pile.lengths, self.sizes(), splits)
 
     def sizes(self) -> Integers:
-        tokens = self.pile.lengths * self.pile.bytes_a_token + BOOKKEEPING_BYTES
+        tokens = self.pile.lengths * self.bytes_a_token + BOOKKEEPING_BYTES
         return sum(map(row_bytes, self.pile.per_row.values()), tokens)
 
 
@@ -85,6 +92,8 @@ class DocumentReader:
     """The stamps that files had when they were measured."""
     joins_windows: bool = False
     """Whether the source has windows, and those of one text must stay together."""
+    unread: frozenset[str] = frozenset()
+    """Token columns that are left out, though they count in the documents' sizes."""
 
     @property
     def contents(self) -> Contents:
@@ -103,6 +112,11 @@ class DocumentReader:
         fields = map(self.recipe.carried.field, names)
         return replace(self, recipe=replace(self.recipe, carried=pa.schema(fields)))
 
+    def for_measuring(self) -> "DocumentReader":
+        """Reads the same documents more quickly, with only the columns that their notes need."""
+        needed = {self.contents.ids_column, "labels" if self.recipe.form.cut_length else None}
+        return replace(self, unread=frozenset(self._token_columns) - needed)
+
     def read(self, read: SourcePart) -> Iterator[Documents]:
         stamps = self.stamps(read.part) if self.checked else {}
         if not any(self.checked.get(url) == stamp for url, stamp in stamps.items()):
@@ -120,19 +134,21 @@ class DocumentReader:
                 # A window goes where the first window of its text goes.
                 splits[held[opens][opens.cumsum() - 1]] = self.splits.index("validation")
             numbers = np.arange(number, number := number + len(rows))
-            yield Documents(pile, numbers, splits, lost, opens, _lost_loss(pile, lost), compared)
+            without_loss, size = _lost_loss(pile, lost), self._bytes_a_token
+            yield Documents(pile, numbers, splits, lost, opens, without_loss, compared, size)
 
     def measure(self, read: SourcePart) -> Iterator[NDArray[Any]]:
         """A note for each document that `read` gives. It decodes no more ids than it must."""
         needs_ids = self._holds_out_from(read.part) or self.trimmer.is_for_conversations
-        if self._reads_ids_alone and not needs_ids:
+        reader = self.for_measuring()
+        if reader._reads_ids_alone and not needs_ids:
             for lengths, ends_in_eos in self._lengths(read.part):
                 added, lost = self.trimmer.added_and_lost(lengths, ends_in_eos)
                 tokens = lengths + added - lost
-                sizes = tokens * self.recipe.id_type.itemsize + BOOKKEEPING_BYTES
+                sizes = tokens * self._bytes_a_token + BOOKKEEPING_BYTES
                 yield notes_of(tokens, sizes, self.splits.index(read.part.split))
         else:
-            yield from map(Documents.notes, self.read(read))
+            yield from map(Documents.notes, reader.read(read))
 
     @property
     def _stored(self) -> dict[str, str]:
@@ -155,9 +171,18 @@ class DocumentReader:
         ]
 
     @property
+    def _token_columns(self) -> list[str]:
+        return [*filter(self.contents.is_per_token, self._stored), *self.made_columns]
+
+    @property
+    def _bytes_a_token(self) -> int:
+        others = (name for name in self._token_columns if name != self.contents.ids_column)
+        return self.recipe.id_type.itemsize + sum(held_type(name).itemsize for name in others)
+
+    @property
     def _reads_ids_alone(self) -> bool:
-        needs_more = self.unpads_by or self.joins_windows or self.made_columns
-        return [*self._stored] == ["input_ids"] and not needs_more
+        names = {*self._stored, *self.made_columns} - self.unread
+        return names == {"input_ids"} and not (self.unpads_by or self.joins_windows)
 
     def _holds_out_from(self, part: Part) -> bool:
         return bool(self.recipe.holdout) and part.split == "train"
@@ -175,22 +200,20 @@ class DocumentReader:
     def _rows(self, part: Part) -> Iterator[tuple[Block, Integers, NDArray[np.bool_]]]:
         """The rows as they are stored, their lengths without padding, and which open a text."""
         ids_column, is_per_token = self.contents.ids_column, self.contents.is_per_token
-        wanted = [ids_column, *self._stored, self.unpads_by, "window" * self.joins_windows]
+        stored = {name: new for name, new in self._stored.items() if name not in self.unread}
+        wanted = [ids_column, *stored, self.unpads_by, "window" * self.joins_windows]
         names = list(filter(None, dict.fromkeys(wanted)))
         per_token = [name for name in names if is_per_token(name)]
         per_row = [name for name in names if not is_per_token(name)]
         batches = self.output.read_checked(part, per_token, per_row, self.recipe.id_type)
         for batch in _with_whole_texts(batches) if self.joins_windows else batches:
             windows = to_numpy(batch["window"]) if self.joins_windows else np.zeros(len(batch))
-            yield (
-                self._block(batch),
-                token_counts(batch, self.unpads_by or ids_column),
-                windows == 0,
-            )
+            lengths = token_counts(batch, self.unpads_by or ids_column)
+            yield self._block(batch, stored), lengths, windows == 0
 
-    def _block(self, batch: pa.RecordBatch) -> Block:
+    def _block(self, batch: pa.RecordBatch, stored: dict[str, str]) -> Block:
         per_token, per_row = {}, {}
-        for name, in_the_set in self._stored.items():
+        for name, in_the_set in stored.items():
             numbers = self.class_numbers.get(in_the_set)
             if name in self.contents.further:
                 per_row[name] = _without_padding(batch[name])
@@ -204,7 +227,8 @@ class DocumentReader:
                     column if numbers is None else renumbered_column(column, numbers)
                 )
         ids = per_token["input_ids"] = per_token.pop(self.contents.ids_column)
-        for name in self.made_columns:  # Plain text has loss on every token, and is of type 0.
+        for name in set(self.made_columns) - self.unread:
+            # Plain text has loss on every token, and is of type 0.
             values = widened(ids) if name == "labels" else np.zeros_like(ids)
             per_token[name] = values.astype(COLUMNS[name].type, copy=False)
         per_token = dict(sorted(per_token.items()))  # in one order, whichever source it is

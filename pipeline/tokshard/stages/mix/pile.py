@@ -45,10 +45,6 @@ class Pile:
     def per_row(self) -> dict[str, pa.Array]:
         return self._without_tokens.per_row
 
-    @property
-    def bytes_a_token(self) -> int:
-        return sum(values.itemsize for values in self.blocks[0].per_token.values())
-
     @cached_property
     def whole(self) -> Block:
         return self.take(np.arange(len(self.lengths))) if self.eos else join(self.blocks)

@@ -36,7 +36,7 @@ class Cleaner:
             return
         keys = equal.KeyWriter(self.context, task.number, draft)
         for read in task.reads:
-            for documents in self.readers[read.source].read(read):
+            for documents in self.readers[read.source].for_measuring().read(read):
                 for rows in self._rows_of(read, documents):
                     keys.add(rows)
                 yield documents.notes()
