@@ -20,7 +20,7 @@ def carried_columns(mix: Mix, sources: list[Source]) -> pa.Schema:
     """The sources' columns that reach the set, under their names there."""
     contents = [source.contents for source in sources]
     meaning = meaning_of_labels(sources)
-    # These are made for a source that lacks them: see `DocumentReader.made_columns`.
+    # These are made for a source that lacks them: see `RowReader.made_columns`.
     made = ["labels"] if meaning == "loss" else []
     made += ["token_type_ids"] if any("token_type_ids" in c.columns for c in contents) else []
 

@@ -190,6 +190,7 @@ class MixPlanner:
         }
         return DocumentReader(
             output=source.for_workers(),
+            contents=source.contents,
             recipe=steps,
             splits=plan.splits,
             trimmer=Trimmer(
