@@ -75,3 +75,11 @@ def test_a_pad_that_fills_16_bits(tmp_path, options):
     source = make_source(tmp_path, "a", [[3, 40_000]], words=40_002)
     (row,) = mixed(tmp_path, source, max_length=4, eos="none", pad_id=40_001, **options)
     assert row["input_ids"] == [3, 40_000, 40_001, 40_001]
+
+
+def test_labels_that_are_made_from_ids_that_fill_16_bits(tmp_path):
+    options = {"prompt_columns": "ask", "completion_column": "say", "chat_template": "none"}
+    columns = {"ask": ["3 "], "say": ["4"]}
+    chat = make_source(tmp_path, "c", [[]], words=40_002, columns=columns, eos="</s>", **options)
+    text = make_source(tmp_path, "a", [[3, 40_000]], words=40_002)
+    assert mixed(tmp_path, text, chat)[0]["labels"] == [3, 40_000, EOS]
