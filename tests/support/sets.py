@@ -18,8 +18,13 @@ FIRST_WORD, WORDS = 3, 300
 FORMATS = ["parquet", "arrow", "megatron", "llmc", "nanotron", "olmo"]
 
 
-def make_source(root, name, documents, *, words=WORDS, unknown="<unk>", columns=None, **options):
-    """An output of `run` whose rows have these ids. Each id is spelled as its number."""
+def make_source(
+    root, name, documents, *, words=WORDS, unknown="<unk>", columns=None, made=None, **options
+):
+    """An output of `run` whose rows have these ids. Each id is spelled as its number.
+
+    `columns` are further ones of the input, and `made` names those of the output.
+    """
     vocabulary = {"<unk>": 0, "</s>": EOS, "<pad>": PAD} | {str(id): id for id in range(3, words)}
     tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, unk_token=unknown))
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
@@ -29,7 +34,7 @@ def make_source(root, name, documents, *, words=WORDS, unknown="<unk>", columns=
     table = pa.table({"text": pa.array(texts, pa.string()), **(columns or {})})
     pq.write_table(table, root / f"{name}.parquet", row_group_size=max(len(texts) // 3, 1))
     places = {"inputs": root / f"{name}.parquet", "tokenizer": root / "tokenizer.json"}
-    options = {"shard_size": 1, "workers": 1, "quiet": True} | options
+    options = {"shard_size": 1, "workers": 1, "quiet": True, "columns": made} | options
     options |= {} if {"eos", "eos_id"} & options.keys() else {"eos": "none"}
     tokshard.run(tokshard.Job(**places, output=root / name, **options))
     return root / name

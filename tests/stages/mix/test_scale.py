@@ -3,10 +3,11 @@
 import random
 
 import pytest
+import tokenizers
 
 import tokshard
 from support.command import published
-from support.sets import FIRST_WORD, WORDS, make_source
+from support.sets import EOS, FIRST_WORD, WORDS, make_source, read_rows
 from tokshard.runner import pool
 from tokshard.stages.mix import buckets, layout, passes
 from tokshard.storage.folder import Folder
@@ -53,6 +54,27 @@ def test_reads_grow_as_the_corpus_does(tmp_path, monkeypatch):
         mix(source, tmp_path / f"set-{epochs}", max_epochs=epochs, format="llmc")
     assert reads[1] <= 15 * reads[0]
     assert reads[2] <= 200 * reads[0]
+
+
+@pytest.mark.parametrize("source_format", ["parquet", "arrow"])
+def test_every_token_column_comes_through_several_passes(tmp_path, monkeypatch, source_format):
+    rng = random.Random(0)
+    words = range(FIRST_WORD, WORDS)
+    documents = [rng.choices(words, k=rng.choice([0, 1, 9, 64, 65, 200])) for _ in range(120)]
+    columns = ["input_ids", "offset_mapping", "word_ids", "token_type_ids", "source_row"]
+    source = make_source(tmp_path, "web", documents, format=source_format, made=columns)
+    scale_down(monkeypatch, most_ways=8)
+    mix(source, tmp_path / "set", eos="</s>")
+
+    reference = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
+    rows = read_rows(tmp_path / "set")
+    assert sorted(row["source_row"] for row in rows) == list(range(120))
+    for row in rows:
+        expected = reference.encode(" ".join(map(str, documents[row["source_row"]])))
+        assert row["input_ids"] == [*expected.ids, EOS]
+        assert row["offset_mapping"] == [*map(list, expected.offsets), [0, 0]]
+        assert row["word_ids"] == [*expected.word_ids, None]
+        assert row["token_type_ids"] == [*expected.type_ids, 0]
 
 
 @pytest.mark.parametrize("count", [1, 256, 257, 16_384, 160_000, 600_000])
