@@ -89,8 +89,7 @@ def _has_trimmed_labelled_rows(old: MixPlan, source: Source) -> bool:
     may_gain_eos = form.eos not in (None, source.settings.token_ids.get("eos_id"))
     may_gain_eos |= form.eos is not None and bool(source.output.manifest.counts.rows_truncated)
     for part in source.planned.parts if may_gain_eos or form.cut_length else ():
-        source.output.check_files(part.files)  # at once, since the loop may end early
-        for ends in source.output.read_row_ends(part):
+        for ends in list(source.output.read_row_ends(part)):  # Damage shows only at the end.
             if form.cut_length and ends.lengths.max(initial=0) > form.cut_length:
                 return True
             if may_gain_eos and not ends.has_last_id(form.eos or 0).all():
