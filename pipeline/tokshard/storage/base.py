@@ -2,9 +2,14 @@
 
 import os
 from abc import ABC, abstractmethod
-from typing import BinaryIO, NamedTuple
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
+from typing import BinaryIO, NamedTuple, TypeVar
 
 import msgspec
+
+T = TypeVar("T")
+_THREADS = 16
 
 
 class FileInfo(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -27,6 +32,12 @@ class FileInfo(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 def unreliable(stamp: str) -> str:
     """Adds a random line to a stamp that can miss a change, so that each run reads the content."""
     return f"{stamp}\n{os.urandom(16).hex()}"
+
+
+def on_threads(action: Callable[[str], T], names: Collection[str]) -> tuple[T, ...]:
+    """Does the same for each name, several at once."""
+    with ThreadPoolExecutor(_THREADS) as threads:
+        return tuple(threads.map(action, names))
 
 
 class Listed(NamedTuple):

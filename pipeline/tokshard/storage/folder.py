@@ -4,14 +4,13 @@ import contextlib
 import os
 import tempfile
 from collections.abc import Callable, Collection, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypeVar
 
 import xxhash
 
 from tokshard.errors import UsageError
-from tokshard.storage.base import FileInfo
+from tokshard.storage.base import FileInfo, on_threads
 from tokshard.storage.drafts import Draft, failing_as
 from tokshard.storage.local import LocalStore
 from tokshard.storage.locations import is_local, public_name, scheme
@@ -25,7 +24,6 @@ STATE = ".state"
 """The subfolder that is private to tokshard."""
 CHECKSUM_BLOCK_BYTES = 1 << 17
 """Small, since each thread's heap keeps its last blocks, and forked workers inherit them."""
-_REMOVALS_AT_ONCE = 16
 
 
 class Stat(NamedTuple):
@@ -132,8 +130,7 @@ class Folder:
                 self._store.remove(self.url(name))
 
         # Even on a local disk: freeing a large file's pages and blocks keeps a core busy.
-        with ThreadPoolExecutor(_REMOVALS_AT_ONCE) as threads:
-            list(threads.map(remove, names))
+        on_threads(remove, names)
 
     def sync(self, folder: str) -> None:
         with failing_as("write", self.url(folder)):

@@ -1,7 +1,6 @@
 """Files on an object store, or on any other file system of fsspec."""
 
 from collections.abc import Callable, Collection
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, BinaryIO, TypeVar, cast
 
 import fsspec
@@ -9,7 +8,7 @@ import fsspec
 from tokshard.base.secrets import redact
 from tokshard.base.wording import describe
 from tokshard.errors import DataError, UsageError
-from tokshard.storage.base import FileInfo, Listed, Store, unreliable
+from tokshard.storage.base import FileInfo, Listed, Store, on_threads, unreliable
 from tokshard.storage.drafts import Draft
 from tokshard.storage.ranged import RangedFile
 from tokshard.storage.retries import http_status, retry
@@ -24,7 +23,6 @@ PACKAGES = {
 """What to install for each scheme. Only these stores have the atomic create that a lease needs."""
 _DIGESTS = ("ETag", "etag", "md5Hash", "crc32c")
 _TIMES = ("LastModified", "last_modified", "updated", "mtime", "modify", "created")
-_REQUESTS_AT_ONCE = 16
 _CHUNK_BYTES, _UPLOAD_BYTES = 8 << 20, 40 << 20
 """An upload is sent in chunks, as many at once as make `_UPLOAD_BYTES`."""
 _MOST_CHUNKS = 10_000
@@ -106,8 +104,7 @@ class ObjectStore(Store):
         return file.checksum or ""
 
     def for_each(self, action: Callable[[str], T], paths: Collection[str]) -> tuple[T, ...]:
-        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
-            return tuple(threads.map(action, paths))
+        return on_threads(action, paths)
 
 
 def _put(path: str, request: Callable[[], object]) -> None:
