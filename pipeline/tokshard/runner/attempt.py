@@ -22,7 +22,7 @@ from tokshard.output.plan import Plan, Task
 from tokshard.output.receipts import Receipt, total
 from tokshard.runner import dask, last_run
 from tokshard.runner.adoption import adopt, move_on
-from tokshard.runner.dispatch import dispatch, worker_count
+from tokshard.runner.dispatch import Dispatcher, worker_count
 from tokshard.runner.places import check_output, logging_of
 from tokshard.runner.schedule import GRACE_SECONDS, Schedule, raise_together
 from tokshard.runner.stage import PlanTogether, Stage
@@ -56,6 +56,7 @@ class Attempt:
         # A limit of 0 asks for a plan and nothing more, so it does not cut planning short.
         self._planning_deadline = self._deadline + GRACE_SECONDS if job.time_limit else math.inf
         self.standing = Standing(stage)
+        self._dispatcher = Dispatcher(job)
         self._has_planned = False
         self._has_finished_a_task = follows_work
 
@@ -88,6 +89,7 @@ class Attempt:
                         return self._conclude(plan)
                 permit = cleanup.enter_context(self._claim.permit())
             del ledger
+            cleanup.callback(self._dispatcher.close)
             while True:
                 work = self._stage.work(self._folder, plan, permit)
                 del plan, tasks  # Forked workers need not inherit a plan of any size.
@@ -172,6 +174,7 @@ class Attempt:
         return TryAgainError(f"the time limit came. Run the same command again{change} to go on.")
 
     def _wait_for_other_ranks(self) -> None:
+        self._dispatcher.close()
         if time.monotonic() > self._deadline:
             raise self._out_of_time()
         # Each look reads the plan, so a long wait looks less and less often.
@@ -195,7 +198,7 @@ class Attempt:
             reused = len(self.standing.reused)
             log.info(f"{plural(len(tasks), 'shard')} to run {where}, {reused:,} reused")
         try:
-            dispatch(work, schedule, job)
+            self._dispatcher.run(work, schedule)
         finally:
             self.standing.failures += schedule.failures
             with contextlib.suppress(DataError):

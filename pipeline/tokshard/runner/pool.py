@@ -35,20 +35,6 @@ serve(Connection(channel), Connection(logs), level, None)  # tokshard worker
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
-def run_in_pool(work: Work, schedule: Schedule, workers: int) -> None:
-    # A fork is so cheap that even a single worker gets one, since it can be stopped at any moment.
-    # Without fork, a single worker runs in this process, unless a time limit must stop it.
-    fork = _can_fork()
-    if workers == 1 and not fork and schedule.seconds_to_wait() is None:
-        _run_here(work, schedule)
-        return
-    pool = _Pool(work, schedule, fork)
-    try:
-        pool.run(workers)
-    finally:
-        pool.stop()
-
-
 def _can_fork() -> bool:
     """Another thread may hold a lock that the child would wait on for ever."""
     threads = [each for each in threading.enumerate() if not getattr(each, "allows_fork", False)]
@@ -118,16 +104,37 @@ class _Worker:
         return f"exit code {code}" if code >= 0 else f"signal {-code}, {signal.strsignal(-code)}"
 
 
-class _Pool:
-    def __init__(self, work: Work, schedule: Schedule, fork: bool) -> None:
-        self._work = work
-        self._schedule = schedule
-        self._fork = fork
-        self._pickled_work = None if fork else pickled(work)
+class Pool:
+    """Between two rounds of light work, its workers wait, since new ones are slow to warm up."""
+
+    _work: Work
+    _schedule: Schedule
+    _fork: bool
+
+    def __init__(self) -> None:
         self._workers: dict[Connection, _Worker] = {}
         self._deaths: Counter[str] = Counter()
 
-    def run(self, size: int) -> None:
+    def run(self, work: Work, schedule: Schedule, size: int) -> None:
+        if len(self._workers) < size or not work.is_light:
+            self.stop()
+            self._fork = _can_fork()
+        # A fork is so cheap that even a single worker gets one, since it can be stopped at any
+        # moment. Without fork, a single worker runs in this process, unless it has a time limit.
+        if size == 1 and not (self._workers or self._fork) and schedule.seconds_to_wait() is None:
+            _run_here(work, schedule)
+            return
+        self._work, self._schedule = work, schedule
+        try:
+            self._send_work([*self._workers.values()])
+            self._run_to_the_end(size)
+        finally:
+            has_next_round = schedule.tasks[0].prepares and not (len(schedule) or schedule.failures)
+            if not (work.is_light and has_next_round):
+                self.stop()
+            del self._work, self._schedule  # The next round's plan may need the memory.
+
+    def _run_to_the_end(self, size: int) -> None:
         while not self._schedule.over:
             if self._schedule.peek():
                 self._start_workers(min(size, len(self._schedule)) - len(self._workers))
@@ -192,8 +199,13 @@ class _Pool:
         # Only now, so that the first forks see no thread and new interpreters start side by side.
         for worker in started:
             worker.relay = _LogRelay(LogPipe(worker.logs))
-            if not self._fork:
-                worker.send(self._pickled_work)
+        if not self._fork:
+            self._send_work(started)
+
+    def _send_work(self, workers: list[_Worker]) -> None:
+        message = pickled(self._work) if workers else None
+        for worker in workers:
+            worker.send(message)
 
     def _start_worker(self) -> _Worker:
         channel, their_channel = Pipe()

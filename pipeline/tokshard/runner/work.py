@@ -52,6 +52,9 @@ class Work(ABC):
     A task can be run again without harm, so a runner may retry it.
     """
 
+    is_light = False
+    """Whether it is quick to unpickle, and keeps nothing large from one task to the next."""
+
     @abstractmethod
     def write(self, task: Any) -> Any:
         """The half of a task that needs a CPU."""

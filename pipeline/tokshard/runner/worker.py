@@ -53,7 +53,8 @@ class LogPipe:
 
 
 def serve(channel: Connection, logs: Connection, level: int, work: Work | None) -> NoReturn:
-    """Runs the tasks that arrive on `channel`. Without `work`, that is the first to arrive.
+    """Runs the tasks that arrive on `channel`. A pickled `Work` arrives there too, unless the
+    worker was forked with it.
 
     The worker sends None when it can start another task, and (part, outcome) when one has ended.
     It publishes each part on a second thread, so the CPU does not wait for the disk.
@@ -67,7 +68,9 @@ def serve(channel: Connection, logs: Connection, level: int, work: Work | None) 
         pa.set_cpu_count(1)
         pa.set_io_thread_count(1)
         with _reusing_freed_memory():
-            _Server(channel, work or pickle.loads(channel.recv())).run()
+            _Server(
+                channel,
+            ).run(work)
     except (EOFError, ConnectionError):
         pass  # the parent is gone
     except BaseException:
@@ -93,19 +96,20 @@ def _reusing_freed_memory() -> Iterator[None]:
 
 
 class _Server:
-    def __init__(self, channel: Connection, work: Work) -> None:
+    def __init__(self, channel: Connection) -> None:
         self._channel = channel
-        self._work = work
         self._sending = threading.Lock()
-        self._tasks: queue.SimpleQueue[Task] = queue.SimpleQueue()
+        self._arrivals: queue.SimpleQueue[Task | bytes] = queue.SimpleQueue()
 
-    def run(self) -> NoReturn:
+    def run(self, work: Work | None) -> NoReturn:
         threading.Thread(target=self._listen, daemon=True).start()
         publisher = ThreadPoolExecutor(1)
         while True:
-            task = self._tasks.get()
+            while isinstance(task := self._arrivals.get(), bytes):
+                work = pickle.loads(task)
+            assert work
             try:
-                publisher.submit(self._publish, task, self._work.write(task))
+                publisher.submit(self._publish, work, task, work.write(task))
             except TokshardError as error:
                 self._send((task.part, error))
             self._send(None)
@@ -114,13 +118,13 @@ class _Server:
         """Ends the process as soon as the parent is gone, even in the middle of a shard."""
         try:
             while True:
-                self._tasks.put(self._channel.recv())
+                self._arrivals.put(self._channel.recv())
         finally:
             os._exit(0)
 
-    def _publish(self, task: Task, written: object) -> None:
+    def _publish(self, work: Work, task: Task, written: object) -> None:
         try:
-            self._send((task.part, self._work.publish(written)))
+            self._send((task.part, work.publish(written)))
         except TokshardError as error:
             self._send((task.part, error))
         except BaseException:

@@ -45,6 +45,7 @@ class MeasuringWork(OutputWork):
     ) -> None:
         super().__init__(folder, permit)
         self._readers, self._taggers, self._cleaner = readers, taggers, cleaner
+        self.is_light = cleaner is None
 
     def fill(self, task: MeasureTask | CleaningTask, written: Written) -> None:
         draft, cleaner = partial(self.draft, written), self._cleaner
@@ -71,6 +72,7 @@ class SortingWork(OutputWork):
     """The tasks that bring the documents into their order, and write the parts."""
 
     receipt_type = MixReceipt
+    is_light = True
 
     def __init__(
         self, folder: Folder, permit: str, scatterer: Scatterer, gatherer: Gatherer, sink: Sink
