@@ -7,27 +7,20 @@
 namespace tokshard {
 
 // Adds up one miniblock's differences, starting from `value`, and returns the last sum.
+// `packed` runs on to the page's end, so that nearly every word can be read whole.
 inline uint32_t AddUpMiniblock(std::span<const uint8_t> packed, size_t width, uint32_t base,
                                uint32_t value, std::span<int32_t> out) {
-  // With room after the last byte, any difference can be read as part of a whole word.
-  std::array<uint8_t, 4 * kPackedAtOnce + 8> bytes;
-  std::fill_n(std::ranges::copy(packed, bytes.begin()).out, 8, 0);
   const uint64_t mask = (uint64_t{1} << width) - 1;
-  const auto word_at = [&](size_t byte) {
-    uint64_t word;
-    std::memcpy(&word, &bytes[byte], 8);
-    return word;
-  };
   const auto add = [&](size_t i, uint64_t bits) {
     out[i] = static_cast<int32_t>(value += base + static_cast<uint32_t>(bits & mask));
   };
   size_t i = 0;
   for (; width <= 8 && i + 8 <= out.size(); i += 8) {  // One word then holds eight differences.
-    uint64_t word = word_at(i / 8 * width);
+    uint64_t word = WordAt(packed, i / 8 * width);
 #pragma GCC unroll 8
     for (size_t j = 0; j < 8; ++j, word >>= width) add(i + j, word);
   }
-  for (; i < out.size(); ++i) add(i, word_at(i * width / 8) >> i * width % 8);
+  for (; i < out.size(); ++i) add(i, WordAt(packed, i * width / 8) >> i * width % 8);
   return value;
 }
 
@@ -44,7 +37,9 @@ inline void DecodeDeltas(UnreadBytes page, std::span<int32_t> values) {
       if (values.empty()) break;
       RequireWhole(width <= 32);
       const auto some = values.first(std::min(kPackedAtOnce, values.size()));
-      value = AddUpMiniblock(page.Take(kPackedAtOnce / 8 * width), width, base, value, some);
+      const auto packed = page.view();
+      page.Take(kPackedAtOnce / 8 * width);
+      value = AddUpMiniblock(packed, width, base, value, some);
       values = values.subspan(some.size());
     }
   }

@@ -17,12 +17,22 @@ inline void RequireWhole(bool condition) {
   if (!condition) throw std::invalid_argument("a page of tokens is damaged");
 }
 
+// The eight bytes from `start` on. Those beyond the end count as 0.
+inline uint64_t WordAt(std::span<const uint8_t> bytes, size_t start) {
+  const auto from = bytes.subspan(start);
+  uint64_t word = 0;
+  from.size() >= 8 ? std::memcpy(&word, from.data(), 8)
+                   : std::memcpy(&word, from.data(), from.size());
+  return word;
+}
+
 // The bytes of a page that are still to be read.
 class UnreadBytes {
  public:
   explicit UnreadBytes(std::span<const uint8_t> bytes) : bytes_(bytes) {}
 
   size_t size() const { return bytes_.size(); }
+  std::span<const uint8_t> view() const { return bytes_; }
 
   std::span<const uint8_t> Take(size_t count) {
     RequireWhole(count <= bytes_.size());
@@ -91,10 +101,7 @@ struct IndexRun {
 
   uint32_t operator[](size_t i) const {
     if (packed.empty()) return repeated;
-    const auto from = packed.subspan(i * width / 8);
-    uint64_t word = 0;
-    from.size() >= 8 ? std::memcpy(&word, from.data(), 8)
-                     : std::memcpy(&word, from.data(), from.size());
+    const uint64_t word = WordAt(packed, i * width / 8);
     return static_cast<uint32_t>(word >> (i * width % 8) & ((uint64_t{1} << width) - 1));
   }
 };
