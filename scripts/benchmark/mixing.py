@@ -1,7 +1,7 @@
 """`tokshard mix`: beside tokenizing, beside datatrove's merger, and at ten times the size."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from harness import HERE, Setting, medians, print_head, print_row, python_with, run
@@ -35,10 +35,15 @@ def measure(setting: Setting) -> None:
         ),
         "datatrove's merger, on the same files": merge,
     }
-    seconds = medians(trials, setting.repeats)
-    print_head("five copies of the corpora", "seconds", "times `run`")
-    for name, taken in seconds.items():
-        print_row(name, f"{taken:.2f}", f"{taken / seconds['`run`']:.2f}")
+    _compare_with_run(trials, setting.repeats)
+
+    # Apart from the others, so that its larger files do not weigh on their trials.
+    trials = {
+        "`run`": trials["`run`"],
+        "`mix` of that, with no flags": lambda: run(*mix([scratch / "tokens"])).seconds,
+    }
+    print()
+    _compare_with_run(trials, setting.repeats)
 
     sources = [shutil.copytree(scratch / "tokens", scratch / f"source-{n}") for n in range(10)]
     print("\nIn one trial each:\n")
@@ -48,3 +53,10 @@ def measure(setting: Setting) -> None:
         print_row(name, f"{taken:.2f}", f"{peak:.0f}")
     for folder in (*sources, scratch / "set"):
         emptied(folder)
+
+
+def _compare_with_run(trials: Mapping[str, Callable[[], float]], repeats: int) -> None:
+    seconds = medians(trials, repeats)
+    print_head("five copies of the corpora", "seconds", "times `run`")
+    for name, taken in seconds.items():
+        print_row(name, f"{taken:.2f}", f"{taken / seconds['`run`']:.2f}")
