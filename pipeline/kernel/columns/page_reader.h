@@ -137,18 +137,23 @@ void DecodeIds(IndexRuns runs, std::span<const Id> dictionary, std::span<Id> ids
   while (!ids.empty()) {
     const IndexRun run = runs.Next();
     const size_t count = std::min(run.count, ids.size());
+    size_t i = 0;
     if (run.packed.empty()) {
       std::fill_n(ids.begin(), count, LookUp(dictionary, run.repeated));
+      i = count;
     } else if (run.width == 16) {  // The usual width needs no shifts.
-#pragma GCC unroll 4
-      for (size_t i = 0; i < count; ++i) {
-        uint16_t index;
-        std::memcpy(&index, &run.packed[2 * i], 2);
-        ids[i] = LookUp(dictionary, index);
+      for (; i + 8 <= count; i += 8) {
+        std::array<Id, 8> eight;  // Stored at once.
+#pragma GCC unroll 8
+        for (size_t j = 0; j < 8; ++j) {
+          uint16_t index;
+          std::memcpy(&index, &run.packed[2 * (i + j)], 2);
+          eight[j] = LookUp(dictionary, index);
+        }
+        std::memcpy(&ids[i], &eight, sizeof eight);
       }
-    } else {
-      for (size_t i = 0; i < count; ++i) ids[i] = LookUp(dictionary, run[i]);
     }
+    for (; i < count; ++i) ids[i] = LookUp(dictionary, run[i]);
     ids = ids.subspan(count);
   }
 }
