@@ -40,12 +40,10 @@ def decode_lengths(levels: NDArray[np.uint8], /) -> bytes:
 
 def decode_deltas(encoded: NDArray[np.uint8], values: NDArray[np.int32]) -> None: ...
 def decode_ids(values: NDArray[np.uint8], dictionary: NDArray[Any], ids: NDArray[Any]) -> None: ...
-def pick_ids(
-    values: NDArray[np.uint8],
-    dictionary: NDArray[np.int32],
-    places: NDArray[np.int64],
-    ids: NDArray[np.int32],
-) -> None: ...
+def last_ids(
+    values: NDArray[np.uint8], dictionary: NDArray[np.int32], row_lengths: NDArray[np.int32], /
+) -> bytes:
+    """As int32, of the rows that are not empty."""
 
 class Dictionary:
     def encode_ids(self, ids: Sequence[NDArray[np.int32]], /) -> bytes: ...

@@ -178,13 +178,11 @@ void Define(nb::module_& module) {
   DefineDecodeIds<int8_t>(module);
   DefineDecodeIds<int16_t>(module);
   DefineDecodeIds<int32_t>(module);
-  module.def(
-      "pick_ids",
-      [](Array<const uint8_t> values, Array<const int32_t> dictionary, Array<const int64_t> places,
-         Array<int32_t> ids) {
-        PickIds(IndexRuns(UnreadBytes(View(values))), View(dictionary), View(places), View(ids));
-      },
-      nb::arg("values"), nb::arg("dictionary"), nb::arg("places"), nb::arg("ids").noconvert());
+  module.def("last_ids", [](Array<const uint8_t> values, Array<const int32_t> dictionary,
+                            Array<const int32_t> row_lengths) {
+    const IndexRuns runs{UnreadBytes(View(values))};
+    return ToBytes<int32_t>(LastIds(runs, View(dictionary), View(row_lengths)));
+  });
   nb::class_<Dictionary>(module, "Dictionary")
       .def(nb::init<>())
       .def("encode_ids",

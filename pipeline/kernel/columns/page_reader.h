@@ -158,17 +158,18 @@ void DecodeIds(IndexRuns runs, std::span<const Id> dictionary, std::span<Id> ids
   }
 }
 
-// Fills `ids` with the page's ids at these `places`, which must not descend.
-inline void PickIds(IndexRuns runs, std::span<const int32_t> dictionary,
-                    std::span<const int64_t> places, std::span<int32_t> ids) {
-  if (places.size() != ids.size()) throw std::invalid_argument("each place needs room for an id");
+// The last id of each of the page's rows, except those that are empty.
+inline std::vector<int32_t> LastIds(IndexRuns runs, std::span<const int32_t> dictionary,
+                                    std::span<const int32_t> row_lengths) {
+  std::vector<int32_t> ids;
   IndexRun run{};
-  size_t run_start = 0;
-  for (size_t i = 0; i < places.size(); ++i) {
-    const auto place = static_cast<size_t>(places[i]);
-    for (; place - run_start >= run.count; run = runs.Next()) run_start += run.count;
-    ids[i] = LookUp(dictionary, run[place - run_start]);
+  size_t row_end = 0;  // Counted from the start of `run`.
+  for (const int32_t length : row_lengths) {
+    if (length <= 0) continue;
+    for (row_end += length; row_end > run.count; run = runs.Next()) row_end -= run.count;
+    ids.push_back(LookUp(dictionary, run[row_end - 1]));
   }
+  return ids;
 }
 
 }  // namespace tokshard

@@ -48,13 +48,11 @@ def read_token_columns(
 
 def read_row_ends(file: BinaryIO) -> Iterator[RowEnds]:
     for chunks in own_chunks(file):
-        lengths, last_ids = [], []
+        lengths, last_ids = [], bytearray()
         for page in pages_one_by_one(file, chunks["input_ids"], np.dtype(np.int32)):
-            lengths.append(own := page.row_lengths())
-            places = own[own > 0].cumsum(dtype=np.int64) - 1
-            last_ids.append(np.empty(len(places), np.int32))
-            _columns.pick_ids(page.values, page.dictionary, places, last_ids[-1])
-        yield RowEnds(np.concatenate(lengths, dtype=np.int64), np.concatenate(last_ids))
+            lengths.append(page.row_lengths())
+            last_ids += _columns.last_ids(page.values, page.dictionary, lengths[-1])
+        yield RowEnds(np.concatenate(lengths, dtype=np.int64), np.frombuffer(last_ids, np.int32))
 
 
 def _batches(
