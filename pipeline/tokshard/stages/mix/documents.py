@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokshard.base.arrays import Integers, row_bytes, starts_of
@@ -78,9 +77,8 @@ class DocumentReader(RowReader):
 
     def of_ids_alone(self) -> "DocumentReader":
         """Reads the same documents more quickly, with only the columns that hold ids."""
-        names = self.contents.ids_column, *self.recipe.contents.further
-        fields = map(self.recipe.carried.field, names)
-        return replace(self, recipe=replace(self.recipe, carried=pa.schema(fields)))
+        needed = {self.contents.ids_column, *self.recipe.contents.further}
+        return replace(self, unread=self.columns - needed)
 
     def for_measuring(self) -> "DocumentReader":
         """Reads the same documents more quickly, with only the columns that their notes need."""

@@ -41,7 +41,7 @@ class RowReader:
     joins_windows: bool = False
     """Whether the source has windows, and those of one text must stay together."""
     unread: frozenset[str] = frozenset()
-    """Token columns that are left out, though they count in the documents' sizes."""
+    """Those of `columns` that are left out. A token column still counts in `bytes_a_token`."""
 
     def rows(self, part: Part) -> Iterator[tuple[Block, Integers, NDArray[np.bool_]]]:
         """The rows as they are stored, their lengths without padding, and which open a text."""
@@ -101,6 +101,11 @@ class RowReader:
         ]
 
     @property
+    def columns(self) -> frozenset[str]:
+        """Those that a document has, under their names in the source."""
+        return frozenset([*self._stored, *self.made_columns])
+
+    @property
     def token_columns(self) -> list[str]:
         return [*filter(self.contents.is_per_token, self._stored), *self.made_columns]
 
@@ -111,7 +116,7 @@ class RowReader:
 
     @property
     def reads_ids_alone(self) -> bool:
-        names = {*self._stored, *self.made_columns} - self.unread
+        names = self.columns - self.unread
         return names == {"input_ids"} and not (self.unpads_by or self.joins_windows)
 
 
