@@ -107,11 +107,7 @@ class Block:
             return _all_ones(int(self.starts[-1]))
         if name == "position_ids":
             return to_arrow(self._positions())
-        values = self.per_token[COLUMNS[name].held_as or name]
-        if COLUMNS[name].type == "int32 pair":
-            numbers = to_arrow(values.view(np.int32))
-            return pa.Array.from_buffers(_PAIR, len(values), [None], children=[numbers])
-        return to_arrow(values, values != NO_VALUE if COLUMNS[name].nullable else None)
+        return held_to_arrow(name, self.per_token[COLUMNS[name].held_as or name])
 
     def _positions(self) -> NDArray[np.int32]:
         """Each sequence of a packed row counts up from 0, and the padding after them is all 0."""
@@ -152,6 +148,14 @@ def arrow_type(name: str) -> pa.DataType:
 def held_type(name: str) -> np.dtype[Any]:
     """That of a token column in `Block.per_token`."""
     return np.dtype(np.int64 if COLUMNS[name].type == "int32 pair" else COLUMNS[name].type)
+
+
+def held_to_arrow(name: str, values: NDArray[Any]) -> pa.Array:
+    """The items of a token column's lists, from its values in `Block.per_token`."""
+    if COLUMNS[name].type == "int32 pair":
+        numbers = to_arrow(values.view(np.int32))
+        return pa.Array.from_buffers(_PAIR, len(values), [None], children=[numbers])
+    return to_arrow(values, values != NO_VALUE if COLUMNS[name].nullable else None)
 
 
 def _all_ones(count: int) -> pa.Array:

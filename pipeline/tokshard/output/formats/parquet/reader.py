@@ -13,7 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokshard import _columns
-from tokshard.base.arrays import IdType, starts_of, to_arrow, to_lists
+from tokshard.base.arrays import IdType, starts_of, to_lists
 from tokshard.base.columns import COLUMNS
 from tokshard.output.formats.base import RowEnds
 from tokshard.output.formats.parquet.chunks import (
@@ -23,7 +23,7 @@ from tokshard.output.formats.parquet.chunks import (
     pages_in_one_read,
     pages_one_by_one,
 )
-from tokshard.shaping.block import held_type
+from tokshard.shaping.block import held_to_arrow, held_type
 
 BATCH_BYTES = 16 << 20
 
@@ -79,6 +79,4 @@ def _decoded(name: str, dtype: np.dtype[Any], pages: list[Page], borders: list[i
             _columns.decode_deltas(page.values, values[start:stop].view(np.int32))
         else:
             _columns.decode_ids(page.values, page.dictionary, values[start:stop])
-    if COLUMNS[name].type == "int32 pair":
-        return pa.FixedSizeListArray.from_arrays(to_arrow(values.view(np.int32)), 2)
-    return to_arrow(values)
+    return held_to_arrow(name, values)
