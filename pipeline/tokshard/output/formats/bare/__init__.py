@@ -39,23 +39,24 @@ class BareSink(Sink):
     def read(
         self, files: Files, columns: Sequence[str] | None = None, first_row: int = 0
     ) -> Iterator[pa.RecordBatch]:
-        for starts, ids in self._rows(files, first_row):
-            column = to_lists(starts, to_arrow(ids.astype(np.int32)))
-            yield pa.RecordBatch.from_arrays([column], ["input_ids"])
+        return self._batches(files, np.dtype(np.int32), first_row)
 
     def read_checked(
         self, files: Files, per_token: Sequence[str], per_row: Sequence[str], id_type: IdType
     ) -> Iterator[pa.RecordBatch]:
-        for starts, ids in self._rows(files):
-            is_same_size = ids.itemsize == id_type.itemsize
-            column = to_lists(starts, to_arrow(ids if is_same_size else ids.astype(id_type)))
-            yield pa.RecordBatch.from_arrays([column], ["input_ids"])
+        return self._batches(files, id_type, first_row=0)
 
     def read_row_ends(self, files: Files) -> Iterator[RowEnds]:
         return starmap(RowEnds.of, self._rows(files))
 
     def read_lengths(self, files: Files) -> Iterator[Integers]:
         return self.open_ids(files)[1]
+
+    def _batches(self, files: Files, id_type: IdType, first_row: int) -> Iterator[pa.RecordBatch]:
+        for starts, ids in self._rows(files, first_row):
+            is_same_size = ids.itemsize == id_type.itemsize
+            column = to_lists(starts, to_arrow(ids if is_same_size else ids.astype(id_type)))
+            yield pa.RecordBatch.from_arrays([column], ["input_ids"])
 
     def _rows(self, files: Files, first_row: int = 0) -> Iterator[tuple[Integers, NDArray[Any]]]:
         """Some rows at a time: where each starts, and their ids in the file's own type."""
