@@ -68,9 +68,7 @@ def serve(channel: Connection, logs: Connection, level: int, work: Work | None) 
         pa.set_cpu_count(1)
         pa.set_io_thread_count(1)
         with _reusing_freed_memory():
-            _Server(
-                channel,
-            ).run(work)
+            _Server(channel).run(work)
     except (EOFError, ConnectionError):
         pass  # the parent is gone
     except BaseException:
