@@ -1,5 +1,5 @@
-// Encodes the `position_ids` of packed rows from their lengths alone, into the bytes that
-// EncodeDeltas would make of the values. Each sequence counts up from 0, and padding is all 0.
+// Encodes the `position_ids` of packed rows as DELTA_BINARY_PACKED, from their lengths alone. Each
+// sequence counts up from 0, and padding is all 0.
 #pragma once
 
 #include <numeric>
@@ -14,45 +14,61 @@ class PositionEncoder {
  public:
   explicit PositionEncoder(size_t value_count) : out_(StartDeltas(value_count)) {
     out_.SignedVarint(0);
-    for (const uint32_t step : {0, 1}) {
-      deltas_.fill(step);
-      for (size_t i = 0; i < kUniformBlocks; ++i) WriteBlock(deltas_, kBlock, uniform_[step]);
-    }
   }
 
   // Adds values that start at 0 and climb by `step`, which is 0 or 1.
   void AddRun(size_t length, uint32_t step) {
     if (length == 0) return;
-    if (previous_) deltas_[count_++] = 0 - *previous_;
+    if (previous_) {
+      deltas_[count_++] = 0 - *previous_;
+      largest_drop_ = std::max(largest_drop_, *previous_);
+    }
     size_t left = length - 1;
     previous_ = static_cast<uint32_t>(step * left);
     if (count_ + left >= kBlock) {
-      std::fill(deltas_.begin() + count_, deltas_.end(), step);
-      WriteBlock(deltas_, kBlock, out_);
-      left -= kBlock - std::exchange(count_, 0);
-      const std::span<const uint8_t> uniform = uniform_[step].view();
-      while (const size_t blocks = std::min(left / kBlock, kUniformBlocks)) {
-        out_.Append(uniform.first(blocks * (uniform.size() / kUniformBlocks)));
-        left -= blocks * kBlock;
-      }
+      left -= kBlock - count_;
+      AddSteps(kBlock - count_, step);
+      WriteWaitingDeltas();
+      WriteBlocksOfSteps(left / kBlock, step);
+      left %= kBlock;
     }
-    std::fill_n(deltas_.begin() + count_, left, step);
-    count_ += left;
+    AddSteps(left, step);
   }
 
   PageBytes Finish() && {
-    if (count_ > 0) WriteBlock(deltas_, count_, out_);
+    if (count_ > 0) WriteWaitingDeltas();
     return std::move(out_);
   }
 
  private:
-  static constexpr size_t kUniformBlocks = 16;
+  void AddSteps(size_t count, uint32_t step) {
+    std::fill_n(deltas_.begin() + count_, count, step);
+    count_ += count;
+  }
+
+  // Each is only its base, as a signed varint, and a width of 0 for each miniblock.
+  void WriteBlocksOfSteps(size_t count, uint32_t step) {
+    const std::array<uint8_t, 1 + kMiniblocks> block{static_cast<uint8_t>(2 * step)};
+    uint8_t* next = out_.Extend(count * block.size());
+    for (size_t i = 0; i < count; ++i) next = std::ranges::copy(block, next).out;
+  }
+
+  // The width is whole bytes. Those are quicker to pack, and zstd finds their repeats more easily.
+  void WriteWaitingDeltas() {
+    const int width = (std::bit_width(largest_drop_ + 1) + 7) / 8 * 8;
+    out_.SignedVarint(-static_cast<int32_t>(largest_drop_));
+    std::fill_n(out_.Extend(kMiniblocks), kMiniblocks, static_cast<uint8_t>(width));
+    for (const uint32_t drop = largest_drop_; uint32_t& delta : deltas_) delta += drop;
+    std::fill(deltas_.begin() + count_, deltas_.end(), 0);
+    const size_t miniblocks = (count_ + kPackedAtOnce - 1) / kPackedAtOnce;
+    out_.Pack(std::span(deltas_).first(miniblocks * kPackedAtOnce), width);
+    count_ = largest_drop_ = 0;
+  }
 
   PageBytes out_;
-  // Most blocks lie within one run. For each step, this has kUniformBlocks of them, ready to copy.
-  std::array<PageBytes, 2> uniform_;
-  Block deltas_;
-  size_t count_ = 0;  // Of the deltas that wait for their block to be full.
+  Block deltas_{};
+  size_t count_ = 0;           // Of the deltas that wait for their block to be full.
+  uint32_t largest_drop_ = 0;  // Among those, from the end of a sequence to the start of the next.
   std::optional<uint32_t> previous_;
 };
 

@@ -36,6 +36,14 @@ READERS = {
 }
 
 
+def assert_read_as_pyarrows_own(content, table, folder):
+    ours, theirs = folder / "ours.parquet", folder / "theirs.parquet"
+    ours.write_bytes(content)
+    pq.write_table(table, theirs)
+    for name, read in READERS.items():
+        assert read(ours).equals(read(theirs)), name
+
+
 @pytest.mark.parametrize("seed", seeds(32))
 def test_every_reader_gets_what_pyarrows_writer_gives(seed, tmp_path, monkeypatch):
     rng, table = random.Random(seed), random_table(seed)
@@ -45,11 +53,7 @@ def test_every_reader_gets_what_pyarrows_writer_gives(seed, tmp_path, monkeypatc
     assert [content] == written(SINK, table)
     assert read_back(SINK, [content]).equals(table)
 
-    ours, theirs = tmp_path / "ours.parquet", tmp_path / "theirs.parquet"
-    ours.write_bytes(content)
-    pq.write_table(table, theirs)
-    for name, read in READERS.items():
-        assert read(ours).equals(read(theirs)), name
+    assert_read_as_pyarrows_own(content, table, tmp_path)
 
 
 @pytest.mark.parametrize("seed", seeds(8))
@@ -95,11 +99,7 @@ def test_many_varied_ids_in_16_bits_are_written_as_they_are(
     assert ids[: starts[2]].astype("<u2").tobytes() in content
     assert [content] == written(SINK, compact, [1], plain.schema)
 
-    ours, theirs = tmp_path / "ours.parquet", tmp_path / "theirs.parquet"
-    ours.write_bytes(content)
-    pq.write_table(plain, theirs)
-    for name, read in READERS.items():
-        assert read(ours).equals(read(theirs)), name
+    assert_read_as_pyarrows_own(content, plain, tmp_path)
     quickly_read = SINK.read_ids([io.BytesIO(content)], np.dtype(np.int32))
     assert pa.chunked_array(quickly_read).equals(plain["input_ids"])
 
@@ -112,15 +112,22 @@ def test_ids_in_16_bits_take_no_room_that_can_be_saved(case):
     else:
         ids |= 0xFF00
     plain, compact = packed_tables(ids.ravel(), np.arange(201) * 2048)
-    assert written(SINK, compact, schema=plain.schema) == written(SINK, plain)
+    assert stored_ids(compact, plain.schema) == stored_ids(plain, plain.schema)
+
+
+def stored_ids(table, schema):
+    (content,) = written(SINK, table, schema=schema)
+    chunk = pq.read_metadata(io.BytesIO(content)).row_group(0).column(0)
+    return content[chunk.dictionary_page_offset :][: chunk.total_compressed_size]
 
 
 @pytest.mark.parametrize("seed", seeds(8))
-def test_positions_that_are_left_out_give_the_same_bytes(seed, monkeypatch):
+def test_every_reader_gets_the_positions_that_were_left_out(seed, tmp_path, monkeypatch):
     rng = random.Random(seed)
     rows = []
     for _ in range(40):
-        sequences = rng.choices([1, 2, 127, 128, 129, 256, 1000, 4300], k=rng.randrange(4))
+        sequences = rng.choices([1, 2, 127, 128, 129, 255, 256, 1000, 4300], k=rng.randrange(4))
+        sequences += rng.choices([[], [65_535, 1], [65_536, 1]], [20, 1, 1])[0]
         positions = [at for length in sequences for at in range(length)]
         positions += [0] * rng.choice([0, 0, 1, 300])
         rows.append({"input_ids": positions, "position_ids": positions, "seq_lengths": sequences})
@@ -130,8 +137,8 @@ def test_positions_that_are_left_out_give_the_same_bytes(seed, monkeypatch):
     assert "position_ids" not in compact.schema.names
     monkeypatch.setattr(writer, "PAGE_BYTES", rng.choice([1, 5000, 10**7]))
     contents = written(SINK, compact, random_cuts(rng, len(rows)), schema)
-    assert contents == written(SINK, plain)
-    assert read_back(SINK, contents).equals(plain)
+    assert contents == written(SINK, compact, schema=schema)
+    assert_read_as_pyarrows_own(*contents, plain, tmp_path)
 
 
 def test_a_vocabulary_that_needs_more_than_16_bits(tmp_path):
