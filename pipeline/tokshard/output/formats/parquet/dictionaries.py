@@ -34,10 +34,7 @@ class GrowingDictionary:
 
 
 class IdentityDictionary:
-    """Holds 0, 1, 2 and so on. Each id is its own index, so 16-bit ids are written as they are."""
-
-    def __init__(self) -> None:
-        self._largest_id = 0
+    """Holds 0 to 65,535. Each id is its own index, so 16-bit ids are written as they are."""
 
     @staticmethod
     def suits(first_page: Values) -> bool:
@@ -50,13 +47,11 @@ class IdentityDictionary:
 
     def encode(self, values: Values) -> Body:
         """One bit-packed run, whose length is counted in eights of ids."""
-        pieces = [ids.view(np.uint16) for ids in values]
-        self._largest_id = max(self._largest_id, *(int(ids.max(initial=0)) for ids in pieces))
-        count = sum(map(len, pieces))
+        count = sum(map(len, values))
         head = bytearray([16])
         if count:
             thrift.write_varint(head, -(-count // 8) << 1 | 1)
-        return [bytes(head), *(ids.view(np.uint8).data for ids in pieces), bytes(-count % 8 * 2)]
+        return [bytes(head), *(ids.view(np.uint8).data for ids in values), bytes(-count % 8 * 2)]
 
     def values(self) -> bytes:
-        return np.arange(self._largest_id + 1, dtype="<i4").tobytes()
+        return np.arange(1 << 16, dtype="<i4").tobytes()
