@@ -31,7 +31,7 @@ from tokshard.base.arrays import (
     to_numpy,
 )
 from tokshard.errors import DataError
-from tokshard.shaping.block import BLOCK_TOKENS, Block
+from tokshard.shaping.block import Block
 from tokshard.stages.mix import passes
 from tokshard.stages.mix.pile import Pile
 from tokshard.storage.folder import Folder
@@ -42,6 +42,7 @@ _ENDING = struct.Struct("<QQQ")
 """The sizes of the schema and the directory, and the checksum of both."""
 _Place = tuple[int, int, int]
 """The start, size and checksum of some bytes."""
+_ROWS_AT_ONCE = 1 << 13
 _LEAST_GAP = 256
 """A file's range of groups is only divided where it lacks this many in a row."""
 
@@ -82,16 +83,21 @@ class GroupWriter:
         self._piles, self._groups, self._held_bytes = [], [], 0
         order = groups.argsort(kind="stable")
         firsts = np.flatnonzero(np.diff(groups[order], prepend=-1, append=-1))
-        tokens = np.diff(starts_of(pile.lengths[order])[firsts])
-        # A few groups at a time, so that their tokens stay in the processor's cache.
-        for some in slices_by_weight(tokens, BLOCK_TOKENS):
-            rows = order[firsts[some.start] : firsts[some.stop]]
-            block = pile.take(rows)
-            self._schema = bytes((row_columns := _row_columns(block)).schema.serialize())
-            for start, stop in pairwise(firsts[some.start : some.stop + 1] - firsts[some.start]):
-                own = slice(block.starts[start], block.starts[stop])
-                values = (_stored(name, block.per_token[name][own]) for name in _in_order(block))
-                self._write_batch(groups[rows[start]], row_columns[start:stop].serialize(), *values)
+        for some in slices_by_weight(np.diff(firsts), _ROWS_AT_ONCE):
+            borders = firsts[some.start : some.stop + 1]
+            rows = order[borders[0] : borders[-1]]
+            self._write_groups(pile, rows, groups[rows], borders - borders[0])
+
+    def _write_groups(
+        self, pile: Pile, rows: Integers, groups: Integers, borders: Integers
+    ) -> None:
+        """Copies one group's tokens at a time, so that they stay in the processor's cache."""
+        row_columns, names = _row_columns(pile, rows), _in_order(pile.blocks[0])
+        self._schema = bytes(row_columns.schema.serialize())
+        pieces = pile.tokens_in_pieces(rows, borders)
+        for (start, stop), tokens in zip(pairwise(borders), pieces, strict=True):
+            values = (_stored(name, tokens[name]) for name in names)
+            self._write_batch(groups[start], row_columns[start:stop].serialize(), *values)
 
     def _write_batch(self, group: int, *pieces: Any) -> None:
         checksum, start = xxh3_64(), self._position
@@ -161,11 +167,12 @@ def _stored(name: str, values: NDArray[Any]) -> NDArray[Any] | bytes:
     return _columns.encode_deltas([values.view(np.int32)]) if name == _OFFSETS else values
 
 
-def _row_columns(block: Block) -> pa.RecordBatch:
+def _row_columns(pile: Pile, rows: Integers) -> pa.RecordBatch:
     """The schema's metadata lists the token columns and their types."""
-    types = {name: block.per_token[name].dtype.str for name in _in_order(block)}
-    columns = [to_arrow(block.lengths), *block.per_row.values()]
-    return pa.RecordBatch.from_arrays(columns, [_LENGTH, *block.per_row], metadata=types)
+    first = pile.blocks[0]
+    types = {name: first.per_token[name].dtype.str for name in _in_order(first)}
+    columns = {_LENGTH: to_arrow(pile.lengths[rows])} | pile.row_columns_of(rows)
+    return pa.RecordBatch.from_arrays([*columns.values()], [*columns], metadata=types)
 
 
 def _to_block(batch: bytes, schema: pa.Schema) -> tuple[Block, int]:

@@ -1,7 +1,9 @@
 """Many blocks' rows, to be taken in another order."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,8 @@ from numpy.typing import NDArray
 
 from tokshard.base.arrays import Integers, splice_many, starts_of
 from tokshard.shaping.block import Block, join
+
+_TokenColumns = dict[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
@@ -21,7 +25,7 @@ class Pile:
 
     blocks: list[Block]
     gains_eos: NDArray[np.bool_]
-    eos: dict[str, NDArray[Any]] = field(default_factory=dict)
+    eos: _TokenColumns = field(default_factory=dict)
     """Its value in each token column, as an array of one. Empty if no row gains it."""
 
     @classmethod
@@ -55,22 +59,38 @@ class Pile:
 
     def take(self, rows: Integers, head: int = 0, tail: int = 0) -> Block:
         """Without the first `head` tokens of the first row, and the last `tail` of the last."""
-        blocks, starts = self._block_of_row[rows], self._start_in_block[rows]
         lengths = self.lengths[rows]
-        stops = starts + lengths - self.gains_eos[rows]
-        starts[:1] += head
         lengths[:1] -= head
         lengths[-1:] -= tail
-        runs = blocks, starts, lengths
-        if self.eos:  # A row is then two runs. The second is of the EOS, and may be empty.
-            own = np.minimum(lengths, stops - starts)
-            runs = (
-                _in_turn(blocks, len(self.blocks)),
-                _in_turn(starts, 0),
-                _in_turn(own, lengths - own),
-            )
-        per_token = {name: splice_many(arrays, *runs) for name, arrays in self._arrays.items()}
-        return Block(starts_of(lengths), per_token, self._without_tokens.take(rows).per_row)
+        per_token = self._tokens_of(self._runs(rows, lengths, head))
+        return Block(starts_of(lengths), per_token, self.row_columns_of(rows))
+
+    def row_columns_of(self, rows: Integers) -> dict[str, pa.Array]:
+        return self._without_tokens.take(rows).per_row
+
+    def tokens_in_pieces(self, rows: Integers, borders: Integers) -> Iterator[_TokenColumns]:
+        """Those of `rows[start:stop]`, for each two neighbouring borders."""
+        runs = self._runs(rows, self.lengths[rows])
+        return (self._tokens_of(runs[:, start:stop]) for start, stop in pairwise(borders))
+
+    def _runs(self, rows: Integers, lengths: Integers, head: int = 0) -> Integers:
+        """Three tables, with a line for each row: its runs' blocks, starts and lengths.
+
+        With an EOS, a row is two runs. The second is of the EOS, and may be empty.
+        """
+        blocks, starts, sizes = runs = np.zeros((3, len(rows), 2 if self.eos else 1), np.int64)
+        blocks[:, 0], starts[:, 0] = self._block_of_row[rows], self._start_in_block[rows]
+        starts[:1, 0] += head
+        stored = self.lengths[rows] - self.gains_eos[rows]
+        stored[:1] -= head
+        sizes[:, 0] = np.minimum(lengths, stored)
+        if self.eos:
+            blocks[:, 1], sizes[:, 1] = len(self.blocks), lengths - sizes[:, 0]
+        return runs
+
+    def _tokens_of(self, runs: Integers) -> _TokenColumns:
+        flat = [table.ravel() for table in runs]
+        return {name: splice_many(arrays, *flat) for name, arrays in self._arrays.items()}
 
     @cached_property
     def _arrays(self) -> dict[str, list[NDArray[Any]]]:
@@ -88,9 +108,3 @@ class Pile:
     @cached_property
     def _start_in_block(self) -> Integers:
         return np.concatenate([block.starts[:-1] for block in self.blocks])
-
-
-def _in_turn(first: Integers, second: Integers | int) -> Integers:
-    both = np.empty(2 * len(first), np.int64)
-    both[::2], both[1::2] = first, second
-    return both
