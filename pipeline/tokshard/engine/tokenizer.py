@@ -1,5 +1,6 @@
 """A loaded tokenizer: Arrow strings in, raw tokens out."""
 
+import copy
 from collections.abc import Sequence
 from functools import partial
 
@@ -66,6 +67,14 @@ class Tokenizer:
         self._to_decode = names.to_decode
         self.special_tokens = {text: id for text, id in names.ids.items() if text in names.special}
         self._opening_matters = any(program.trims)
+
+    def for_file(self, file: TokenizerFile) -> "Tokenizer":
+        """`Tokenizer(file)`. If the content is this one's, the two share what is loaded."""
+        if file.digest != self.file.digest:
+            return Tokenizer(file)
+        same = copy.copy(self)
+        same.file = file
+        return same
 
     def tokenize(
         self, texts: pa.Array, request: Request, *, plain_ranges: ArrayLike | None = None

@@ -62,7 +62,7 @@ def find_tokens(mix: Mix, sources: list[Source], tokenizer: Tokenizer) -> dict[s
     by_place = {source.settings.tokenizer: source.output for source in sources}
     originals = (output.original_tokenizer() for output in by_place.values())
     if needs_config and (file := next(filter(None, originals), None)):
-        tokenizer = Tokenizer(file)
+        tokenizer = tokenizer.for_file(file)
     eos = shared_eos(mix, sources, tokenizer)
     ids = {} if eos is None else {"eos_id": eos}
     return ids | ({"pad_id": find_pad(tokenizer, mix, eos)} if _pads(mix) else {})
