@@ -97,8 +97,8 @@ class DocumentReader(RowReader):
                 compared, _ = replace(self.trimmer, form=form).trimmed(rows, lengths)
             splits = np.full(len(rows), self.splits.index(read.part.split), np.uint16)
             if self._holds_out_from(read.part):
-                ids = widened(compared.whole.per_token["input_ids"])
-                held = is_held_out(ids, compared.whole.starts, self.recipe.holdout)
+                ids = widened(compared.column("input_ids"))
+                held = is_held_out(ids, starts_of(compared.lengths), self.recipe.holdout)
                 # A window goes where the first window of its text goes.
                 splits[held[opens][opens.cumsum() - 1]] = self.splits.index("validation")
             numbers = np.arange(number, number := number + len(rows))
@@ -136,6 +136,6 @@ def _lost_loss(pile: Pile, lost_tokens: Integers) -> NDArray[np.bool_]:
     has_lost = lost_tokens > 0
     if "labels" not in pile.blocks[0].per_token or not has_lost.any():
         return np.zeros_like(has_lost)
-    losses_before = starts_of(pile.whole.per_token["labels"] != NO_LOSS)[pile.whole.starts]
+    losses_before = starts_of(pile.column("labels") != NO_LOSS)[starts_of(pile.lengths)]
     has_lost &= np.diff(losses_before) == 0
     return has_lost

@@ -53,6 +53,11 @@ class Pile:
     def whole(self) -> Block:
         return self.take(np.arange(len(self.lengths))) if self.eos else join(self.blocks)
 
+    def column(self, name: str) -> NDArray[Any]:
+        """One token column of `whole`, with no copy of the others."""
+        blocks = [Block(block.starts, {name: block.per_token[name]}, {}) for block in self.blocks]
+        return replace(self, blocks=blocks).whole.per_token[name]
+
     def with_row_columns(self, columns: dict[str, pa.Array]) -> "Pile":
         block = join(self.blocks)
         return replace(self, blocks=[replace(block, per_row=block.per_row | columns)])
