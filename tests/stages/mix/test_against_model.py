@@ -23,7 +23,7 @@ from support.sets import (
     make_source,
     read_rows,
 )
-from tokshard.stages.mix import gather, layout, passes
+from tokshard.stages.mix import buckets, gather, layout, passes
 
 
 def key(purpose, seed, epoch, name, row):
@@ -185,6 +185,7 @@ def test_no_document_is_lost_or_doubled(tmp_path, monkeypatch, seed, format):
     monkeypatch.setattr(layout, "BUCKET_BYTES", 500)
     monkeypatch.setattr(passes, "SECTION_BYTES", 700)
     monkeypatch.setattr(gather, "PACKED_BLOCK_TOKENS", 20)
+    monkeypatch.setattr(buckets, "_ROWS_AT_ONCE", 3)
     (tmp_path / "set").rename(tmp_path / "small")
     run()
     assert published(tmp_path / "set") == published(tmp_path / "small")

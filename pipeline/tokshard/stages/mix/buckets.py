@@ -43,6 +43,7 @@ _ENDING = struct.Struct("<QQQ")
 _Place = tuple[int, int, int]
 """The start, size and checksum of some bytes."""
 _ROWS_AT_ONCE = 1 << 13
+"""The row columns of about so many rows are copied together, since each copy is slow to begin."""
 _LEAST_GAP = 256
 """A file's range of groups is only divided where it lacks this many in a row."""
 
