@@ -51,8 +51,6 @@ class PageBytes {
 
   void Trim(size_t count) { size_ -= count; }
 
-  void Append(std::span<const uint8_t> bytes) { std::ranges::copy(bytes, Extend(bytes.size())); }
-
   void Byte(uint8_t value) { *Extend(1) = value; }
 
   void Varint(uint64_t value) {

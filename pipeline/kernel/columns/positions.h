@@ -46,7 +46,8 @@ class PositionEncoder {
     count_ += count;
   }
 
-  // Each is only its base, as a signed varint, and a width of 0 for each miniblock.
+  // Whole blocks of equal deltas. Each is only its base, as a signed varint, and a width of 0 for
+  // each miniblock.
   void WriteBlocksOfSteps(size_t count, uint32_t step) {
     const std::array<uint8_t, 1 + kMiniblocks> block{static_cast<uint8_t>(2 * step)};
     uint8_t* next = out_.Extend(count * block.size());
@@ -55,12 +56,12 @@ class PositionEncoder {
 
   // The width is whole bytes. Those are quicker to pack, and zstd finds their repeats more easily.
   void WriteWaitingDeltas() {
-    const int width = (std::bit_width(largest_drop_ + 1) + 7) / 8 * 8;
+    const auto width = static_cast<uint8_t>((std::bit_width(largest_drop_ + 1) + 7) / 8 * 8);
     out_.SignedVarint(-static_cast<int32_t>(largest_drop_));
-    std::fill_n(out_.Extend(kMiniblocks), kMiniblocks, static_cast<uint8_t>(width));
+    const size_t miniblocks = (count_ + kPackedAtOnce - 1) / kPackedAtOnce;
+    for (size_t i = 0; i < kMiniblocks; ++i) out_.Byte(i < miniblocks ? width : 0);
     for (const uint32_t drop = largest_drop_; uint32_t& delta : deltas_) delta += drop;
     std::fill(deltas_.begin() + count_, deltas_.end(), 0);
-    const size_t miniblocks = (count_ + kPackedAtOnce - 1) / kPackedAtOnce;
     out_.Pack(std::span(deltas_).first(miniblocks * kPackedAtOnce), width);
     count_ = largest_drop_ = 0;
   }
