@@ -112,12 +112,15 @@ def test_ids_in_16_bits_take_no_room_that_can_be_saved(case):
     else:
         ids |= 0xFF00
     plain, compact = packed_tables(ids.ravel(), np.arange(201) * 2048)
-    assert stored_ids(compact, plain.schema) == stored_ids(plain, plain.schema)
+    (of_compact,), (of_plain,) = written(SINK, compact, schema=plain.schema), written(SINK, plain)
+    for name in compact.schema.names:  # Positions that are left out have another encoding.
+        column = plain.schema.names.index(name)
+        assert stored_chunk(of_compact, column) == stored_chunk(of_plain, column)
+    assert read_back(SINK, [of_compact]).equals(plain)
 
 
-def stored_ids(table, schema):
-    (content,) = written(SINK, table, schema=schema)
-    chunk = pq.read_metadata(io.BytesIO(content)).row_group(0).column(0)
+def stored_chunk(content, column):
+    chunk = pq.read_metadata(io.BytesIO(content)).row_group(0).column(column)
     return content[chunk.dictionary_page_offset :][: chunk.total_compressed_size]
 
 
@@ -138,6 +141,7 @@ def test_every_reader_gets_the_positions_that_were_left_out(seed, tmp_path, monk
     monkeypatch.setattr(writer, "PAGE_BYTES", rng.choice([1, 5000, 10**7]))
     contents = written(SINK, compact, random_cuts(rng, len(rows)), schema)
     assert contents == written(SINK, compact, schema=schema)
+    assert read_back(SINK, contents).equals(plain)
     assert_read_as_pyarrows_own(*contents, plain, tmp_path)
 
 
